@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: demo test check format generate
+
+demo: .venv/runtime
+	$(BIN)/shiponce demo
+
+test: .venv/dev
+	$(BIN)/pytest
+
+check: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint
+	$(BIN)/buf format --diff --exit-code
+	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call protoc,$$fresh) && \
+	  diff -r -x __pycache__ generated "$$fresh" || { echo "generated/ is out of date: run make generate"; exit 1; }
+
+format: .venv/dev
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/buf format --write
+
+generate: .venv/dev
+	$(call protoc,generated)
+
+protoc = PATH="$(BIN):$$PATH" python -m grpc_tools.protoc -Iprotos protos/shiponce/v1/*.proto \
+	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) && \
+	touch $(1)/shiponce/v1/py.typed
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	  { echo "shiponce needs Python 3.11 or newer. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)"; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing shiponce into .venv"
+	@$(INSTALL) . && touch $@
+
+.venv/dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing shiponce and its development tools into .venv"
+	@$(INSTALL) '.[dev]' && touch $@ .venv/runtime

@@ -1,0 +1,116 @@
+"""Where a service is, and how to open a channel to it."""
+
+import ipaddress
+import os
+import re
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import grpc
+import platformdirs
+
+DEFAULT_ADDRESS = "127.0.0.1:7411"
+# `shiponce dev` writes {"address": ..., "token": ...} to this file in the data folder while it runs.
+DEV_FILE = "dev.json"
+
+_OPTIONS: list[tuple[str, Any]] = [
+    ("grpc.lb_policy_name", "round_robin"),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
+    # Pings are what notices a frozen peer while a build is silent.
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    # Callers retry by the contract's rules. gRPC's own retries would hold a copy of each upload.
+    ("grpc.enable_retries", 0),
+]
+
+
+def default_data_dir() -> Path:
+    return platformdirs.user_data_path("shiponce")
+
+
+def split_address(address: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):(\d{1,5})", address, re.ASCII)
+    if not found or not 0 < int(found[3]) < 65536:
+        raise ValueError(f"{address!r} is not an address. Write it as host:port, such as {DEFAULT_ADDRESS}.")
+    return found[1] or found[2], int(found[3])
+
+
+def is_loopback(address: str) -> bool:
+    host, _ = split_address(address)
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def clean_token(token: str) -> str:
+    """A token as it goes into a header. One read from a file often ends in a line break."""
+    if not re.fullmatch(r"[ -~]{0,4096}", token := token.strip()):
+        raise ValueError("A token is at most 4,096 printable ASCII characters. Copy it again.")
+    return token
+
+
+@dataclass(frozen=True)
+class Tls:
+    """How a caller secures its channel.
+
+    It uses TLS if any file is named, or if the address is beyond loopback and `allow_plaintext` is false.
+    """
+
+    # The authority that signed the server's certificate; None trusts the public ones.
+    ca_file: str | Path | None = None
+    # The caller's own certificate and key, for mutual TLS.
+    cert_file: str | Path | None = None
+    key_file: str | Path | None = None
+    allow_plaintext: bool = False
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        allowed = os.environ.get("SHIPONCE_ALLOW_PLAINTEXT", "").strip().lower() in ("1", "true", "t", "yes", "y", "on")
+        names = ("CA_FILE", "CLIENT_CERT_FILE", "CLIENT_KEY_FILE")
+        ca_file, cert_file, key_file = (os.environ.get(f"SHIPONCE_TLS_{name}") or None for name in names)
+        return cls(ca_file, cert_file, key_file, allowed)
+
+    def credentials(self, addresses: list[str]) -> grpc.ChannelCredentials | None:
+        files = (self.ca_file, self.key_file, self.cert_file)
+        if not any(files) and (self.allow_plaintext or all(map(is_loopback, addresses))):
+            return None
+        if bool(self.cert_file) != bool(self.key_file):
+            raise ValueError("For mutual TLS, set both SHIPONCE_TLS_CLIENT_CERT_FILE and SHIPONCE_TLS_CLIENT_KEY_FILE.")
+        try:
+            return grpc.ssl_channel_credentials(*(Path(file).read_bytes() if file else None for file in files))
+        except OSError as error:
+            raise ValueError(f"Cannot read the TLS file {error.filename}: {error.strerror}. Correct it.") from error
+
+
+def _plan(address: str, tls: Tls) -> tuple[str, grpc.ChannelCredentials | None, list[tuple[str, Any]]]:
+    """A name is spread over all that it resolves to, and so is a list with commas."""
+    addresses = [part.strip() for part in address.split(",")]
+    places = [split_address(part) for part in addresses]
+    options = [*_OPTIONS, ("grpc.enable_http_proxy", int(not all(map(is_loopback, addresses))))]
+    target = f"dns:///{addresses[0]}"
+    if len(places) > 1:
+        try:
+            target = "ipv4:" + ",".join(f"{socket.gethostbyname(host)}:{port}" for host, port in places)
+        except OSError as error:
+            raise ValueError(f"A host in {address} has no IPv4 address. Correct it, or use one DNS name.") from error
+        options.append(("grpc.default_authority", addresses[0]))
+    return target, tls.credentials(addresses), options
+
+
+def open_channel(address: str, tls: Tls) -> grpc.Channel:
+    target, credentials, options = _plan(address, tls)
+    return grpc.secure_channel(target, credentials, options) if credentials else grpc.insecure_channel(target, options)
+
+
+def open_async_channel(address: str, tls: Tls, max_message_bytes: int = 4 << 20) -> grpc.aio.Channel:
+    target, credentials, options = _plan(address, tls)
+    options.append(("grpc.max_receive_message_length", max_message_bytes))
+    if credentials:
+        return grpc.aio.secure_channel(target, credentials, options)
+    return grpc.aio.insecure_channel(target, options)

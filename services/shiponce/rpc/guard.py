@@ -1,0 +1,121 @@
+"""What every call passes through: its token is checked, and its errors become statuses."""
+
+import asyncio
+import hmac
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing
+from typing import Any, NoReturn
+
+import grpc
+import structlog
+
+from shiponce.rpc.errors import Refusal
+
+log = structlog.get_logger()
+
+Context = grpc.aio.ServicerContext[Any, Any]
+# Given a method's path, the caller's token and the request (None if requests are streamed), raises a Refusal or
+# returns the seconds for which the token lasts (None for ever).
+Authorize = Callable[[str, str, Any], Awaitable[float | None]]
+
+_OPEN_TO_ALL = "/grpc.health.v1.Health/"
+
+
+def bearer_token(context: Context) -> str:
+    for key, value in context.invocation_metadata() or ():
+        if key == "authorization" and isinstance(value, str) and value[:7].lower() == "bearer ":
+            return value[7:].strip()
+    return ""
+
+
+def is_one_of(token: str, accepted: Sequence[str]) -> bool:
+    return bool(token) and any(hmac.compare_digest(token.encode(), known.encode()) for known in accepted)
+
+
+def unauthenticated(setting: str) -> Refusal:
+    message = f'The token is missing or wrong. Send "authorization: Bearer <token>" with the service\'s {setting}.'
+    return Refusal(grpc.StatusCode.UNAUTHENTICATED, message)
+
+
+def service_tokens_only(accepted: Sequence[str], setting: str) -> Authorize:
+    async def authorize(method: str, token: str, request: object) -> None:
+        if not is_one_of(token, accepted):
+            raise unauthenticated(setting)
+
+    return authorize
+
+
+def token_expired() -> Refusal:
+    return Refusal(grpc.StatusCode.UNAUTHENTICATED, "The token has expired. Get a new one and call again.")
+
+
+class Guard(grpc.aio.ServerInterceptor):
+    def __init__(self, authorize: Authorize) -> None:
+        self._authorize = authorize
+        self._guarded: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
+
+    async def intercept_service(
+        self, continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]], details: grpc.HandlerCallDetails
+    ) -> Any:
+        method = details.method
+        if method not in self._guarded:
+            handler = await continuation(details)
+            if handler is None or method.startswith(_OPEN_TO_ALL):
+                return handler
+            self._guarded[method] = self._guard(method, handler)
+        return self._guarded[method]
+
+    def _guard(self, method: str, handler: Any) -> Any:
+        kind = ("stream_" if handler.request_streaming else "unary_") + (
+            "stream" if handler.response_streaming else "unary"
+        )
+        behaviour = getattr(handler, kind)
+
+        async def admit(request: object, context: Context) -> float | None:
+            return await self._authorize(method, bearer_token(context), None if handler.request_streaming else request)
+
+        async def answer_once(request: object, context: Context) -> object:
+            try:
+                await admit(request, context)
+                return await behaviour(request, context)
+            except Exception as error:
+                await _abort(method, context, error)
+
+        async def answer_stream(request: object, context: Context) -> None:
+            async def send_all(responses: AsyncIterator[object]) -> None:
+                async for response in responses:
+                    await context.write(response)
+
+            try:
+                seconds = await admit(request, context)
+                async with aclosing(behaviour(request, context)) as responses:
+                    await (send_all(responses) if seconds is None else _until_expiry(send_all(responses), seconds))
+            except Exception as error:
+                await _abort(method, context, error)
+
+        def serialize(response: object) -> Any:
+            # A handler that sends one message to many callers serialises it once itself.
+            return response if isinstance(response, bytes) else handler.response_serializer(response)
+
+        make_handler = getattr(grpc, f"{kind}_rpc_method_handler")
+        answer = answer_stream if handler.response_streaming else answer_once
+        return make_handler(answer, handler.request_deserializer, serialize)
+
+
+async def _until_expiry(work: Awaitable[None], seconds: float) -> None:
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            await work
+    except TimeoutError:
+        if limit.expired():
+            raise token_expired() from None
+        raise
+
+
+async def _abort(method: str, context: Context, error: Exception) -> NoReturn:
+    if isinstance(error, grpc.aio.BaseError):  # the call is over already
+        raise error
+    if not isinstance(error, Refusal):
+        log.error("call failed", method=method, exc_info=error)
+        error = Refusal(grpc.StatusCode.INTERNAL, "The service failed. Try again; if it lasts, read the service's log.")
+    await context.abort(error.code, error.message, error.trailers())

@@ -1,0 +1,80 @@
+"""A gRPC server with tokens, TLS, health and reflection."""
+
+import asyncio
+import signal
+from collections.abc import Callable
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from shiponce.client import connection
+from shiponce.problems import SetupError
+from shiponce.rpc.guard import Authorize, Guard
+from shiponce.settings import Settings
+
+_OPTIONS = [
+    # Otherwise a second server on the same port starts, and silently takes half of the calls.
+    ("grpc.so_reuseport", 0),
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    # Thousands of watchers reconnect at once after a restart; gRPC would cancel those past the first thousand.
+    ("grpc.server.max_pending_requests", 50_000),
+    ("grpc.server.max_pending_requests_hard_limit", 60_000),
+]
+
+
+class Server:
+    def __init__(
+        self, name: str, address: str, settings: Settings, authorize: Authorize, add: Callable[[grpc.aio.Server], None]
+    ) -> None:
+        """Binds the port. `name` is the service's full name, and `add` registers its handlers."""
+        self._name = name
+        self._server = grpc.aio.server(interceptors=[Guard(authorize)], options=_OPTIONS)
+        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        add(self._server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        reflection.enable_server_reflection([name, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
+        self._listen(address, settings)
+
+    def _listen(self, address: str, settings: Settings) -> None:
+        if "," in address:
+            raise SetupError(f"A server listens on one address, but was given {address}. Name its own alone.")
+        try:
+            if settings.tls_key_file and settings.tls_cert_file:
+                client_ca = settings.tls_client_ca_file.read_bytes() if settings.tls_client_ca_file else None
+                pair = (settings.tls_key_file.read_bytes(), settings.tls_cert_file.read_bytes())
+                self._server.add_secure_port(address, grpc.ssl_server_credentials([pair], client_ca, bool(client_ca)))
+            elif connection.is_loopback(address) or settings.allow_plaintext:
+                self._server.add_insecure_port(address)
+            else:
+                raise SetupError(
+                    f"On {address}, tokens would cross the network in plain text. Set SHIPONCE_TLS_CERT_FILE and "
+                    "SHIPONCE_TLS_KEY_FILE or, if something else encrypts the traffic, SHIPONCE_ALLOW_PLAINTEXT=true."
+                )
+        except (RuntimeError, OSError) as error:
+            tls = " Check too that the TLS files are a readable PEM certificate and its key."
+            advice = "Stop what is using that address, or choose another." + (tls if settings.tls_key_file else "")
+            raise SetupError(f"Cannot listen on {address}. {advice}") from error
+
+    async def start(self) -> None:
+        await self.set_healthy(True)
+        await self._server.start()
+
+    async def set_healthy(self, healthy: bool) -> None:
+        response = health_pb2.HealthCheckResponse
+        for name in ("", self._name):
+            await self._health.set(name, response.SERVING if healthy else response.NOT_SERVING)
+
+    async def stop(self, grace_seconds: float) -> None:
+        """Refuses new calls, and ends those that outlast the grace with UNAVAILABLE."""
+        await self._health.enter_graceful_shutdown()
+        await self._server.stop(grace_seconds)
+
+
+def stop_signal() -> asyncio.Event:
+    """An event that SIGTERM or Ctrl-C sets."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop

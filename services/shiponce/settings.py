@@ -1,0 +1,84 @@
+"""The settings that both services share. Each service adds its own in a subclass."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, FilePath, ValidationError, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from shiponce.client import connection
+from shiponce.problems import SetupError
+
+
+def _address(text: str) -> str:
+    connection.split_address(text)
+    return text
+
+
+def _addresses(text: str) -> str:
+    for address in text.split(","):
+        _address(address.strip())
+    return text
+
+
+def _commas(value: object) -> object:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+Address = Annotated[str, AfterValidator(_address)]
+Addresses = Annotated[str, AfterValidator(_addresses)]
+Words = Annotated[list[str], NoDecode, BeforeValidator(_commas)]
+Seconds = Annotated[float, Field(gt=0, le=10 * 365 * 86400)]
+Token = Annotated[str, AfterValidator(connection.clean_token)]
+Tokens = Annotated[list[Token], NoDecode, BeforeValidator(_commas)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="SHIPONCE_", env_ignore_empty=True, str_strip_whitespace=True, hide_input_in_errors=True
+    )
+
+    publish_address: Addresses = connection.DEFAULT_ADDRESS
+    orchestrator_address: Addresses = "127.0.0.1:7412"
+    token: Token = Field("", repr=False)
+    orchestrator_token: Token = Field("", repr=False)
+    # Accepted as well, so that a token can be replaced without downtime.
+    extra_tokens: Tokens = Field([], repr=False)
+    extra_orchestrator_tokens: Tokens = Field([], repr=False)
+    # The first encrypts and signs; all of them decrypt and verify.
+    secret_key: Words = Field([], repr=False)
+    data_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
+        default_factory=connection.default_data_dir
+    )
+    source_store: str = ""
+
+    tls_cert_file: FilePath | None = None
+    tls_key_file: FilePath | None = None
+    tls_client_ca_file: FilePath | None = None
+    allow_plaintext: bool = False
+
+    @model_validator(mode="after")
+    def _tls_is_whole(self) -> Self:
+        if bool(self.tls_cert_file) != bool(self.tls_key_file) or (self.tls_client_ca_file and not self.tls_key_file):
+            raise ValueError("To serve TLS, set both SHIPONCE_TLS_CERT_FILE and SHIPONCE_TLS_KEY_FILE")
+        return self
+
+    @property
+    def source_store_url(self) -> str:
+        return self.source_store or (self.data_dir / "sources").as_uri()
+
+    @classmethod
+    def load(cls) -> Self:
+        """Reads the environment, and names each variable that is wrong."""
+        try:
+            return cls()
+        except ValidationError as error:
+            lines = []
+            for problem in error.errors():
+                name = f"SHIPONCE_{str(problem['loc'][0]).upper()}: " if problem["loc"] else ""
+                lines.append(name + problem["msg"].removeprefix("Value error, ").rstrip(".") + ".")
+            raise SetupError("\n".join([*lines, "Correct the environment and start again."])) from None
+
+    def require(self, *names: str) -> None:
+        if missing := [f"SHIPONCE_{name.upper()}" for name in names if not getattr(self, name)]:
+            raise SetupError(f"Set {' and '.join(missing)}, or run `shiponce dev`, which needs no settings.")

@@ -1,0 +1,1 @@
+"""Uploaded archives: where they are kept, and how they are unpacked."""

@@ -1,0 +1,69 @@
+"""The content-addressed store through which sources reach the orchestrator: a folder or S3."""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+from urllib.parse import unquote, urlsplit
+
+from obstore.exceptions import BaseError
+from obstore.store import LocalStore, S3Store
+
+from shiponce.problems import SetupError
+
+_PART_BYTES = 8 << 20
+
+
+class StoreError(Exception):
+    """The store failed, or lacks the source. Never the app's fault."""
+
+
+class SourceStore:
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        self._store: LocalStore | S3Store
+        try:
+            if parts.scheme == "file" and parts.netloc in ("", "localhost"):
+                folder = Path(unquote(parts.path))
+                folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                folder.mkdir(mode=0o700, exist_ok=True)
+                self._store = LocalStore(folder)
+            elif parts.scheme == "s3":
+                self._store = S3Store.from_url(url)
+            else:
+                raise SetupError("SHIPONCE_SOURCE_STORE must be file:///an/absolute/folder or s3://bucket/prefix.")
+        except (OSError, BaseError) as error:
+            raise SetupError(f"Cannot open the source store: {error}. Correct SHIPONCE_SOURCE_STORE.") from error
+
+    async def put(self, digest: str, archive: IO[bytes]) -> None:
+        with _as_store_error():
+            await self._store.put_async(_key(digest), archive, chunk_size=_PART_BYTES, max_concurrency=2)
+
+    async def fetch(self, digest: str, into: IO[bytes]) -> None:
+        """Writes the archive to a file, and checks it against its digest."""
+        seen = hashlib.sha256()
+        with _as_store_error():
+            async for chunk in (await self._store.get_async(_key(digest))).stream(min_chunk_size=1 << 20):
+                seen.update(chunk)
+                into.write(chunk)
+        if digest != f"sha256:{seen.hexdigest()}":
+            raise StoreError(f"the stored source {digest} is damaged; upload it again")
+
+    async def delete(self, digest: str) -> None:
+        with _as_store_error(), contextlib.suppress(FileNotFoundError):
+            await self._store.delete_async(_key(digest))
+
+
+def _key(digest: str) -> str:
+    return digest.replace(":", "/")
+
+
+@contextlib.contextmanager
+def _as_store_error() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise StoreError("the source is not in the store; do both services have the same SOURCE_STORE?") from error
+    except (OSError, BaseError) as error:
+        raise StoreError(str(error).partition("\n")[0]) from error

@@ -31,7 +31,7 @@ class Server:
         """Binds the port. `name` is the service's full name, and `add` registers its handlers."""
         self._name = name
         self._server = grpc.aio.server(interceptors=[Guard(authorize)], options=_OPTIONS)
-        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._health = health.aio.HealthServicer()
         add(self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection([name, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)

@@ -1,0 +1,1 @@
+"""Runs the whole stack on one machine, for `shiponce dev` and `shiponce demo`."""

@@ -1,0 +1,36 @@
+import os
+
+# Before grpc is imported: with its fork handlers on, some child processes crash as they start.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+for name in [name for name in os.environ if name.upper().startswith("SHIPONCE_")]:
+    del os.environ[name]
+
+import secrets  # noqa: E402
+
+import hypothesis  # noqa: E402
+import pytest  # noqa: E402
+
+from shiponce.dev.postgres import Postgres  # noqa: E402
+from tests.support.ports import free_port  # noqa: E402
+from tests.support.programs import execute_sql  # noqa: E402
+
+hypothesis.settings.register_profile(
+    "shiponce", derandomize=True, deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+)
+hypothesis.settings.load_profile("shiponce")
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    """A server that all tests share. A test that kills or freezes one starts its own."""
+    with Postgres(tmp_path_factory.mktemp("database"), free_port(), max_connections=400) as server:
+        yield server
+
+
+@pytest.fixture
+def database_url(postgres):
+    """An empty database for this test alone."""
+    name = f"test_{secrets.token_hex(8)}"
+    execute_sql(postgres.url(), f"CREATE DATABASE {name}")
+    yield postgres.url(name)
+    execute_sql(postgres.url(), f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")

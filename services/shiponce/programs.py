@@ -52,8 +52,9 @@ def find(name: str, series: str | None = None) -> Path:
         fetch = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, umask=0o022)
         if fetch.returncode:
             wanted = series if series != program.series else f"{program.oldest} or newer"
+            reason = fetch.stdout.strip() or "interrupted"
             raise SetupError(
-                f"Cannot find {name}, and fetching it from conda-forge failed: {fetch.stdout.strip() or 'interrupted'}\n"
+                f"Cannot find {name}, and fetching it from conda-forge failed: {reason}\n"
                 f"Install {program.package} {wanted} so that `{name}` is on PATH, then run this again."
             )
     return prefix / "bin" / name

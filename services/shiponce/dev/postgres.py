@@ -18,10 +18,12 @@ import asyncpg
 import psutil
 
 from shiponce import programs
+from shiponce.dev import running
 from shiponce.problems import SetupError
 
 _START_SECONDS = 120
 _STOP_SECONDS = 30
+_WAY_OUT = "Correct that, or set SHIPONCE_DATABASE_URL to a PostgreSQL database of your own."
 
 
 class Postgres:
@@ -31,7 +33,7 @@ class Postgres:
         self._folder = data_dir / "postgres"
         self._cluster = self._folder / "cluster"
         self._max_connections = max_connections
-        self.port = port or _unused_port()
+        self.port = port or unused_port()
         self.log = data_dir / "logs" / "postgres.log"
         self.process: subprocess.Popen[bytes] | None = None
 
@@ -65,7 +67,7 @@ class Postgres:
                 deadline = time.monotonic() + _START_SECONDS
                 while not thread.submit(asyncio.run, _answers(self.url())).result():
                     if self.process.poll() is not None or time.monotonic() > deadline:
-                        raise self._failure("PostgreSQL did not start")
+                        raise self.failure("PostgreSQL did not start")
                     time.sleep(0.05)
         except BaseException:
             self.stop()
@@ -86,10 +88,7 @@ class Postgres:
         if self.process:
             self.process.wait()
         # A new server refuses to start while a process of the old one holds its shared memory.
-        for member in family:
-            with suppress(psutil.NoSuchProcess):
-                while member.status() != psutil.STATUS_ZOMBIE:
-                    time.sleep(0.01)
+        running.end(family, signal.SIGKILL, _STOP_SECONDS)
 
     def freeze(self) -> None:
         self._signal_all(signal.SIGSTOP)
@@ -127,7 +126,7 @@ class Postgres:
         self.process = self._spawn(initdb, draft, [*options, "--pwfile={folder}/password"], data="{folder}/cluster")
         try:
             if self.process.wait():
-                raise self._failure("Could not create the database")
+                raise self.failure("Could not create the database")
         finally:
             self.stop()
         (draft / "cluster").rename(self._cluster)
@@ -161,12 +160,22 @@ class Postgres:
         finally:
             os.close(descriptor)
 
-    def _failure(self, what: str) -> SetupError:
+    def failure(self, what: str) -> SetupError:
         end = "\n".join(self.log.read_text(errors="replace").splitlines()[-8:])
         return SetupError(f"{what}. The end of {self.log}:\n{end}\n{_WAY_OUT}")
 
 
-_WAY_OUT = "Correct that, or set SHIPONCE_DATABASE_URL to a PostgreSQL database of your own."
+def stop_leftover(data_dir: Path) -> bool:
+    """Stops this data folder's server, whoever started it. False if none was running."""
+    try:
+        pid, _, _, port, *_ = (data_dir / "postgres/cluster/postmaster.pid").read_text().splitlines()
+        server = psutil.Process(int(pid))
+        if f"--port={port}" not in server.cmdline():  # After a crash, the id may be another program's.
+            return False
+    except (OSError, ValueError, psutil.Error):
+        return False
+    running.end([server], signal.SIGINT, _STOP_SECONDS)
+    return True
 
 
 def _owner(cluster: Path | None = None) -> pwd.struct_passwd | None:
@@ -182,7 +191,7 @@ def _owner(cluster: Path | None = None) -> pwd.struct_passwd | None:
         return pwd.getpwnam("nobody")
 
 
-def _unused_port() -> int:
+def unused_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 

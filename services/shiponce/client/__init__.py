@@ -1,1 +1,65 @@
-"""The shiponce SDK."""
+"""The shiponce SDK. `Client` blocks and `AsyncClient` awaits; they have the same methods."""
+
+from shiponce.client.advice import Action, NextAction, next_action
+from shiponce.client.asynchronous import AsyncClient
+from shiponce.client.blocking import Client
+from shiponce.client.connection import Tls
+from shiponce.client.errors import (
+    AlreadyExists,
+    BadSource,
+    ConfigurationError,
+    FailedPrecondition,
+    InvalidArgument,
+    LimitExceeded,
+    LogExpired,
+    NotFound,
+    OutOfRange,
+    PermissionDenied,
+    ShiponceError,
+    SlugTaken,
+    Unauthenticated,
+    Unavailable,
+)
+from shiponce.client.naming import name_for
+from shiponce.client.results import AlreadyPublishing, Outcome, Result, Started
+from shiponce.client.terminal import safe_text
+from shiponce.client.timeline import TERMINAL_STATES, Timeline, state_name
+from shiponce.v1.deployment_pb2 import Deployment, DeploymentEvent, Source
+from shiponce.v1.publish_pb2 import App, AppEvent
+
+__all__ = [
+    "TERMINAL_STATES",
+    "Action",
+    "AlreadyExists",
+    "AlreadyPublishing",
+    "App",
+    "AppEvent",
+    "AsyncClient",
+    "BadSource",
+    "Client",
+    "ConfigurationError",
+    "Deployment",
+    "DeploymentEvent",
+    "FailedPrecondition",
+    "InvalidArgument",
+    "LimitExceeded",
+    "LogExpired",
+    "NextAction",
+    "NotFound",
+    "OutOfRange",
+    "Outcome",
+    "PermissionDenied",
+    "Result",
+    "ShiponceError",
+    "SlugTaken",
+    "Source",
+    "Started",
+    "Timeline",
+    "Tls",
+    "Unauthenticated",
+    "Unavailable",
+    "name_for",
+    "next_action",
+    "safe_text",
+    "state_name",
+]

@@ -1,0 +1,98 @@
+"""What to do next, for a person or an agent, given anything that the SDK returns or raises."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from shiponce.client import errors
+from shiponce.client.results import AlreadyPublishing, Outcome, Started
+from shiponce.v1 import deployment_pb2 as pb
+
+
+class Action(StrEnum):
+    DONE = "done"
+    WAIT = "wait"
+    WAIT_THEN_PUBLISH = "wait_then_publish"
+    FOLLOW_REPLACEMENT = "follow_replacement"
+    FIX_SOURCE = "fix_source"
+    PUBLISH_AGAIN = "publish_again"
+    CHOOSE_SLUG = "choose_slug"
+    FIX_REQUEST = "fix_request"
+    GET_TOKEN = "get_token"
+    READ_STATUS = "read_status"
+    RETRY = "retry"
+    STOP = "stop"
+
+
+@dataclass(frozen=True)
+class NextAction:
+    action: Action
+    # The SDK's own words. It never quotes a build's output.
+    sentence: str
+
+
+_BY_FAILURE = {
+    pb.FAILURE_KIND_BUILD: NextAction(
+        Action.FIX_SOURCE, "The build failed. Read the end of its log, fix the source, then publish again."
+    ),
+    pb.FAILURE_KIND_UNHEALTHY: NextAction(
+        Action.FIX_SOURCE,
+        "The app did not become healthy. Read the end of its log, fix the source, then publish again.",
+    ),
+}
+
+# The first match counts, so a subclass comes before its base.
+_BY_ERROR: list[tuple[type[errors.ShiponceError], Action, str]] = [
+    (errors.SlugTaken, Action.CHOOSE_SLUG, "That slug is not available. Pick another, and change nothing else."),
+    (errors.LogExpired, Action.READ_STATUS, "The log is no longer kept. Read the status instead."),
+    (errors.OutOfRange, Action.READ_STATUS, "The log is not that long. Read the status, and watch from there."),
+    (errors.FailedPrecondition, Action.READ_STATUS, "The app's state does not allow this. Read its status first."),
+    (errors.Unauthenticated, Action.GET_TOKEN, "The token is wrong or has expired. Get a new one, then try again."),
+    (errors.PermissionDenied, Action.GET_TOKEN, "The token does not allow this. Ask for one that does."),
+    (errors.Unavailable, Action.RETRY, "The service did not answer. Change nothing, and repeat the call shortly."),
+    (errors.BadSource, Action.FIX_SOURCE, "The files cannot be packed. Fix what the error names, then publish again."),
+    (errors.LimitExceeded, Action.FIX_REQUEST, "The request is past a limit. Make it smaller, then try again."),
+    (errors.NotFound, Action.FIX_REQUEST, "There is no such app, deployment or source. Check the id."),
+    (errors.ShiponceError, Action.FIX_REQUEST, "Correct what the error names. The same call would fail again."),
+]
+
+
+def next_action(
+    subject: Started | AlreadyPublishing | Outcome | pb.Deployment | pb.StateChange | errors.ShiponceError,
+) -> NextAction:
+    match subject:
+        case errors.ShiponceError():
+            return next(NextAction(action, text) for kind, action, text in _BY_ERROR if isinstance(subject, kind))
+        case AlreadyPublishing(same_inputs=True):
+            return NextAction(
+                Action.WAIT,
+                f"The same change is already being published, and nothing failed. Wait for deployment "
+                f"{subject.deployment_id}. Do not edit files and do not retry.",
+            )
+        case AlreadyPublishing():
+            return NextAction(
+                Action.WAIT_THEN_PUBLISH,
+                f"Another change is already being published, and nothing failed. Wait for deployment "
+                f"{subject.deployment_id}. Do not edit files and do not retry until it ends; then publish yours.",
+            )
+        case Outcome(same_inputs=False):
+            return NextAction(
+                Action.PUBLISH_AGAIN,
+                "Another deployment ran, and your changes are not live. Send them again as they are.",
+            )
+        case Started() | Outcome():
+            return _for_state(subject.deployment)
+        case _:
+            return _for_state(subject)
+
+
+def _for_state(now: pb.Deployment | pb.StateChange) -> NextAction:
+    if now.replaced_by:
+        return NextAction(Action.FOLLOW_REPLACEMENT, f"Deployment {now.replaced_by} replaced it. Wait for that one.")
+    if now.state == pb.DEPLOYMENT_STATE_SUCCEEDED:
+        return NextAction(Action.DONE, "It succeeded. There is nothing more to do.")
+    if now.state == pb.DEPLOYMENT_STATE_CANCELLED:
+        return NextAction(Action.STOP, "It was cancelled, and nothing changed. Publish again only if that is wanted.")
+    if now.state == pb.DEPLOYMENT_STATE_FAILED:
+        platform = NextAction(Action.PUBLISH_AGAIN, "The platform failed, not the app. Publish again unchanged.")
+        return _BY_FAILURE.get(now.failure.kind, platform)
+    return NextAction(Action.WAIT, "It is in progress. Wait for it to end. Do not edit files and do not retry.")

@@ -1,0 +1,139 @@
+"""What the SDK raises, and the one place where a gRPC status becomes one of these."""
+
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+from google.rpc import error_details_pb2, status_pb2
+
+from shiponce.v1 import errors_pb2
+
+Detail = TypeVar("Detail", bound=Message)
+
+
+class ShiponceError(Exception):
+    """The base of every error here. Its message says what to do, and may quote text from the server."""
+
+    # The status of the call, or None if the error arose on this side.
+    code: grpc.StatusCode | None = None
+
+
+class ConfigurationError(ShiponceError):
+    """The address, token or TLS files of the client are missing or malformed."""
+
+
+class BadSource(ShiponceError):
+    """The folder or archive cannot be read, or holds nothing to publish."""
+
+
+class Unavailable(ShiponceError):
+    """The service gave no answer within the time for retries. The call may have taken effect."""
+
+    # Set for a call that starts a deployment: repeat it with this id, and it cannot deploy twice.
+    request_id = ""
+
+
+class Unauthenticated(ShiponceError):
+    """The token is wrong or has expired."""
+
+
+class PermissionDenied(ShiponceError):
+    """The token is for another project, or its scope is too narrow."""
+
+
+class InvalidArgument(ShiponceError):
+    """A field of the request is malformed."""
+
+    field = ""
+
+
+class NotFound(ShiponceError):
+    """There is no such app, deployment or uploaded source."""
+
+
+class AlreadyExists(ShiponceError):
+    """The project is registered with another slug or URL."""
+
+
+class SlugTaken(AlreadyExists):
+    """Another project has the slug, or it is reserved."""
+
+    slug = ""
+
+
+class FailedPrecondition(ShiponceError):
+    """The app's state does not allow this: it is too late to cancel, say, or there is nothing to roll back to."""
+
+
+class LogExpired(FailedPrecondition):
+    """Retention has removed the events. Read a snapshot instead."""
+
+
+class OutOfRange(ShiponceError):
+    """`after_sequence` is beyond the end of the log."""
+
+
+class LimitExceeded(ShiponceError):
+    """The request is past one of the service's limits, such as the size of an upload."""
+
+
+class Refused(Exception):
+    """`PublishInProgress` on its way to becoming a result. It never leaves the SDK."""
+
+    def __init__(self, detail: errors_pb2.PublishInProgress) -> None:
+        self.detail = detail
+
+
+_BY_CODE: dict[grpc.StatusCode, type[ShiponceError]] = {
+    grpc.StatusCode.UNAUTHENTICATED: Unauthenticated,
+    grpc.StatusCode.PERMISSION_DENIED: PermissionDenied,
+    grpc.StatusCode.INVALID_ARGUMENT: InvalidArgument,
+    grpc.StatusCode.NOT_FOUND: NotFound,
+    grpc.StatusCode.ALREADY_EXISTS: AlreadyExists,
+    grpc.StatusCode.FAILED_PRECONDITION: FailedPrecondition,
+    grpc.StatusCode.OUT_OF_RANGE: OutOfRange,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: LimitExceeded,
+    # A connection that is cut midway shows as any of these five.
+    grpc.StatusCode.UNAVAILABLE: Unavailable,
+    grpc.StatusCode.CANCELLED: Unavailable,
+    grpc.StatusCode.DEADLINE_EXCEEDED: Unavailable,
+    grpc.StatusCode.INTERNAL: Unavailable,
+    grpc.StatusCode.UNKNOWN: Unavailable,
+}
+
+
+def translate(failed: grpc.RpcError) -> ShiponceError | Refused:
+    code, message = failed.code(), failed.details() or failed.code().name
+    details = _details(failed)
+    if running := _find(details, errors_pb2.PublishInProgress):
+        return Refused(running)
+
+    error: ShiponceError
+    if taken := _find(details, errors_pb2.SlugTaken):
+        error = SlugTaken(message)
+        error.slug = taken.slug
+    elif _find(details, errors_pb2.LogExpired):
+        error = LogExpired(message)
+    elif bad := _find(details, error_details_pb2.BadRequest):
+        error = InvalidArgument(message)
+        error.field = next((violation.field for violation in bad.field_violations), "")
+    elif code == grpc.StatusCode.UNIMPLEMENTED:
+        error = ConfigurationError(
+            f"The server does not offer this call ({message}). "
+            "Check that the address is that of the Publish service, and that it is no older than this client."
+        )
+    else:
+        error = _BY_CODE.get(code, ShiponceError)(message)
+    error.code = code
+    return error
+
+
+def _details(failed: grpc.RpcError) -> list[Any]:
+    trailers: Any = failed.trailing_metadata() or ()
+    statuses = (status_pb2.Status.FromString(value) for key, value in trailers if key == "grpc-status-details-bin")
+    return [packed for status in statuses for packed in status.details]
+
+
+def _find(details: list[Any], kind: type[Detail]) -> Detail | None:
+    detail = kind()
+    return detail if any(packed.Unpack(detail) for packed in details) else None

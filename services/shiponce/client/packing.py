@@ -1,0 +1,88 @@
+"""Turns a folder into a .tar.gz whose bytes depend only on the names, contents and executable bits of its files."""
+
+import gzip
+import os
+import stat
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from shiponce.client.errors import BadSource
+from shiponce.client.ignoring import Rules, inherited_rules
+
+MAX_FILES = 500_000
+
+
+def open_archive(path: Path) -> IO[bytes]:
+    """The archive at `path`, or a temporary one of the folder there."""
+    try:
+        if path.is_dir():
+            return _pack_to_temporary_file(path)
+        if stat.S_ISREG(path.stat().st_mode):
+            with path.open("rb") as file:
+                head = file.read(262)
+            if head.startswith((b"\x1f\x8b", b"PK")) or head[257:] == b"ustar":
+                return path.open("rb")
+        raise BadSource(f"{path} is not a folder, a .tar.gz or a .zip. To publish one file, name the folder it is in.")
+    except FileNotFoundError as error:
+        raise BadSource(f"{error.filename or path} does not exist. Check the path.") from error
+    except OSError as error:
+        if error.filename:
+            cure = "Make it readable, or list it in .gitignore."
+            raise BadSource(f"Cannot read {error.filename}: {error.strerror}. {cure}") from error
+        cure = f"Check that no file is being written, and that {tempfile.gettempdir()} has room."
+        raise BadSource(f"Cannot pack {path}: {error.strerror or error}. {cure}") from error
+
+
+def _pack_to_temporary_file(folder: Path) -> IO[bytes]:
+    archive = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
+    try:
+        pack(folder, archive)
+    except BaseException:
+        archive.close()
+        raise
+    return archive
+
+
+def pack(folder: Path, into: IO[bytes]) -> None:
+    names = list_files(folder)
+    if not names:
+        raise BadSource(f"{folder} has no files to publish: it is empty, or .gitignore leaves all of them out.")
+    with (
+        gzip.GzipFile(filename="", fileobj=into, mode="wb", compresslevel=4, mtime=0) as compressed,
+        tarfile.open(fileobj=compressed, mode="w", format=tarfile.PAX_FORMAT, encoding="utf-8") as tar,
+    ):
+        for name in names:
+            # A new TarInfo has no time and no owner.
+            path, member = folder / name, tarfile.TarInfo(name)
+            if path.is_symlink():
+                member.type, member.linkname, member.mode = tarfile.SYMTYPE, os.readlink(path), 0o777  # noqa: PTH115
+                tar.addfile(member)
+                continue
+            with path.open("rb") as file:
+                status = os.fstat(file.fileno())
+                member.size, member.mode = status.st_size, 0o755 if status.st_mode & stat.S_IXUSR else 0o644
+                tar.addfile(member, file)
+
+
+def list_files(folder: Path) -> list[str]:
+    """The files and links that git would add. Like git, it skips empty folders, sockets and pipes."""
+    names: list[str] = []
+    above, inherited = inherited_rules(folder)
+    pending: list[tuple[str, Rules]] = [("", inherited)]
+    while pending:
+        prefix, rules = pending.pop()
+        rules = rules.within(folder / prefix, above + prefix)
+        with os.scandir(folder / prefix) as entries:
+            for entry in entries:
+                name, is_folder = prefix + entry.name, entry.is_dir(follow_symlinks=False)
+                if entry.name == ".git" or rules.ignore(above + name, is_folder):
+                    continue
+                if is_folder:
+                    pending.append((f"{name}/", rules))
+                elif entry.is_symlink() or entry.is_file():
+                    names.append(name)
+        if len(names) > MAX_FILES:
+            raise BadSource(f"{folder} has more than {MAX_FILES:,} files. List what is not source in .gitignore.")
+    return sorted(names, key=os.fsencode)

@@ -1,0 +1,88 @@
+"""Which service a client calls, with which token, and how long it keeps trying."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shiponce.client import connection
+from shiponce.client.errors import ConfigurationError
+
+RETRY_SECONDS = 30.0
+RECONNECT_SECONDS = 600.0
+
+
+@dataclass(frozen=True)
+class Target:
+    address: str
+    metadata: tuple[tuple[str, str], ...] = field(repr=False)
+    retry_seconds: float
+    reconnect_seconds: float
+
+
+def find_target(
+    address: str | None,
+    token: str | None,
+    retry_seconds: float | None,
+    reconnect_seconds: float | None,
+    has_channel: bool,
+) -> Target:
+    """Arguments come first, then the environment, then the running `shiponce dev`."""
+    token = _setting("TOKEN") if token is None else token
+    if has_channel:
+        # Where the channel leads is unknown, so dev's token stays out of it.
+        address = address or "the given channel"
+    else:
+        address, token = _complete(address or _setting("PUBLISH_ADDRESS"), token)
+    try:
+        token = connection.clean_token(token or "")
+    except ValueError as error:
+        raise ConfigurationError(str(error)) from error
+    return Target(
+        address,
+        (("authorization", f"Bearer {token}"),) if token else (),
+        _seconds("RETRY_SECONDS", RETRY_SECONDS) if retry_seconds is None else retry_seconds,
+        _seconds("RECONNECT_SECONDS", RECONNECT_SECONDS) if reconnect_seconds is None else reconnect_seconds,
+    )
+
+
+def _complete(address: str | None, token: str | None) -> tuple[str, str]:
+    if address and token is not None:
+        return address, token
+    dev_address, dev_token = _running_dev()
+    if token is not None:
+        return dev_address or connection.DEFAULT_ADDRESS, token
+    if dev_address and address in (None, dev_address):
+        return dev_address, dev_token
+    if address:
+        raise ConfigurationError(f"There is no token for {address}. Set SHIPONCE_TOKEN to one that it accepts.")
+    raise ConfigurationError(
+        "shiponce is not running here. Start `shiponce dev` in another terminal, "
+        "or set SHIPONCE_PUBLISH_ADDRESS and SHIPONCE_TOKEN to use a service elsewhere."
+    )
+
+
+def _running_dev() -> tuple[str, str]:
+    path = Path(_setting("DATA_DIR") or connection.default_data_dir()).expanduser() / connection.DEV_FILE
+    try:
+        dev = json.loads(path.read_bytes())
+        return str(dev["address"]), str(dev["token"])
+    except (FileNotFoundError, NotADirectoryError):
+        return "", ""
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise ConfigurationError(
+            f"Cannot read {path}. Restart `shiponce dev`, or set SHIPONCE_PUBLISH_ADDRESS and SHIPONCE_TOKEN."
+        ) from error
+
+
+def _setting(name: str) -> str | None:
+    return os.environ.get(f"SHIPONCE_{name}", "").strip() or None
+
+
+def _seconds(name: str, default: float) -> float:
+    try:
+        if (seconds := float(_setting(name) or default)) >= 0:
+            return seconds
+    except ValueError:
+        pass
+    raise ConfigurationError(f"SHIPONCE_{name} must be a number of seconds, such as {default:g}.")

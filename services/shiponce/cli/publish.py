@@ -1,0 +1,131 @@
+"""The commands that start a deployment: publish, rollback, rename and delete."""
+
+import sys
+
+import click
+
+from shiponce.cli.calling import Command, project_argument, project_option, project_or_default, with_client
+from shiponce.cli.exits import Exit
+from shiponce.cli.following import report
+from shiponce.cli.screen import Screen
+from shiponce.client import Client, Source
+from shiponce.client.naming import slug_for
+
+REQUESTED_BY = "cli"
+
+
+def _starts_a_deployment(command: Command) -> Command:
+    request_id = click.option(
+        "--request-id", default="", help="Repeating the command with this id cannot run it twice."
+    )
+    no_wait = click.option("--no-wait", is_flag=True, help="Return once it has started.")
+    return request_id(no_wait(with_client(command)))
+
+
+def _parse_labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise click.BadParameter("Write it as KEY=VALUE, such as region=eu.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+@click.command()
+@click.argument("path", required=False)
+@project_option
+@click.option("--slug", default="", help="The name in the app's link. Default: its current one, or else the project.")
+@click.option("--queue", is_flag=True, help="If a deployment is running, run after it.")
+@click.option("--replace", is_flag=True, help="If a build is running, cancel it and run instead.")
+@click.option("--reference", help="Publish a commit or image that the back end knows, and upload nothing.")
+@click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_parse_labels,
+    help="For the back end. Repeatable.",
+)
+@_starts_a_deployment
+def publish(
+    client: Client,
+    screen: Screen,
+    path: str | None,
+    project: str | None,
+    slug: str,
+    queue: bool,
+    replace: bool,
+    reference: str | None,
+    labels: dict[str, str],
+    request_id: str,
+    no_wait: bool,
+) -> Exit:
+    """Publish a folder, .tar.gz or .zip, and follow its build. PATH defaults to the current folder.
+
+    If the app is already publishing, this follows that build instead.
+
+    \b
+    Exit codes:
+      0 live          3 the app is at fault        6 another build ran: your changes are not live
+      1 refused       4 the platform is at fault   7 the service is unreachable
+      2 bad usage     5 cancelled
+    """
+    if queue and replace:
+        raise click.UsageError("Choose --queue or --replace, not both.")
+    if path is not None and reference is not None:
+        raise click.UsageError("Give a PATH or --reference, not both.")
+    path = "." if path is None else path
+    project = project_or_default(project, path)
+    if reference is None:
+        screen.packing()
+    result = client.publish(
+        project,
+        path if reference is None else Source(reference=reference),
+        slug=slug,
+        default_slug=slug_for(project),
+        on_conflict="queue" if queue else "replace" if replace else "reject",
+        labels=labels,
+        request_id=request_id,
+        requested_by=REQUESTED_BY,
+        on_progress=screen.upload_progress,
+    )
+    return report(client, screen, project, result, not no_wait)
+
+
+@click.command()
+@project_argument()
+@click.option("--to", default="", metavar="DEPLOYMENT", help="Default: the release before the live one.")
+@_starts_a_deployment
+def rollback(client: Client, screen: Screen, project: str, to: str, request_id: str, no_wait: bool) -> Exit:
+    """Serve an earlier release again, without building. `shiponce history` shows which are kept."""
+    result = client.rollback(project, to, request_id=request_id, requested_by=REQUESTED_BY)
+    return report(client, screen, project, result, not no_wait)
+
+
+@click.command()
+@click.argument("names", metavar="[PROJECT] SLUG", nargs=-1, required=True)
+@project_option
+@_starts_a_deployment
+def rename(
+    client: Client, screen: Screen, names: tuple[str, ...], project: str | None, request_id: str, no_wait: bool
+) -> Exit:
+    """Move an app to another slug, without building. Its old link stops working."""
+    if len(names) > (2 if project is None else 1):
+        raise click.UsageError("Name the project once, then the new slug.")
+    project = project_or_default(names[0] if len(names) == 2 else project)
+    result = client.rename(project, names[-1], request_id=request_id, requested_by=REQUESTED_BY)
+    return report(client, screen, project, result, not no_wait)
+
+
+@click.command()
+@project_argument()
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@_starts_a_deployment
+def delete(client: Client, screen: Screen, project: str, yes: bool, request_id: str, no_wait: bool) -> Exit:
+    """Take an app offline, free its slug and forget its variables."""
+    if not yes:
+        if not (sys.stdin and sys.stdin.isatty()):
+            raise click.UsageError("There is no terminal to confirm on. Add --yes to delete the app.")
+        app = client.get_app(project)
+        screen.note(f"This takes {project} ({app.url or app.slug}) offline, and forgets its variables.")
+        if not click.confirm("Delete it?", err=True):
+            raise click.Abort
+    result = client.delete(project, request_id=request_id, requested_by=REQUESTED_BY)
+    return report(client, screen, project, result, not no_wait)

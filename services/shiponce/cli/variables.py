@@ -1,0 +1,108 @@
+"""`shiponce vars`"""
+
+import re
+import sys
+from typing import IO
+
+import click
+
+from shiponce.cli import envfile
+from shiponce.cli.calling import project_option, project_or_default, with_client
+from shiponce.cli.screen import Screen
+from shiponce.client import Client, InvalidArgument
+from shiponce.v1.deployment_pb2 import Variable
+
+_unmasked_option = click.option("--unmasked", is_flag=True, help="The values are no secrets, and may appear in logs.")
+
+
+@click.group("vars")
+def variables() -> None:
+    """Set, unset, list or import an app's environment variables. A change takes effect at the next publish."""
+
+
+@variables.command("set")
+@click.argument("pairs", metavar="NAME=VALUE...", nargs=-1, required=True)
+@project_option
+@_unmasked_option
+@with_client
+def set_(client: Client, screen: Screen, pairs: tuple[str, ...], project: str | None, unmasked: bool) -> None:
+    """Set variables. Give one NAME alone to read its value from stdin, which keeps it out of the shell's history."""
+    parts = [pair.partition("=") for pair in pairs]
+    # Never quote a bad argument: it may be a secret.
+    if not all(envfile.NAME.fullmatch(name) and (equals or len(parts) == 1) for name, equals, _ in parts):
+        raise click.UsageError(
+            "Write each as NAME=VALUE, where NAME is letters, digits and _ and starts with no digit."
+        )
+    values = {name: value if equals else _ask(name) for name, equals, value in parts}
+    project = project_or_default(project)
+    _changed(
+        screen, f"Set {', '.join(values)} for {project}.", client.update_variables(project, values, unmasked=unmasked)
+    )
+
+
+@variables.command()
+@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@project_option
+@with_client
+def unset(client: Client, screen: Screen, names: tuple[str, ...], project: str | None) -> None:
+    """Remove variables."""
+    if not all(envfile.NAME.fullmatch(name) for name in names):
+        raise click.UsageError("Give names alone, without values.")
+    project = project_or_default(project)
+    if missing := set(names) - {variable.name for variable in client.list_variables(project)}:
+        screen.note(f"Not set in the first place: {', '.join(sorted(missing))}")
+    _changed(screen, f"Unset {', '.join(names)} for {project}.", client.update_variables(project, unset=names))
+
+
+@variables.command("list")
+@project_option
+@with_client
+def list_(client: Client, screen: Screen, project: str | None) -> None:
+    """List the names of an app's variables. Values are never shown."""
+    project = project_or_default(project)
+    found = client.list_variables(project)
+    if screen.as_json:
+        _print_json(screen, found)
+    elif found:
+        screen.table([("NAME", "IN LOGS"), *((each.name, "shown" if each.unmasked else "masked") for each in found)])
+    else:
+        screen.say(f"{project} has no variables.")
+
+
+@variables.command("import")
+@click.argument("file", type=click.File("rb"), default=".env")
+@project_option
+@_unmasked_option
+@with_client
+def import_(client: Client, screen: Screen, file: IO[bytes], project: str | None, unmasked: bool) -> None:
+    """Set every variable of a .env file, and keep the app's others. FILE defaults to .env, and - is stdin."""
+    values = envfile.read_env(file, file.name)
+    # A .env that was written for running the app by hand often has these.
+    if reserved := [name for name in values if name == "PORT" or name.startswith("SHIPONCE_")]:
+        screen.note(f"Left out {', '.join(reserved)}: the platform sets PORT and SHIPONCE_*.")
+    values = {name: value for name, value in values.items() if name not in reserved}
+    if not values:
+        raise InvalidArgument(f"{file.name} has no variables to import. Write one NAME=value on each line.")
+    project = project_or_default(project)
+    _changed(
+        screen, f"Set {', '.join(values)} for {project}.", client.update_variables(project, values, unmasked=unmasked)
+    )
+
+
+def _ask(name: str) -> str:
+    if sys.stdin and sys.stdin.isatty():
+        return str(click.prompt(f"Value of {name}", hide_input=True, err=True))
+    text = envfile.read_text(sys.stdin.buffer, "The value on stdin") if sys.stdin else ""
+    if not text:
+        raise click.UsageError(f"There is no value on stdin. To set an empty one, write {name}=")
+    return re.sub(r"\r?\n\Z", "", text)
+
+
+def _changed(screen: Screen, what: str, now: list[Variable]) -> None:
+    screen.say(f"{what} This takes effect at the next publish.")
+    if screen.as_json:
+        _print_json(screen, now)
+
+
+def _print_json(screen: Screen, found: list[Variable]) -> None:
+    screen.json({"variables": [{"name": each.name, "unmasked": each.unmasked} for each in found]})

@@ -431,8 +431,8 @@ class RollbackAppRequest(_message.Message):
     REQUESTED_BY_FIELD_NUMBER: _builtins.int
     project_id: _builtins.str
     deployment_id: _builtins.str
-    """The deployment whose release to serve. Empty means the newest release that
-    was built before the live one, so repeated rollbacks keep going back.
+    """The deployment whose release to serve. Empty means the one that the live
+    release replaced when it was published, so repeated rollbacks keep going back.
     """
     request_id: _builtins.str
     """As in PublishRequest."""

@@ -1,0 +1,100 @@
+"""The claims that this replica holds: it runs them, beats for them, takes those of the dead, and hands its own over."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+import grpc
+import structlog
+
+from shiponce.publish.chores import Chore
+from shiponce.publish.journal import ClaimLost
+from shiponce.publish.news import News
+from shiponce.publish.runner import Job, Runner
+from shiponce.publish.settings import PublishSettings
+from shiponce.publish.stops import Stops
+from shiponce.publish.store import heartbeats
+from shiponce.publish.store.batches import as_columns
+from shiponce.publish.store.database import Database, Unavailable
+from shiponce.publish.store.records import Claim
+from shiponce.rpc.errors import Refusal
+
+log = structlog.get_logger()
+HAND_OVER_SECONDS = 5
+
+
+class Ownership:
+    def __init__(self, settings: PublishSettings, database: Database, runner: Runner, news: News, stops: Stops) -> None:
+        self._database, self._runner, self._news, self._stops = database, runner, news, stops
+        self._max_running = settings.max_running
+        self._working: dict[str, tuple[Claim, asyncio.Task[None]]] = {}  # by deployment id
+        self._tasks: set[asyncio.Task[None]] = set()  # those that are still hanging up, too
+        self._leaving = False
+        self.recovery = Chore("heartbeat", settings.heartbeat_seconds, self._beat_and_recover)
+
+    def check_room(self) -> None:
+        if len(self._working) >= self._max_running:
+            message = f"This replica runs its limit of {self._max_running} deployments. Try again once some have ended."
+            raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
+
+    def start(self, claim: Claim, job: Job | None = None) -> None:
+        """Runs a claim that the database has given to this replica, unless it runs already."""
+        current = self._working.get(claim.deployment_id)
+        if self._leaving or (current and current[0].fence >= claim.fence):
+            return
+        self._hang_up(claim.deployment_id)
+        task = asyncio.create_task(self._run(claim, job), name=claim.deployment_id)
+        self._working[claim.deployment_id] = claim, task
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def changed(self, project_id: str, ended: Sequence[str]) -> None:
+        """The app has changed other than by its runner, which has nothing more to do for these deployments."""
+        self._news.app_changed(project_id)
+        for deployment_id in ended:
+            self._hang_up(deployment_id)
+            self._news.deployment_changed(deployment_id)
+            self._stops.hurry()
+
+    async def _run(self, claim: Claim, job: Job | None) -> None:
+        try:
+            if passed := await self._runner.run(claim, job):
+                self.start(passed)
+        except ClaimLost as lost:
+            if lost.in_doubt:  # its last write may have committed, and passed us the claim
+                self.recovery.hurry()
+        except Exception:
+            log.exception("deployment interrupted; the next heartbeat resumes it", deployment_id=claim.deployment_id)
+        finally:
+            if self._working.get(claim.deployment_id, (None,))[0] == claim:
+                del self._working[claim.deployment_id]
+
+    def _hang_up(self, deployment_id: str) -> None:
+        if current := self._working.pop(deployment_id, None):
+            current[1].cancel()
+
+    async def _beat_and_recover(self) -> None:
+        working = [claim for claim, _ in self._working.values()]
+        if working:
+            await self._database.run(heartbeats.BEAT, **as_columns("working", Claim._fields, working))
+        await self._database.run(heartbeats.TAKE_OVER)
+        # The database's word settles both ways. It also names any claim that was won by a write whose reply was lost.
+        mine = {Claim._make(row) for row in await self._database.run(heartbeats.MY_CLAIMS)}
+        for claim in working:
+            current = self._working.get(claim.deployment_id)
+            if claim not in mine and current and current[0] == claim:
+                log.info("claim no longer held", **claim._asdict())
+                self.changed(claim.project_id, [claim.deployment_id])
+        for claim in mine.difference(working):
+            self.start(claim)
+
+    async def hand_over(self) -> None:
+        """Hangs up on all work, and asks the other replicas to resume it now. Call it once recovery has stopped."""
+        self._leaving = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        with contextlib.suppress(Unavailable, TimeoutError):  # the claims then expire
+            async with asyncio.timeout(HAND_OVER_SECONDS):
+                await self._database.run(heartbeats.HAND_OVER)
+                await self._news.handed_over()

@@ -1,0 +1,134 @@
+"""Calls the orchestrator until it answers, and copies its output into the log on the way."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, NamedTuple
+
+import grpc
+import structlog
+
+from shiponce.publish.chores import backoff
+from shiponce.publish.journal import Journal
+from shiponce.publish.orchestrator import Orchestrator
+from shiponce.rpc.errors import detail_of
+from shiponce.v1.errors_pb2 import StaleFence
+from shiponce.v1.orchestrator_pb2 import BuildRequest, ReleaseRequest, RemoveRequest
+
+log = structlog.get_logger()
+
+MAX_LINE_CHARACTERS = 32_768
+READ_AHEAD_BYTES = 256 << 10
+# A call that lasted this long was attached, even if the work was silent.
+ATTACHED_SECONDS = 10
+_CODES = grpc.StatusCode
+_HOPELESS = (_CODES.INVALID_ARGUMENT, _CODES.UNIMPLEMENTED, _CODES.UNAUTHENTICATED, _CODES.PERMISSION_DENIED)
+
+
+class Superseded(Exception):
+    """The orchestrator has seen a higher fence."""
+
+    def __init__(self, current_fence: int) -> None:
+        self.current_fence = current_fence
+
+
+class GaveUp(Exception):
+    """A build could not be had. The message is for the caller."""
+
+
+class Answer(NamedTuple):
+    """The response with the outcome, and the lines to commit with it."""
+
+    response: Any
+    lines: list[str]
+
+
+class Relay:
+    def __init__(self, orchestrator: Orchestrator, wait_seconds: float) -> None:
+        self._orchestrator, self._wait_seconds = orchestrator, wait_seconds
+
+    async def call(self, journal: Journal, request: BuildRequest | ReleaseRequest | RemoveRequest) -> Answer:
+        """A build is retried for a limited time. Anything else may have taken effect, and is retried for ever."""
+        waits, down_since = backoff(), None
+        while True:
+            request.cursor = journal.deployment.cursor or b""
+            began = time.monotonic()
+            try:
+                async with aclosing(_in_batches(self._orchestrator.work(request))) as batches:
+                    async for responses in batches:
+                        lines = [] if down_since is None else ["The orchestrator answers again."]
+                        lines += [_bounded(line.text) for response in responses for line in response.lines]
+                        down_since = None
+                        if responses[-1].WhichOneof("outcome"):
+                            return Answer(responses[-1], lines)
+                        await journal.add(lines, next((r.cursor for r in reversed(responses) if r.cursor), None))
+                code, details = _CODES.UNKNOWN, "the stream ended without an outcome"
+            except grpc.aio.AioRpcError as error:
+                if stale := detail_of(error, StaleFence):
+                    raise Superseded(stale.current_fence) from None
+                code, details = error.code(), error.details() or ""
+
+            now = time.monotonic()
+            if down_since is None:
+                log.warning(
+                    "orchestrator call failed", deployment_id=request.deployment_id, code=code.name, why=details
+                )
+                await journal.add([f"The orchestrator is unreachable ({code.name}). Retrying."])
+            if down_since is None or now - began > ATTACHED_SECONDS:
+                waits, down_since = backoff(), now
+            if isinstance(request, BuildRequest) and (code in _HOPELESS or now - down_since > self._wait_seconds):
+                raise GaveUp(
+                    f"The orchestrator did not take the build ({code.name}). Nothing is wrong with the app: publish "
+                    "it again, and tell the platform's operator if this lasts."
+                )
+            await asyncio.sleep(next(waits))
+
+
+async def _in_batches(call: grpc.aio.UnaryStreamCall[Any, Any]) -> AsyncGenerator[list[Any], None]:
+    """Reads on while the caller commits, so a fast build's lines share a commit and a slow one's wait for none."""
+    responses: list[Any] = []
+    size = 0
+    arrived, taken = asyncio.Event(), asyncio.Event()
+
+    async def read() -> None:
+        nonlocal size
+        try:
+            async for response in call:
+                responses.append(response)
+                arrived.set()
+                if response.WhichOneof("outcome"):
+                    return
+                if (size := size + response.ByteSize() + 64) > READ_AHEAD_BYTES:
+                    taken.clear()
+                    await taken.wait()
+        finally:
+            arrived.set()
+
+    reader = asyncio.create_task(read())
+    try:
+        while responses or not reader.done():
+            if not responses:
+                arrived.clear()
+                await arrived.wait()
+                continue
+            batch, responses, size = responses, [], 0
+            taken.set()
+            yield batch
+        reader.result()
+    finally:
+        call.cancel()
+        if not reader.cancel() and not reader.cancelled():
+            reader.exception()  # nobody is left to hear of it
+
+
+def _bounded(line: str) -> str:
+    """Ours cuts lines shorter than this; another orchestrator's must still fit a watcher's message."""
+    extra = len(line) - MAX_LINE_CHARACTERS
+    return line if extra <= 0 else f"{line[:MAX_LINE_CHARACTERS]} [{extra} characters cut]"
+
+
+def storable(text: str, most: int | None = None) -> str:
+    """PostgreSQL's `text` refuses NUL."""
+    text = text.replace("\0", "\ufffd")
+    return text if most is None or len(text) <= most else f"{text[:most]} [cut]"

@@ -1,0 +1,134 @@
+"""One Publish replica: its parts, and the order in which they start and stop."""
+
+import asyncio
+import secrets
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import asyncpg
+import structlog
+
+from shiponce.problems import SetupError
+from shiponce.publish.access import Access
+from shiponce.publish.admission import Admission
+from shiponce.publish.chores import Chore, backoff
+from shiponce.publish.news import News
+from shiponce.publish.orchestrator import Orchestrator
+from shiponce.publish.ownership import Ownership
+from shiponce.publish.relay import Relay
+from shiponce.publish.retention import Retention
+from shiponce.publish.runner import Runner
+from shiponce.publish.service import PublishService
+from shiponce.publish.settings import PublishSettings
+from shiponce.publish.snapshots import Snapshots
+from shiponce.publish.stops import Stops
+from shiponce.publish.store import migrations, reads
+from shiponce.publish.store.database import Database, Unavailable
+from shiponce.publish.uploads import Uploads
+from shiponce.publish.variables import Variables
+from shiponce.publish.webhooks import Webhooks
+from shiponce.rpc.server import Server, stop_signal
+from shiponce.sources.store import SourceStore
+from shiponce.v1.publish_pb2_grpc import add_PublishServiceServicer_to_server
+
+log = structlog.get_logger()
+
+DATABASE_WAIT_SECONDS = 30
+GRACE_SECONDS = 2
+HEALTH_SECONDS = 2
+
+
+class Replica:
+    def __init__(self, settings: PublishSettings) -> None:
+        self.name = f"{socket.gethostname().replace(' ', '-')}-{secrets.token_hex(6)}"
+        self.database = database = Database(settings, self.name)
+        self.orchestrator = orchestrator = Orchestrator(settings)
+        self.news = news = News(settings, database, self.name)
+        store, snapshots = SourceStore(settings.source_store_url), Snapshots(database)
+        uploads, variables = Uploads(settings, database, store), Variables(database, settings.secret_key)
+        stops = Stops(database, orchestrator, settings.heartbeat_seconds)
+        runner = Runner(database, Relay(orchestrator, settings.orchestrator_wait_seconds), variables, news, stops)
+        self.ownership = Ownership(settings, database, runner, news, stops)
+        admission = Admission(settings, database, self.ownership, snapshots, uploads, variables)
+        access = Access(settings, snapshots)
+        service = PublishService(access, admission, database, news, orchestrator, snapshots, uploads, variables)
+        self.server = Server(
+            "shiponce.v1.PublishService",
+            settings.publish_address,
+            settings,
+            access.authorize,
+            lambda server: add_PublishServiceServicer_to_server(service, server),  # type: ignore[arg-type]
+        )
+        self.retention = Retention(settings, database, store)
+        self.batches = (admission.standings, runner.writes)
+        self.chores = [stops, self.retention, Chore("health", HEALTH_SECONDS, self._check_health), *news.chores]
+        news.on_handover = self.ownership.recovery.hurry
+        if settings.webhook_url:
+            self.chores.append(webhooks := Webhooks(settings, database))
+            news.on_state_change = webhooks.hurry
+
+    async def _check_health(self) -> None:
+        try:
+            await self.database.run(reads.PING)
+        except Unavailable:
+            await self.server.set_healthy(False)
+            raise
+        await self.server.set_healthy(True)
+
+
+@asynccontextmanager
+async def running(settings: PublishSettings) -> AsyncIterator[Replica]:
+    settings.require("database_url", "token", "orchestrator_token")
+    await _prepare_schema(settings, apply=settings.migrate_at_start)
+    replica = Replica(settings)
+    await replica.database.open()
+    async with AsyncExitStack() as on_exit:  # read it from the bottom up
+        on_exit.callback(replica.database.close)
+        on_exit.push_async_callback(replica.orchestrator.close)
+        tasks = [asyncio.create_task(batches.run(), name="batches") for batches in replica.batches]
+        tasks += [asyncio.create_task(chore.run(), name=chore.name) for chore in replica.chores]
+        on_exit.push_async_callback(_stop, *tasks)
+        on_exit.push_async_callback(replica.ownership.hand_over)
+        on_exit.push_async_callback(_stop, asyncio.create_task(replica.ownership.recovery.run(), name="heartbeat"))
+        on_exit.push_async_callback(replica.server.stop, GRACE_SECONDS)
+        on_exit.push_async_callback(replica.news.deployments.close)
+        on_exit.push_async_callback(replica.news.apps.close)
+        await replica.server.start()
+        log.info("publish is serving", address=settings.publish_address, replica=replica.name)
+        yield replica
+
+
+async def serve(settings: PublishSettings) -> None:
+    async with running(settings):
+        await stop_signal().wait()
+
+
+async def migrate(settings: PublishSettings) -> None:
+    settings.require("database_url")
+    await _prepare_schema(settings, apply=True)
+
+
+async def _prepare_schema(settings: PublishSettings, apply: bool) -> None:
+    deadline, waits = asyncio.get_running_loop().time() + DATABASE_WAIT_SECONDS, backoff()
+    last_cause = None
+    while True:
+        try:
+            return await migrations.migrate(settings, apply)
+        except asyncpg.InsufficientPrivilegeError as error:
+            advice = f"Have the schema {settings.database_schema} created and owned by this user, then start again."
+            raise SetupError(f"The database refused: {error}. {advice}") from error
+        except Unavailable as error:
+            mistyped = (asyncpg.InvalidAuthorizationSpecificationError, asyncpg.InvalidCatalogNameError, ValueError)
+            if isinstance(error.__cause__, mistyped) or asyncio.get_running_loop().time() > deadline:
+                advice = "Check that it runs, and that SHIPONCE_DATABASE_URL is right."
+                raise SetupError(f"Cannot reach the database: {error.cause}. {advice}") from error
+            if error.cause != last_cause:
+                log.warning("waiting for the database", cause=(last_cause := error.cause))
+            await asyncio.sleep(next(waits))
+
+
+async def _stop(*tasks: asyncio.Task[None]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

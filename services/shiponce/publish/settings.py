@@ -1,0 +1,72 @@
+"""The Publish service's own settings."""
+
+import base64
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
+
+from shiponce.settings import Seconds, Settings, Words
+
+DAY = 86400
+
+
+def _database_url(url: str) -> str:
+    if url and urlsplit(url).scheme not in ("postgresql", "postgres"):
+        raise ValueError("Write it as postgresql://user:password@host:5432/database")
+    return url
+
+
+def _web_url(url: str) -> str:
+    if url and not (urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname):
+        raise ValueError("Write it as https://host/path")
+    return url
+
+
+def _webhook_secrets(secrets: list[str]) -> list[str]:
+    try:
+        if all(len(base64.b64decode(secret.removeprefix("whsec_"), validate=True)) >= 24 for secret in secrets):
+            return secrets
+    except ValueError:
+        pass
+    raise ValueError("It must be 24 or more bytes in base64. Make one: echo whsec_$(openssl rand -base64 32)")
+
+
+DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
+
+
+class PublishSettings(Settings):
+    database_url: DatabaseUrl = Field("", repr=False)
+    # A direct URL for LISTEN, where `database_url` names a pooler.
+    database_listen_url: DatabaseUrl = Field("", repr=False)
+    database_schema: str = Field("shiponce", pattern=r"^[a-z_][a-z0-9_]{0,62}$")
+    database_connections: int = Field(10, ge=2)
+    migrate_at_start: bool = True
+
+    heartbeat_seconds: Seconds = 30
+    claim_ttl_seconds: Seconds = 300
+    # How long a build waits for an orchestrator that cannot be reached.
+    orchestrator_wait_seconds: Seconds = 120
+    keep_alive_seconds: Seconds = 10
+
+    reserved_slugs: Words = Field(["www", "api"])
+    webhook_url: Annotated[str, AfterValidator(_web_url)] = Field("", repr=False)
+    webhook_secret: Annotated[Words, AfterValidator(_webhook_secrets)] = Field([], repr=False)
+
+    log_retention_seconds: Seconds = 30 * DAY
+    # Counted from the removal of the log.
+    history_retention_seconds: Seconds = 60 * DAY
+    source_retention_seconds: Seconds = 7 * DAY
+
+    max_source_bytes: PositiveInt = 1 << 30
+    max_uploads: PositiveInt = 256
+    max_running: PositiveInt = 50_000
+    max_watchers: PositiveInt = 50_000
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.claim_ttl_seconds < round(3 * self.heartbeat_seconds, 6):
+            raise ValueError("SHIPONCE_CLAIM_TTL_SECONDS must be at least three times SHIPONCE_HEARTBEAT_SECONDS")
+        if self.webhook_url and not self.webhook_secret:
+            raise ValueError("Webhooks are signed: set SHIPONCE_WEBHOOK_SECRET beside SHIPONCE_WEBHOOK_URL")
+        return self

@@ -1,0 +1,1 @@
+"""All of the service's SQL. Every write is one autocommit statement, so a frozen replica holds no lock."""

@@ -1,0 +1,66 @@
+"""Brings the service's own schema up to date, with Alembic."""
+
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection, NullPool, func, inspect, select
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy.schema import CreateSchema
+
+from shiponce.problems import SetupError
+from shiponce.publish.settings import PublishSettings
+from shiponce.publish.store.database import connect, reaching
+
+
+async def migrate(settings: PublishSettings, apply: bool = True) -> None:
+    """Raises Unavailable if it is worth trying again. Without `apply`, only checks that nothing is left to do."""
+    schema = settings.database_schema
+    try:
+        async with reaching():
+            driver = await connect(settings.database_url, statement_cache_size=0)
+    except ValueError as error:
+        raise SetupError(f"SHIPONCE_DATABASE_URL is malformed ({type(error).__name__}). Correct it.") from error
+
+    async def connected() -> object:
+        return driver
+
+    # Unnamed statements in one transaction are what a pooler in transaction mode can carry.
+    unnamed = {"prepared_statement_cache_size": 0, "prepared_statement_name_func": lambda: ""}
+    options = {"async_creator_fn": connected, **unnamed}
+    engine = create_async_engine("postgresql+asyncpg://", poolclass=NullPool, connect_args=options)
+    try:
+        async with reaching():
+            try:
+                async with engine.begin() as connection:
+                    await connection.run_sync(_upgrade, schema, apply)
+            except DBAPIError as error:
+                raise (error.orig and error.orig.__cause__) or error from None
+    finally:
+        driver.terminate()
+
+
+def _upgrade(connection: Connection, schema: str, apply: bool) -> None:
+    config = Config(attributes={"connection": connection, "schema": schema})
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+    current = MigrationContext.configure(connection, opts={"version_table_schema": schema}).get_current_revision()
+    if current == known[0]:
+        return
+    if current is not None and current not in known:
+        raise SetupError(
+            f"The schema {schema} is at version {current}, which this shiponce does not know. Upgrade shiponce or, "
+            "if the schema is another program's, choose another SHIPONCE_DATABASE_SCHEMA."
+        )
+    if not apply:
+        raise SetupError(f"The schema {schema} is not up to date. Run `shiponce migrate`, then start again.")
+    connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '30s'")
+    # Replicas that start together take turns; the later ones find nothing to do.
+    connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(f"shiponce {schema}"))))
+    if not inspect(connection).has_schema(schema):  # IF NOT EXISTS would need the right to create one
+        connection.execute(CreateSchema(schema))
+    connection.exec_driver_sql(f'SET LOCAL search_path = "{schema}"')
+    command.upgrade(config, "head")

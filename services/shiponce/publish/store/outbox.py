@@ -1,0 +1,28 @@
+"""The queue of webhooks."""
+
+from sqlalchemy import Interval, delete, func, select, update
+
+from shiponce.publish.store.reads import OUTCOME
+from shiponce.publish.store.schema import deliveries, deployments
+from shiponce.publish.store.sql import arg, number
+
+_due = (
+    select(deliveries.c.deployment_id, deliveries.c.sequence)
+    .where(deliveries.c.due_time <= func.now())
+    .order_by(deliveries.c.due_time)
+    .limit(number("limit"))
+    .with_for_update(skip_locked=True)
+    .cte("due")
+)
+# Hides deliveries from other replicas for a while. If this one dies, they fall due again.
+LEASE = (
+    update(deliveries)
+    .where(deliveries.c.deployment_id == _due.c.deployment_id, deliveries.c.sequence == _due.c.sequence)
+    .where(deployments.c.id == _due.c.deployment_id)
+    .values(attempts=deliveries.c.attempts + 1, due_time=func.now() + arg("lease", Interval))
+    .returning(deliveries, *deployments.c["project_id", "slug", "operation", "requested_by", "labels"], *OUTCOME)
+)
+
+_this_one = (deliveries.c.deployment_id == arg("deployment_id"), deliveries.c.sequence == number("sequence"))
+DELIVERED = delete(deliveries).where(*_this_one)
+POSTPONE = update(deliveries).where(*_this_one).values(due_time=func.now() + arg("delay", Interval))

@@ -1,0 +1,151 @@
+"""Real Publish replicas in the test's own event loop, on real PostgreSQL, in front of a counting orchestrator."""
+
+import asyncio
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import asyncpg
+import grpc
+
+from shiponce.publish.server import running
+from shiponce.publish.settings import PublishSettings
+from shiponce.rpc.errors import detail_of
+from shiponce.v1 import publish_pb2 as wire
+from shiponce.v1.deployment_pb2 import DeploymentState, Source
+from shiponce.v1.publish_pb2_grpc import PublishServiceStub
+from tests.support import counting_orchestrator
+from tests.support.ports import free_address
+from tests.support.waiting import eventually
+
+TOKEN = "publish-token"
+
+
+class Caller:
+    """The raw contract, with a token: `await caller.GetApp(project_id="shop")`."""
+
+    def __init__(self, channel, token):
+        self._stub, self._metadata = PublishServiceStub(channel), (("authorization", f"Bearer {token}"),)
+
+    def __getattr__(self, method):
+        request = getattr(wire, f"{method}Request")
+        return lambda **fields: getattr(self._stub, method)(request(**fields), metadata=self._metadata)
+
+    async def upload(self, *chunks):
+        requests = (wire.UploadSourceRequest(chunk=chunk) for chunk in chunks)
+        return (await self._stub.UploadSource(requests, metadata=self._metadata)).source
+
+    async def publish(self, project_id="shop", source="v1", **fields):
+        """The deployment. The slug is the project id unless given, and a text is taken for a reference."""
+        source = Source(reference=source) if isinstance(source, str) else source
+        return (await self.Publish(project_id=project_id, source=source, **{"slug": project_id, **fields})).deployment
+
+    async def events(self, deployment_id, after=0):
+        """Watches to the end."""
+        stream = self.WatchDeployment(deployment_id=deployment_id, after_sequence=after)
+        return [event async for response in stream for event in response.events]
+
+    async def get(self, deployment_id):
+        return (await self.GetDeployment(deployment_id=deployment_id)).deployment
+
+    async def app(self, project_id="shop"):
+        return (await self.GetApp(project_id=project_id)).app
+
+    async def ended(self, deployment_id):
+        await self.events(deployment_id)
+        return await self.get(deployment_id)
+
+    async def deploy(self, *arguments, **fields):
+        return await self.ended((await self.publish(*arguments, **fields)).id)
+
+
+class RunningReplica(Caller):
+    def __init__(self, parts, address, exit_stack):
+        self.channel = grpc.aio.insecure_channel(address)
+        super().__init__(self.channel, TOKEN)
+        self.parts, self.address, self._exit_stack = parts, address, exit_stack
+
+    def with_token(self, token):
+        return Caller(self.channel, token)
+
+    async def stop(self):
+        """As on SIGTERM."""
+        await self._exit_stack.aclose()
+
+
+class Cluster:
+    def __init__(self, database_url, folder):
+        self.database_url, self.folder = database_url, folder
+        self.orchestrator = counting_orchestrator.CountingOrchestrator(free_address())
+        self.replicas = []
+
+    def settings(self, **changes):
+        """No heartbeat falls due within a test unless it asks for one."""
+        defaults = {
+            "database_url": self.database_url,
+            "publish_address": free_address(),
+            "orchestrator_address": self.orchestrator.address,
+            "token": TOKEN,
+            "orchestrator_token": counting_orchestrator.TOKEN,
+            "secret_key": ["a secret key"],
+            "data_dir": self.folder,
+            "heartbeat_seconds": 100,
+        }
+        return PublishSettings(**defaults | changes)
+
+    async def replica(self, **changes):
+        settings, exit_stack = self.settings(**changes), AsyncExitStack()
+        parts = await exit_stack.enter_async_context(running(settings))
+        self.replicas.append(replica := RunningReplica(parts, settings.publish_address, exit_stack))
+        return replica
+
+    async def sql(self, query, *arguments):
+        connection = await asyncpg.connect(self.database_url, server_settings={"search_path": "shiponce"})
+        try:
+            return await connection.fetch(query, *arguments)
+        finally:
+            await connection.close()
+
+    async def silence(self, project_id="shop"):
+        """Makes a claim's last heartbeat ten minutes old."""
+        await self.sql("UPDATE apps SET heartbeat_time = now() - interval '10 min' WHERE project_id = $1", project_id)
+
+    async def build_of(self, deployment):
+        return await eventually(lambda: self.orchestrator.builds.get(deployment.id))
+
+    async def release_of(self, deployment):
+        return await eventually(lambda: self.orchestrator.releases.get(deployment.id))
+
+
+@asynccontextmanager
+async def running_cluster(database_url, folder):
+    cluster = Cluster(database_url, folder)
+    await cluster.orchestrator.start()
+    try:
+        yield cluster
+    finally:
+        await asyncio.gather(*(replica.channel.close() for replica in cluster.replicas))
+        await asyncio.gather(*(replica.stop() for replica in cluster.replicas))
+        await cluster.orchestrator.stop()
+
+
+def state(message):
+    """The state of a deployment or a state change, as a short name."""
+    return DeploymentState.Name(message.state).removeprefix("DEPLOYMENT_STATE_")
+
+
+def story(events):
+    """States and lines, in order."""
+    return [state(event.state_change) if event.HasField("state_change") else event.log_line.text for event in events]
+
+
+async def refusal(call, code, detail=None):
+    """Awaits a call that must fail with this code. Returns the typed detail if one is named, else the message."""
+    try:
+        answer = await call
+    except grpc.aio.AioRpcError as error:
+        assert error.code().name == code, error
+        if detail is None:
+            return error.details()
+        found = detail_of(error, detail)
+        assert found is not None, error
+        return found
+    raise AssertionError(f"Expected {code}, but got {answer}")

@@ -1,0 +1,131 @@
+"""A real gRPC orchestrator that builds nothing. It keeps the contract, counts deploys, and does as a test says."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+import grpc
+
+from shiponce.rpc.errors import Refusal
+from shiponce.rpc.guard import service_tokens_only
+from shiponce.rpc.server import Server
+from shiponce.settings import Settings
+from shiponce.v1 import orchestrator_pb2 as wire
+from shiponce.v1.deployment_pb2 import FAILURE_KIND_BUILD, FAILURE_KIND_PLATFORM, Failure, LogLine
+from shiponce.v1.errors_pb2 import StaleFence
+from shiponce.v1.orchestrator_pb2_grpc import add_OrchestratorServiceServicer_to_server
+
+TOKEN = "orchestrator-token"
+
+
+@dataclass
+class Work:
+    """One build, release or removal. It goes on until `finish` or `fail`."""
+
+    request: object
+    success: dict
+    lines: list = field(default_factory=list)
+    outcome: dict | None = None
+    calls: int = 0  # ever attached
+    attached: int = 0  # attached now
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def say(self, *lines):
+        self.lines += lines
+        self.changed.set()
+        self.changed = asyncio.Event()
+
+    def finish(self, **outcome):
+        self.outcome = self.outcome or outcome or self.success
+        self.say()
+
+    def fail(self, message="it does not compile", kind=FAILURE_KIND_BUILD):
+        self.finish(failure=Failure(kind=kind, message=message))
+
+
+class CountingOrchestrator:
+    def __init__(self, address):
+        self.address = address
+        # By deployment id.
+        self.builds, self.releases, self.removals = {}, {}, {}
+        self.stopped = []
+        self.fences = {}
+        # Unless held, work prints one line and succeeds.
+        self.hold_builds = self.hold_releases = False
+        self.retained = None  # how many artifacts of an app to keep; None for all
+        self.output = []
+        self._released = {}
+        self._server = None
+
+    async def start(self):
+        authorize = service_tokens_only([TOKEN], "token")
+        self._server = Server(
+            "shiponce.v1.OrchestratorService",
+            self.address,
+            Settings(),
+            authorize,
+            lambda server: add_OrchestratorServiceServicer_to_server(self, server),
+        )
+        await self._server.start()
+
+    async def stop(self):
+        if self._server:
+            await self._server.stop(0)
+            self._server = None
+
+    def let_go(self):
+        """Finishes all held work, and holds no more."""
+        self.hold_builds = self.hold_releases = False
+        for work in [*self.builds.values(), *self.releases.values(), *self.removals.values()]:
+            work.finish()
+
+    def Build(self, request, context):
+        success = {"artifact": f"artifact-{request.deployment_id}"}
+        return self._attach(self.builds, request, wire.BuildResponse, success, self.hold_builds, "building")
+
+    def Release(self, request, context):
+        earlier = self._released.get(request.claim.project_id, [])
+        newest_first = list(dict.fromkeys([request.artifact, *earlier]))
+        self._released[request.claim.project_id] = newest_first
+        retained = newest_first[: self.retained] if self.retained else []
+        success = {"url": f"http://{request.slug}.localhost", "retained_artifacts": retained}
+        return self._attach(self.releases, request, wire.ReleaseResponse, success, self.hold_releases, "releasing")
+
+    def Remove(self, request, context):
+        success = {"removed": True}
+        return self._attach(self.removals, request, wire.RemoveResponse, success, self.hold_releases, "removing")
+
+    async def Stop(self, request, context):
+        self._fence(request.claim)
+        self.stopped.append(request.deployment_id)
+        if work := self.builds.get(request.deployment_id):
+            work.fail("stopped", FAILURE_KIND_PLATFORM)
+        return wire.StopResponse()
+
+    async def GetOutput(self, request, context):
+        return wire.GetOutputResponse(lines=[LogLine(text=text) for text in self.output[-request.max_lines :]])
+
+    def _fence(self, claim):
+        highest = self.fences[claim.project_id] = max(claim.fence, self.fences.get(claim.project_id, 0))
+        if claim.fence < highest:
+            raise Refusal(grpc.StatusCode.FAILED_PRECONDITION, "stale", StaleFence(current_fence=highest))
+
+    async def _attach(self, known, request, response, success, held, line):
+        self._fence(request.claim)
+        if request.deployment_id not in known:
+            known[request.deployment_id] = Work(request, success, [] if held else [line], None if held else success)
+        work = known[request.deployment_id]
+        work.calls += 1
+        work.attached += 1
+        sent = int(request.cursor or 0)
+        try:
+            while True:
+                changed, lines = work.changed, work.lines[sent : sent + 500]
+                sent += len(lines)
+                outcome = work.outcome if sent == len(work.lines) else None
+                yield response(lines=[LogLine(text=text) for text in lines], cursor=b"%d" % sent, **outcome or {})
+                if outcome:
+                    return
+                if sent == len(work.lines) and not work.outcome:
+                    await changed.wait()
+        finally:
+            work.attached -= 1

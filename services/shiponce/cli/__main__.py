@@ -1,0 +1,3 @@
+from shiponce.cli.main import main
+
+main()

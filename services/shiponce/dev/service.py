@@ -1,0 +1,104 @@
+"""One `shiponce serve …` as a child process."""
+
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from shiponce.client import connection
+from shiponce.problems import SetupError
+
+# -P keeps the current folder, which may be an app's, out of the import path.
+SHIPONCE = (sys.executable, "-P", "-m", "shiponce.cli")
+STOP_SECONDS = 30
+_START_SECONDS = 180
+
+
+def is_healthy(address: str) -> bool:
+    with connection.open_channel(address, connection.Tls(allow_plaintext=True)) as channel:
+        try:
+            answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=5)
+        except grpc.RpcError:
+            return False
+    return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)
+
+
+def is_listening(address: str) -> bool:
+    try:
+        socket.create_connection(connection.split_address(address), timeout=5).close()
+    except OSError:
+        return False
+    return True
+
+
+class Service:
+    def __init__(
+        self,
+        role: str,
+        address: str,
+        environment: Mapping[str, str],
+        log: Path,
+        is_ready: Callable[[str], bool] = is_healthy,
+    ) -> None:
+        self.role = role
+        self.address = address
+        self.environment = {**environment, f"SHIPONCE_{role.upper()}_ADDRESS": address}
+        self.log = log
+        self.process: subprocess.Popen[bytes] | None = None
+        self._is_ready = is_ready
+        self._log_start = 0
+
+    def launch(self) -> None:
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("ab") as log:
+            self._log_start = log.tell()
+            # In a session of its own, so that Ctrl-C reaches only the parent, which stops things in order.
+            self.process = subprocess.Popen(
+                [*SHIPONCE, "serve", self.role],
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def wait_until_ready(self) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while not self._is_ready(self.address):
+            if not self.is_running() or time.monotonic() > deadline:
+                raise self.failure("did not start")
+            time.sleep(0.05)
+
+    def start(self) -> None:
+        self.launch()
+        self.wait_until_ready()
+
+    def is_running(self) -> bool:
+        return self.process is not None and self.process.poll() is None
+
+    def stop(self) -> None:
+        """Sends SIGTERM and waits, for a bounded time."""
+        if self.process:
+            self.process.terminate()
+            self.process.send_signal(signal.SIGCONT)
+            try:
+                self.process.wait(STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                self.kill()
+
+    def kill(self) -> None:
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def failure(self, what: str) -> SetupError:
+        with self.log.open("rb") as log:
+            log.seek(max(self._log_start, self.log.stat().st_size - 4000))
+            end = log.read().decode(errors="replace").splitlines()[-8:]
+        return SetupError("\n  ".join([f"The {self.role} service {what}. The end of {self.log}:", *end]))

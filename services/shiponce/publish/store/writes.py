@@ -78,6 +78,8 @@ def _written(held: CTE) -> CTE:
         .values(
             stop_fence=held.c.stop_fence,
             end_time=case((_ends(held), func.now())),
+            # Only a release that went live can be rolled back to, and so needs its variables again.
+            variables=case((~func.coalesce(_ends(held), False) | held.c.url.is_not(None), old.variables)),
             slug=case((takes_slug, held.c.app_slug), else_=old.slug),
             previous_deployment_id=case((published, held.c.live_deployment_id), else_=old.previous_deployment_id),
         )

@@ -1,0 +1,160 @@
+"""Tokens, their scopes, and TLS."""
+
+import asyncio
+import datetime
+import ipaddress
+
+import grpc
+import jwt
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
+
+from shiponce.client.connection import Tls, open_async_channel
+from shiponce.problems import SetupError
+from shiponce.publish.access import RULES
+from shiponce.settings import Settings
+from shiponce.v1 import publish_pb2
+from tests.support.cluster import TOKEN, Caller, refusal, state
+from tests.support.ports import free_port
+
+METHODS = publish_pb2.DESCRIPTOR.services_by_name["PublishService"].methods
+READS = {"GetApp", "GetAppOutput", "GetDeployment", "ListApps", "ListDeployments", "ListVariables"}
+WATCH = READS | {"WatchApp", "WatchDeployment"}
+PUBLISH = WATCH | {"UploadSource", "Publish", "CancelDeployment", "RollbackApp"}
+
+
+async def token_for(replica, scope, project_id="shop", **fields):
+    return (await replica.CreateToken(project_id=project_id, scope=f"SCOPE_{scope}", **fields)).token
+
+
+async def codes(caller, deployment):
+    """What each RPC answers when it is aimed at this deployment and its app."""
+    ids = {"project_id": deployment.project_id, "deployment_id": deployment.id}
+    found = {}
+    for method in METHODS:
+        if method.client_streaming:
+            call = caller.upload(b"archive")
+        else:
+            call = getattr(caller, method.name)(
+                **{name: ids[name] for name in ids if name in method.input_type.fields_by_name}
+            )
+        try:
+            await (call.read() if method.server_streaming else call)
+            found[method.name] = "OK"
+        except grpc.aio.AioRpcError as error:
+            found[method.name] = error.code().name
+    return found
+
+
+def test_every_rpc_has_a_rule():
+    assert set(RULES) == {method.name for method in METHODS} | {"ServerReflectionInfo"}
+
+
+async def test_every_rpc_needs_a_token(replica):
+    deployment = await replica.deploy()
+    unsigned = jwt.encode({"sub": "shop", "scope": "publish", "aud": "shiponce", "exp": 2**40}, None, "none")
+    for token in ("", "wrong", TOKEN + "x", unsigned):
+        assert set((await codes(replica.with_token(token), deployment)).values()) == {"UNAUTHENTICATED"}
+
+
+async def test_only_health_needs_none(replica):
+    def services(metadata):
+        request = reflection_pb2.ServerReflectionRequest(list_services="")
+        stub = reflection_pb2_grpc.ServerReflectionStub(replica.channel)
+        return stub.ServerReflectionInfo(iter([request]), metadata=metadata).read()
+
+    health = await health_pb2_grpc.HealthStub(replica.channel).Check(health_pb2.HealthCheckRequest())
+    assert health.status == health.SERVING
+    assert "shiponce.v1.PublishService" in str(await services([("authorization", f"Bearer {TOKEN}")]))
+    await refusal(services([]), "UNAUTHENTICATED")
+
+
+@pytest.mark.parametrize(("scope", "allowed"), [("WATCH", WATCH), ("PUBLISH", PUBLISH)])
+async def test_a_project_token_holds_its_scope_on_its_project_alone(replica, scope, allowed):
+    own, foreign = await replica.deploy(), await replica.deploy("other")
+    caller = replica.with_token(await token_for(replica, scope))
+    assert {name for name, code in (await codes(caller, own)).items() if code != "PERMISSION_DENIED"} == allowed
+    reached = {
+        name for name, code in (await codes(caller, foreign)).items() if code not in ("PERMISSION_DENIED", "NOT_FOUND")
+    }
+    assert reached == allowed & {"ListApps", "UploadSource"}
+    assert [app.project_id for app in (await caller.ListApps()).apps] == ["shop"]
+
+
+async def test_a_stream_ends_when_its_token_does(replica):
+    caller = replica.with_token(await token_for(replica, "WATCH", ttl={"seconds": 2}))
+
+    async def watch():
+        return [response async for response in caller.WatchApp(project_id="shop")]
+
+    assert "expired" in await refusal(watch(), "UNAUTHENTICATED")
+    await asyncio.sleep(0.01)  # the event loop's timers may be a tick ahead of the wall clock
+    assert "expired" in await refusal(caller.app(), "UNAUTHENTICATED")
+
+
+async def test_tokens_and_keys_rotate_without_a_gap(cluster):
+    old = await cluster.replica()
+    both = await cluster.replica(token="new", extra_tokens=[TOKEN], secret_key=["new key", "a secret key"])
+    new = await cluster.replica(token="new", secret_key=["new key"])
+    minted = await token_for(old, "WATCH")
+    for token in (TOKEN, "new", minted):
+        await both.with_token(token).ListApps()
+    for token in (TOKEN, minted):
+        await refusal(new.with_token(token).ListApps(), "UNAUTHENTICATED")
+
+
+async def test_without_a_key_only_its_features_refuse(cluster):
+    replica = await cluster.replica(secret_key=[])
+    for call in (token_for(replica, "WATCH"), replica.UpdateVariables(project_id="shop")):
+        assert "SHIPONCE_SECRET_KEY" in await refusal(call, "FAILED_PRECONDITION")
+    assert state(await replica.deploy()) == "SUCCEEDED"
+
+
+def certificate(folder, name):
+    """A self-signed certificate for loopback, and its key."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+    day = datetime.timedelta(days=1)
+    builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day).add_extension(
+        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), critical=False
+    )
+    pem, files = serialization.Encoding.PEM, (folder / f"{name}.crt", folder / f"{name}.key")
+    files[0].write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem))
+    files[1].write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+    return files
+
+
+@pytest.mark.parametrize("mutual", [False, True])
+async def test_tls_from_the_caller_to_the_orchestrator(cluster, orchestrator, tmp_path, monkeypatch, mutual):
+    server, client, stranger = (certificate(tmp_path, name) for name in ("server", "client", "stranger"))
+    files = {"CERT": server[0], "KEY": server[1], "CA": server[0], "CLIENT_CERT": client[0], "CLIENT_KEY": client[1]}
+    for name, file in (files | ({"CLIENT_CA": client[0]} if mutual else {})).items():
+        monkeypatch.setenv(f"SHIPONCE_TLS_{name}_FILE", str(file))
+    assert Settings().tls_cert_file
+    await orchestrator.stop()
+    await orchestrator.start()
+    replica = await cluster.replica()
+
+    async def deploy(tls):
+        async with open_async_channel(replica.address, tls) as channel:
+            return state(await Caller(channel, TOKEN).deploy())
+
+    assert await deploy(Tls.from_environment() if mutual else Tls(server[0])) == "SUCCEEDED"
+    for tls in [Tls(), Tls(stranger[0], *client), *([Tls(server[0]), Tls(server[0], *stranger)] if mutual else [])]:
+        await refusal(deploy(tls), "UNAVAILABLE")
+
+
+async def test_plain_text_beyond_loopback_needs_a_setting(cluster):
+    with pytest.raises(SetupError, match="SHIPONCE_ALLOW_PLAINTEXT"):
+        await cluster.replica(publish_address=f"0.0.0.0:{free_port()}")
+    assert Tls().credentials(["publish.invalid:7411"]) is not None
+    assert Tls(allow_plaintext=True).credentials(["publish.invalid:7411"]) is None
+
+
+async def test_a_second_server_cannot_share_a_port(cluster, replica):
+    with pytest.raises(SetupError, match="Cannot listen"):
+        await cluster.replica(publish_address=replica.address)

@@ -1,0 +1,192 @@
+"""Deployments outlive replicas, connections and the orchestrator."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import asyncpg
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM
+from tests.support.cluster import refusal, state, story
+from tests.support.proxy import DatabaseProxy
+from tests.support.waiting import eventually
+
+WHOLE = ["BUILDING", "building", "RELEASING", "releasing", "SUCCEEDED"]
+
+
+@pytest.fixture
+async def proxy(database_url):
+    async with DatabaseProxy(database_url) as proxy:
+        yield proxy
+
+
+async def logged(replica, deployment, count):
+    async def reached():
+        return (await replica.get(deployment.id)).last_sequence >= count
+
+    await eventually(reached)
+
+
+async def health(replica):
+    response = await health_pb2_grpc.HealthStub(replica.channel).Check(health_pb2.HealthCheckRequest())
+    return response.status == response.SERVING
+
+
+async def test_another_replica_attaches_to_the_same_build(cluster, orchestrator):
+    frozen, other = await cluster.replica(), await cluster.replica(heartbeat_seconds=0.05)
+    orchestrator.hold_builds = True
+    started = await frozen.publish()
+    watching = asyncio.create_task(frozen.events(started.id))
+    build = await cluster.build_of(started)
+    build.say("one", "two")
+    await logged(other, started, 3)
+    await cluster.silence()
+    await eventually(lambda: build.calls == 2)
+    build.say("three")  # both hear it; the old owner must not record it
+    await eventually(lambda: build.attached == 1)
+    build.finish()
+    assert story(await watching) == ["BUILDING", "one", "two", "three", "RELEASING", "releasing", "SUCCEEDED"]
+    assert orchestrator.releases[started.id].request.claim.fence == 2
+
+
+async def test_a_heartbeat_hangs_up_on_work_that_is_lost(cluster, orchestrator):
+    owner, other = await cluster.replica(), await cluster.replica(heartbeat_seconds=0.05)
+    orchestrator.hold_builds = True
+    build = await cluster.build_of(await owner.publish())
+    await cluster.silence()
+    await eventually(lambda: build.attached == 2)
+    owner.parts.ownership.recovery.hurry()
+    await eventually(lambda: build.attached == 1)
+    assert not orchestrator.stopped
+    assert (await cluster.sql("SELECT owner FROM apps"))[0][0] == other.parts.name
+
+
+async def test_a_replica_that_stops_hands_over_at_once(cluster, orchestrator):
+    leaving, staying = await cluster.replica(), await cluster.replica()
+    orchestrator.hold_builds = True
+    started = await leaving.publish()
+    build = await cluster.build_of(started)
+    cut_off = asyncio.create_task(refusal(leaving.events(started.id), "UNAVAILABLE"))
+    await eventually(lambda: leaving.parts.news.deployments.watchers)
+    await leaving.stop()
+    await cut_off
+    await eventually(lambda: build.calls == 2)  # no heartbeat falls due in this test
+    build.finish()
+    assert state(await staying.ended(started.id)) == "SUCCEEDED"
+
+
+async def test_a_claim_that_was_handed_over_is_never_abandoned(cluster, orchestrator):
+    leaving = await cluster.replica()
+    orchestrator.hold_builds = True
+    started = await leaving.publish()
+    await leaving.stop()
+    await cluster.silence()
+    async with lock_on_apps(cluster):  # keeps recovery away, so the publish meets the claim first
+        later = await cluster.replica()
+        await refusal(later.publish(source="v2"), "ABORTED")
+    orchestrator.let_go()
+    assert state(await later.ended(started.id)) == "SUCCEEDED"
+
+
+@pytest.mark.parametrize("marker", [b"BUILDING", b"RELEASING", b"SUCCEEDED"])
+async def test_a_write_whose_reply_is_lost_adds_nothing(cluster, proxy, orchestrator, marker):
+    replica = await cluster.replica(database_url=proxy.url + "?sslmode=disable")
+    proxy.lose_reply_to(marker)
+    started = await replica.publish()
+    assert story(await replica.events(started.id)) == WHOLE
+    assert proxy.replies_lost == 1
+    assert list(orchestrator.builds) == [started.id]
+
+
+async def test_lines_whose_reply_is_lost_are_not_repeated(cluster, proxy, orchestrator):
+    replica = await cluster.replica(database_url=proxy.url + "?sslmode=disable")
+    orchestrator.hold_builds = True
+    started = await replica.publish()
+    queued = await replica.publish(source="v2", on_conflict="CONFLICT_POLICY_QUEUE")
+    build = await cluster.build_of(started)
+    proxy.lose_reply_to(b"a marked line")
+    build.say("a marked line")
+    await eventually(lambda: proxy.replies_lost)
+    proxy.lose_reply_to(b"SUCCEEDED")  # and with it, word that the claim has passed to the next in line
+    orchestrator.let_go()
+    assert story(await replica.events(started.id)) == ["BUILDING", "a marked line", *WHOLE[2:]]
+    assert story(await replica.events(queued.id)) == ["QUEUED", *WHOLE]
+
+
+async def test_an_outage_longer_than_the_expiry_loses_nothing(cluster, proxy, orchestrator):
+    replica = await cluster.replica(database_url=proxy.url, heartbeat_seconds=0.05)
+    orchestrator.hold_builds = True
+    started = await replica.publish()
+    build = await cluster.build_of(started)
+    proxy.go_down()
+    build.say("building")
+    build.finish()
+    await refusal(replica.publish("other"), "UNAVAILABLE")
+    await refusal(replica.app(), "UNAVAILABLE")
+
+    async def unhealthy():
+        return not await health(replica)
+
+    await eventually(unhealthy)
+    await cluster.silence()
+    proxy.down = False
+    assert story(await replica.events(started.id)) == WHOLE
+    await eventually(lambda: health(replica))
+    await eventually(
+        lambda: cluster.sql("SELECT FROM pg_stat_activity WHERE datname = current_database() AND query = 'SELECT'")
+    )
+
+
+async def test_after_a_restore_the_app_can_be_published_again(replica, orchestrator):
+    orchestrator.fences["shop"] = 41
+    failed = await replica.deploy()
+    assert failed.failure.kind == FAILURE_KIND_PLATFORM and "publish again" in failed.failure.message
+    await eventually(lambda: orchestrator.stopped == [failed.id])
+    assert state(await replica.deploy()) == "SUCCEEDED"
+
+
+async def test_a_build_waits_for_the_orchestrator_and_says_so(replica, orchestrator):
+    await orchestrator.stop()
+    assert await health(replica)
+    started = await replica.publish()
+    await logged(replica, started, 2)
+    await orchestrator.start()
+    told = story(await replica.events(started.id))
+    assert "unreachable" in told[1] and "again" in told[2] and told[3:] == WHOLE[1:]
+
+
+async def test_a_build_gives_up_but_a_release_never_does(cluster, orchestrator):
+    replica = await cluster.replica(orchestrator_wait_seconds=0.2)
+    orchestrator.hold_releases = True
+    releasing = await replica.publish("first")
+    await cluster.release_of(releasing)
+    await orchestrator.stop()
+    failed = await replica.deploy("second")
+    assert failed.failure.kind == FAILURE_KIND_PLATFORM
+    assert state(await replica.get(releasing.id)) == "RELEASING"
+    orchestrator.let_go()
+    await orchestrator.start()
+    assert state(await replica.ended(releasing.id)) == "SUCCEEDED"
+    await eventually(lambda: orchestrator.stopped == [failed.id])
+
+
+async def test_a_locked_app_delays_no_other(cluster, replica, orchestrator):
+    orchestrator.hold_builds = True
+    blocked = await replica.publish("blocked")
+    await cluster.build_of(blocked)
+    async with lock_on_apps(cluster):
+        orchestrator.let_go()
+        assert state(await replica.deploy("free")) == "SUCCEEDED"
+        assert state(await replica.get(blocked.id)) == "BUILDING"
+    assert state(await replica.ended(blocked.id)) == "SUCCEEDED"
+
+
+@asynccontextmanager
+async def lock_on_apps(cluster):
+    connection = await asyncpg.connect(cluster.database_url)
+    try:
+        await connection.execute("BEGIN; SELECT FROM shiponce.apps FOR UPDATE")
+        yield
+    finally:
+        await connection.close()

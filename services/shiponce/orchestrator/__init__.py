@@ -1,0 +1,1 @@
+"""The orchestrator: builds and releases. `service` checks requests, and a `backend` carries them out."""

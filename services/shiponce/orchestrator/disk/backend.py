@@ -1,0 +1,217 @@
+"""Admits calls by their fence, starts each job once, and lets any number of callers follow it."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, TypeVar
+
+import filelock
+
+from shiponce.orchestrator.backend import stale_fence
+from shiponce.orchestrator.disk import log, processes, retention, sealing
+from shiponce.orchestrator.disk.hosting import Hosting
+from shiponce.orchestrator.disk.job import Job, Request
+from shiponce.orchestrator.disk.records import App, AppRecord, JobRecord, Outcome, Step, load_apps
+from shiponce.orchestrator.disk.runner import INTERRUPTED, STOPPED, Runner
+from shiponce.orchestrator.failures import PlatformFailed
+from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.orchestrator.threads import in_thread
+from shiponce.problems import SetupError
+from shiponce.sources.store import SourceStore
+from shiponce.v1 import orchestrator_pb2 as pb
+from shiponce.v1.deployment_pb2 import Failure, FailureKind, LogLine
+
+Response = TypeVar("Response", pb.BuildResponse, pb.ReleaseResponse, pb.RemoveResponse)
+_CLOSING_SECONDS = 15
+
+
+@asynccontextmanager
+async def open_disk_backend(
+    settings: OrchestratorSettings, open_hosting: AbstractAsyncContextManager[Hosting]
+) -> AsyncIterator["DiskBackend"]:
+    """Enters `open_hosting` once the data folder is ours alone. For a plain Hosting, pass `nullcontext(hosting)`."""
+    lock = filelock.FileLock(settings.data_dir / "apps" / "lock", blocking=False)
+    try:
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (settings.data_dir / "apps").mkdir(mode=0o700, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        advice = "Stop it, or give this one its own SHIPONCE_DATA_DIR."
+        raise SetupError(f"Another orchestrator is using {settings.data_dir}. {advice}") from None
+    except OSError as error:
+        raise SetupError(f"Cannot use the data folder: {error}. Set SHIPONCE_DATA_DIR to a writable one.") from error
+    try:
+        async with open_hosting as hosting:
+            backend = DiskBackend(settings, hosting)
+            try:
+                await backend.reconcile()
+                yield backend
+            finally:
+                await backend.close()
+    finally:
+        lock.release()
+
+
+class DiskBackend:
+    def __init__(self, settings: OrchestratorSettings, hosting: Hosting) -> None:
+        self._settings, self._hosting = settings, hosting
+        self._root = settings.data_dir.resolve() / "apps"
+        self._store = SourceStore(settings.source_store_url)
+        self._build_slots = asyncio.Semaphore(settings.max_builds)
+        self._apps: dict[str, App] = {}
+        self._runners: dict[str, Runner] = {}  # By job id, until the job has ended.
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def build(self, request: pb.BuildRequest) -> AsyncGenerator[pb.BuildResponse, None]:
+        app, job = await self._attach("build", request)
+        return self._follow(app, job, request, pb.BuildResponse, lambda _: pb.BuildResponse(artifact=job.artifact))
+
+    async def release(self, request: pb.ReleaseRequest) -> AsyncGenerator[pb.ReleaseResponse, None]:
+        def live(outcome: Outcome) -> pb.ReleaseResponse:
+            return pb.ReleaseResponse(url=outcome.url, retained_artifacts=outcome.retained)
+
+        app, job = await self._attach("release", request)
+        return self._follow(app, job, request, pb.ReleaseResponse, live)
+
+    async def remove(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
+        app, job = await self._attach("remove", request)
+        return self._follow(app, job, request, pb.RemoveResponse, lambda _: pb.RemoveResponse(removed=True))
+
+    async def stop(self, request: pb.StopRequest) -> None:
+        app, stopping = self._admit(request.claim, request.deployment_id)
+        deployment = app.record.deployment(request.deployment_id)
+        deployment.stopped = True
+        for runner in self._running(app):
+            if runner.job.deployment_id == request.deployment_id:
+                runner.stop(PlatformFailed(STOPPED))
+                stopping.append(runner)
+        await app.save()
+        for runner in stopping:
+            await runner.ended.wait()
+
+    async def get_output(self, request: pb.GetOutputRequest) -> list[str]:
+        return await self._hosting.output(request.project_id, request.max_lines)
+
+    def _admit(self, claim: pb.Claim, deployment_id: str) -> tuple[App, list[Runner]]:
+        """Checks the fence. A higher one stops other deployments' work, which is returned."""
+        if claim.project_id not in self._apps:
+            self._apps[claim.project_id] = App(self._root, AppRecord(project_id=claim.project_id))
+        app = self._apps[claim.project_id]
+        if claim.fence < app.record.fence:
+            raise stale_fence(app.record.fence)
+        older = []
+        if claim.fence > app.record.fence:
+            app.record.fence = claim.fence
+            older = [runner for runner in self._running(app) if runner.job.deployment_id != deployment_id]
+        for runner in older:
+            runner.stop(PlatformFailed(STOPPED))
+        return app, older
+
+    async def _attach(self, step: Step, request: Request) -> tuple[App, JobRecord]:
+        log.check_cursor(request.cursor)
+        app, _ = self._admit(request.claim, request.deployment_id)
+        deployment = app.record.deployment(request.deployment_id)
+        if step not in deployment.jobs:
+            job = JobRecord()
+            if step == "build":
+                job.artifact = job.id
+            elif isinstance(request, pb.ReleaseRequest) and request.artifact in self._artifacts(app):
+                job.artifact = request.artifact  # Only a name from our own record ever becomes a path.
+            deployment.jobs[step] = job
+            if deployment.stopped:
+                job.outcome = Outcome(failure_kind=PlatformFailed.kind, message=STOPPED)
+            else:
+                earlier = self._running(app)
+                for other in earlier:
+                    other.stop(PlatformFailed(STOPPED))
+                self._start(self._runner(step, request, job, app), earlier)
+        await app.save()
+        return app, deployment.jobs[step]
+
+    @staticmethod
+    def _artifacts(app: App) -> list[str]:
+        return [*app.record.released, app.record.unreleased]
+
+    async def _follow(
+        self,
+        app: App,
+        job: JobRecord,
+        request: Request,
+        response: type[Response],
+        success: Callable[[Outcome], Response],
+    ) -> AsyncGenerator[Response, None]:
+        reader = log.LogReader(app.logs / job.id, request.cursor)
+        while True:
+            runner = self._runners.get(job.id)
+            grown = runner.job.log.grown if runner and not runner.ended.is_set() else None
+            if lines := await asyncio.to_thread(reader.read):
+                yield response(lines=[LogLine(text=line) for line in lines], cursor=reader.cursor)
+            elif grown:
+                await grown.wait()
+            else:
+                break
+        assert job.outcome
+        if kind := FailureKind.ValueType(job.outcome.failure_kind):
+            last = response(failure=Failure(kind=kind, message=job.outcome.message))
+        else:
+            last = success(job.outcome)
+        last.cursor = reader.cursor
+        yield last
+
+    def _running(self, app: App) -> list[Runner]:
+        return [self._runners[job.id] for job in app.record.jobs() if job.id in self._runners]
+
+    def _runner(self, step: Step, request: Request, record: JobRecord, app: App) -> Runner:
+        job = Job(request, record, app, self._settings, self._store)
+        return Runner(step, job, record, app, self._hosting, self._settings, self._build_slots)
+
+    def _start(self, runner: Runner, earlier: list[Runner]) -> None:
+        async def run() -> None:
+            await runner.run(earlier)
+            del self._runners[runner.job.id]
+            await retention.tidy(runner.app, self._hosting)
+
+        self._runners[runner.job.id] = runner
+        self._spawn(run(), f"{runner.step} {runner.job.deployment_id}")
+
+    def _spawn(self, work: Coroutine[Any, Any, None], name: str) -> None:
+        task = asyncio.create_task(work, name=name)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def reconcile(self) -> None:
+        """Finishes the jobs that had begun to switch when the last orchestrator died, and fails the others."""
+        self._apps = await in_thread(load_apps, self._root)
+        runners = [
+            self._runner(step, self._request_of(step, job, app, deployment_id), job, app)
+            for app in self._apps.values()
+            for deployment_id, deployment in app.record.deployments.items()
+            for step, job in deployment.jobs.items()
+            if not job.outcome
+        ]
+        await in_thread(processes.kill_jobs, {runner.job.id for runner in runners if not runner.job.resumed})
+        for runner in runners:
+            await in_thread(log.drop_torn_line, runner.app.logs / runner.job.id)
+            runner.stop(PlatformFailed(INTERRUPTED))
+            self._start(runner, [])
+        self._spawn(self._tidy_all(), "tidy")
+
+    def _request_of(self, step: Step, job: JobRecord, app: App, deployment_id: str) -> Request:
+        if job.switch:
+            return sealing.from_switch(step, job.switch, self._settings)
+        # Enough for a job that is only going to be failed and undone.
+        return pb.ReleaseRequest(claim=pb.Claim(project_id=app.record.project_id), deployment_id=deployment_id)
+
+    async def _tidy_all(self) -> None:
+        for app in list(self._apps.values()):
+            await retention.tidy(app, self._hosting)
+
+    async def close(self) -> None:
+        """A switch that outlasts the wait stays on record, and the next start finishes it."""
+        for runner in self._runners.values():
+            runner.stop(PlatformFailed(INTERRUPTED))
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_CLOSING_SECONDS)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)

@@ -1,0 +1,101 @@
+"""Runs a job's programs, and ends everything that they started."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from shiponce.orchestrator.threads import in_thread
+
+# Children inherit it, so it finds those that left their parent and group, and those of an orchestrator that died.
+_MARK = "SHIPONCE_JOB_ID"
+_LAST_OUTPUT_SECONDS = 2
+_DEATH_SECONDS = 30
+
+
+async def run(
+    job_id: str,
+    command: Sequence[str | Path],
+    environment: Mapping[str, str],
+    folder: Path,
+    pass_fds: Sequence[int],
+    write: Callable[[bytes], None],
+) -> int:
+    """Returns the exit code, which is negative for a signal. Cancelling kills the whole tree."""
+    loop = asyncio.get_running_loop()
+    read_end, write_end = os.pipe()
+    output_ended = asyncio.Event()
+
+    def read() -> None:
+        if data := os.read(read_end, 32 * 1024):
+            write(data)
+        else:
+            loop.remove_reader(read_end)
+            output_ended.set()
+
+    with open(read_end, "rb", buffering=0):
+        with open(write_end, "wb", buffering=0):
+            # Not in a thread: bubblewrap dies with the thread that started it.
+            process = subprocess.Popen(
+                command,
+                env={**environment, _MARK: job_id},
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=write_end,
+                stderr=write_end,
+                pass_fds=pass_fds,
+                start_new_session=True,
+            )
+        loop.add_reader(read_end, read)
+        try:
+            pause = 0.002
+            while process.poll() is None:
+                await asyncio.sleep(pause := min(pause * 1.2, 0.05))
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(output_ended.wait(), _LAST_OUTPUT_SECONDS)
+            return process.returncode
+        finally:
+            if process.returncode is None or not output_ended.is_set():
+                await in_thread(kill_jobs, {job_id}, process.pid)
+                process.poll()
+            loop.remove_reader(read_end)
+
+
+def kill_jobs(job_ids: Collection[str], session: int | None = None) -> None:
+    """Kills the processes of these jobs, and blocks until they are gone."""
+    deadline = time.monotonic() + _DEATH_SECONDS
+    sessions = {session} if session else set()
+    while job_ids and time.monotonic() < deadline and (found := _processes_of(job_ids, sessions)):
+        for process in found:
+            with suppress(psutil.Error):
+                process.kill()
+        while any(map(is_alive, found)) and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+
+def _processes_of(job_ids: Collection[str], sessions: set[int]) -> set[psutil.Process]:
+    """Those with the mark or in a job's session, and their descendants. Adds to `sessions`."""
+    found: set[psutil.Process] = set()
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process, session = psutil.Process(pid), os.getsid(pid)
+            if process not in found and (session in sessions or process.environ().get(_MARK) in job_ids):
+                sessions.add(session)
+                found.update([process, *process.children(recursive=True)])
+    return set(filter(is_alive, found))
+
+
+def is_alive(process: psutil.Process) -> bool:
+    """False too if its pid now belongs to another process."""
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

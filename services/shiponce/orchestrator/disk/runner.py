@@ -1,0 +1,162 @@
+"""Takes one job from its start to a recorded outcome."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+import structlog
+
+from shiponce.orchestrator.disk import retention, sealing
+from shiponce.orchestrator.disk.hosting import Hosting
+from shiponce.orchestrator.disk.job import Job
+from shiponce.orchestrator.disk.records import App, JobRecord, Outcome, Step
+from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed
+from shiponce.orchestrator.output import cut
+from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.orchestrator.threads import in_thread
+
+log = structlog.get_logger()
+
+STOPPED = "This deployment was stopped before it went live. Publish again if you still want it."
+INTERRUPTED = "The orchestrator restarted during this deployment. Nothing is wrong with the app: publish again."
+
+
+@dataclass(eq=False)
+class Runner:
+    step: Step
+    job: Job
+    record: JobRecord
+    app: App
+    hosting: Hosting
+    settings: OrchestratorSettings
+    build_slots: asyncio.Semaphore
+    ended: asyncio.Event = field(default_factory=asyncio.Event)  # Nothing of it runs, and its outcome is on disk.
+    _stopped_by: Failed | None = None
+    _scope: asyncio.Timeout | None = None
+
+    def stop(self, reason: Failed) -> None:
+        """From this moment the job cannot switch. If it has begun to, it goes on to its end."""
+        if self._stopped_by or self.record.switch:
+            return
+        self._stopped_by = reason
+        self.job.stopping.set()
+        if self._scope:
+            self._scope.reschedule(0)
+
+    async def run(self, earlier: Sequence["Runner"]) -> None:
+        steps = {"build": self._build, "release": self._release, "remove": self._remove}
+        try:
+            if not self.job.resumed:
+                await self.app.save()  # Recorded before it starts, so that it can never start twice.
+                async with self._stoppable():
+                    for other in earlier:
+                        await other.ended.wait()
+            outcome = await steps[self.step]()
+        except Exception as error:
+            outcome = await self._fail(error)
+        await self._end(outcome)
+
+    async def _build(self) -> Outcome:
+        async with self._stoppable():
+            if self.build_slots.locked():
+                self.job.say(f"Waiting for another build to end: {self.settings.max_builds} can run at once.")
+            async with self.build_slots:
+                seconds = self.settings.build_timeout_seconds
+                late = BuildFailed(
+                    f"The build passed its deadline of {seconds:g} seconds and was ended. Check that it exits by "
+                    "itself, and does not watch files or wait for input."
+                )
+                async with self._deadline(seconds, late):
+                    await in_thread(self.job.folder.mkdir, parents=True)
+                    await self.hosting.build(self.job)
+        self.app.record.unreleased = self.job.artifact
+        return Outcome()
+
+    async def _release(self) -> Outcome:
+        app, artifact = self.app.record, self.job.artifact
+        if not self.job.resumed:
+            if not artifact or artifact not in (*app.released, app.unreleased):
+                raise PlatformFailed("This app has no such artifact, or no longer. Publish its source again.")
+            seconds = self.settings.release_timeout_seconds
+            late = PlatformFailed(f"The release was not ready within {seconds:g} seconds. Publish again.")
+            async with self._stoppable(), self._deadline(seconds, late):
+                await self.hosting.prepare(self.job)
+            await self._commit_to_switch()
+        url = await self.hosting.release(self.job)
+        app.slug = self.job.slug
+        app.released = list(dict.fromkeys([artifact, *app.released]))[: self.settings.retained_releases]
+        if app.unreleased == artifact:
+            app.unreleased = ""
+        return Outcome(url=url, retained=app.released)
+
+    async def _remove(self) -> Outcome:
+        if not self.job.resumed:
+            await self._commit_to_switch()
+        await self.hosting.remove(self.job)
+        app = self.app.record
+        app.slug, app.released, app.unreleased = "", [], ""
+        await retention.tidy(self.app, self.hosting)
+        return Outcome()
+
+    async def _commit_to_switch(self) -> None:
+        """The point of no return. A newer fence calls `stop` as it is admitted, and no await parts check from mark."""
+        self._raise_if_stopped()
+        self.record.switch = sealing.to_switch(self.job.request, self.settings)
+        await self.app.save()
+
+    async def _fail(self, error: Exception) -> Outcome:
+        if not isinstance(error, Failed):
+            log.error("job failed", deployment_id=self.job.deployment_id, error=self.job.output.mask(repr(error)))
+            cause = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
+            error = PlatformFailed(
+                f"The {self.step} failed inside the orchestrator{cause}. Publish again; if it lasts, tell the "
+                "platform's operator."
+            )
+        if self.step == "release" and self.job.artifact:
+            try:
+                await self.hosting.abandon(self.job)
+            except Exception as problem:
+                log.error("cannot undo a release", error=self.job.output.mask(repr(problem)))
+        return Outcome(failure_kind=error.kind, message=cut(self.job.output.mask(str(error))))
+
+    async def _end(self, outcome: Outcome) -> None:
+        self.job.log.append(self.job.output.close())
+        self.record.outcome, self.record.switch = outcome, None
+        while True:  # Nobody hears an outcome that a restart could change.
+            try:
+                await self.app.save()
+                break
+            except OSError as error:
+                log.error("cannot record an outcome; trying again", error=str(error))
+                await retention.tidy(self.app, self.hosting)  # It may be this job that filled the disk.
+                await asyncio.sleep(1)
+        self.ended.set()
+        self.job.log.wake_readers()
+        log.info(f"{self.step} ended", deployment_id=self.job.deployment_id, failure=outcome.message or None)
+
+    def _raise_if_stopped(self) -> None:
+        if self._stopped_by:
+            raise self._stopped_by
+
+    @asynccontextmanager
+    async def _stoppable(self) -> AsyncIterator[None]:
+        """`stop` cancels this block, and only this block."""
+        self._raise_if_stopped()
+        try:
+            async with asyncio.timeout(None) as self._scope:
+                yield
+        except Exception:
+            self._raise_if_stopped()
+            raise
+        finally:
+            self._scope = None
+        self._raise_if_stopped()
+
+    @asynccontextmanager
+    async def _deadline(self, seconds: float, reason: Failed) -> AsyncIterator[None]:
+        timer = asyncio.get_running_loop().call_later(seconds, self.stop, reason)
+        try:
+            yield
+        finally:
+            timer.cancel()

@@ -1,0 +1,118 @@
+"""Confines an app's commands with bubblewrap."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import structlog
+
+from shiponce import programs
+from shiponce.orchestrator.local import toolchains
+from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.problems import SetupError
+
+log = structlog.get_logger()
+
+_APP, _HOME = Path("/app"), Path("/home/app")
+_ISOLATION = ("--unshare-all", "--share-net", "--cap-drop", "ALL", "--die-with-parent")
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: list[str]
+    environment: dict[str, str]
+    pass_fds: tuple[int, ...] = ()
+
+
+class Sandbox:
+    def __init__(self, settings: OrchestratorSettings) -> None:
+        """Blocks while it finds bubblewrap and tries it."""
+        private = _private_paths(settings)
+        folders = toolchains.search_path(private)
+        self._path = os.pathsep.join(map(str, folders))
+        self._options = [*_ISOLATION, *_mounts(toolchains.readable(folders), private)]
+        self._bwrap: Path | None = None
+        if settings.sandbox == "off":
+            return
+        try:
+            self._bwrap = _working_bwrap(self._options)
+        except SetupError as error:
+            if settings.sandbox == "required":
+                raise SetupError(
+                    f"Builds cannot be sandboxed here: {error}\nUse a Linux host that allows user namespaces or, if "
+                    "you trust everyone who can publish, set SHIPONCE_SANDBOX=off."
+                ) from error
+            log.warning("builds are NOT sandboxed: publish only code that you trust", reason=str(error))
+
+    def has(self, program: str) -> bool:
+        return shutil.which(program, path=self._path) is not None
+
+    @contextmanager
+    def launch(self, script: str, folder: Path, home: Path, variables: Mapping[str, str]) -> Iterator[Launch]:
+        """How to run a shell command that can write only to `folder`, `home` and a /tmp of its own."""
+        shell = ["/bin/sh", "-c", script]
+        if not self._bwrap:
+            yield Launch(shell, self._environment(folder, home, variables))
+            return
+        options = [*self._options, "--bind", str(folder), str(_APP), "--bind", str(home), str(_HOME)]
+        options += ["--chdir", str(_APP), "--clearenv"]
+        for name, value in self._environment(_APP, _HOME, variables).items():
+            options += ["--setenv", name, value]
+        # Variables go through memory. On the command line any user could read them, and in bubblewrap's own
+        # environment LD_PRELOAD would run the app's code outside the sandbox.
+        with open(os.memfd_create("options"), "w+b") as file:
+            file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
+            file.flush()
+            file.seek(0)
+            yield Launch([str(self._bwrap), "--args", str(file.fileno()), *shell], {}, (file.fileno(),))
+
+    def _environment(self, folder: Path, home: Path, variables: Mapping[str, str]) -> dict[str, str]:
+        return {
+            **toolchains.inherited_environment(),
+            "PATH": f"{folder}/.venv/bin:{folder}/node_modules/.bin:{self._path}",
+            "HOME": str(home),
+            "LANG": "C.UTF-8",
+            "PYTHONUNBUFFERED": "1",
+            "NPM_CONFIG_UPDATE_NOTIFIER": "false",
+            **variables,
+        }
+
+
+def _private_paths(settings: OrchestratorSettings) -> list[Path]:
+    paths = [settings.data_dir, programs.cache_dir(), settings.tls_key_file]
+    if (store := urlsplit(settings.source_store_url)).scheme == "file":
+        paths.append(Path(unquote(store.path)))
+    return [path.resolve() for path in paths if path]
+
+
+def _mounts(readable: list[Path], private: list[Path]) -> list[str]:
+    options = ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    for path in readable:
+        real = path.resolve()
+        if any(real.is_relative_to(secret) for secret in private):
+            continue
+        options += ["--ro-bind-try", str(path), str(path)]
+        for secret in private:  # A data folder may be inside a toolchain's, as /usr/local/var is.
+            if secret.is_relative_to(real) and secret.exists():
+                inside = str(path / secret.relative_to(real))
+                options += ["--tmpfs", inside] if secret.is_dir() else ["--ro-bind", "/dev/null", inside]
+    return options
+
+
+def _working_bwrap(options: list[str]) -> Path:
+    if sys.platform != "linux":
+        raise SetupError("bubblewrap runs only on Linux.")
+    bwrap = programs.find("bwrap")
+    try:
+        trial = subprocess.run([bwrap, *options, "/bin/sh", "-c", ":"], capture_output=True, env={}, timeout=60)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SetupError(f"{bwrap} does not run.") from error
+    if trial.returncode:
+        raise SetupError(trial.stderr.decode(errors="replace").strip())
+    return bwrap

@@ -1,0 +1,80 @@
+"""Turns a build's output into a folder that is safe to serve whole. All of this blocks."""
+
+import os
+import stat
+import time
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from shiponce.orchestrator.disk import files
+from shiponce.orchestrator.failures import BuildFailed
+
+_MAX_DEPTH = 64
+
+
+def extract(source: Path, outputs: Sequence[str], site: Path) -> list[str]:
+    """Moves the output folder to `site`. Returns notes for the log."""
+    output = _choose(source.resolve(), outputs)
+    notes = [] if (output / "index.html").is_file() else ["The site has no index.html, so its front page is a 404."]
+    links: dict[Path, Path] = {}
+    count = _clean(output, links, time.time_ns(), depth=0)
+    for link, target in links.items():
+        link.unlink(missing_ok=True)
+        if target.is_relative_to(output):
+            link.symlink_to(os.path.relpath(target, link.parent))  # Direct, so that it holds after the move.
+        elif len(notes) < 20:
+            notes.append(f"Left out {str(link.relative_to(output))!r}, a link to something outside the site.")
+    if not count:
+        raise BuildFailed("The folder to serve is empty. Check the build's output, and `output` in shiponce.toml.")
+    output.rename(site)
+    return [*notes, f"The site has {count:,} {'file' if count == 1 else 'files'}."]
+
+
+def _choose(source: Path, outputs: Sequence[str]) -> Path:
+    for name in outputs:
+        folder = Path(os.path.realpath(source / name))
+        if not folder.is_relative_to(source):
+            raise BuildFailed(f"The output folder {name!r} is a link that leaves the source. Make it a real folder.")
+        # os.path's tests answer False for a name that is too long, where pathlib's raise.
+        if os.path.isdir(folder) if len(outputs) == 1 else os.path.isfile(folder / "index.html"):  # noqa: PTH112, PTH113
+            return folder
+    if len(outputs) == 1:
+        raise BuildFailed(
+            f"shiponce.toml says to serve {outputs[0]!r}, but there is no such folder. Correct `output`, or make "
+            "`build` create it."
+        )
+    raise BuildFailed(
+        f"The build left no index.html in any of {', '.join(outputs)}. Add a shiponce.toml with "
+        'build = "npm install && npm run build" and output = "the folder to serve".'
+    )
+
+
+def _clean(folder: Path, links: dict[Path, Path], stamp: int, depth: int) -> int:
+    """Deletes what must not be served, collects links with their real targets, and counts the files."""
+    if depth > _MAX_DEPTH:
+        raise BuildFailed(f"The site has folders more than {_MAX_DEPTH} deep. Flatten it.")
+    folder.chmod(0o755)
+    count = 0
+    for path in list(folder.iterdir()):
+        mode = path.lstat().st_mode
+        if (path.name.startswith(".") and path.name != ".well-known") or path.name.lower() == "shiponce.toml":
+            files.delete(path)
+            continue
+        if stat.S_ISLNK(mode):
+            links[path] = Path(os.path.realpath(path))
+        elif stat.S_ISDIR(mode):
+            count += _clean(path, links, stamp, depth + 1)
+        elif stat.S_ISREG(mode):
+            path.chmod(0o644)
+            # The gateway's ETag is a file's time and size, and builds may give every version the same of both.
+            os.utime(path, ns=(stamp, stamp))
+            count += 1
+        else:
+            path.unlink()
+            continue
+        # macOS stores é as two characters, and pages link to it as one.
+        composed = path.with_name(unicodedata.normalize("NFC", path.name))
+        if composed != path and not os.path.lexists(composed):
+            links[composed] = Path(os.path.realpath(path))
+    return count

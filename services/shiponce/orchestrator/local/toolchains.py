@@ -1,0 +1,58 @@
+"""The parts of this host that a build may read, and the settings that it inherits."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+_SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "nix/store")
+_ETC = (
+    *("resolv.conf", "hosts", "host.conf", "nsswitch.conf", "gai.conf", "services", "protocols"),
+    *("passwd", "group", "localtime", "os-release", "debian_version", "mime.types", "fonts"),
+    *("alternatives", "ld.so.*", "java*", "python3*", "npmrc", "pip.conf"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies"),
+    *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
+)
+# What a toolchain keeps beside its bin or shims. Not the whole parent: ~/.cargo and ~/.local hold credentials too.
+_BESIDE = ("lib", "lib64", "libexec", "include", "ssl", "pyvenv.cfg", "versions", "version", "installs", "plugins")
+_CERTIFICATES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    *("GIT_SSL_CAINFO", "PIP_CERT", "NPM_CONFIG_CAFILE"),
+)
+_INHERITED = (
+    *_CERTIFICATES,
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NPM_CONFIG_REGISTRY", "COREPACK_NPM_REGISTRY"),
+    *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "PYENV_VERSION", "TZ"),
+)
+
+
+def inherited_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.upper() in _INHERITED}
+
+
+def search_path(private: Sequence[Path]) -> list[Path]:
+    """The folders of our PATH that a build may use."""
+    ours = [*private, Path(sys.prefix).resolve()] if sys.prefix != sys.base_prefix else list(private)
+    folders = []
+    for folder in map(Path, [*os.get_exec_path(), "/usr/local/bin", "/usr/bin", "/bin"]):
+        if folder.is_absolute() and os.path.isdir(folder):  # noqa: PTH112 (never raises)
+            real = folder.resolve()
+            holds_too_much = any(path.is_relative_to(real) for path in (Path.home(), *private))
+            if not holds_too_much and not any(real.is_relative_to(path) for path in ours):
+                folders.append(folder)
+    return list(dict.fromkeys(folders))
+
+
+def readable(folders: Sequence[Path]) -> list[Path]:
+    """What to show read-only, given the search path. None is inside another."""
+    paths = [Path("/", name) for name in _SYSTEM] + [path for name in _ETC for path in Path("/etc").glob(name)]
+    paths += [Path(value) for name, value in inherited_environment().items() if name.upper() in _CERTIFICATES]
+    # A program on the path may be a link into the toolchain that it belongs to.
+    programs = [shutil.which(name, path=os.pathsep.join(map(str, folders))) for name in ("node", "python3")]
+    for folder in [*folders, *(Path(program).resolve().parent for program in programs if program)]:
+        paths.append(folder)
+        if folder.name in ("bin", "shims") and folder.parent != Path.home():
+            paths += [folder.parent / name for name in _BESIDE]
+    found = {path for path in paths if path.is_absolute() and os.path.exists(path)}  # noqa: PTH110
+    return sorted(path for path in found if found.isdisjoint(path.parents))

@@ -1,0 +1,88 @@
+"""The gRPC handlers: each checks its request and passes it to the back end."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import TypeVar
+
+from shiponce.orchestrator.backend import Backend
+from shiponce.rpc import fields
+from shiponce.rpc.errors import invalid
+from shiponce.v1 import orchestrator_pb2 as pb
+from shiponce.v1.deployment_pb2 import LogLine
+
+Response = TypeVar("Response")
+
+_MAX_OPAQUE_BYTES = 4096
+_MAX_OUTPUT_LINES = 1000
+_MAX_OUTPUT_BYTES = 900_000
+
+
+class OrchestratorService:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    async def Build(self, request: pb.BuildRequest, context: object) -> AsyncIterator[pb.BuildResponse]:
+        _check_work(request)
+        fields.check_source(request.source)
+        fields.check_variables("variables", request.variables)
+        async with aclosing(await self._backend.build(request)) as responses:
+            async for response in _after(pb.BuildResponse(cursor=request.cursor), responses):
+                yield response
+
+    async def Release(self, request: pb.ReleaseRequest, context: object) -> AsyncIterator[pb.ReleaseResponse]:
+        _check_work(request)
+        fields.check_slug("slug", request.slug)
+        fields.check_variables("variables", request.variables)
+        if not 0 < len(request.artifact.encode()) <= _MAX_OPAQUE_BYTES:
+            raise invalid("artifact", "must be one that Build returned.")
+        if request.previous_slug:
+            fields.check_slug("previous_slug", request.previous_slug)
+        if request.source.WhichOneof("kind"):
+            fields.check_source(request.source)
+        async with aclosing(await self._backend.release(request)) as responses:
+            async for response in _after(pb.ReleaseResponse(cursor=request.cursor), responses):
+                yield response
+
+    async def Remove(self, request: pb.RemoveRequest, context: object) -> AsyncIterator[pb.RemoveResponse]:
+        _check_work(request)
+        async with aclosing(await self._backend.remove(request)) as responses:
+            async for response in _after(pb.RemoveResponse(cursor=request.cursor), responses):
+                yield response
+
+    async def Stop(self, request: pb.StopRequest, context: object) -> pb.StopResponse:
+        _check_claim(request.claim, request.deployment_id)
+        await self._backend.stop(request)
+        return pb.StopResponse()
+
+    async def GetOutput(self, request: pb.GetOutputRequest, context: object) -> pb.GetOutputResponse:
+        fields.check_id("project_id", request.project_id)
+        if not 1 <= request.max_lines <= _MAX_OUTPUT_LINES:
+            raise invalid("max_lines", f"must be from 1 to {_MAX_OUTPUT_LINES}.")
+        lines = (await self._backend.get_output(request))[-request.max_lines :]
+        size = sum(len(line.encode()) for line in lines)
+        while size > _MAX_OUTPUT_BYTES:
+            size -= len(lines.pop(0).encode())
+        return pb.GetOutputResponse(lines=[LogLine(text=line) for line in lines])
+
+
+async def _after(greeting: Response, responses: AsyncGenerator[Response, None]) -> AsyncIterator[Response]:
+    """The greeting has no lines and no outcome. It tells the caller that it is attached, however silent the work."""
+    yield greeting
+    async for response in responses:
+        yield response
+
+
+def _check_claim(claim: pb.Claim, deployment_id: str) -> None:
+    fields.check_id("claim.project_id", claim.project_id)
+    fields.check_id("deployment_id", deployment_id)
+    if not claim.fence:
+        raise invalid("claim.fence", "must be at least 1.")
+
+
+def _check_work(request: pb.BuildRequest | pb.ReleaseRequest | pb.RemoveRequest) -> None:
+    _check_claim(request.claim, request.deployment_id)
+    fields.check_labels(request.labels)
+    if request.slug:
+        fields.check_slug("slug", request.slug)
+    if len(request.cursor) > _MAX_OPAQUE_BYTES:
+        raise invalid("cursor", "must be empty, or one that an earlier response had.")

@@ -5,10 +5,12 @@ import secrets
 from urllib.parse import urlsplit
 
 import pytest
+from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from shiponce.problems import SetupError
 from shiponce.publish.server import migrate
+from shiponce.publish.store.database import Database
 from shiponce.publish.store.schema import metadata
 from tests.support.cluster import state
 from tests.support.pgbouncer import pgbouncer
@@ -40,6 +42,15 @@ async def test_the_migrations_make_the_schema(cluster):
 async def test_replicas_start_together_on_an_empty_database(cluster):
     replicas = await asyncio.gather(*(cluster.replica() for _ in range(4)))
     assert state(await replicas[3].deploy()) == "SUCCEEDED"
+
+
+async def test_connections_that_open_together_all_prepare_their_statements(cluster):
+    database = Database(cluster.settings(), "test")
+    await database.open()
+    probe = select(func.current_setting("plan_cache_mode"), func.pg_sleep(0.05))
+    rows = await asyncio.gather(*(database.one(probe) for _ in range(8)))
+    database.close()
+    assert {row[0] for row in rows} == {"force_generic_plan"}
 
 
 async def test_migration_at_start_can_be_turned_off(cluster):

@@ -10,7 +10,7 @@ from shiponce.publish import pages
 from shiponce.publish.chores import RETRY_SECONDS, Chore
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import heartbeats, reads
-from shiponce.publish.store.database import STATEMENT_SECONDS, Database, connect, is_pooled, reaching
+from shiponce.publish.store.database import STATEMENT_SECONDS, Database, is_pooled, session
 from shiponce.publish.watchers import Feed
 
 log = structlog.get_logger()
@@ -79,25 +79,22 @@ class News:
                 (self.apps if hint.startswith(_APP) else self.deployments).changed(hint[1:])
 
     async def _listen(self) -> None:
-        async with reaching():
-            connection = await connect(self._url, statement_cache_size=0, command_timeout=STATEMENT_SECONDS)
-            try:
-                if await is_pooled(connection):
-                    log.info("polling, as a pooler cannot LISTEN; SHIPONCE_DATABASE_LISTEN_URL makes watchers faster")
-                    connection.terminate()
-                    await asyncio.Future()
+        async with session(self._url) as connection:
+            if not await asyncio.wait_for(is_pooled(connection), STATEMENT_SECONDS):
                 lost = asyncio.Event()
                 connection.add_termination_listener(lambda _: lost.set())
-                await connection.add_listener(self._channel, self._hear)
+                await asyncio.wait_for(connection.add_listener(self._channel, self._hear), STATEMENT_SECONDS)
                 await self._look()  # for what was said before anyone listened
-                self._listening = True
-                while not lost.is_set():
-                    await connection.execute("SELECT")
-                    with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(lost.wait(), PING_SECONDS)
-            finally:
-                self._listening = False
-                connection.terminate()
+                try:
+                    self._listening = True
+                    while True:  # until the ping fails
+                        await connection.execute("SELECT", timeout=STATEMENT_SECONDS)
+                        with contextlib.suppress(TimeoutError):
+                            await asyncio.wait_for(lost.wait(), PING_SECONDS)
+                finally:
+                    self._listening = False
+        log.info("polling, as a pooler cannot LISTEN; SHIPONCE_DATABASE_LISTEN_URL makes watchers faster")
+        await asyncio.Future()
 
     async def _poll(self) -> None:
         self._polls += 1

@@ -73,6 +73,17 @@ async def connect(url: str, **options: Any) -> "asyncpg.Connection[Row]":
     return connection
 
 
+@asynccontextmanager
+async def session(url: str) -> AsyncIterator["asyncpg.Connection[Row]"]:
+    """A connection outside the pool, safe with or without a pooler."""
+    async with reaching():
+        connection = await connect(url, statement_cache_size=0)
+        try:
+            yield connection
+        finally:
+            connection.terminate()
+
+
 async def is_pooled(connection: "asyncpg.Connection[Row]") -> bool:
     """A pooler makes up the process id that it reports when a client connects."""
     return bool(await connection.fetchval("SELECT pg_backend_pid()") != connection.get_server_pid())
@@ -104,16 +115,15 @@ class Database:
         self._pool.terminate()
 
     async def _connect(self, *_: object, **__: object) -> "asyncpg.Connection[Row]":
-        # A named statement would be looked for in another of a pooler's sessions, so none is kept unless it is safe.
-        direct = self._pooled is False
-        connection = await connect(self._settings.database_url, statement_cache_size=100 if direct else 0)
+        url = self._settings.database_url
+        if self._pooled is None:
+            async with session(url) as probe:
+                self._pooled = await is_pooled(probe)
+        if self._pooled:  # a prepared statement would be looked for in another of its sessions
+            return await connect(url, statement_cache_size=0)
+        connection = await connect(url)
         try:
-            if direct:
-                await connection.execute(_SESSION)
-            elif self._pooled is None:
-                self._pooled = await is_pooled(connection)
-                connection.terminate()
-                return await self._connect()
+            await connection.execute(_SESSION)
         except BaseException:
             connection.terminate()
             raise

@@ -13,34 +13,25 @@ from sqlalchemy.schema import CreateSchema
 
 from shiponce.problems import SetupError
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.store.database import connect, reaching
+from shiponce.publish.store.database import session
 
 
 async def migrate(settings: PublishSettings, apply: bool = True) -> None:
     """Raises Unavailable if it is worth trying again. Without `apply`, only checks that nothing is left to do."""
-    schema = settings.database_schema
-    try:
-        async with reaching():
-            driver = await connect(settings.database_url, statement_cache_size=0)
-    except ValueError as error:
-        raise SetupError(f"SHIPONCE_DATABASE_URL is malformed ({type(error).__name__}). Correct it.") from error
+    async with session(settings.database_url) as driver:
 
-    async def connected() -> object:
-        return driver
+        async def connected() -> object:
+            return driver
 
-    # Unnamed statements in one transaction are what a pooler in transaction mode can carry.
-    unnamed = {"prepared_statement_cache_size": 0, "prepared_statement_name_func": lambda: ""}
-    options = {"async_creator_fn": connected, **unnamed}
-    engine = create_async_engine("postgresql+asyncpg://", poolclass=NullPool, connect_args=options)
-    try:
-        async with reaching():
-            try:
-                async with engine.begin() as connection:
-                    await connection.run_sync(_upgrade, schema, apply)
-            except DBAPIError as error:
-                raise (error.orig and error.orig.__cause__) or error from None
-    finally:
-        driver.terminate()
+        # Unnamed statements in one transaction are what a pooler in transaction mode can carry.
+        unnamed = {"prepared_statement_cache_size": 0, "prepared_statement_name_func": lambda: ""}
+        options = {"async_creator_fn": connected, **unnamed}
+        engine = create_async_engine("postgresql+asyncpg://", poolclass=NullPool, connect_args=options)
+        try:
+            async with engine.begin() as connection:
+                await connection.run_sync(_upgrade, settings.database_schema, apply)
+        except DBAPIError as error:
+            raise (error.orig and error.orig.__cause__) or error from None  # the driver's own
 
 
 def _upgrade(connection: Connection, schema: str, apply: bool) -> None:

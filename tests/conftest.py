@@ -34,3 +34,21 @@ def database_url(postgres):
     execute_sql(postgres.url(), f"CREATE DATABASE {name}")
     yield postgres.url(name)
     execute_sql(postgres.url(), f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def make_stack(tmp_path, request):
+    """Starts a `Stack` that ends with the test. It takes the same arguments, and by default uses `database_url`."""
+    from tests.support.stack import Stack  # Imports both services, which most tests can do without.
+
+    def make(database=None, **options):
+        stack = Stack(tmp_path, database or request.getfixturevalue("database_url"), **options).__enter__()
+        request.addfinalizer(stack.__exit__)
+        return stack
+
+    return make
+
+
+@pytest.fixture
+def stack(make_stack):
+    return make_stack()

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -22,8 +23,9 @@ _START_SECONDS = 180
 
 def is_healthy(address: str) -> bool:
     with connection.open_channel(address, connection.Tls(allow_plaintext=True)) as channel:
+        stub: Any = health_pb2_grpc.HealthStub(channel)  # Its type stubs lack the methods.
         try:
-            answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=5)
+            answer = stub.Check(health_pb2.HealthCheckRequest(), timeout=5)
         except grpc.RpcError:
             return False
     return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)

@@ -1,0 +1,128 @@
+"""`shiponce demo`: three presses, one build, one live site. It fails if it does not see exactly that."""
+
+import secrets
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import click
+import httpx
+
+from shiponce.cli.dev import warn
+from shiponce.client import Client, Deployment, Result, ShiponceError, Source, safe_text, state_name
+from shiponce.dev import stack
+from shiponce.dev.postgres import unused_port
+from shiponce.problems import SetupError
+from shiponce.settings import Settings
+from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_SUCCEEDED
+
+_APP = Path(stack.__file__).with_name("demo_app")
+_CALLERS = ("button", "second tab", "agent")
+_BUILD_SECONDS = 300
+
+
+@click.command("demo")
+def command() -> None:
+    """Publish a bundled app three times at once.
+
+    It starts the real services in a throwaway folder, shows that one build runs, fetches the page, and stops them.
+    """
+    stack.interrupt_on_signals()
+    addresses = _addresses()
+    _heading("Starting the database, the gateway and both services")
+    with _throwaway_folder() as folder, stack.run(folder, addresses, warn) as local:
+        # In a database that outlasts the demo, each run needs a name of its own.
+        app = "hello" if local.database else f"hello-{secrets.token_hex(3)}"
+        try:
+            with Client(local.address, token=local.token) as client:
+                deployment = _follow(client, _press_together(client, app, client.upload(_APP)))
+                _require(len(list(client.deployments(app))) == 1, "the app has more than one deployment")
+            _fetch(deployment.url, addresses["gateway"])
+        except (ShiponceError, httpx.HTTPError, TimeoutError) as error:
+            raise _failed(str(error)) from error
+    click.secho("\nThree presses, one build, one live site. Everything is stopped again.", fg="green", bold=True)
+    click.echo("To publish an app of your own, start `shiponce dev`, and run `shiponce publish` in the app's folder.")
+
+
+def _press_together(client: Client, app: str, source: Source) -> str:
+    _heading("Three callers press Publish at once")
+    together = threading.Barrier(len(_CALLERS), timeout=60)
+
+    def press(caller: str) -> Result:
+        together.wait()
+        return client.publish(app, source, slug=app, requested_by=caller)
+
+    with ThreadPoolExecutor(len(_CALLERS)) as threads:
+        results = list(threads.map(press, _CALLERS))
+    for caller, result in zip(_CALLERS, results, strict=True):
+        answer, colour = ("started", "green") if result.started else ("already publishing", "yellow")
+        click.echo(f"  {caller:<12}{click.style(answer.ljust(20), fg=colour)}{result.deployment_id}")
+    _require(sum(result.started for result in results) == 1, "exactly one caller should have started")
+    _require(len({result.deployment_id for result in results}) == 1, "the callers were given different deployments")
+    return results[0].deployment_id
+
+
+def _follow(client: Client, deployment_id: str) -> Deployment:
+    _heading("One build runs, with one numbered log")
+    sequences = []
+    for event in client.watch(deployment_id, timeout=_BUILD_SECONDS):
+        sequences.append(event.sequence)
+        if event.HasField("state_change"):
+            text = click.style(state_name(event.state_change.state).upper(), bold=True)
+        else:
+            text = f"  {safe_text(event.log_line.text)}"
+        click.echo(f"{click.style(f'{event.sequence:>4}', dim=True)}  {text}")
+    deployment = client.get_deployment(deployment_id)
+    _require(
+        deployment.state == DEPLOYMENT_STATE_SUCCEEDED, safe_text(deployment.failure.message) or "it was cancelled"
+    )
+    _require(sequences == list(range(1, deployment.last_sequence + 1)), "the log has a gap or a repeat")
+    return deployment
+
+
+def _fetch(url: str, gateway: str) -> None:
+    _heading(f"GET {url}")
+    # Browsers and curl resolve *.localhost, but the C library does not.
+    page = httpx.get(f"http://{gateway}/", headers={"Host": urlsplit(url).netloc}, trust_env=False, timeout=60)
+    for line in [f"{page.status_code} {page.reason_phrase}", *page.text.splitlines()]:
+        click.echo(f"  {safe_text(line)}")
+    _require(page.is_success and "Built at 2" in page.text, "the gateway did not serve the page that was built")
+
+
+def _addresses() -> dict[str, str]:
+    """The default ports are left for `shiponce dev`, and so is any chosen one that is in use."""
+    addresses: dict[str, str] = {}
+    for name, address in stack.configured_addresses(only_if_set=True).items():
+        if address and stack.listening_problem(address):
+            warn(f"{address} is not free, so the demo's {name} takes another port.")
+            address = ""
+        while not address or address in addresses.values():
+            address = f"127.0.0.1:{unused_port()}"
+        addresses[name] = address
+    return addresses
+
+
+@contextmanager
+def _throwaway_folder() -> Iterator[Path]:
+    """Inside the data folder, so that `shiponce down` finds what a killed demo left."""
+    data_dir = Settings.load().data_dir
+    stack.create_folder(data_dir, "demos")
+    with tempfile.TemporaryDirectory(prefix="", dir=data_dir / "demos") as folder:
+        yield Path(folder)
+
+
+def _heading(text: str) -> None:
+    click.secho(f"\n{text}", bold=True)
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise _failed(otherwise)
+
+
+def _failed(reason: str) -> SetupError:
+    return SetupError(f"The demo failed: {reason}\nTo keep the services' logs, use `shiponce dev` and publish {_APP}.")

@@ -1,0 +1,177 @@
+"""Starts and stops everything that one data folder runs."""
+
+import os
+import re
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import filelock
+
+from shiponce import programs
+from shiponce.client import connection
+from shiponce.dev import credentials, postgres, running
+from shiponce.dev.service import STOP_SECONDS, Service, is_healthy, is_listening
+from shiponce.orchestrator.local import shut_down
+from shiponce.orchestrator.local.sandbox import Sandbox
+from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.problems import SetupError
+from shiponce.publish.settings import PublishSettings
+
+# The services, each `shiponce serve <role>` on SHIPONCE_<ROLE>_ADDRESS, in the order that they start.
+ROLES = ("orchestrator", "publish")
+
+Warn = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class LocalStack:
+    token: str
+    database: postgres.Postgres | None
+    services: dict[str, Service]
+
+    @property
+    def address(self) -> str:
+        """Where a client on this machine reaches Publish."""
+        return re.sub(r"^(0\.0\.0\.0|\[::\]):", "127.0.0.1:", self.services["publish"].address)
+
+    def supervise(self) -> NoReturn:
+        """Waits until a part dies, and says which."""
+        ended = "stopped, so the rest was stopped too. `shiponce dev` starts it all again"
+        while True:
+            if self.database and self.database.process and self.database.process.poll() is not None:
+                raise self.database.failure(f"PostgreSQL {ended}")
+            for service in self.services.values():
+                if not service.is_running():
+                    raise service.failure(ended)
+            time.sleep(0.2)
+
+
+@contextmanager
+def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[LocalStack]:
+    """Runs the stack for the length of a `with`. `addresses` has one for each role, and one for "gateway"."""
+    # Wrong settings are reported here, before anything starts.
+    publish, orchestrator = PublishSettings.load(), OrchestratorSettings.load()
+    added = {"data_dir": str(data_dir)} | {f"{name}_address": address for name, address in addresses.items()}
+    if "sandbox" not in orchestrator.model_fields_set:
+        added["sandbox"] = "auto"
+
+    with ExitStack() as started:
+        try:
+            started.enter_context(_sole_use(data_dir, warn))
+            for role in ROLES:
+                if problem := listening_problem(addresses[role]):
+                    advice = f"Stop what is using it, or set SHIPONCE_{role.upper()}_ADDRESS to another host:port."
+                    raise SetupError(f"Cannot listen on {addresses[role]}: {problem}. {advice}")
+            _prepare_programs(orchestrator, added.get("sandbox", orchestrator.sandbox), warn)
+            kept = credentials.load_or_create(data_dir)
+            added |= {name: value for name, value in kept.items() if not getattr(publish, name)}
+            database = None
+            if not publish.database_url:
+                database = started.enter_context(postgres.Postgres(data_dir))
+                added["database_url"] = database.url()
+
+            environment = os.environ | {f"SHIPONCE_{name.upper()}": value for name, value in added.items()}
+            is_ready = is_listening if publish.tls_key_file else is_healthy  # Over TLS, a check may need a client key.
+            services = {}
+            started.callback(shut_down, data_dir)
+            for role in ROLES:
+                services[role] = Service(role, addresses[role], environment, data_dir / f"logs/{role}.log", is_ready)
+                started.callback(services[role].stop)
+                services[role].start()
+            yield LocalStack(publish.token or kept["token"], database, services)
+        finally:
+            _on_stop_signals(lambda *_: None)
+
+
+def configured_addresses(only_if_set: bool = False) -> dict[str, str]:
+    """The address of each role and of the gateway. With `only_if_set`, a default is given as empty."""
+    values = OrchestratorSettings.load().model_dump(exclude_unset=only_if_set)
+    return {name: values.get(f"{name}_address", "") for name in ("gateway", *ROLES)}
+
+
+def down(data_dir: Path) -> None:
+    """Stops whatever runs from a data folder, whoever started it."""
+    running.stop(data_dir, "dev", (len(ROLES) + 2) * STOP_SECONDS)
+    for role in reversed(ROLES):
+        running.stop(data_dir, role, STOP_SECONDS)
+    shut_down(data_dir)
+    postgres.stop_leftover(data_dir)
+    (data_dir / connection.DEV_FILE).unlink(missing_ok=True)
+
+
+def interrupt_on_signals() -> None:
+    """Makes SIGTERM and a closed terminal act as Ctrl-C does. Later ones cannot cut the clean-up short."""
+
+    def interrupt(*_: object) -> None:
+        _on_stop_signals(lambda *_: None)
+        raise KeyboardInterrupt
+
+    _on_stop_signals(interrupt)
+
+
+def _on_stop_signals(handler: Callable[..., None]) -> None:
+    signal.signal(signal.SIGINT, handler)
+    signal.signal(signal.SIGTERM, handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As nohup leaves it.
+        signal.signal(signal.SIGHUP, handler)
+
+
+def listening_problem(address: str) -> str | None:
+    if "," in address:
+        return "That is several addresses"
+    host, port = connection.split_address(address)
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        return os.strerror(error.errno) if error.errno and error.errno > 0 else "No such host"
+    return None
+
+
+def create_folder(data_dir: Path, name: str) -> None:
+    try:
+        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (data_dir / name).mkdir(exist_ok=True)
+        os.utime(data_dir / name)  # Fails in a folder that exists but cannot be written.
+    except OSError as error:
+        raise SetupError(f"Cannot write in {data_dir}: {error.strerror}. Set SHIPONCE_DATA_DIR to another.") from None
+
+
+@contextmanager
+def _sole_use(data_dir: Path, warn: Warn) -> Iterator[None]:
+    create_folder(data_dir, "run")
+    busy = f"is already running from {data_dir}. Use that one, stop it with `shiponce down`, or set SHIPONCE_DATA_DIR."
+    try:
+        lock = filelock.FileLock(data_dir / "dev.lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise SetupError(f"`shiponce dev` {busy}") from None
+    with lock:
+        if running.was_killed(data_dir, "dev"):
+            warn("The last `shiponce dev` here was killed. Stopping what it left running.")
+            down(data_dir)
+        if running.find(data_dir, "orchestrator"):
+            raise SetupError(f"`shiponce serve orchestrator` {busy}")
+        postgres.stop_leftover(data_dir)
+        with running.recorded(data_dir, "dev"):
+            yield
+
+
+def _prepare_programs(settings: OrchestratorSettings, sandbox: str, warn: Warn) -> None:
+    """The orchestrator does this too, but its progress bars and its warning would go to a log file."""
+    if settings.backend != "local":
+        return
+    programs.find("caddy")
+    if sandbox == "off":
+        return
+    try:
+        Sandbox(settings.model_copy(update={"sandbox": "required"}))
+    except SetupError as error:
+        if sandbox == "required":
+            raise
+        reason = error.__cause__ or error
+        warn(f"Builds will run without a sandbox, so publish only code that you trust. The cause: {reason}")

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import click
 import httpx
@@ -16,8 +15,8 @@ from shiponce.cli.dev import warn
 from shiponce.client import Client, Deployment, Result, ShiponceError, Source, safe_text, state_name
 from shiponce.dev import stack
 from shiponce.dev.postgres import unused_port
+from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
-from shiponce.settings import Settings
 from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_SUCCEEDED
 
 _APP = Path(stack.__file__).with_name("demo_app")
@@ -32,16 +31,17 @@ def command() -> None:
     It starts the real services in a throwaway folder, shows that one build runs, fetches the page, and stops them.
     """
     stack.interrupt_on_signals()
+    settings = OrchestratorSettings.load()
     addresses = _addresses()
     _heading("Starting the database, the gateway and both services")
-    with _throwaway_folder() as folder, stack.run(folder, addresses, warn) as local:
+    with _throwaway_folder(settings.data_dir) as folder, stack.run(folder, addresses, warn) as local:
         # In a database that outlasts the demo, each run needs a name of its own.
         app = "hello" if local.database else f"hello-{secrets.token_hex(3)}"
         try:
             with Client(local.address, token=local.token) as client:
                 deployment = _follow(client, _press_together(client, app, client.upload(_APP)))
                 _require(len(list(client.deployments(app))) == 1, "the app has more than one deployment")
-            _fetch(deployment.url, addresses["gateway"])
+            _fetch(deployment.url, f"{app}.{settings.app_domain}", addresses["gateway"])
         except (ShiponceError, httpx.HTTPError, TimeoutError) as error:
             raise _failed(str(error)) from error
     click.secho("\nThree presses, one build, one live site. Everything is stopped again.", fg="green", bold=True)
@@ -84,10 +84,10 @@ def _follow(client: Client, deployment_id: str) -> Deployment:
     return deployment
 
 
-def _fetch(url: str, gateway: str) -> None:
+def _fetch(url: str, host: str, gateway: str) -> None:
     _heading(f"GET {url}")
     # Browsers and curl resolve *.localhost, but the C library does not.
-    page = httpx.get(f"http://{gateway}/", headers={"Host": urlsplit(url).netloc}, trust_env=False, timeout=60)
+    page = httpx.get(f"http://{gateway}/", headers={"Host": host}, trust_env=False, timeout=60)
     for line in [f"{page.status_code} {page.reason_phrase}", *page.text.splitlines()]:
         click.echo(f"  {safe_text(line)}")
     _require(page.is_success and "Built at 2" in page.text, "the gateway did not serve the page that was built")
@@ -107,9 +107,8 @@ def _addresses() -> dict[str, str]:
 
 
 @contextmanager
-def _throwaway_folder() -> Iterator[Path]:
+def _throwaway_folder(data_dir: Path) -> Iterator[Path]:
     """Inside the data folder, so that `shiponce down` finds what a killed demo left."""
-    data_dir = Settings.load().data_dir
     stack.create_folder(data_dir, "demos")
     with tempfile.TemporaryDirectory(prefix="", dir=data_dir / "demos") as folder:
         yield Path(folder)

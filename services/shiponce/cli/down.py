@@ -1,8 +1,11 @@
 """`shiponce down`"""
 
+import shutil
+
 import click
 
 from shiponce.dev import stack
+from shiponce.problems import SetupError
 from shiponce.settings import Settings
 
 
@@ -14,7 +17,12 @@ def command() -> None:
     Apps, releases and history are kept.
     """
     data_dir = Settings.load().data_dir
-    for folder in (data_dir, *data_dir.glob("demos/*")):
-        if folder.is_dir():
-            stack.down(folder)
+    try:
+        if data_dir.is_dir():
+            stack.down(data_dir)
+        for demo in data_dir.glob("demos/*/"):
+            stack.down(demo)
+            shutil.rmtree(demo, ignore_errors=True)
+    except PermissionError as error:
+        raise SetupError(f"Cannot use {error.filename}: {error.strerror}. Run this as the user who owns it.") from None
     click.echo(f"Nothing is running from {data_dir} now.")

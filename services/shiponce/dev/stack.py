@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import filelock
+import psutil
 
 from shiponce import programs
 from shiponce.client import connection
@@ -71,6 +72,9 @@ def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[Local
             _prepare_programs(orchestrator, added.get("sandbox", orchestrator.sandbox), warn)
             kept = credentials.load_or_create(data_dir)
             added |= {name: value for name, value in kept.items() if not getattr(publish, name)}
+            started.callback(shut_down, data_dir)
+            # Ctrl-C can come between the start of a process and the line that notes it.
+            started.callback(lambda: running.end(psutil.Process().children(), signal.SIGINT, STOP_SECONDS))
             database = None
             if not publish.database_url:
                 database = started.enter_context(postgres.Postgres(data_dir))
@@ -79,7 +83,6 @@ def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[Local
             environment = os.environ | {f"SHIPONCE_{name.upper()}": value for name, value in added.items()}
             is_ready = is_listening if publish.tls_key_file else is_healthy  # Over TLS, a check may need a client key.
             services = {}
-            started.callback(shut_down, data_dir)
             for role in ROLES:
                 services[role] = Service(role, addresses[role], environment, data_dir / f"logs/{role}.log", is_ready)
                 started.callback(services[role].stop)

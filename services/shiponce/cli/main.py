@@ -18,6 +18,7 @@ COMMANDS = {
         "status": ("deployments:status", "Show an app or a deployment"),
         "cancel": ("deployments:cancel", "Cancel a deployment"),
         "rollback": ("publish:rollback", "Serve an earlier release again"),
+        "mcp": ("mcp:command", "Serve publishing tools to an agent"),
     },
     "Manage apps": {
         "apps": ("apps:apps", "List apps"),

@@ -1,0 +1,79 @@
+"""What every tool returns. Fields that do not apply are left out."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from shiponce.agent.excerpts import Excerpt, shorten
+from shiponce.client import Deployment, NextAction, ShiponceError, next_action, state_name
+from shiponce.v1 import deployment_pb2 as pb
+
+Status = Literal[
+    "started",
+    "already_publishing",
+    "already_live",
+    "in_progress",
+    "succeeded",
+    "failed",
+    "cancelled",
+    "not_published",
+    "ok",
+    "error",
+]
+
+MAX_MESSAGE_CHARACTERS = 1_000
+_ENDS: dict[int, Status] = {
+    pb.DEPLOYMENT_STATE_SUCCEEDED: "succeeded",
+    pb.DEPLOYMENT_STATE_FAILED: "failed",
+    pb.DEPLOYMENT_STATE_CANCELLED: "cancelled",
+}
+
+
+class Past(BaseModel):
+    deployment_id: str
+    operation: str
+    state: str
+    live: bool
+    can_roll_back_to: bool
+
+
+class Answer(BaseModel):
+    status: Status
+    next_action: NextAction
+    deployment_id: str | None = None
+    stage: str | None = None
+    # False if the deployment is somebody else's, and lacks the caller's change.
+    same_inputs: bool | None = None
+    url: str | None = None
+    failure_kind: str | None = None
+    message: str | None = None
+    history: list[Past] | None = None
+    untrusted_output: Excerpt | None = None
+
+
+def about(deployment: Deployment) -> Answer:
+    answer = Answer(
+        status=_ENDS.get(deployment.state, "in_progress"),
+        next_action=next_action(deployment),
+        deployment_id=deployment.id,
+        url=deployment.url or None,
+    )
+    if answer.status == "in_progress":
+        answer.stage = state_name(deployment.state)
+    if answer.status == "failed":
+        answer.failure_kind = pb.FailureKind.Name(deployment.failure.kind).removeprefix("FAILURE_KIND_").lower()
+    return answer
+
+
+def past(deployment: Deployment, live_id: str) -> Past:
+    return Past(
+        deployment_id=deployment.id,
+        operation=pb.Operation.Name(deployment.operation).removeprefix("OPERATION_").lower(),
+        state=state_name(deployment.state),
+        live=deployment.id == live_id,
+        can_roll_back_to=deployment.retained and deployment.id != live_id,
+    )
+
+
+def refusal(error: ShiponceError) -> Answer:
+    return Answer(status="error", next_action=next_action(error), message=shorten(str(error), MAX_MESSAGE_CHARACTERS))

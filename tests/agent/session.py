@@ -1,0 +1,52 @@
+"""A real MCP client, talking to a real `shiponce mcp` over stdio."""
+
+import json
+import sys
+from contextlib import asynccontextmanager
+
+from mcp import Client, StdioServerParameters
+
+from tests.support.cluster import TOKEN
+
+
+class Agent:
+    """`await agent.publish(slug="shop")` calls a tool, and gives its structured result."""
+
+    def __init__(self, client):
+        self.client = client
+
+    def __getattr__(self, tool):
+        async def call(on_progress=None, **arguments):
+            result = await self.client.call_tool(tool, arguments, progress_callback=on_progress)
+            answer = result.structured_content
+            assert answer, result.content
+            assert json.loads(result.content[0].text) == answer
+            assert result.is_error == (answer["status"] == "error")
+            return answer
+
+        return call
+
+    async def finish(self, answer):
+        return await self.wait(deployment_id=answer["deployment_id"], seconds=120)
+
+    async def deploy(self, **arguments):
+        started = await self.publish(**arguments)
+        assert started["status"] == "started", started
+        return await self.finish(started)
+
+
+@asynccontextmanager
+async def agent_for(replica, root, *options, token=TOKEN, mode="auto"):
+    """No fixture, since the client must be opened and closed by one task."""
+    settings = {"SHIPONCE_PUBLISH_ADDRESS": replica.address, "SHIPONCE_TOKEN": token} if replica else {}
+    server = StdioServerParameters(
+        command=sys.executable,
+        args=["-m", "shiponce.cli", "mcp", "--root", str(root), *options],
+        env={"SHIPONCE_DATA_DIR": str(root.parent / "no-dev"), **settings},
+    )
+    async with Client(server, mode=mode) as client:
+        yield Agent(client)
+
+
+def action(answer):
+    return answer["next_action"]["action"]

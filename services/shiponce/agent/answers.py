@@ -22,6 +22,8 @@ Status = Literal[
 ]
 
 MAX_MESSAGE_CHARACTERS = 1_000
+_FAILURES = {number: name.removeprefix("FAILURE_KIND_").lower() for name, number in pb.FailureKind.items()}
+_OPERATIONS = {number: name.removeprefix("OPERATION_").lower() for name, number in pb.Operation.items()}
 _ENDS: dict[int, Status] = {
     pb.DEPLOYMENT_STATE_SUCCEEDED: "succeeded",
     pb.DEPLOYMENT_STATE_FAILED: "failed",
@@ -61,14 +63,14 @@ def about(deployment: Deployment) -> Answer:
     if answer.status == "in_progress":
         answer.stage = state_name(deployment.state)
     if answer.status == "failed":
-        answer.failure_kind = pb.FailureKind.Name(deployment.failure.kind).removeprefix("FAILURE_KIND_").lower()
+        answer.failure_kind = _FAILURES.get(deployment.failure.kind, "unknown")
     return answer
 
 
 def past(deployment: Deployment, live_id: str) -> Past:
     return Past(
         deployment_id=deployment.id,
-        operation=pb.Operation.Name(deployment.operation).removeprefix("OPERATION_").lower(),
+        operation=_OPERATIONS.get(deployment.operation, "unknown"),
         state=state_name(deployment.state),
         live=deployment.id == live_id,
         can_roll_back_to=deployment.retained and deployment.id != live_id,

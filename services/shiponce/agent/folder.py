@@ -1,6 +1,7 @@
 """Keeps an agent inside the folder that it was given."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from shiponce.client import InvalidArgument
@@ -11,10 +12,10 @@ def inside(root: Path, path: str) -> Path:
 
     Links further down need no check: they are packed as links, and what they point to is never read.
     """
-    try:
-        place = Path(os.path.realpath(root / path))
-    except ValueError:
-        raise InvalidArgument("The path has a character that no file name can hold. Type it again.") from None
-    if not place.is_relative_to(root):
-        raise InvalidArgument(f"That path leads outside {root}. Name a folder or archive inside it.")
-    return place
+    with suppress(OSError, ValueError):
+        # Unless it is strict, realpath gives up at a loop of links, and leaves the links after it unresolved.
+        place = Path(os.path.realpath(root / path, strict=True))
+        if place.is_relative_to(root):
+            return place
+    # One message for both, so that it says nothing of what exists outside.
+    raise InvalidArgument(f"That path does not exist, or leads outside {root}. Name a folder or archive inside it.")

@@ -93,11 +93,15 @@ class Tools:
     async def status(self, client: AsyncClient, deployment_id: str) -> Answer:
         if deployment_id:
             return await self._report(client, await self._deployment(client, deployment_id))
-        history = await self._history(client, HISTORY)
-        if not history:
-            first = NextAction(Action.DONE, "Nothing has been published here yet. Publish when the app is ready.")
+        try:
+            app = await client.get_app(self.project_id)
+        except NotFound:
+            first = NextAction(Action.DONE, "The app is not online. Publish it when it is ready.")
             return Answer(status="not_published", next_action=first)
-        app = await client.get_app(self.project_id)
+        history = await self._history(client, HISTORY)
+        if not history:  # as for a registered app
+            idle = NextAction(Action.DONE, "Nothing is being published, and the app has no deployments.")
+            return Answer(status="ok", next_action=idle, url=app.url or None)
         running = (each for each in history if each.id == app.running_deployment_id)
         answer = await self._report(client, next(running, history[0]))
         answer.url, answer.history = app.url or None, [past(each, app.live_deployment_id) for each in history]

@@ -1,14 +1,19 @@
 """Living in somebody else's PostgreSQL."""
 
 import asyncio
+import importlib
+import pkgutil
+import re
 import secrets
 from urllib.parse import urlsplit
 
 import pytest
-from sqlalchemy import func, select
+from sqlalchemy import Executable, func, select
+from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from shiponce.problems import SetupError
+from shiponce.publish import store
 from shiponce.publish.server import migrate
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.schema import metadata
@@ -76,6 +81,18 @@ async def test_a_user_with_one_schema_beside_the_platforms_own_tables(cluster):
     await cluster.sql(f'GRANT USAGE, CREATE ON SCHEMA "user" TO {user}')
     assert state(await (await cluster.replica(database_url=url, database_schema="user")).deploy()) == "SUCCEEDED"
     assert [tuple(row) for row in await cluster.sql("TABLE public.alembic_version")] == [("theirs",)]
+
+
+def test_no_statement_depends_on_the_search_path():
+    modules = [
+        importlib.import_module(f"{store.__name__}.{found.name}") for found in pkgutil.iter_modules(store.__path__)
+    ]
+    statements = [value for module in modules for name, value in vars(module).items() if name.isupper()]
+    tables = "|".join(metadata.tables)
+    for statement in (one for one in statements if isinstance(one, Executable)):
+        options = {"schema_translate_map": {None: "own"}, "render_schema_translate": True}
+        sql = str(statement.compile(dialect=postgresql.dialect(), **options))
+        assert not re.search(rf"(FROM|JOIN|INTO|UPDATE|USING|,) ({tables})\b(?!\.)", sql), sql
 
 
 async def test_a_wrong_url_says_what_to_check(cluster):

@@ -171,6 +171,16 @@ async def test_a_build_gives_up_but_a_release_never_does(cluster, orchestrator):
     await eventually(lambda: orchestrator.stopped == [failed.id])
 
 
+async def test_a_claim_won_after_its_caller_left_is_run(cluster, replica, orchestrator):
+    await replica.deploy()
+    async with lock_on_apps(cluster):
+        call = asyncio.create_task(replica.publish(source="v2"))
+        await eventually(lambda: cluster.sql("SELECT FROM pg_locks WHERE NOT granted"))
+        call.cancel()
+        await replica.app()  # on the same connection, so the server has heard the caller leave
+    await eventually(lambda: len(orchestrator.releases) == 2)
+
+
 async def test_a_locked_app_delays_no_other(cluster, replica, orchestrator):
     orchestrator.hold_builds = True
     blocked = await replica.publish("blocked")

@@ -29,7 +29,9 @@ async def test_a_deployment_keeps_the_values_that_it_started_with(replica, orche
     first = await replica.publish()
     await set_key(replica, "old")
     assert (await refusal(replica.publish(), "ABORTED", PublishInProgress)).same_inputs
+    assert not (await replica.get(first.id)).variables_changed
     await set_key(replica, "new")
+    assert (await replica.get(first.id)).variables_changed
     assert not (await refusal(replica.publish(), "ABORTED", PublishInProgress)).same_inputs
     second = await replica.publish(on_conflict="CONFLICT_POLICY_QUEUE")
     await replica.UpdateVariables(project_id="shop", unset=["KEY", "UNKNOWN"])

@@ -151,6 +151,7 @@ class Deployment(_message.Message):
     RESTORED_DEPLOYMENT_ID_FIELD_NUMBER: _builtins.int
     RETAINED_FIELD_NUMBER: _builtins.int
     LOG_EXPIRED_FIELD_NUMBER: _builtins.int
+    VARIABLES_CHANGED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     project_id: _builtins.str
     slug: _builtins.str
@@ -172,6 +173,8 @@ class Deployment(_message.Message):
     """True if it succeeded and its release is still kept, so RollbackApp takes it."""
     log_expired: _builtins.bool
     """True once retention has removed its log."""
+    variables_changed: _builtins.bool
+    """True if the app's variables now differ from the values that it has."""
     @_builtins.property
     def source(self) -> Global___Source: ...
     @_builtins.property
@@ -208,10 +211,11 @@ class Deployment(_message.Message):
         restored_deployment_id: _builtins.str = ...,
         retained: _builtins.bool = ...,
         log_expired: _builtins.bool = ...,
+        variables_changed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "id", b"id", "labels", b"labels", "last_sequence", b"last_sequence", "log_expired", b"log_expired", "operation", b"operation", "project_id", b"project_id", "replaced_by", b"replaced_by", "requested_by", b"requested_by", "restored_deployment_id", b"restored_deployment_id", "retained", b"retained", "slug", b"slug", "source", b"source", "state", b"state", "url", b"url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "id", b"id", "labels", b"labels", "last_sequence", b"last_sequence", "log_expired", b"log_expired", "operation", b"operation", "project_id", b"project_id", "replaced_by", b"replaced_by", "requested_by", b"requested_by", "restored_deployment_id", b"restored_deployment_id", "retained", b"retained", "slug", b"slug", "source", b"source", "state", b"state", "url", b"url", "variables_changed", b"variables_changed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -14,12 +14,12 @@ from asyncpg import UniqueViolationError
 from shiponce.publish import plans
 from shiponce.publish.lifecycle import Operation, State
 from shiponce.publish.ownership import Ownership
-from shiponce.publish.plans import Ending, Plan, Request, Standing
+from shiponce.publish.plans import Plan, Request, Standing
 from shiponce.publish.runner import Job
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.snapshots import Snapshots, no_such_app, to_deployment
 from shiponce.publish.store import claims, reads
-from shiponce.publish.store.batches import Batches, as_columns
+from shiponce.publish.store.batches import Batches
 from shiponce.publish.store.database import Database, Row, Unavailable
 from shiponce.publish.store.records import Claim, DeploymentRecord
 from shiponce.publish.uploads import Uploads
@@ -28,12 +28,6 @@ from shiponce.rpc.errors import Refusal, invalid, not_now
 from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_CANCELLED, Deployment
 
 MAX_ATTEMPTS = 100
-_NO_DEPLOYMENT: dict[str, Any] = dict.fromkeys(
-    (
-        *("id", "state", "operation", "slug", "keeps_slug", "source_digest", "source_reference", "labels", "inputs"),
-        *("restored_deployment_id", "requested_by", "request_id", "fingerprint"),
-    )
-)
 
 
 class Admission:
@@ -50,6 +44,7 @@ class Admission:
         self._uploads, self._variables = uploads, variables
         self._reserved_slugs = {slug.lower() for slug in settings.reserved_slugs}
         self.standings: Batches[reads.Question] = Batches(database, reads.STANDING)
+        self.attempts: Batches[claims.Attempt] = Batches(database, claims.CLAIM, unheard=ownership.look_again)
 
     async def admit(self, request: Request) -> tuple[Deployment, bool]:
         """The caller's deployment, and whether it joined another caller's."""
@@ -77,7 +72,7 @@ class Admission:
                 if request.source_digest and not row["source_is_fresh"]:
                     await self._uploads.use(request.source_digest)
                 if started := await self._apply(
-                    request.project_id, app, plan, await self._describe(request, app, plan)
+                    request.project_id, app, plan, **await self._describe(request, app, plan)
                 ):
                     return to_deployment(started), False
             except UniqueViolationError:
@@ -101,9 +96,7 @@ class Admission:
         return deployment
 
     async def _read(self, question: reads.Question) -> Row:
-        row = await self.standings.submit(question)
-        assert row is not None
-        return row
+        return (await self.standings.submit(question))[0]
 
     def _check_slug(self, request: Request, slug_owner: str | None) -> None:
         if slug_owner is None and request.slug in self._reserved_slugs:
@@ -127,7 +120,7 @@ class Admission:
             raise invalid("slug", "is needed on an app's first publish. Choose the name that its link will have.")
         if slug is None or (app.slug is None and request.operation != Operation.PUBLISH):
             raise no_such_app(request.project_id)
-        columns = _NO_DEPLOYMENT | {
+        columns: dict[str, Any] = {
             "id": plan.given,
             "state": State.BUILDING if plan.running == plan.given else State.QUEUED,
             "operation": request.operation,
@@ -153,38 +146,34 @@ class Admission:
         copied = {name: getattr(release, name) for name in ("source_digest", "source_reference", "labels")}
         return columns | copied | {"restored_deployment_id": release.id}
 
-    async def _apply(
-        self, project_id: str, app: Standing, plan: Plan, new: dict[str, Any] = _NO_DEPLOYMENT
-    ) -> Row | None:
+    async def _apply(self, project_id: str, app: Standing, plan: Plan, **new: Any) -> Row | None:
         """None if the app has changed since it was read."""
-        runs_now = new["id"] is not None and new["id"] == plan.running
-        last_sequence = app.last_sequence + len(plan.endings) + (new["id"] is not None)
-        try:
-            row = await self._database.one(
-                claims.CLAIM,
-                project_id=project_id,
-                seen_fence=app.fence,
-                seen_sequence=app.last_sequence,
-                despite_owner=plan.despite_owner,
-                fence=plan.fence,
-                last_sequence=last_sequence,
-                running_deployment_id=plan.running,
-                waiting_deployment_id=plan.waiting,
-                # A live app keeps its slug until the switch.
-                app_slug=new["slug"] if runs_now and not app.url else app.slug,
-                replaced_by=plan.given,
-                **as_columns("ending", Ending._fields, list(plan.endings)),
-                **new,
-            )
-        except Unavailable:
-            self._ownership.recovery.hurry()
-            raise
-        if row is not None:
-            self._ownership.changed(project_id, [ending.id for ending in plan.endings])
-            if plan.running and plan.fence != app.fence:
-                job = Job(DeploymentRecord.of(row), app.slug if app.url else None) if runs_now else None
-                self._ownership.start(Claim(project_id, plan.running, plan.fence), job)
-        return row
+        runs_now = bool(new) and new["id"] == plan.running
+        endings = [
+            {**ending._asdict(), "app_sequence": n} for n, ending in enumerate(plan.endings, app.last_sequence + 1)
+        ]
+        attempt = claims.Attempt(
+            project_id,
+            seen_fence=app.fence,
+            seen_sequence=app.last_sequence,
+            despite_owner=plan.despite_owner,
+            fence=plan.fence,
+            last_sequence=app.last_sequence + len(endings) + bool(new),
+            running_deployment_id=plan.running,
+            waiting_deployment_id=plan.waiting,
+            app_slug=new["slug"] if runs_now and not app.url else app.slug,  # a live app keeps its own until the switch
+            endings=json.dumps(endings) if endings else None,
+            replaced_by=plan.given,
+            **new,
+        )
+        won = await self.attempts.submit(attempt)
+        if not won:
+            return None
+        self._ownership.changed(project_id, [ending.id for ending in plan.endings])
+        if plan.running and plan.fence != app.fence:
+            job = Job(DeploymentRecord.of(won[0]), app.slug if app.url else None) if runs_now else None
+            self._ownership.start(Claim(project_id, plan.running, plan.fence), job)
+        return won[0]
 
 
 async def _before(attempt: int) -> None:

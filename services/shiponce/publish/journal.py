@@ -82,8 +82,8 @@ class Journal:
         waits, in_doubt = backoff(), False
         while True:
             try:
-                if row := await self._writes.submit(write):
-                    return row
+                if applied := await self._writes.submit(write):
+                    return applied[0]
             except Unavailable:
                 in_doubt = True
             job = await read_job(self._database, self.claim)

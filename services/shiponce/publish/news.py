@@ -32,8 +32,8 @@ class News:
         self._unsent: set[str] = set()
         self._listening = False
         self._polls = 0
-        self.deployments = Feed(database, pages.of_deployment, reads.HEADS, settings.max_watchers)
-        self.apps = Feed(database, pages.of_app, reads.APP_HEADS, settings.max_watchers)
+        self.deployments = Feed(database, reads.LOG, pages.of_deployment, reads.HEADS, settings.max_watchers)
+        self.apps = Feed(database, reads.APP_LOG, pages.of_app, reads.APP_HEADS, settings.max_watchers)
         self.on_handover: Callable[[], None] = lambda: None
         self.on_state_change: Callable[[], None] = lambda: None
         self._sender = Chore("notify", 3600, self._send)
@@ -67,7 +67,7 @@ class News:
         if hints:
             groups = (hints[start : start + HINTS_PER_NOTIFY] for start in range(0, len(hints), HINTS_PER_NOTIFY))
             payloads = [" ".join([self._replica, *group]) for group in groups]
-            await self._database.run(reads.NOTIFY, channel=self._channel, each_payload=payloads)
+            await self._database.run(reads.NOTIFY, channel=self._channel, payloads=payloads)
             await asyncio.sleep(NOTIFY_SECONDS)
 
     def _hear(self, connection: object, pid: int, channel: str, payload: object) -> None:

@@ -14,9 +14,9 @@ from shiponce.publish.runner import Job, Runner
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.stops import Stops
 from shiponce.publish.store import heartbeats
-from shiponce.publish.store.batches import as_columns
 from shiponce.publish.store.database import Database, Unavailable
 from shiponce.publish.store.records import Claim
+from shiponce.publish.store.sql import columns
 from shiponce.rpc.errors import Refusal
 
 log = structlog.get_logger()
@@ -56,13 +56,18 @@ class Ownership:
             self._news.deployment_changed(deployment_id)
             self._stops.hurry()
 
+    def look_again(self) -> None:
+        """A write may have committed unheard, and have given this replica a claim or left work to stop."""
+        self.recovery.hurry()
+        self._stops.hurry()
+
     async def _run(self, claim: Claim, job: Job | None) -> None:
         try:
             if passed := await self._runner.run(claim, job):
                 self.start(passed)
         except ClaimLost as lost:
-            if lost.in_doubt:  # its last write may have committed, and passed us the claim
-                self.recovery.hurry()
+            if lost.in_doubt:
+                self.look_again()
         except Exception:
             log.exception("deployment interrupted; the next heartbeat resumes it", deployment_id=claim.deployment_id)
         finally:
@@ -76,7 +81,7 @@ class Ownership:
     async def _beat_and_recover(self) -> None:
         working = [claim for claim, _ in self._working.values()]
         if working:
-            await self._database.run(heartbeats.BEAT, **as_columns("working", Claim._fields, working))
+            await self._database.run(heartbeats.BEAT, **columns(working))
         await self._database.run(heartbeats.TAKE_OVER)
         # The database's word settles both ways. It also names any claim that was won by a write whose reply was lost.
         mine = {Claim._make(row) for row in await self._database.run(heartbeats.MY_CLAIMS)}

@@ -9,9 +9,8 @@ import grpc
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from shiponce.publish.lifecycle import TERMINAL
-from shiponce.publish.snapshots import no_such_deployment, to_state_change
-from shiponce.publish.store import reads
-from shiponce.publish.store.database import Database
+from shiponce.publish.snapshots import no_such_deployment, to_state_change, to_timestamp
+from shiponce.publish.store.database import Row
 from shiponce.rpc.errors import Refusal
 from shiponce.v1.errors_pb2 import LogExpired
 from shiponce.v1.publish_pb2 import WatchAppResponse, WatchDeploymentResponse
@@ -51,8 +50,7 @@ class _Writer:
 
     def add(self, last_sequence: int, time: datetime, lines: Sequence[str], state: str | None, outcome: Any) -> None:
         """Adds one row of `events`, less the part that lies before the first page."""
-        stamp = Timestamp()
-        stamp.FromDatetime(time)
+        stamp = to_timestamp(time)
         before = last_sequence - len(lines) - bool(state)
         for line in lines[self._last - before :]:
             if self._size > PAGE_BYTES:
@@ -88,8 +86,8 @@ def of_write(
     return Reading(writer.turn(), last_sequence, state in TERMINAL)
 
 
-async def of_deployment(database: Database, deployment_id: str, after: int) -> Reading:
-    rows = await database.run(reads.LOG, each_key=[deployment_id], each_after=[after])
+def of_deployment(deployment_id: str, after: int, rows: list[Row]) -> Reading:
+    """From the rows of reads.LOG."""
     if not rows:
         raise no_such_deployment(deployment_id)
     if rows[0]["log_expire_time"] and after < rows[0]["head"]:
@@ -103,21 +101,21 @@ async def of_deployment(database: Database, deployment_id: str, after: int) -> R
     return Reading(writer.turn(), rows[0]["head"], rows[0]["end_time"] is not None)
 
 
-async def of_app(database: Database, project_id: str, after: int) -> Reading:
-    rows = await database.run(reads.APP_LOG, each_key=[project_id], each_after=[after])
+def of_app(project_id: str, after: int, rows: list[Row]) -> Reading:
+    """From the rows of reads.APP_LOG."""
     head = rows[0]["head"] if rows else 0
     response, last = WatchAppResponse(), after
     for row in rows:
         if row["app_sequence"] != last + 1:
             break
         last += 1
-        event = response.events.add(
+        response.events.add(
             event_id=event_id(row["deployment_id"], row["last_sequence"]),
             sequence=last,
+            time=to_timestamp(row["time"]),
             deployment_id=row["deployment_id"],
             state_change=to_state_change(row["state"], row),
         )
-        event.time.FromDatetime(row["time"])
     if last == after < head:
         raise _expired(f"The app's events after {after} have expired. Get the app, and watch from its last_sequence.")
     return Reading([Page(after, last, response.SerializeToString())] if last > after else [], head)

@@ -1,6 +1,7 @@
 """One Publish replica: its parts, and the order in which they start and stop."""
 
 import asyncio
+import gc
 import secrets
 import socket
 from collections.abc import AsyncIterator
@@ -61,7 +62,7 @@ class Replica:
             lambda server: add_PublishServiceServicer_to_server(service, server),  # type: ignore[arg-type]
         )
         self.retention = Retention(settings, database, store)
-        self.batches = (admission.standings, runner.writes)
+        self.batches = (admission.standings, admission.attempts, runner.writes, news.deployments.reads, news.apps.reads)
         self.chores = [stops, self.retention, Chore("health", HEALTH_SECONDS, self._check_health), *news.chores]
         news.on_handover = self.ownership.recovery.hurry
         if settings.webhook_url:
@@ -101,6 +102,8 @@ async def running(settings: PublishSettings) -> AsyncIterator[Replica]:
 
 async def serve(settings: PublishSettings) -> None:
     async with running(settings):
+        gc.freeze()  # what start-up made lasts for ever, so the collector need not walk it again
+        gc.set_threshold(20_000)
         await stop_signal().wait()
 
 

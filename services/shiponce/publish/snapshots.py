@@ -1,7 +1,10 @@
 """Apps and deployments as the contract shows them."""
 
 import json
+from datetime import datetime
 from typing import Any
+
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from shiponce.publish.lifecycle import TERMINAL, Operation
 from shiponce.publish.plans import Request
@@ -96,6 +99,10 @@ def no_such_deployment(deployment_id: str) -> Refusal:
     return not_found(f"There is no deployment {deployment_id}. Check the id, or list the app's deployments.")
 
 
+def to_timestamp(time: datetime) -> Timestamp:
+    return Timestamp(seconds=int(time.timestamp()), nanos=time.microsecond * 1000)
+
+
 def to_source(deployment: DeploymentRecord) -> Source | None:
     if deployment.source_digest:
         return Source(archive_digest=deployment.source_digest)
@@ -118,7 +125,7 @@ def to_state_change(state: str, outcome: Any) -> StateChange:
 
 def to_deployment(row: Row) -> Deployment:
     record = DeploymentRecord.of(row)
-    deployment = Deployment(
+    return Deployment(
         id=record.id,
         project_id=record.project_id,
         slug=record.slug,
@@ -133,9 +140,8 @@ def to_deployment(row: Row) -> Deployment:
         labels=json.loads(record.labels),
         restored_deployment_id=record.restored_deployment_id or "",
         retained=row.get("retained", False),
+        variables_changed=row.get("variables_changed", False),
         log_expired=record.log_expire_time is not None,
+        create_time=to_timestamp(record.create_time),
+        end_time=to_timestamp(record.end_time) if record.end_time else None,
     )
-    deployment.create_time.FromDatetime(record.create_time)
-    if record.end_time:
-        deployment.end_time.FromDatetime(record.end_time)
-    return deployment

@@ -4,13 +4,16 @@ A watcher is only a position: it takes the next page when gRPC has taken the las
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable
 
 import grpc
 from sqlalchemy import ClauseElement
 
 from shiponce.publish.pages import PAGE_BYTES, Page, Reading
-from shiponce.publish.store.database import Database
+from shiponce.publish.store.batches import Batches
+from shiponce.publish.store.database import Database, Row
+from shiponce.publish.store.reads import READ_BYTES, Place
+from shiponce.publish.store.sql import columns
 from shiponce.rpc.errors import Refusal
 
 TAIL_BYTES = 1 << 20
@@ -69,11 +72,13 @@ class Feed:
     def __init__(
         self,
         database: Database,
-        read: Callable[[Database, str, int], Awaitable[Reading]],
+        log: ClauseElement,
+        to_pages: Callable[[str, int, list[Row]], Reading],
         heads: ClauseElement,
         max_watchers: int,
     ) -> None:
-        self._database, self._read, self._heads, self._max_watchers = database, read, heads, max_watchers
+        self._database, self._to_pages, self._heads, self._max_watchers = database, to_pages, heads, max_watchers
+        self.reads: Batches[Place] = Batches(database, log, size=lambda _: READ_BYTES // 4)
         self._tails: dict[str, Tail] = {}
         self._closed = False
         self.watchers = 0
@@ -116,7 +121,7 @@ class Feed:
             if not tail.must_read(after):
                 return
             head, doubts = tail.head, tail.doubts
-            reading = await self._read(self._database, key, min(after, 2**63 - 1))
+            reading = self._to_pages(key, after, await self.reads.submit(Place(key, min(after, 2**63 - 1))))
             if reading.head < head:  # the database has lost commits, and it alone is the truth
                 tail.forget()
             else:
@@ -140,7 +145,7 @@ class Feed:
     async def poll(self) -> None:
         """Finds, in one statement, whatever no notification told of."""
         if known := {key: tail.head for key, tail in self._tails.items()}:
-            for key, head in await self._database.run(self._heads, each_key=list(known)):
+            for key, head in await self._database.run(self._heads, **columns([Place(*one) for one in known.items()])):
                 if (tail := self._tails.get(key)) and not known[key] <= head <= tail.head:
                     self.changed(key)
 

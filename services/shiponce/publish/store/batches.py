@@ -7,29 +7,32 @@ from typing import Generic, NamedTuple, TypeVar
 from sqlalchemy import ClauseElement
 
 from shiponce.publish.store.database import Database, Row, Unavailable
+from shiponce.publish.store.sql import columns
 
 Item = TypeVar("Item", bound=NamedTuple)
-Waiting = tuple[Item, asyncio.Future[Row | None]]
+Waiting = tuple[Item, asyncio.Future[list[Row]]]
 
 MAX_ITEMS = 200
 MAX_BYTES = 4 << 20
 
 
-def as_columns(name: str, fields: tuple[str, ...], items: list[Item]) -> dict[str, list[object]]:
-    """The arguments for `sql.rows(name, ...)`."""
-    return {f"{name}_{field}": [item[index] for item in items] for index, field in enumerate(fields)}
-
-
 class Batches(Generic[Item]):
-    """For a statement that reads `sql.rows("each", ...)` and returns at most one row for each `n`."""
+    """For a statement that reads its items through `sql.each`, and marks each row that it returns with an `n`."""
 
-    def __init__(self, database: Database, statement: ClauseElement, size: Callable[[Item], int] = lambda _: 0) -> None:
-        self._database, self._statement, self._size = database, statement, size
+    def __init__(
+        self,
+        database: Database,
+        statement: ClauseElement,
+        size: Callable[[Item], int] = lambda _: 0,
+        unheard: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`unheard` is called after a statement whose reply was lost, or one of whose callers had left."""
+        self._database, self._statement, self._size, self._unheard = database, statement, size, unheard
         self._waiting: asyncio.Queue[Waiting[Item]] = asyncio.Queue()
 
-    async def submit(self, item: Item) -> Row | None:
+    async def submit(self, item: Item) -> list[Row]:
         """The statement starts after this call does, so a read sees all that was committed before it."""
-        answer: asyncio.Future[Row | None] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[list[Row]] = asyncio.get_running_loop().create_future()
         self._waiting.put_nowait((item, answer))
         return await answer
 
@@ -47,17 +50,22 @@ class Batches(Generic[Item]):
             return
         items = [item for item, _ in batch]
         try:
-            rows = await self._database.run(self._statement, **as_columns("each", items[0]._fields, items))
+            rows = await self._database.run(self._statement, **columns(items))
         except Exception as error:
             if len(batch) > 1 and not isinstance(error, Unavailable):
                 for entry in batch:  # one bad item must not fail the others
                     await self._send([entry])
                 return
+            self._unheard()
             for _, answer in batch:
                 if not answer.done():
                     answer.set_exception(error)
             return
-        by_place = {row["n"]: row for row in rows}
-        for place, (_, answer) in enumerate(batch, 1):
-            if not answer.done():
-                answer.set_result(by_place.get(place))
+        found: list[list[Row]] = [[] for _ in batch]
+        for row in rows:
+            found[row["n"] - 1].append(row)
+        for (_, answer), own in zip(batch, found, strict=True):
+            if answer.done():
+                self._unheard()
+            else:
+                answer.set_result(own)

@@ -1,11 +1,11 @@
 """Keeping claims, taking them from the dead, and handing them over."""
 
-from sqlalchemy import BigInteger, Text, func, null, or_, select, update
+from sqlalchemy import func, null, or_, select, update
 
 from shiponce.publish.store.claims import expired, running
-from shiponce.publish.store.records import DEPLOYMENT_COLUMNS
+from shiponce.publish.store.records import DEPLOYMENT_COLUMNS, Claim
 from shiponce.publish.store.schema import apps, deployments
-from shiponce.publish.store.sql import Expression, Query, arg, number, rows
+from shiponce.publish.store.sql import Expression, Query, arg, each, number
 
 _mine = running & (apps.c.owner == arg("replica"))
 _handed_over = running & apps.c.owner.is_(None)
@@ -17,7 +17,7 @@ def _locked(found: Query, skip_locked: bool = False) -> Expression:
     return apps.c.project_id == in_order.cte("locked").c.project_id
 
 
-_working = rows("working", project_id=Text, deployment_id=Text, fence=BigInteger)
+_working = each(Claim)
 _still_held = select(apps.c.project_id).where(
     apps.c.project_id == _working.c.project_id,
     apps.c.running_deployment_id == _working.c.deployment_id,

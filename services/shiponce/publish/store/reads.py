@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import BigInteger, Text, and_, func, or_, select, true
+from sqlalchemy import Text, and_, func, or_, select, true
+from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.sql.selectable import FromClause
 
 from shiponce.publish.lifecycle import State
 from shiponce.publish.store.claims import expired, running
 from shiponce.publish.store.records import DEPLOYMENT_COLUMNS
 from shiponce.publish.store.schema import apps, deployments, events, requests, slugs, sources
-from shiponce.publish.store.sql import Expression, Query, arg, number, rows, word
+from shiponce.publish.store.sql import Expression, Query, arg, each, number, word
 from shiponce.publish.store.uploads import source_is_fresh
 
 
@@ -22,12 +23,19 @@ class Question(NamedTuple):
     source_digest: str | None = None
 
 
+class Place(NamedTuple):
+    """A place in the log of a deployment or an app."""
+
+    key: str
+    after: int
+
+
 def _standing() -> Query:
-    each = rows("each", **dict.fromkeys(Question._fields, Text))
+    asked = each(Question)
     runs, waits = deployments.alias("running"), deployments.alias("waiting")
-    same_request = and_(requests.c.project_id == each.c.project_id, requests.c.request_id == each.c.request_id)
+    same_request = and_(requests.c.project_id == asked.c.project_id, requests.c.request_id == asked.c.request_id)
     return select(
-        each.c.n,
+        asked.c.n,
         func.coalesce(apps.c.fence, 0).label("fence"),
         func.coalesce(apps.c.last_sequence, 0).label("last_sequence"),
         *apps.c["slug", "url", "live_deployment_id", "variables_digest"],
@@ -41,12 +49,12 @@ def _standing() -> Query:
         slugs.c.project_id.label("slug_owner"),
         source_is_fresh.label("source_is_fresh"),
     ).select_from(
-        each.outerjoin(apps, apps.c.project_id == each.c.project_id)
+        asked.outerjoin(apps, apps.c.project_id == asked.c.project_id)
         .outerjoin(runs, runs.c.id == apps.c.running_deployment_id)
         .outerjoin(waits, waits.c.id == apps.c.waiting_deployment_id)
         .outerjoin(requests, same_request)
-        .outerjoin(slugs, slugs.c.slug == each.c.slug)
-        .outerjoin(sources, sources.c.digest == each.c.source_digest)
+        .outerjoin(slugs, slugs.c.slug == asked.c.slug)
+        .outerjoin(sources, sources.c.digest == asked.c.source_digest)
     )
 
 
@@ -58,7 +66,10 @@ _retained = and_(
     deployments.c.artifact.is_not(None),
     or_(apps.c.retained_artifacts.is_(None), apps.c.retained_artifacts.has_key(deployments.c.artifact)),
 )
-_snapshots = select(*DEPLOYMENT_COLUMNS, _retained.label("retained")).join_from(deployments, apps)
+_variables_changed = deployments.c.variables_digest.is_distinct_from(apps.c.variables_digest)
+_snapshots = select(
+    *DEPLOYMENT_COLUMNS, _retained.label("retained"), _variables_changed.label("variables_changed")
+).join_from(deployments, apps)
 
 DEPLOYMENT = _snapshots.where(deployments.c.id == arg("deployment_id"))
 DEPLOYMENTS = (
@@ -81,51 +92,52 @@ READ_BYTES = 256 << 10
 
 
 def _log() -> Query:
-    each = rows("each", key=Text, after=BigInteger)
+    asked = each(Place)
     size = func.coalesce(func.octet_length(events.c.lines), 0)
     following = (
         select(*events.c["last_sequence", "time", "lines", "state"])
         .add_columns((func.sum(size).over(order_by=events.c.last_sequence, rows=(None, 0)) - size).label("before"))
-        .where(events.c.deployment_id == each.c.key, events.c.last_sequence > each.c.after)
+        .where(events.c.deployment_id == asked.c.key, events.c.last_sequence > asked.c.after)
         .order_by(events.c.last_sequence)
         .limit(1000)
         .lateral()
     )
     return (
-        select(each.c.n, deployments.c.last_sequence.label("head"), *deployments.c["end_time", "log_expire_time"])
+        select(asked.c.n, deployments.c.last_sequence.label("head"), *deployments.c["end_time", "log_expire_time"])
         .add_columns(*OUTCOME, following)
-        .select_from(each.join(deployments, deployments.c.id == each.c.key))
+        .select_from(asked.join(deployments, deployments.c.id == asked.c.key))
         .outerjoin(following, following.c.before < READ_BYTES)
         .order_by(following.c.last_sequence)
     )
 
 
 def _app_log() -> Query:
-    each = rows("each", key=Text, after=BigInteger)
+    asked = each(Place)
     following = (
         select(*events.c["deployment_id", "last_sequence", "app_sequence", "time", "state"], *OUTCOME)
         .join_from(events, deployments)
-        .where(events.c.project_id == each.c.key, events.c.app_sequence > each.c.after)
+        .where(events.c.project_id == asked.c.key, events.c.app_sequence > asked.c.after)
         .order_by(events.c.app_sequence)
         .limit(200)
         .lateral()
     )
     return (
-        select(each.c.n, apps.c.last_sequence.label("head"), following)
-        .select_from(each.join(apps, apps.c.project_id == each.c.key))
+        select(asked.c.n, apps.c.last_sequence.label("head"), following)
+        .select_from(asked.join(apps, apps.c.project_id == asked.c.key))
         .outerjoin(following, true())
         .order_by(following.c.app_sequence)
     )
 
 
 def _heads(table: FromClause, key: Expression) -> Query:
-    each = rows("each", key=Text)
-    return select(key, table.c.last_sequence).where(key == each.c.key)
+    asked = each(Place)
+    return select(key, table.c.last_sequence).where(key == asked.c.key, table.c.last_sequence != asked.c.after)
 
 
 # The head of a log, and the events that follow a sequence; one row with the head alone if none do.
 LOG, APP_LOG = _log(), _app_log()
+# The logs that do not end at the place given.
 HEADS, APP_HEADS = _heads(deployments, deployments.c.id), _heads(apps, apps.c.project_id)
 
-NOTIFY = select(func.pg_notify(arg("channel"), rows("each", payload=Text).c.payload))
+NOTIFY = select(func.pg_notify(arg("channel"), func.unnest(arg("payloads", ARRAY(Text)))))
 PING = select(true())

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sqlalchemy import CTE, BigInteger, LargeBinary, Text, and_, case, cast, delete, func, null, or_, select, update
+from sqlalchemy import CTE, and_, case, cast, delete, func, null, or_, select, update
 from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.sql.selectable import FromClause
 
 from shiponce.publish.lifecycle import TERMINAL, Operation, State
 from shiponce.publish.store.effects import logged, slugs_freed
 from shiponce.publish.store.schema import apps, deployments, requests
-from shiponce.publish.store.sql import Expression, Query, rows, word
+from shiponce.publish.store.sql import Expression, Query, each, word
 
 
 class Write(NamedTuple):
@@ -32,10 +32,7 @@ class Write(NamedTuple):
     stop_fence: int | None = None
 
 
-_KINDS = dict.fromkeys(("fence", "after", "last_sequence", "stop_fence"), BigInteger)
-_each = rows(
-    "each", **{**dict.fromkeys(Write._fields, Text), **_KINDS, **dict.fromkeys(("lines", "cursor"), LargeBinary)}
-)
+_each = each(Write)
 
 FENCED = and_(apps.c.running_deployment_id == _each.c.deployment_id, apps.c.fence == _each.c.fence)
 

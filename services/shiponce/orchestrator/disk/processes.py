@@ -39,8 +39,8 @@ async def run(
             loop.remove_reader(read_end)
             output_ended.set()
 
-    with open(read_end, "rb", buffering=0):
-        with open(write_end, "wb", buffering=0):
+    with os.fdopen(read_end, "rb", buffering=0):
+        with os.fdopen(write_end, "wb", buffering=0):
             # Not in a thread: bubblewrap dies with the thread that started it.
             process = subprocess.Popen(
                 command,

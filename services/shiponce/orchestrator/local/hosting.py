@@ -53,7 +53,8 @@ class LocalHosting(Hosting):
             await self._run(job, command, source, home)
         for note in await in_thread(site.extract, source, found.outputs, job.folder / "site"):
             job.say(note)
-        await in_thread(lambda: [files.delete(source), files.delete(home)])
+        await in_thread(files.delete, source)
+        await in_thread(files.delete, home)
 
     async def _run(self, job: Job, command: plan.Command, source: Path, home: Path) -> None:
         if command.needs and not await in_thread(self._sandbox.has, command.needs):

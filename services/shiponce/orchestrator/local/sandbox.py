@@ -66,7 +66,7 @@ class Sandbox:
             options += ["--setenv", name, value]
         # Variables go through memory. On the command line any user could read them, and in bubblewrap's own
         # environment LD_PRELOAD would run the app's code outside the sandbox.
-        with open(os.memfd_create("options"), "w+b") as file:
+        with os.fdopen(os.memfd_create("options"), "w+b") as file:
             file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
             file.flush()
             file.seek(0)

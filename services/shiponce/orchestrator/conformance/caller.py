@@ -1,0 +1,96 @@
+"""Calls an orchestrator over gRPC, as the Publish service would."""
+
+import hashlib
+import io
+import tarfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import grpc
+
+from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.sources.store import SourceStore
+from shiponce.v1 import orchestrator_pb2 as pb
+from shiponce.v1.deployment_pb2 import Source
+from shiponce.v1.orchestrator_pb2_grpc import OrchestratorServiceStub
+
+
+@dataclass
+class Result:
+    """What a stream has said so far."""
+
+    call: Any
+    lines: list[str] = field(default_factory=list)
+    cursor: bytes = b""
+    last: Any = None
+
+    async def until(self, text: str | None = None) -> "Result":
+        """Reads until a line contains the text or, without one, to the outcome."""
+        while not (text and any(text in line for line in self.lines)):
+            response = await self.call.read()
+            if response is grpc.aio.EOF:
+                assert text is None, f"The stream ended without {text!r}: {self.lines} {self.last}"
+                assert self.last.WhichOneof("outcome"), "The stream ended without an outcome."
+                break
+            self.lines += [line.text for line in response.lines]
+            self.cursor, self.last = response.cursor, response
+        return self
+
+
+class Caller:
+    """A deployment is named after its fence unless given a name, and an app's slug is its id unless given."""
+
+    def __init__(self, settings: OrchestratorSettings) -> None:
+        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_reconnect_backoff_ms", 200)]
+        self.channel = grpc.aio.insecure_channel(settings.orchestrator_address, options)
+        self._stub = OrchestratorServiceStub(self.channel)
+        self._store = SourceStore(settings.source_store_url)
+        self._metadata = [("authorization", f"Bearer {settings.orchestrator_token}")]
+
+    async def upload(self, files: Mapping[str, str | bytes]) -> Source:
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            for name, content in files.items():
+                data = content.encode() if isinstance(content, str) else content
+                member = tarfile.TarInfo(name)
+                member.size = len(data)
+                tar.addfile(member, io.BytesIO(data))
+        digest = f"sha256:{hashlib.sha256(archive.getvalue()).hexdigest()}"
+        await self._store.put(digest, io.BytesIO(archive.getvalue()))
+        return Source(archive_digest=digest)
+
+    def call(self, method: str, request: object) -> Any:
+        return getattr(self._stub, method)(request, metadata=self._metadata, wait_for_ready=True, timeout=240)
+
+    def _claimed(self, method: str, fence: int, app: str = "app", deployment: str = "", **fields: Any) -> Any:
+        if method != "Stop":
+            fields.setdefault("slug", app)
+        claim = pb.Claim(project_id=app, fence=fence)
+        request = getattr(pb, f"{method}Request")
+        return self.call(method, request(claim=claim, deployment_id=deployment or f"{app}-{fence}", **fields))
+
+    def build(self, fence: int, source: Source, **fields: Any) -> Result:
+        return Result(self._claimed("Build", fence, source=source, **fields))
+
+    def release(self, fence: int, artifact: str, **fields: Any) -> Result:
+        return Result(self._claimed("Release", fence, artifact=artifact, **fields))
+
+    def remove(self, fence: int, **fields: Any) -> Result:
+        return Result(self._claimed("Remove", fence, **fields))
+
+    async def stop(self, fence: int, **fields: Any) -> None:
+        await self._claimed("Stop", fence, **fields)
+
+    async def built(self, fence: int, source: Source, **fields: Any) -> str:
+        """Builds, which must succeed, and returns the artifact."""
+        build = await self.build(fence, source, **fields).until()
+        assert build.last.artifact, (build.lines, build.last)
+        return str(build.last.artifact)
+
+    async def publish(self, fence: int, source: Source, **fields: Any) -> str:
+        """Builds and releases, which must succeed, and returns the artifact."""
+        artifact = await self.built(fence, source, **fields)
+        release = await self.release(fence, artifact, source=source, **fields).until()
+        assert release.last.url, (release.lines, release.last)
+        return artifact

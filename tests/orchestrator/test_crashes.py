@@ -1,0 +1,98 @@
+import os
+import secrets
+import subprocess
+import sys
+from pathlib import Path
+
+import grpc
+import psutil
+import pytest
+
+from shiponce.orchestrator.server import running
+from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, Variable
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def start(local_settings):
+    started = []
+
+    def start(point=""):
+        names = ("data_dir", "orchestrator_address", "gateway_address", "orchestrator_token", "sandbox")
+        settings = {f"SHIPONCE_{name.upper()}": str(getattr(local_settings, name)) for name in names}
+        command = [sys.executable, Path(__file__).with_name("crashing.py"), point]
+        started.append(subprocess.Popen(command, env=os.environ | settings))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def stubborn():
+    """A script whose processes ignore SIGTERM and leave their session, and a function that counts them."""
+    seconds = f"600.{secrets.randbelow(10**9)}"
+    sleep = f"sleep {seconds}"
+    script = f"trap '' TERM HUP; (setsid {sleep} &); (env -i {sleep} &); echo started; {sleep}"
+    return script, lambda: sum(p.info["cmdline"] == ["sleep", seconds] for p in psutil.process_iter(["cmdline"]))
+
+
+@pytest.mark.parametrize("sandbox", ["auto", "off"])
+async def test_stop_ends_the_whole_tree(local_settings, caller, scripted, stubborn, sandbox):
+    script, count = stubborn
+    async with running(local_settings.model_copy(update={"sandbox": sandbox})):
+        await caller.build(1, await scripted(script)).until("started")
+        await eventually(lambda: count() == 3)
+        await caller.stop(1)
+        assert count() == 0
+
+
+@pytest.mark.parametrize("sandbox", ["auto", "off"])
+async def test_killed_during_a_build(local_settings, start, caller, scripted, stubborn, sandbox):
+    script, count = stubborn
+    local_settings.sandbox = sandbox
+    process, source = start(), await scripted(script)
+    before = await caller.build(1, source).until("started")
+    await eventually(lambda: count() == 3)
+    process.kill()
+    process.wait()
+    async with running(local_settings):
+        rest = await caller.build(1, source, cursor=before.cursor).until()
+        assert rest.last.failure.kind == FAILURE_KIND_PLATFORM
+        assert (await caller.build(1, source).until()).lines == before.lines + rest.lines
+        await eventually(lambda: not count() and not list((local_settings.data_dir / "apps").glob("*/artifacts/*")))
+
+
+@pytest.mark.parametrize(
+    ("point", "live"), [("after prepare", False), ("before release", True), ("after release", True)]
+)
+async def test_killed_during_a_release(local_settings, start, caller, scripted, get, point, live):
+    async with running(local_settings):
+        await caller.publish(1, await scripted("", "old"))
+        artifact = await caller.built(2, await scripted("", "new"))
+    process = start(point)
+    fields = {"slug": "renamed", "variables": [Variable(name="KEY", value="hunter22")]}
+    with pytest.raises(grpc.aio.AioRpcError):
+        await caller.release(2, artifact, **fields).until()
+    assert process.wait() == -9
+    assert (await get(slug="renamed" if point == "after release" else "app")).status_code == 200
+    assert not [p for p in local_settings.data_dir.rglob("*") if p.is_file() and b"hunter22" in p.read_bytes()]
+    async with running(local_settings):
+        await caller.stop(2)
+        assert bool((await caller.release(2, artifact, **fields).until()).last.url) == live
+        assert [(await get(slug=slug)).status_code for slug in ("app", "renamed")] == (
+            [404, 200] if live else [200, 404]
+        )
+
+
+async def test_killed_during_a_removal(local_settings, start, caller, scripted, get):
+    process = start("before remove")
+    await caller.publish(1, await scripted(""))
+    with pytest.raises(grpc.aio.AioRpcError):
+        await caller.remove(2).until()
+    process.wait()
+    async with running(local_settings):
+        assert (await caller.remove(2).until()).last.removed
+        assert (await get()).status_code == 404

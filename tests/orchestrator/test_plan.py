@@ -1,0 +1,49 @@
+import pytest
+
+from shiponce.orchestrator.failures import BuildFailed
+from shiponce.orchestrator.plan import Command, Container, Process, Site, detect
+
+
+@pytest.fixture
+def plan(tmp_path):
+    def plan(files):
+        for name, content in files.items():
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return detect(tmp_path)
+
+    return plan
+
+
+def test_each_file_outranks_those_before_it(plan):
+    assert plan({"index.html": ""}) == Site((), (".",))
+    assert plan({"package.json": '{"scripts": {"build": "x"}}'}).outputs[0] == "dist"
+    assert plan({"package.json": '\ufeff{"scripts": {"start": "x"}}'}).start == "npm start"
+    process = plan({"Procfile": "\ufeffworker: a\r\n\r\nweb: b c:d\r\n", "requirements.txt": ""})
+    assert isinstance(process, Process) and process.start == "b c:d"
+    assert [command.needs for command in process.build] == ["python3", "npm"]
+    assert plan({"Dockerfile": ""}) == Container((), "Dockerfile")
+    assert plan({"Shiponce.toml": "\ufeffbuild = 'make'\r\noutput = '.\\a\\b'\r\n"}) == Site(
+        (Command("make"),), ("a/b",)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("shiponce.toml", 'ouput = "a"', "Did you mean output"),
+        ("shiponce.toml", "output = dist", "not valid TOML"),
+        ("shiponce.toml", "output = 1", "must be text"),
+        ("shiponce.toml", 'output = "../a"', "inside the source"),
+        ("shiponce.toml", 'output = "a"\nstart = "b"', "exactly one"),
+        ("shiponce.toml", 'output = "a"'.encode("utf-16"), "UTF-16"),
+        ("shiponce.toml.txt", "", "Rename it"),
+        ("package.json", "[]", "must be an object"),
+        ("package.json", "{}", '"start" or "build"'),
+        ("Procfile", "worker: a", "no web process"),
+        ("Index.HTML", "", "no index.html"),
+        ("notes.md", "", "has notes.md"),
+    ],
+)
+def test_a_mistake_gets_its_cure(plan, name, content, said):
+    with pytest.raises(BuildFailed, match=said):
+        plan({name: content})

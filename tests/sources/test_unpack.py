@@ -1,0 +1,83 @@
+import io
+import tarfile
+import zipfile
+
+import pytest
+
+from shiponce.sources.unpack import BadArchive, Limits, unpack
+
+
+def tar(*entries):
+    """An entry is a name with bytes, or with a link's type and target."""
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w:gz") as packed:
+        for name, content in entries:
+            member = tarfile.TarInfo(name)
+            if isinstance(content, tuple):
+                (member.type, member.linkname), content = content, b""
+            member.size = len(content)
+            packed.addfile(member, io.BytesIO(content))
+    return archive.getvalue()
+
+
+def zipped(*entries):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as packed:
+        for name, content in entries:
+            packed.writestr(name, content)
+    return archive.getvalue()
+
+
+@pytest.fixture
+def unpacked(tmp_path):
+    def unpacked(data):
+        root = tmp_path / "app"
+        unpack(io.BytesIO(data), root, Limits(bytes=1000, entries=20))
+        return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if not path.is_dir()}
+
+    yield unpacked
+    assert [path.name for path in tmp_path.iterdir()] == ["app"]
+
+
+@pytest.mark.parametrize("pack", [tar, zipped])
+def test_wrapping_folder_and_litter_go(unpacked, pack):
+    litter = [("__MACOSX/app/._a", b""), (".DS_Store", b""), ("._app", b""), ("app/Thumbs.db", b"")]
+    assert unpacked(pack(("app/a", b"1"), ("app/app/日本", b"2"), *litter)) == {"a": b"1", "app/日本": b"2"}
+
+
+def test_zips_with_backslashes_and_unflagged_utf8(unpacked):
+    data = zipped(("a\\XX", b"1"), ("b", b"2")).replace(b"XX", "é".encode())
+    assert unpacked(data) == {"a/é": b"1", "b": b"2"}
+
+
+def test_only_links_that_stay_inside_are_kept(unpacked):
+    links = {"in": "a", "out": "/etc/passwd", "here": ".", "up": "here/.."}
+    entries = [(name, (tarfile.SYMTYPE, target)) for name, target in links.items()]
+    assert unpacked(tar(("a", b"1"), ("hard", (tarfile.LNKTYPE, "a")), *entries)) == dict.fromkeys(
+        ["a", "hard", "in"], b"1"
+    )
+
+
+BAD = {
+    "parent": (tar(("../x", b"")), "outside"),
+    "zip parent": (zipped(("..\\x", b"")), "outside"),
+    "through a link": (tar(("l", (tarfile.SYMTYPE, "..")), ("l/x", b"")), "cannot be unpacked"),
+    "hard link out": (tar(("l", (tarfile.LNKTYPE, "/etc/passwd"))), "outside"),
+    "file and folder": (tar(("a", b""), ("a/b", b"")), "cannot be unpacked"),
+    "long name": (tar(("a" * 300, b"")), "cannot be unpacked"),
+    "bytes": (zipped(("a", b"0" * 1001)), "1,000 bytes"),
+    "bytes by links": (tar(("a", b"0" * 600), ("b", (tarfile.LNKTYPE, "a"))), "1,000 bytes"),
+    "implied folders": (tar(("a/" * 30 + "b", b"")), "20 files"),
+    "depth": (tar(("a/" * 70 + "b", b"")), "deep"),
+    "huge header": (tar(("a" * 2_000_000, b"")), "damaged"),
+    "cut zip": (zipped(("a", b"1"))[:-10], "damaged"),
+    "text": (b"hello", "not a zip or tar"),
+    "empty": (b"", "not a zip or tar"),
+}
+
+
+@pytest.mark.parametrize("case", BAD)
+def test_bad_archives(unpacked, case):
+    data, said = BAD[case]
+    with pytest.raises(BadArchive, match=said):
+        unpacked(data)

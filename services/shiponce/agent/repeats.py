@@ -13,7 +13,7 @@ from shiponce.v1 import deployment_pb2 as pb
 
 def repeats_publish(newest: Deployment, source: Source, slug: str) -> bool:
     same_inputs = newest.source == source and slug in ("", newest.slug) and not newest.labels
-    return _stands(newest, pb.OPERATION_PUBLISH) and same_inputs
+    return _stands(newest, pb.OPERATION_PUBLISH) and same_inputs and not newest.variables_changed
 
 
 def repeats_rollback(newest: Deployment, target_id: str) -> bool:

@@ -44,8 +44,7 @@ class Tools:
     async def publish(self, client: AsyncClient, path: str, slug: str) -> Answer:
         source = await client.upload(inside(self.root, path))
         newest = await self._newest(client)
-        # A snapshot does not say whether values have changed, so an app that has variables is deployed again.
-        if repeats.repeats_publish(newest, source, slug) and not await client.list_variables(self.project_id):
+        if repeats.repeats_publish(newest, source, slug):
             return self._repeated(newest, "These files are live already, so nothing was deployed.")
         result = await client.publish(
             self.project_id,

@@ -1,6 +1,5 @@
 """Shows a deployment as it runs, and says truly how it ended for the caller."""
 
-from contextlib import suppress
 from typing import Any
 
 from shiponce.cli.exits import Exit
@@ -13,6 +12,7 @@ from shiponce.client import (
     NotFound,
     Outcome,
     Result,
+    ShiponceError,
     Started,
     Unavailable,
     next_action,
@@ -130,6 +130,8 @@ def _conclude(client: Client, screen: Screen, outcome: Outcome) -> None:
 
 
 def _is_live(client: Client, deployment: Deployment) -> bool:
-    with suppress(NotFound):
+    try:
         return client.get_app(deployment.project_id).live_deployment_id == deployment.id
-    return False
+    except ShiponceError as error:
+        # It is known to have succeeded, and an outage or an expired token does not undo that.
+        return not isinstance(error, NotFound)

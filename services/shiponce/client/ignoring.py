@@ -9,6 +9,15 @@ from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 from shiponce.client.errors import BadSource
 
 MAX_GITIGNORE_BYTES = 1 << 20
+# pathspec does not know POSIX classes, such as [[:digit:]].
+_CLASSES = {
+    "digit": "0-9",
+    "lower": "a-z",
+    "upper": "A-Z",
+    "alpha": "a-zA-Z",
+    "alnum": "a-zA-Z0-9",
+    "xdigit": "0-9a-fA-F",
+}
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,7 @@ def inherited_rules(folder: Path) -> tuple[str, Rules]:
 
 
 def _parse(line: str, prefix: str) -> _Rule | None:
+    line = re.sub(r"\[:(\w+):]", lambda found: _CLASSES.get(found[1], found[0]), line)
     folders_only = line.rstrip(" ").endswith("/")
     try:
         pattern = GitIgnoreSpecPattern(line.rstrip(" ")[:-1] if folders_only else line)

@@ -42,6 +42,7 @@ def _pack_to_temporary_file(folder: Path) -> IO[bytes]:
     except BaseException:
         archive.close()
         raise
+    archive.seek(0)
     return archive
 
 

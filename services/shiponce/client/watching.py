@@ -1,5 +1,6 @@
 """Operations that follow a log across lost connections."""
 
+import copy
 import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
@@ -100,6 +101,7 @@ def _stream(
     backoff = Backoff(target, target.reconnect_seconds)
     start = request.after_sequence
     while True:
+        request = copy.copy(request)
         request.after_sequence = timeline.applied
         stream = yield Open("WatchApp" if of_app else "WatchDeployment", request, _time_left(deadline))
         error: Exception = Unavailable("The stream stopped short of the next event.")

@@ -8,7 +8,8 @@ from click.testing import CliRunner
 from shiponce.cli.main import COMMANDS, shiponce
 from shiponce.problems import SetupError
 
-CLIENT_COMMANDS = [*COMMANDS["Publish"], *COMMANDS["Manage apps"]]
+# `mcp` is a server for agents, and has the MCP SDK's dependencies.
+CLIENT_COMMANDS = [name for name in (*COMMANDS["Publish"], *COMMANDS["Manage apps"]) if name != "mcp"]
 SERVER_CODE = {
     *("shiponce.publish", "shiponce.orchestrator", "shiponce.dev", "shiponce.rpc", "shiponce.settings"),
     *("sqlalchemy", "asyncpg", "pydantic", "rich", "structlog", "httpx", "obstore"),

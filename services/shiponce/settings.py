@@ -51,6 +51,7 @@ class Settings(BaseSettings):
         default_factory=connection.default_data_dir
     )
     source_store: str = ""
+    metrics_address: Address | None = None
 
     tls_cert_file: FilePath | None = None
     tls_key_file: FilePath | None = None

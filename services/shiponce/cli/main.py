@@ -35,6 +35,7 @@ COMMANDS = {
         "dev": ("dev:command", "Run everything on this machine"),
         "down": ("down:command", "Stop whatever runs from the data folder"),
         "serve": ("serve:command", "Run one service"),
+        "doctor": ("doctor:command", "Check a set-up, and say what to fix"),
         "migrate": ("migrate:command", "Bring the database's schema up to date"),
     },
 }

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import click
 import uvloop
 
-from shiponce import logs
+from shiponce import logs, telemetry
 from shiponce.dev import running
 from shiponce.settings import Settings
 
@@ -45,5 +45,5 @@ def orchestrator() -> None:
 
 def _run(role: str, serve: Callable[[S], Coroutine[Any, Any, None]], settings: S) -> None:
     logs.configure()
-    with running.recorded(settings.data_dir, role):
+    with running.recorded(settings.data_dir, role), telemetry.exported(role, settings):
         uvloop.run(serve(settings))

@@ -84,7 +84,8 @@ def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[Local
             is_ready = is_listening if publish.tls_key_file else is_healthy  # Over TLS, a check may need a client key.
             services = {}
             for role in ROLES:
-                services[role] = Service(role, addresses[role], environment, data_dir / f"logs/{role}.log", is_ready)
+                own = environment if role == "publish" else environment | {"SHIPONCE_METRICS_ADDRESS": ""}
+                services[role] = Service(role, addresses[role], own, data_dir / f"logs/{role}.log", is_ready)
                 started.callback(services[role].stop)
                 services[role].start()
             yield LocalStack(publish.token or kept["token"], database, services)

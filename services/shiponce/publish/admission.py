@@ -11,7 +11,8 @@ from typing import Any
 import grpc
 from asyncpg import UniqueViolationError
 
-from shiponce.publish import plans
+from shiponce import telemetry
+from shiponce.publish import metrics, plans
 from shiponce.publish.lifecycle import Operation, State
 from shiponce.publish.ownership import Ownership
 from shiponce.publish.plans import Plan, Request, Standing
@@ -131,6 +132,7 @@ class Admission:
             "labels": json.dumps(dict(request.labels)),
             "inputs": request.inputs,
             "requested_by": request.requested_by,
+            "trace_parent": telemetry.trace_parent(),
             "request_id": request.request_id or None,
             "fingerprint": request.fingerprint,
         }
@@ -169,6 +171,10 @@ class Admission:
         won = await self.attempts.submit(attempt)
         if not won:
             return None
+        if app.expired and not plan.despite_owner:
+            metrics.TAKEOVERS.labels("expired").inc()
+        for ending in plan.endings:
+            metrics.ENDED.labels(ending.state, ending.failure_kind or "").inc()
         self._ownership.changed(project_id, [ending.id for ending in plan.endings])
         if plan.running and plan.fence != app.fence:
             job = Job(DeploymentRecord.of(won[0]), app.slug if app.url else None) if runs_now else None

@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from shiponce.publish import pages
+from shiponce.publish import metrics, pages
 from shiponce.publish.chores import backoff
 from shiponce.publish.lifecycle import NEXT, TERMINAL, State
 from shiponce.publish.news import News
@@ -42,6 +42,7 @@ class Journal:
         self._database, self._writes, self._news = database, writes, news
         self.claim = claim
         self.deployment = deployment  # as committed
+        self._entered = deployment.create_time if deployment.last_sequence == 1 else None  # its present state
         self.passed: Claim | None = None  # to the deployment that waited, once this one has ended
 
     async def add(self, lines: Sequence[str], cursor: bytes | None = None) -> None:
@@ -75,8 +76,13 @@ class Journal:
         )
         if write.state:
             self._news.app_changed(before.project_id)
-        if write.state in TERMINAL and row["running_deployment_id"]:
-            self.passed = Claim(before.project_id, row["running_deployment_id"], row["fence"])
+            if self._entered:
+                metrics.STAGES.labels(before.state).observe((row["time"] - self._entered).total_seconds())
+            self._entered = row["time"]
+        if write.state in TERMINAL:
+            metrics.ENDED.labels(write.state, write.failure_kind or "").inc()
+            if row["running_deployment_id"]:
+                self.passed = Claim(before.project_id, row["running_deployment_id"], row["fence"])
 
     async def _until_applied(self, write: Write) -> Row:
         waits, in_doubt = backoff(), False

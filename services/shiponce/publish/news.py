@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import structlog
 
-from shiponce.publish import pages
+from shiponce.publish import metrics, pages
 from shiponce.publish.chores import RETRY_SECONDS, Chore
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import heartbeats, reads
@@ -34,6 +34,7 @@ class News:
         self._polls = 0
         self.deployments = Feed(database, reads.LOG, pages.of_deployment, reads.HEADS, settings.max_watchers)
         self.apps = Feed(database, reads.APP_LOG, pages.of_app, reads.APP_HEADS, settings.max_watchers)
+        metrics.WATCHERS.set_function(lambda: self.deployments.watchers + self.apps.watchers)
         self.on_handover: Callable[[], None] = lambda: None
         self.on_state_change: Callable[[], None] = lambda: None
         self._sender = Chore("notify", 3600, self._send)

@@ -4,6 +4,7 @@ from typing import Any
 
 import grpc
 
+from shiponce import telemetry
 from shiponce.client import connection
 from shiponce.problems import SetupError
 from shiponce.publish.settings import PublishSettings
@@ -33,11 +34,13 @@ class Orchestrator:
     def work(
         self, request: wire.BuildRequest | wire.ReleaseRequest | wire.RemoveRequest
     ) -> grpc.aio.UnaryStreamCall[Any, Any]:
+        parent = telemetry.trace_parent()
+        metadata = (*self._token, (telemetry.TRACE_HEADER, parent)) if parent else self._token
         if isinstance(request, wire.BuildRequest):
-            return self._stub.Build(request, metadata=self._token)
+            return self._stub.Build(request, metadata=metadata)
         if isinstance(request, wire.ReleaseRequest):
-            return self._stub.Release(request, metadata=self._token)
-        return self._stub.Remove(request, metadata=self._token)
+            return self._stub.Release(request, metadata=metadata)
+        return self._stub.Remove(request, metadata=metadata)
 
     async def stop(self, claim: Claim) -> bool:
         """True once the work is known to have stopped."""

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Sequence
 
 import grpc
 import structlog
 
+from shiponce.publish import metrics
 from shiponce.publish.chores import Chore
 from shiponce.publish.journal import ClaimLost
 from shiponce.publish.news import News
@@ -31,6 +33,10 @@ class Ownership:
         self._tasks: set[asyncio.Task[None]] = set()  # those that are still hanging up, too
         self._leaving = False
         self.recovery = Chore("heartbeat", settings.heartbeat_seconds, self._beat_and_recover)
+        self._last_beat = time.monotonic()
+        metrics.CLAIM_TTL.set(settings.claim_ttl_seconds)
+        metrics.HEARTBEAT_AGE.set_function(lambda: time.monotonic() - self._last_beat)
+        metrics.RUNNING.set_function(lambda: len(self._working))
 
     def check_room(self) -> None:
         if len(self._working) >= self._max_running:
@@ -82,7 +88,12 @@ class Ownership:
         working = [claim for claim, _ in self._working.values()]
         if working:
             await self._database.run(heartbeats.BEAT, **columns(working))
-        await self._database.run(heartbeats.TAKE_OVER)
+        taken = (await self._database.run(heartbeats.TAKE_OVER))[0]
+        self._last_beat = time.monotonic()
+        for reason, count in taken.items():
+            if count:
+                metrics.TAKEOVERS.labels(reason).inc(count)
+                log.info("claims taken over", reason=reason, count=count)
         # The database's word settles both ways. It also names any claim that was won by a write whose reply was lost.
         mine = {Claim._make(row) for row in await self._database.run(heartbeats.MY_CLAIMS)}
         for claim in working:

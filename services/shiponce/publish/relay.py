@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import grpc
 import structlog
 
+from shiponce.publish import metrics
 from shiponce.publish.chores import backoff
 from shiponce.publish.journal import Journal
 from shiponce.publish.orchestrator import Orchestrator
@@ -66,6 +67,7 @@ class Relay:
                 code, details = _CODES.UNKNOWN, "the stream ended without an outcome"
             except grpc.aio.AioRpcError as error:
                 if stale := detail_of(error, StaleFence):
+                    metrics.STALE_FENCES.inc()
                     raise Superseded(stale.current_fence) from None
                 code, details = error.code(), error.details() or ""
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import structlog
 
+from shiponce import telemetry
 from shiponce.publish.journal import ClaimLost, Journal, LogMoved, read_job
 from shiponce.publish.lifecycle import Operation, State
 from shiponce.publish.news import News
@@ -39,7 +40,10 @@ class Runner:
             job = job or await self._load(claim)
             journal = Journal(claim, job.deployment, self._database, self.writes, self._news)
             try:
-                await self._deploy(journal, job.live_slug)
+                ids = {"shiponce.project_id": claim.project_id, "shiponce.deployment_id": claim.deployment_id}
+                with telemetry.span("deployment", job.deployment.trace_parent, ids) as span:
+                    await self._deploy(journal, job.live_slug)
+                    span.set_attribute("shiponce.state", str(journal.deployment.state))
             except LogMoved:
                 job = None
             else:

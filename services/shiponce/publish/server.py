@@ -81,7 +81,7 @@ class Replica:
 @asynccontextmanager
 async def running(settings: PublishSettings) -> AsyncIterator[Replica]:
     settings.require("database_url", "token", "orchestrator_token")
-    await _prepare_schema(settings, apply=settings.migrate_at_start)
+    await prepare_schema(settings, apply=settings.migrate_at_start)
     replica = Replica(settings)
     await replica.database.open()
     async with AsyncExitStack() as on_exit:  # read it from the bottom up
@@ -109,11 +109,11 @@ async def serve(settings: PublishSettings) -> None:
 
 async def migrate(settings: PublishSettings) -> None:
     settings.require("database_url")
-    await _prepare_schema(settings, apply=True)
+    await prepare_schema(settings, apply=True)
 
 
-async def _prepare_schema(settings: PublishSettings, apply: bool) -> None:
-    deadline, waits = asyncio.get_running_loop().time() + DATABASE_WAIT_SECONDS, backoff()
+async def prepare_schema(settings: PublishSettings, apply: bool, wait_seconds: float = DATABASE_WAIT_SECONDS) -> None:
+    deadline, waits = asyncio.get_running_loop().time() + wait_seconds, backoff()
     last_cause = None
     while True:
         try:

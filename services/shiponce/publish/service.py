@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
+from shiponce.publish import metrics
 from shiponce.publish.access import Access
 from shiponce.publish.admission import Admission
 from shiponce.publish.lifecycle import Operation
@@ -15,12 +16,13 @@ from shiponce.publish.store.database import Database
 from shiponce.publish.uploads import Uploads
 from shiponce.publish.variables import Variables
 from shiponce.rpc import fields
-from shiponce.rpc.errors import invalid
+from shiponce.rpc.errors import Refusal, invalid
 from shiponce.rpc.guard import Context, bearer_token
 from shiponce.v1 import publish_pb2 as wire
 from shiponce.v1.deployment_pb2 import Deployment, Source
 
 DEFAULT_OUTPUT_LINES, MAX_OUTPUT_LINES, MAX_OUTPUT_BYTES = 200, 1000, 3 << 20
+_OUTCOMES = {"ABORTED": "in_progress", "ALREADY_EXISTS": "slug_taken", "UNAVAILABLE": "unavailable"}
 _POLICIES = frozenset(wire.ConflictPolicy.values())
 
 
@@ -48,19 +50,23 @@ class PublishService:
         fields.check_labels(request.labels)
         if request.on_conflict not in _POLICIES:
             raise invalid("on_conflict", "is not a policy that this service knows. Use REJECT, QUEUE or REPLACE.")
-        deployment, joined = await self.admission.admit(
-            Request(
-                request.project_id,
-                slug=request.slug,
-                source_digest=request.source.archive_digest or None,
-                source_reference=request.source.reference or None,
-                labels=request.labels,
-                request_id=request.request_id,
-                requested_by=request.requested_by,
-                queue=request.on_conflict in (wire.CONFLICT_POLICY_QUEUE, wire.CONFLICT_POLICY_REPLACE),
-                replace=request.on_conflict == wire.CONFLICT_POLICY_REPLACE,
-            )
+        asked = Request(
+            request.project_id,
+            slug=request.slug,
+            source_digest=request.source.archive_digest or None,
+            source_reference=request.source.reference or None,
+            labels=request.labels,
+            request_id=request.request_id,
+            requested_by=request.requested_by,
+            queue=request.on_conflict in (wire.CONFLICT_POLICY_QUEUE, wire.CONFLICT_POLICY_REPLACE),
+            replace=request.on_conflict == wire.CONFLICT_POLICY_REPLACE,
         )
+        try:
+            deployment, joined = await self.admission.admit(asked)
+        except Refusal as refusal:
+            metrics.PUBLISHES.labels(_OUTCOMES.get(refusal.code.name, "refused")).inc()
+            raise
+        metrics.PUBLISHES.labels("joined" if joined else "accepted").inc()
         return wire.PublishResponse(deployment=deployment, joined=joined)
 
     async def RollbackApp(self, request: wire.RollbackAppRequest, _: Context) -> wire.RollbackAppResponse:

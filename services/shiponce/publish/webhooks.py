@@ -8,6 +8,7 @@ import httpx
 import structlog
 from standardwebhooks import Webhook
 
+from shiponce.publish import metrics
 from shiponce.publish.chores import Chore
 from shiponce.publish.lifecycle import TERMINAL
 from shiponce.publish.pages import event_id
@@ -38,6 +39,7 @@ class Webhooks(Chore):
             problems = await asyncio.gather(*map(self._post, due))
             for delivery, problem in zip(due, problems, strict=True):
                 key = {"deployment_id": delivery["deployment_id"], "sequence": delivery["sequence"]}
+                metrics.WEBHOOKS.labels("failed" if problem else "delivered").inc()
                 if problem is None:
                     await self._database.run(outbox.DELIVERED, **key)
                 else:

@@ -4,11 +4,14 @@ import asyncio
 import hmac
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing
-from typing import Any, NoReturn
+from typing import Any
 
 import grpc
 import structlog
+from opentelemetry.trace import Span, SpanKind, StatusCode
+from prometheus_client import Counter
 
+from shiponce import telemetry
 from shiponce.rpc.errors import Refusal
 
 log = structlog.get_logger()
@@ -18,14 +21,20 @@ Context = grpc.aio.ServicerContext[Any, Any]
 # returns the seconds for which the token lasts (None for ever).
 Authorize = Callable[[str, str, Any], Awaitable[float | None]]
 
+REFUSALS = Counter("shiponce_refused_calls", "Calls that ended with a status other than OK.", ["method", "code"])
 _OPEN_TO_ALL = "/grpc.health.v1.Health/"
 
 
-def bearer_token(context: Context) -> str:
+def header(context: Context, name: str) -> str:
     for key, value in context.invocation_metadata() or ():
-        if key == "authorization" and isinstance(value, str) and value[:7].lower() == "bearer ":
-            return value[7:].strip()
+        if key == name:
+            return str(value)
     return ""
+
+
+def bearer_token(context: Context) -> str:
+    scheme, _, token = header(context, "authorization").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def is_one_of(token: str, accepted: Sequence[str]) -> bool:
@@ -71,34 +80,33 @@ class Guard(grpc.aio.ServerInterceptor):
         )
         behaviour = getattr(handler, kind)
 
-        async def admit(request: object, context: Context) -> float | None:
-            return await self._authorize(method, bearer_token(context), None if handler.request_streaming else request)
+        async def send_all(responses: AsyncIterator[object], context: Context) -> None:
+            async for response in responses:
+                await context.write(response)
 
-        async def answer_once(request: object, context: Context) -> object:
-            try:
-                await admit(request, context)
-                return await behaviour(request, context)
-            except Exception as error:
-                await _abort(method, context, error)
-
-        async def answer_stream(request: object, context: Context) -> None:
-            async def send_all(responses: AsyncIterator[object]) -> None:
-                async for response in responses:
-                    await context.write(response)
-
-            try:
-                seconds = await admit(request, context)
-                async with aclosing(behaviour(request, context)) as responses:
-                    await (send_all(responses) if seconds is None else _until_expiry(send_all(responses), seconds))
-            except Exception as error:
-                await _abort(method, context, error)
+        async def answer(request: object, context: Context) -> object:  # noqa: RET503 (abort raises)
+            parent = header(context, telemetry.TRACE_HEADER) if telemetry.tracing() else None
+            with telemetry.span(method[1:], parent, {}, SpanKind.SERVER) as span:
+                try:
+                    asked = None if handler.request_streaming else request
+                    seconds = await self._authorize(method, bearer_token(context), asked)
+                    if not handler.response_streaming:
+                        return await behaviour(request, context)
+                    async with aclosing(behaviour(request, context)) as responses:
+                        sending = send_all(responses, context)
+                        await (sending if seconds is None else _until_expiry(sending, seconds))
+                    return None
+                except grpc.aio.BaseError:  # the call is over already
+                    raise
+                except Exception as error:
+                    refusal = _as_refusal(method, error, span)
+            await context.abort(refusal.code, refusal.message, refusal.trailers())
 
         def serialize(response: object) -> Any:
             # A handler that sends one message to many callers serialises it once itself.
             return response if isinstance(response, bytes) else handler.response_serializer(response)
 
         make_handler = getattr(grpc, f"{kind}_rpc_method_handler")
-        answer = answer_stream if handler.response_streaming else answer_once
         return make_handler(answer, handler.request_deserializer, serialize)
 
 
@@ -112,10 +120,12 @@ async def _until_expiry(work: Awaitable[None], seconds: float) -> None:
         raise
 
 
-async def _abort(method: str, context: Context, error: Exception) -> NoReturn:
-    if isinstance(error, grpc.aio.BaseError):  # the call is over already
-        raise error
+def _as_refusal(method: str, error: Exception, span: Span) -> Refusal:
     if not isinstance(error, Refusal):
         log.error("call failed", method=method, exc_info=error)
         error = Refusal(grpc.StatusCode.INTERNAL, "The service failed. Try again; if it lasts, read the service's log.")
-    await context.abort(error.code, error.message, error.trailers())
+    REFUSALS.labels(method.rpartition("/")[2], error.code.name).inc()
+    span.set_attribute("rpc.response.status_code", error.code.name)
+    if error.code in (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNAVAILABLE):
+        span.set_status(StatusCode.ERROR)
+    return error

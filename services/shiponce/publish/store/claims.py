@@ -39,6 +39,7 @@ class Attempt(NamedTuple):
     labels: str | None = None  # JSON
     inputs: bytes | None = None
     requested_by: str | None = None
+    trace_parent: str | None = None
     request_id: str | None = None
     fingerprint: bytes | None = None
 
@@ -132,7 +133,7 @@ def _started(won: CTE, ended: CTE) -> CTE:
     new = (
         select(
             *won.c["id", "project_id", "state", "operation", "slug", "keeps_slug", "requested_by", "inputs"],
-            *won.c["source_digest", "source_reference", "restored_deployment_id"],
+            *won.c["source_digest", "source_reference", "restored_deployment_id", "trace_parent"],
             won.c.last_sequence.label("number"),
             cast(won.c.labels, JSONB).label("labels"),
             *restored.c["artifact", "previous_deployment_id"],

@@ -1,20 +1,20 @@
 """Keeping claims, taking them from the dead, and handing them over."""
 
-from sqlalchemy import func, null, or_, select, update
+from sqlalchemy import CTE, func, null, or_, select, update
 
 from shiponce.publish.store.claims import expired, running
 from shiponce.publish.store.records import DEPLOYMENT_COLUMNS, Claim
 from shiponce.publish.store.schema import apps, deployments
-from shiponce.publish.store.sql import Expression, Query, arg, each, number
+from shiponce.publish.store.sql import Query, arg, each, number
 
 _mine = running & (apps.c.owner == arg("replica"))
 _handed_over = running & apps.c.owner.is_(None)
 
 
-def _locked(found: Query, skip_locked: bool = False) -> Expression:
+def _locked(found: Query, skip_locked: bool = False) -> CTE:
     """Locks in one order, so that statements over many apps cannot deadlock."""
     in_order = found.order_by(apps.c.project_id).with_for_update(of=apps, key_share=True, skip_locked=skip_locked)
-    return apps.c.project_id == in_order.cte("locked").c.project_id
+    return in_order.cte("locked")
 
 
 _working = each(Claim)
@@ -23,15 +23,25 @@ _still_held = select(apps.c.project_id).where(
     apps.c.running_deployment_id == _working.c.deployment_id,
     apps.c.fence == _working.c.fence,
 )
-BEAT = update(apps).where(_locked(_still_held)).values(heartbeat_time=func.now())
+BEAT = update(apps).where(apps.c.project_id == _locked(_still_held).c.project_id).values(heartbeat_time=func.now())
 
-TAKE_OVER = (
+_ownerless = _locked(
+    select(apps.c.project_id, apps.c.owner).where(running, or_(expired, _handed_over)), skip_locked=True
+)
+_taken = (
     update(apps)
-    .where(_locked(select(apps.c.project_id).where(running, or_(expired, _handed_over)), skip_locked=True))
+    .where(apps.c.project_id == _ownerless.c.project_id)
     .values(owner=arg("replica"), fence=apps.c.fence + 1, heartbeat_time=func.now())
+    .returning(_ownerless.c.owner)
+    .cte("taken")
+)
+# Returns counts alone: a long reply to a frozen replica would hold up the commit, and so the locks.
+TAKE_OVER = select(
+    func.count(_taken.c.owner).label("expired"), func.count().filter(_taken.c.owner.is_(None)).label("handed_over")
 )
 
-HAND_OVER = update(apps).where(_locked(select(apps.c.project_id).where(_mine))).values(owner=null())
+_leaving = _locked(select(apps.c.project_id).where(_mine))
+HAND_OVER = update(apps).where(apps.c.project_id == _leaving.c.project_id).values(owner=null())
 
 ANY_HANDED_OVER = select(apps.c.project_id).where(_handed_over).limit(1)
 

@@ -25,6 +25,7 @@ class DeploymentRecord(NamedTuple):
     labels: str  # JSON
     variables_digest: bytes | None
     requested_by: str
+    trace_parent: str | None
     create_time: datetime
     state: str
     last_sequence: int

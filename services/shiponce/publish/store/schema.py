@@ -82,6 +82,7 @@ deployments = Table(
     Column("variables", LargeBinary),
     Column("variables_digest", LargeBinary),
     _required("requested_by", Text),
+    Column("trace_parent", Text),  # so that its trace goes on, whichever replica runs it
     _required("create_time", Time, default="now()"),
     # How far it is.
     _required("state", Text),

@@ -16,6 +16,10 @@ from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store.database import session
 
 
+class Behind(SetupError):
+    """There are migrations to apply."""
+
+
 async def migrate(settings: PublishSettings, apply: bool = True) -> None:
     """Raises Unavailable if it is worth trying again. Without `apply`, only checks that nothing is left to do."""
     async with session(settings.database_url) as driver:
@@ -47,7 +51,7 @@ def _upgrade(connection: Connection, schema: str, apply: bool) -> None:
             "if the schema is another program's, choose another SHIPONCE_DATABASE_SCHEMA."
         )
     if not apply:
-        raise SetupError(f"The schema {schema} is not up to date. Run `shiponce migrate`, then start again.")
+        raise Behind(f"The schema {schema} is not up to date. Run `shiponce migrate`, then start again.")
     connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '30s'")
     # Replicas that start together take turns; the later ones find nothing to do.
     connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(f"shiponce {schema}"))))

@@ -72,6 +72,7 @@ def upgrade() -> None:
         sa.Column("variables", sa.LargeBinary()),
         sa.Column("variables_digest", sa.LargeBinary()),
         sa.Column("requested_by", sa.Text(), nullable=False),
+        sa.Column("trace_parent", sa.Text()),
         sa.Column("create_time", TIME, server_default=sa.text("now()"), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("last_sequence", sa.BigInteger(), server_default=sa.text("1"), nullable=False),

@@ -1,0 +1,31 @@
+# Prometheus rules for the metrics that SHIPONCE_METRICS_ADDRESS serves.
+groups:
+  - name: shiponce
+    rules:
+      - alert: ShiponceHeartbeatLate
+        expr: shiponce_heartbeat_age_seconds > shiponce_claim_ttl_seconds / 2
+        labels: {severity: critical}
+        annotations:
+          summary: A Publish replica's claims are half-way to expiry.
+          description: "{{ $labels.instance }} cannot write to the database. Run shiponce doctor with its environment."
+      - alert: ShiponceClaimsExpired
+        expr: sum(increase(shiponce_takeovers_total{reason="expired"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Claims were taken from a replica that went silent.
+          description: Find out which replica died or froze, and why.
+      - alert: ShiponcePlatformFailures
+        expr: sum(increase(shiponce_deployments_ended_total{failure_kind="PLATFORM"}[15m])) >= 3
+        labels: {severity: critical}
+        annotations:
+          summary: Deployments are failing through no fault of their apps.
+          description: Read their failure messages with shiponce history, and the orchestrator's log.
+      - alert: ShiponceWebhooksFailing
+        expr: >-
+          sum(increase(shiponce_webhook_attempts_total{outcome="failed"}[15m])) > 0
+          unless sum(increase(shiponce_webhook_attempts_total{outcome="delivered"}[15m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook receiver has accepted nothing for a while.
+          description: Webhooks wait in the database until it does. Check SHIPONCE_WEBHOOK_URL and the receiver.

@@ -1,0 +1,151 @@
+"""The checks of `shiponce doctor`. Each returns what it found, or raises a SetupError that says what to fix."""
+
+import asyncio
+import hashlib
+import io
+import secrets
+from collections.abc import Awaitable
+from enum import StrEnum
+from typing import NamedTuple
+
+import grpc
+
+from shiponce.client import AsyncClient, ShiponceError, connection
+from shiponce.dev import credentials, running
+from shiponce.dev.service import is_listening
+from shiponce.orchestrator import backend
+from shiponce.orchestrator.local.sandbox import Sandbox
+from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.problems import SetupError
+from shiponce.publish.server import prepare_schema
+from shiponce.publish.settings import PublishSettings
+from shiponce.publish.store.database import Unavailable, is_pooled, session
+from shiponce.publish.store.migrations import Behind
+from shiponce.sources.store import SourceStore, StoreError
+from shiponce.v1.orchestrator_pb2 import GetOutputRequest
+from shiponce.v1.orchestrator_pb2_grpc import OrchestratorServiceStub
+
+CHECK_SECONDS = 20
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    SKIPPED = "skipped"
+    WARNING = "warning"
+    PROBLEM = "problem"
+
+
+class Finding(NamedTuple):
+    subject: str
+    verdict: Verdict
+    message: str
+
+
+Found = tuple[Verdict, str]
+
+
+async def check_all() -> list[Finding]:
+    try:
+        publish, orchestrator = PublishSettings.load(), OrchestratorSettings.load()
+    except SetupError as error:
+        return [Finding("settings", Verdict.PROBLEM, str(error))]
+    if running.find(publish.data_dir, "dev"):
+        kept = credentials.load_or_create(publish.data_dir)
+        publish = publish.model_copy(update={name: kept[name] for name in kept if not getattr(publish, name)})
+    checks = {
+        "database": _database(publish),
+        "source store": _source_store(publish),
+        "publish": _publish(),
+        "orchestrator": _orchestrator(publish),
+        "back end": asyncio.to_thread(_backend, orchestrator),
+    }
+    found = await asyncio.gather(*(_run(subject, check) for subject, check in checks.items()))
+    if not publish.secret_key:
+        advice = "Variables and project tokens are refused until SHIPONCE_SECRET_KEY is set."
+        return [Finding("settings", Verdict.WARNING, advice), *found]
+    return [Finding("settings", Verdict.OK, "They are valid."), *found]
+
+
+async def _run(subject: str, check: Awaitable[Found]) -> Finding:
+    try:
+        return Finding(subject, *await asyncio.wait_for(check, CHECK_SECONDS))
+    except TimeoutError:
+        return Finding(subject, Verdict.PROBLEM, f"No answer in {CHECK_SECONDS} s. Check its address and the network.")
+    except (SetupError, ShiponceError, Unavailable, ValueError) as error:
+        return Finding(subject, Verdict.PROBLEM, str(error))
+
+
+async def _database(settings: PublishSettings) -> Found:
+    if not settings.database_url:
+        return Verdict.SKIPPED, "SHIPONCE_DATABASE_URL is not set. `shiponce dev` runs a database of its own."
+    warnings = []
+    try:
+        await prepare_schema(settings, apply=False, wait_seconds=0)
+    except Behind:
+        if not settings.migrate_at_start:
+            raise
+        warnings.append("Its schema is not up to date: run `shiponce migrate`, or start a replica.")
+    async with session(settings.database_url) as database:
+        version = database.get_server_version().major
+        for name in ("fsync", "synchronous_commit"):
+            if await database.fetchval("SELECT current_setting($1)", name) == "off":
+                raise SetupError(f"{name} is off, so a crash can lose commits that watchers saw. Turn it on.")
+        if await database.fetchval("SELECT pg_is_in_recovery()"):
+            raise SetupError("It is a read-only standby. Point SHIPONCE_DATABASE_URL at the primary.")
+    async with session(settings.database_listen_url or settings.database_url) as listener:
+        if await is_pooled(listener):
+            warnings.append("Behind a pooler, replicas poll. A direct SHIPONCE_DATABASE_LISTEN_URL is faster.")
+    return (Verdict.WARNING, " ".join(warnings)) if warnings else (Verdict.OK, f"PostgreSQL {version}, durable.")
+
+
+async def _source_store(settings: PublishSettings) -> Found:
+    store, probe = SourceStore(settings.source_store_url), secrets.token_bytes(32)
+    digest = f"sha256:{hashlib.sha256(probe).hexdigest()}"
+    try:
+        await store.put(digest, io.BytesIO(probe))
+        await store.fetch(digest, io.BytesIO())
+        await store.delete(digest)
+    except StoreError as error:
+        raise SetupError(f"{error}. Check SHIPONCE_SOURCE_STORE, and the right to write, read and delete.") from error
+    return Verdict.OK, f"{settings.source_store_url} can be written and read."
+
+
+async def _publish() -> Found:
+    async with AsyncClient(retry_seconds=0) as client:
+        await client.list_apps(page_size=1)
+    return Verdict.OK, "It answers, takes the token and reaches its database."
+
+
+async def _orchestrator(settings: PublishSettings) -> Found:
+    if not settings.orchestrator_token:
+        return Verdict.SKIPPED, "SHIPONCE_ORCHESTRATOR_TOKEN is not set."
+    address = settings.orchestrator_address
+    async with connection.open_async_channel(address, connection.Tls.from_environment()) as channel:
+        token = (("authorization", f"Bearer {settings.orchestrator_token}"),)
+        try:  # an empty request changes nothing, and is checked only after the token
+            await OrchestratorServiceStub(channel).GetOutput(GetOutputRequest(), metadata=token)
+        except grpc.aio.AioRpcError as error:
+            if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+                raise SetupError("It refuses the token. Give both services one SHIPONCE_ORCHESTRATOR_TOKEN.") from None
+            if error.code() == grpc.StatusCode.UNAVAILABLE:
+                advice = "Start `shiponce serve orchestrator`, or correct SHIPONCE_ORCHESTRATOR_ADDRESS and TLS."
+                raise SetupError(f"Nothing answers at {address}. {advice}") from None
+    return Verdict.OK, "It answers and takes the token."
+
+
+def _backend(settings: OrchestratorSettings) -> Found:
+    backend.load(settings.backend)
+    if settings.backend != "local":
+        return Verdict.OK, f"{settings.backend} loads."
+    if not running.find(settings.data_dir, "orchestrator"):
+        return Verdict.SKIPPED, f"No orchestrator runs from {settings.data_dir}."
+    if not is_listening(settings.gateway_address):
+        log = settings.data_dir / "logs"
+        raise SetupError(f"The gateway does not answer at {settings.gateway_address}. Read the logs in {log}.")
+    try:
+        Sandbox(settings.model_copy(update={"sandbox": "required"}))
+    except SetupError as error:
+        return Verdict.WARNING, str(error)
+    if settings.sandbox == "off":
+        return Verdict.WARNING, "Builds are not sandboxed, though they can be. Unset SHIPONCE_SANDBOX."
+    return Verdict.OK, "local: the gateway answers, and builds are sandboxed."

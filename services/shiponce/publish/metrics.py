@@ -1,0 +1,26 @@
+"""What a replica tells Prometheus. deploy/alerts.yaml has rules for them."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+PUBLISHES = Counter("shiponce_publishes", "Publish calls, by what the caller was told.", ["outcome"])
+ENDED = Counter("shiponce_deployments_ended", "Deployments that this replica ended.", ["state", "failure_kind"])
+TAKEOVERS = Counter("shiponce_takeovers", "Claims taken from another owner.", ["reason"])
+STALE_FENCES = Counter("shiponce_stale_fences", "Calls that the orchestrator refused for a stale fence.")
+HEARTBEAT_AGE = Gauge(
+    "shiponce_heartbeat_age_seconds", "Time since this replica's last heartbeat reached the database."
+)
+CLAIM_TTL = Gauge("shiponce_claim_ttl_seconds", "How long a silent claim lasts.")
+RUNNING = Gauge("shiponce_running_deployments", "Deployments that this replica runs.")
+WATCHERS = Gauge("shiponce_watchers", "Open watch streams.")
+WEBHOOKS = Counter("shiponce_webhook_attempts", "Webhooks sent.", ["outcome"])
+STAGES = Histogram(
+    "shiponce_stage_seconds",
+    "Time spent in a state. A stage that changed replicas midway is left out.",
+    ["stage"],
+    buckets=(0.1, 0.3, 1, 3, 10, 30, 60, 120, 300, 600, 1800, 3600),
+)
+
+# A series must exist at zero for its first rise to show as an increase.
+for _reason in ("expired", "handed_over"):
+    TAKEOVERS.labels(_reason)
+ENDED.labels("FAILED", "PLATFORM")

@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test check format generate
+.PHONY: demo test chaos bench check format generate
 
 demo: .venv/runtime
 	$(BIN)/shiponce demo
 
 test: .venv/dev
 	$(BIN)/pytest
+
+chaos: .venv/dev
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/bench
+	$(BIN)/python benchmarks/run.py $(ARGS)
 
 check: .venv/dev
 	$(BIN)/ruff check
@@ -44,3 +50,6 @@ $(BIN)/pip:
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing shiponce and its development tools into .venv"
 	@$(INSTALL) '.[dev]' && touch $@ .venv/runtime
+
+.venv/bench: .venv/dev
+	@$(INSTALL) '.[bench]' && touch $@

@@ -17,6 +17,7 @@ DEV_FILE = "dev.json"
 
 _OPTIONS: list[tuple[str, Any]] = [
     ("grpc.lb_policy_name", "round_robin"),
+    ("grpc.enable_channelz", 0),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1_000),
     # Pings are what notices a frozen peer while a build is silent.

@@ -16,7 +16,7 @@ from shiponce.publish.watchers import Feed
 log = structlog.get_logger()
 
 # NOTIFY takes a database-wide lock at commit, so it is sent apart from the writes, and at most this often.
-NOTIFY_SECONDS = 0.01
+NOTIFY_SECONDS = 0.015
 HINTS_PER_NOTIFY = 50  # a payload holds 8,000 bytes
 POLL_SECONDS = 0.25
 POLLS_WHILE_LISTENING = 8  # only one in so many is needed

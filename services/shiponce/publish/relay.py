@@ -87,40 +87,35 @@ class Relay:
             await asyncio.sleep(next(waits))
 
 
-async def _in_batches(call: grpc.aio.UnaryStreamCall[Any, Any]) -> AsyncGenerator[list[Any], None]:
+async def _in_batches(call: Any) -> AsyncGenerator[list[Any], None]:
     """Reads on while the caller commits, so a fast build's lines share a commit and a slow one's wait for none."""
     responses: list[Any] = []
-    size = 0
-    arrived, taken = asyncio.Event(), asyncio.Event()
+    reader: asyncio.Task[None] | None = None
+    committing = False
 
     async def read() -> None:
-        nonlocal size
-        try:
-            async for response in call:
-                responses.append(response)
-                arrived.set()
-                if response.WhichOneof("outcome"):
-                    return
-                if (size := size + response.ByteSize() + 64) > READ_AHEAD_BYTES:
-                    taken.clear()
-                    await taken.wait()
-        finally:
-            arrived.set()
+        size = 0
+        while (response := await call.read()) is not grpc.aio.EOF:
+            responses.append(response)
+            size += response.ByteSize() + 64
+            if not committing or size > READ_AHEAD_BYTES or response.WhichOneof("outcome"):
+                return
 
-    reader = asyncio.create_task(read())
     try:
-        while responses or not reader.done():
-            if not responses:
-                arrived.clear()
-                await arrived.wait()
-                continue
-            batch, responses, size = responses, [], 0
-            taken.set()
+        await read()
+        while responses:
+            batch, responses, committing = responses, [], True
+            if (reader is None or reader.done()) and not batch[-1].WhichOneof("outcome"):
+                if reader:
+                    reader.result()  # raises if the call has failed; the next call reads these lines again
+                reader = asyncio.create_task(read())
             yield batch
-        reader.result()
+            committing = False
+            if reader and not responses:
+                await reader
     finally:
         call.cancel()
-        if not reader.cancel() and not reader.cancelled():
+        if reader and not reader.cancel() and not reader.cancelled():
             reader.exception()  # nobody is left to hear of it
 
 

@@ -16,6 +16,7 @@ from shiponce.settings import Settings
 _OPTIONS = [
     # Otherwise a second server on the same port starts, and silently takes half of the calls.
     ("grpc.so_reuseport", 0),
+    ("grpc.enable_channelz", 0),
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
     # Thousands of watchers reconnect at once after a restart; gRPC would cancel those past the first thousand.

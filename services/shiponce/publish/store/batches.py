@@ -14,6 +14,8 @@ Waiting = tuple[Item, asyncio.Future[list[Row]]]
 
 MAX_ITEMS = 200
 MAX_BYTES = 4 << 20
+# A round trip costs far more than a row, so while there is a crowd, the next statement waits this long for more.
+GATHER_SECONDS = 0.005
 
 
 class Batches(Generic[Item]):
@@ -44,6 +46,8 @@ class Batches(Generic[Item]):
                 batch.append(self._waiting.get_nowait())
                 size += self._size(batch[-1][0])
             await self._send([entry for entry in batch if not entry[1].done()])
+            if 1 < len(batch) + self._waiting.qsize() < MAX_ITEMS and size < MAX_BYTES:
+                await asyncio.sleep(GATHER_SECONDS)
 
     async def _send(self, batch: list[Waiting[Item]]) -> None:
         if not batch:

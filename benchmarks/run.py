@@ -1,0 +1,142 @@
+"""`make bench`: shiponce, DBOS and Temporal on the same workloads, then shiponce at scale.
+
+Usage: python run.py [compare] [scale]. Prints the tables, and writes results.json and chart.png to results/.
+"""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from shiponce import programs
+from shiponce.dev.postgres import Postgres
+
+HERE = Path(__file__).resolve().parent
+RESULTS = HERE / "results"
+TEMPORAL = programs.Program("temporalio-cli", "1", "1")
+
+
+class Row(NamedTuple):
+    title: str
+    figure: str
+    must: float
+    # Each system's workloads; the best of them counts.
+    workloads: dict[str, tuple[str, ...]]
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.figure.endswith("_ms")
+
+    def best(self, results: dict, system: str) -> float:
+        medians = [results[system][name]["median"] for name in self.workloads[system]]
+        return (min if self.lower_is_better else max)(median[self.figure] for median in medians)
+
+    def lead(self, results: dict) -> float:
+        ours, *peers = (self.best(results, system) for system in SYSTEMS)
+        return min(peers) / ours if self.lower_is_better else ours / max(peers)
+
+
+SYSTEMS = ("shiponce", "DBOS", "Temporal")
+ROWS = [
+    Row(title, figure, must, dict(zip(SYSTEMS, workloads, strict=True)))
+    for title, figure, must, *workloads in [
+        ("Deployments a second", "per_s", 4, ("w1_32",), ("w1_dedup_32",), ("w1_each_32",)),
+        ("Refusals a second", "per_s", 3, ("w2",), ("w2_dedup",), ("w2",)),
+        ("Log lines a second", "per_s", 15, ("w3",), ("w3",), ("w3_each", "w3_batched")),
+        ("p99 ms, line to 100 watchers", "p99_ms", 5, ("w4_hundred",), ("w4_hundred",), ("w4_hundred",)),
+    ]
+]
+
+
+def measure(script: str, workloads: list[str], server_pid: int, database_url: str = "") -> dict:
+    print(f"Measuring {script}", file=sys.stderr)
+    environment = os.environ | {"SERVER_PID": str(server_pid), "DATABASE_URL": database_url}
+    environment |= {"PYTHONPATH": str(HERE.parent), "GRPC_ENABLE_FORK_SUPPORT": "0", "GRPC_VERBOSITY": "ERROR"}
+    return json.loads(subprocess.check_output([sys.executable, HERE / script, *workloads], env=environment))
+
+
+def on_postgres(script: str, workloads: list[str]) -> dict:
+    with tempfile.TemporaryDirectory() as folder, Postgres(Path(folder)) as postgres:
+        return measure(script, workloads, postgres.process.pid, postgres.url())
+
+
+@contextmanager
+def temporal_server() -> Iterator[int]:
+    programs.PROGRAMS["temporal"] = TEMPORAL
+    environment = os.environ | {"PATH": f"{programs.find('temporal').parent}:{os.environ['PATH']}"}
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["sh", HERE / "temporal_server.sh", f"{folder}/temporal.db"]
+        with subprocess.Popen(command, env=environment, stdout=sys.stderr) as server:
+            try:
+                while True:
+                    assert server.poll() is None, "Temporal did not start. Is port 17233 free?"
+                    with socket.socket() as probe:
+                        if probe.connect_ex(("127.0.0.1", 17233)) == 0:
+                            break
+                    time.sleep(0.2)
+                time.sleep(3)  # it listens before its namespace exists
+                yield server.pid
+            finally:
+                server.terminate()
+
+
+def compare() -> dict:
+    names = {system: [name for row in ROWS for name in row.workloads[system]] for system in SYSTEMS}
+    results = {"shiponce": on_postgres("ours.py", []), "DBOS": on_postgres("dbos_peer.py", names["DBOS"])}
+    with temporal_server() as pid:
+        results["Temporal"] = measure("temporal_peer.py", names["Temporal"], pid)
+
+    print("\n| Workload |", " | ".join(SYSTEMS), "| Lead | Target |\n|---|" + "--:|" * 5)
+    for row in ROWS:
+        figures = " | ".join(_number(row.best(results, system)) for system in SYSTEMS)
+        print(f"| {row.title} | {figures} | {row.lead(results):.1f}x | {row.must}x |")
+    for row, floor in zip(ROWS, ("floor_w1", "floor_w2"), strict=False):
+        most = results["shiponce"][floor]["median"]["per_s"]
+        print(f"{row.title} with no database: {most:,.0f}; shiponce reaches {row.best(results, 'shiponce') / most:.0%}")
+    draw(results)
+    return results
+
+
+def draw(results: dict) -> None:
+    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    for row, axes in zip(ROWS, figure.subplots(2, 2).flat, strict=True):
+        values = [row.best(results, system) for system in SYSTEMS]
+        bars = axes.barh(SYSTEMS, values, color=["#2f6fed", "#aab1bd", "#aab1bd"])
+        axes.bar_label(bars, [_number(value) for value in values], padding=4)
+        axes.set_title(row.title + (" (lower is better)" if row.lower_is_better else ""), loc="left", fontsize=11)
+        axes.set(xticks=[], xlim=(0, max(values) * 1.18))
+        axes.invert_yaxis()
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(RESULTS / "chart.png", dpi=110)
+
+
+def scale() -> dict:
+    results = on_postgres("scale.py", [])
+    print("\n| Case | Figures |\n|---|---|")
+    for name, result in results.items():
+        if isinstance(result, dict):
+            shown = {key: value for key, value in result["median"].items() if key not in ("load1", "other_cores")}
+            print(f"| {name} |", ", ".join(f"{key} {_number(value)}" for key, value in shown.items()), "|")
+    return {"scale": results}
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+if __name__ == "__main__":
+    RESULTS.mkdir(exist_ok=True)
+    found = {}
+    for part in (compare, scale):
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            found |= part()
+    (RESULTS / "results.json").write_text(json.dumps(found, indent=1))

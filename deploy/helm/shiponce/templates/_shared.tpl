@@ -1,0 +1,76 @@
+{{- define "shiponce.apps" -}}{{ .Values.apps.namespace | default (printf "%s-apps" .Release.Name) }}{{- end }}
+{{- define "shiponce.builds" -}}{{ .Values.builds.namespace | default (printf "%s-builds" .Release.Name) }}{{- end }}
+
+{{/* Takes the root and a component's name. */}}
+{{- define "shiponce.labels" -}}
+app.kubernetes.io/name: shiponce
+app.kubernetes.io/instance: {{ (index . 0).Release.Name | quote }}
+app.kubernetes.io/component: {{ index . 1 }}
+{{- end }}
+
+{{/* Takes the root and a key of the Secret. */}}
+{{- define "shiponce.secret" -}}
+- name: SHIPONCE_{{ index . 1 }}
+  valueFrom:
+    secretKeyRef: {name: {{ (index . 0).Values.secret | quote }}, key: {{ index . 1 }}, optional: {{ eq (index . 1) "SECRET_KEY" }}}
+{{- end }}
+
+{{/* Takes a map. YAML's numbers arrive as floats, which only toJson prints whole. */}}
+{{- define "shiponce.env" -}}
+{{- range $name, $value := . }}
+{{- if or $value (not (kindIs "map" $value)) }}
+- {name: {{ $name | quote }}, value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "shiponce.pod" -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  fsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+{{- with .Values.images.pullSecret }}
+imagePullSecrets: [{name: {{ quote . }}}]
+{{- end }}
+{{- end }}
+
+{{- define "shiponce.container" -}}
+image: {{ required "Set images.services to the image built from deploy/Dockerfile." .Values.images.services | quote }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "shiponce.publish.env" -}}
+{{ include "shiponce.secret" (list . "DATABASE_URL") }}
+{{ include "shiponce.secret" (list . "TOKEN") }}
+{{ include "shiponce.secret" (list . "SECRET_KEY") }}
+- {name: SHIPONCE_ORCHESTRATOR_ADDRESS, value: "{{ .Release.Name }}-orchestrator.{{ .Release.Namespace }}.svc:7412"}
+- {name: SHIPONCE_MIGRATE_AT_START, value: "false"}
+{{- end }}
+
+{{- define "shiponce.orchestrator.env" -}}
+{{- $_ := required "Set ingress.namespace to that of your ingress controller." .Values.ingress.namespace -}}
+{{- include "shiponce.env" (dict
+  "SHIPONCE_BACKEND" "kubernetes"
+  "SHIPONCE_APP_DOMAIN" (required "Set apps.domain, such as apps.example.com." .Values.apps.domain)
+  "SHIPONCE_KUBERNETES_APPS_NAMESPACE" (include "shiponce.apps" .)
+  "SHIPONCE_KUBERNETES_BUILDS_NAMESPACE" (include "shiponce.builds" .)
+  "SHIPONCE_KUBERNETES_REGISTRY" (required "Set builds.registry, such as registry.example.com/apps." .Values.builds.registry)
+  "SHIPONCE_KUBERNETES_REGISTRY_INSECURE" .Values.builds.insecureRegistry
+  "SHIPONCE_KUBERNETES_BUILDER_IMAGE" (required "Set images.builder to that target of deploy/builder.Dockerfile." .Values.images.builder)
+  "SHIPONCE_KUBERNETES_RUNTIME_IMAGE" (required "Set images.runtime to that target of deploy/builder.Dockerfile." .Values.images.runtime)
+  "SHIPONCE_KUBERNETES_SOURCE_SECRET" .Values.sourceStore.secret
+  "SHIPONCE_KUBERNETES_PUSH_SECRET" .Values.builds.pushSecret
+  "SHIPONCE_KUBERNETES_PULL_SECRET" .Values.images.pullSecret
+  "SHIPONCE_KUBERNETES_INGRESS_CLASS" .Values.ingress.className
+  "SHIPONCE_KUBERNETES_INGRESS_ANNOTATIONS" .Values.ingress.annotations
+  "SHIPONCE_KUBERNETES_INGRESS_TLS_SECRET" .Values.ingress.tlsSecret
+  "SHIPONCE_KUBERNETES_RUNTIME_CLASS" .Values.runtimeClassName
+  "SHIPONCE_KUBERNETES_APP_REPLICAS" .Values.apps.replicas
+  "SHIPONCE_KUBERNETES_APP_RESOURCES" .Values.apps.resources
+  "SHIPONCE_KUBERNETES_BUILD_RESOURCES" .Values.builds.resources
+) }}
+{{- end }}

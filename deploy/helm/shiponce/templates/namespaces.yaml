@@ -1,0 +1,33 @@
+{{- $apps := include "shiponce.apps" . }}
+{{- $builds := include "shiponce.builds" . }}
+{{- if ne 3 (len (uniq (list $apps $builds .Release.Namespace))) }}
+{{- fail "Give apps.namespace and builds.namespace names that differ from each other and from the release's." }}
+{{- end }}
+# Both outlive the release: they hold every live app and every fence.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ $apps }}
+  labels:
+    pod-security.kubernetes.io/enforce: baseline
+  annotations:
+    helm.sh/resource-policy: keep
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ $builds }}
+  labels:
+    # A build has SYS_ADMIN inside its own user namespace, which `baseline` refuses.
+    pod-security.kubernetes.io/enforce: privileged
+  annotations:
+    helm.sh/resource-policy: keep
+---
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: builds
+  namespace: {{ $builds }}
+spec:
+  hard:
+    pods: {{ .Values.builds.max | quote }}

@@ -1,0 +1,42 @@
+{{- $name := printf "%s-orchestrator" .Release.Name }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ include "shiponce.apps" . }}
+rules:
+  # No delete: a Service keeps its app's fence.
+  - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, update]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get, list, create, patch, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, create, patch, delete]}
+  # `get` is for masking an app's output.
+  - {apiGroups: [""], resources: [secrets], verbs: [get, create]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ include "shiponce.builds" . }}
+rules:
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, patch, delete]}
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+{{- range list (include "shiponce.apps" .) (include "shiponce.builds" .) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ . }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace }}}
+{{- end }}

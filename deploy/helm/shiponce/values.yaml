@@ -1,0 +1,81 @@
+# docs/kubernetes.md explains how to make the images and Secrets that these name.
+
+images:
+  services: ""
+  builder: ""
+  runtime: ""
+  # A Secret of this name in each of the three namespaces.
+  pullSecret: ""
+
+# A Secret with the keys DATABASE_URL, TOKEN and ORCHESTRATOR_TOKEN, and optionally SECRET_KEY.
+secret: shiponce
+
+sourceStore:
+  # s3://bucket/prefix
+  url: ""
+  # A Secret of AWS_* variables, beside the services and (read-only) in the builds' namespace.
+  secret: ""
+
+tls:
+  # A Secret with tls.crt, tls.key and ca.crt, for both services.
+  secret: ""
+  # Only where something else, such as a service mesh, encrypts the traffic.
+  allowPlaintext: false
+
+publish:
+  replicas: 2
+  # Further SHIPONCE_* variables, such as SHIPONCE_HEARTBEAT_SECONDS: "3".
+  env: {}
+  # Further sources of variables, as in a container's envFrom.
+  envFrom: []
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+orchestrator:
+  replicas: 2
+  env: {}
+  envFrom: []
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+builds:
+  # The default is <release>-builds.
+  namespace: ""
+  # Each app gets a repository below this, such as registry.example.com/apps.
+  registry: ""
+  # Allows plain HTTP and any certificate.
+  insecureRegistry: false
+  # A docker-registry Secret in the builds' namespace.
+  pushSecret: ""
+  # How many run at once.
+  max: 10
+  resources: {}
+  # NetworkPolicy egress rules for a registry, store or package mirror that has a private address.
+  egress: []
+
+apps:
+  # The default is <release>-apps.
+  namespace: ""
+  # Apps are served at <slug>.<domain>.
+  domain: ""
+  replicas: 1
+  resources: {}
+  egress: []
+
+ingress:
+  className: ""
+  annotations: {}
+  # The ingress controller's namespace. Nothing else may reach apps.
+  namespace: ""
+  # A wildcard certificate's Secret in the apps' namespace.
+  tlsSecret: ""
+
+# For builds and apps, such as Kata Containers'.
+runtimeClassName: ""
+
+# What builds and apps may not reach. Add your pod, service and node ranges if they are not within these.
+privateRanges:
+  ipv4: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
+  ipv6: ["fc00::/7", "fe80::/10"]

@@ -1,0 +1,163 @@
+"""The calls that this back end makes to the API server, on plain dictionaries."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from typing import Any
+
+import grpc
+import httpx2
+import structlog
+from lightkube import ApiError, AsyncClient, ConfigError, KubeConfig
+from lightkube.config.client_adapter import user_auth, verify_cluster
+from lightkube.core.resource import api_info
+from lightkube.types import OnErrorAction, OnErrorResult, PatchType
+
+from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
+from shiponce.problems import SetupError
+from shiponce.rpc.errors import Refusal
+
+log = structlog.get_logger()
+
+Object = dict[str, Any]
+Kind = Any  # One of lightkube's resource classes.
+_TIMEOUT = httpx2.Timeout(30)
+_THROTTLED_TRIES = 10
+
+
+class Unavailable(Refusal):
+    """The caller attaches again, perhaps through another replica."""
+
+    def __init__(self, why: object) -> None:
+        super().__init__(grpc.StatusCode.UNAVAILABLE, f"A call to Kubernetes failed: {why}. Try again.")
+
+
+class Conflict(Unavailable):
+    """The object exists already, or has changed or gone since it was read."""
+
+
+class Rejected(Unavailable):
+    """Refused by RBAC, a quota, an admission policy or validation."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(why)
+        self.why = why
+
+
+class Namespace:
+    def __init__(self, name: str, client: AsyncClient, http: httpx2.AsyncClient) -> None:
+        """`http` is for what lightkube lacks: a delete with preconditions, and a log as bytes."""
+        self.name, self._http = name, http
+        self._client: Any = client
+
+    async def get(self, kind: Kind, name: str) -> Object | None:
+        with suppress(Conflict), _translated():
+            return dict((await self._client.get(kind, name, namespace=self.name)).to_dict())
+        return None
+
+    async def list(self, kind: Kind, labels: dict[str, str | None]) -> list[Object]:
+        """A label whose value is None need only exist."""
+        with _translated():
+            found = self._client.list(kind, namespace=self.name, labels=labels, chunk_size=500)
+            return [each.to_dict() async for each in found]
+
+    async def create(self, kind: Kind, body: Object) -> Object:
+        with _translated():
+            return dict((await self._client.create(kind.from_dict(body), namespace=self.name)).to_dict())
+
+    async def replace(self, kind: Kind, body: Object) -> None:
+        with _translated():
+            await self._client.replace(kind.from_dict(body), namespace=self.name)
+
+    async def patch(self, kind: Kind, name: str, body: Object) -> None:
+        with _translated():
+            await self._client.patch(kind, name, body, namespace=self.name, patch_type=PatchType.MERGE)
+
+    async def delete(self, kind: Kind, found: Object, if_same: str = "uid", **options: object) -> None:
+        """Does nothing if the object has gone, or if that field of its metadata has changed since it was found."""
+        metadata = found["metadata"]
+        body = {"preconditions": {if_same: metadata[if_same]}, **options}
+        with suppress(Conflict), _translated():
+            (await self._http.request("DELETE", self._path(kind, metadata["name"]), json=body)).raise_for_status()
+
+    async def log(self, pod: str, **parameters: str | int) -> AsyncGenerator[bytes, None]:
+        with _translated():
+            async with self._http.stream(
+                "GET", f"api/v1/namespaces/{self.name}/pods/{pod}/log", params=parameters
+            ) as r:
+                if r.is_error:
+                    await r.aread()
+                async for data in r.raise_for_status().aiter_bytes():
+                    yield data
+
+    async def watch(self, kind: Kind, label: str) -> AsyncIterator[str]:
+        """The label's value on each object that changes. After 410 Gone, lightkube starts again from the present."""
+        retry = OnErrorResult(OnErrorAction.RETRY, sleep=1)
+        while True:
+            events = self._client.watch(
+                kind, namespace=self.name, labels={label: None}, server_timeout=300, on_error=lambda *_: retry
+            )
+            try:
+                async with aclosing(events):
+                    async for _, changed in events:
+                        yield changed.metadata.labels.get(label, "")
+            except (httpx2.HTTPError, OSError) as error:
+                log.warning("cannot watch the cluster; trying again", error=repr(error))
+                await asyncio.sleep(5)
+
+    def _path(self, kind: Kind, name: str) -> str:
+        info = api_info(kind)
+        root = "apis" if info.resource.group else "api"
+        return f"{root}/{info.resource.api_version}/namespaces/{self.name}/{info.plural}/{name}"
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except httpx2.HTTPStatusError as error:
+        status = ApiError(request=error.request, response=error.response).status
+        code, message = error.response.status_code, str(status.message)[:500].rstrip(".")
+        raise {404: Conflict, 409: Conflict, 400: Rejected, 403: Rejected, 422: Rejected}.get(code, Unavailable)(
+            message
+        ) from error
+    except (httpx2.HTTPError, OSError) as error:
+        raise Unavailable(repr(error)) from error
+
+
+class _Patient(httpx2.AsyncHTTPTransport):
+    """Waits as long as the API server asks when it throttles. It has not acted on a request that it answers so."""
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        for _ in range(_THROTTLED_TRIES - 1):
+            response = await super().handle_async_request(request)
+            if response.status_code != 429:
+                return response
+            await response.aclose()
+            seconds = response.headers.get("Retry-After", "")
+            await asyncio.sleep(min(int(seconds), 30) if seconds.isdecimal() else 1)
+        return await super().handle_async_request(request)
+
+
+@asynccontextmanager
+async def connect(settings: KubernetesSettings) -> AsyncIterator[tuple[Namespace, Namespace]]:
+    """The apps' namespace, and the builds'."""
+    try:
+        file = settings.kubernetes_config
+        config = (KubeConfig.from_file(file) if file else KubeConfig.from_service_account()).get()
+        if not (config and config.user):
+            raise ConfigError("it has no current context with a user")
+        trust: ssl.SSLContext = verify_cluster(config.cluster, config.user, config.abs_file)
+    except Exception as error:  # A file that is not a kubeconfig fails in many ways.
+        advice = "Run in a pod with a service account, or set SHIPONCE_KUBERNETES_CONFIG to a kubeconfig file."
+        raise SetupError(f"Cannot find the cluster ({type(error).__name__}). {advice}") from error
+    # Each running build holds a connection for its log, so a limit would let builds starve the calls that stop them.
+    transport = _Patient(verify=trust, limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20))
+    client = AsyncClient(config, timeout=_TIMEOUT, transport=transport)
+    server, auth = config.cluster.server, user_auth(config.user)
+    async with httpx2.AsyncClient(base_url=server, auth=auth, timeout=_TIMEOUT, transport=transport) as http:
+        yield (
+            Namespace(settings.kubernetes_apps_namespace, client, http),
+            Namespace(settings.kubernetes_builds_namespace, client, http),
+        )

@@ -1,0 +1,77 @@
+"""One container of a build: its log, its deadline and the programs that it runs."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from shiponce.orchestrator.failures import Failed, PlatformFailed
+from shiponce.orchestrator.kubernetes.builder import Order, Result, to_frame
+from shiponce.orchestrator.output import Output
+from shiponce.v1.deployment_pb2 import Variable
+
+_DRAIN_SECONDS = 2
+
+
+class Stage:
+    """Output is masked here, so no secret reaches the node's disk or the cluster's log collector."""
+
+    def __init__(self, order: Order, variables: Sequence[Variable], late: Failed) -> None:
+        self.order, self.result, self.folder = order, Result(), Path.cwd()
+        self.variables = {variable.name: variable.value for variable in variables}
+        self.output = Output(variables, order.max_log_bytes)
+        self._deadline, self._late = time.monotonic() + order.timeout_seconds, late
+
+    def say(self, text: str) -> None:
+        self.write(self.output.say(text))
+
+    def write(self, lines: list[str]) -> None:
+        for line in lines:
+            self.result.lines += 1
+            sys.stdout.buffer.write(to_frame(self.result.lines, line))
+        sys.stdout.buffer.flush()
+
+    def must(self, problem: str, *command: str | Path) -> None:
+        """Runs a command of the platform's own. Only its errors are logged."""
+        if self.run(["/bin/sh", "-c", 'exec "$@" >/dev/null', "sh", *command]):
+            raise PlatformFailed(f"{problem} Publish again, and tell the platform's operator if this lasts.")
+
+    def run(self, command: Sequence[str | Path], folder: Path | None = None, extra: Mapping[str, str] = {}) -> int:
+        """Logs a program's output and returns its exit code. What it left in the background ends with it."""
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("SHIPONCE_")}
+        with subprocess.Popen(
+            command,
+            cwd=folder,
+            env={**environment, **extra},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            process_group=0,
+        ) as process:
+            assert process.stdout
+            pipe = process.stdout.fileno()
+            try:
+                while process.poll() is None:
+                    if time.monotonic() > self._deadline:
+                        raise self._late
+                    if not self._copy(pipe, 0.1):
+                        with contextlib.suppress(subprocess.TimeoutExpired):
+                            process.wait(0.05)
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                until = time.monotonic() + _DRAIN_SECONDS
+                while self._copy(pipe, 0) and time.monotonic() < until:
+                    pass
+                self.write(self.output.flush())
+        return process.returncode
+
+    def _copy(self, pipe: int, seconds: float) -> bool:
+        data = os.read(pipe, 1 << 16) if select.select([pipe], [], [], seconds)[0] else b""
+        self.write(self.output.feed(data))
+        return bool(data)

@@ -1,0 +1,44 @@
+"""The settings that only this back end reads. The Helm chart sets them."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, FilePath
+
+from shiponce.settings import Seconds, Settings
+
+Name = Annotated[str, Field(pattern=r"^([a-z0-9]([a-z0-9.-]*[a-z0-9])?)?$")]
+
+
+class KubernetesSettings(Settings):
+    kubernetes_config: FilePath | None = None  # Without it, the pod's service account is used.
+    kubernetes_apps_namespace: Name = "shiponce-apps"
+    kubernetes_builds_namespace: Name = "shiponce-builds"
+
+    kubernetes_registry: str = Field("", pattern=r"^([\w.-]+(:\d+)?(/[a-z0-9._-]+)*)?$")
+    kubernetes_registry_insecure: bool = False
+    kubernetes_builder_image: str = ""
+    kubernetes_runtime_image: str = ""
+    # Secrets that the operator provides: the first two in the builds' namespace, the third in both.
+    kubernetes_source_secret: Name = ""
+    kubernetes_push_secret: Name = ""
+    kubernetes_pull_secret: Name = ""
+
+    kubernetes_ingress_class: Name = ""
+    kubernetes_ingress_annotations: dict[str, str] = Field({})
+    kubernetes_ingress_tls_secret: Name = ""
+    kubernetes_runtime_class: Name = ""
+    kubernetes_app_replicas: int = Field(1, ge=1, le=100)
+    kubernetes_app_resources: dict[str, Any] = Field(
+        {
+            "requests": {"cpu": "20m", "memory": "64Mi"},
+            "limits": {"cpu": "1", "memory": "512Mi", "ephemeral-storage": "1Gi"},
+        }
+    )
+    kubernetes_build_resources: dict[str, Any] = Field(
+        {
+            "requests": {"cpu": "500m", "memory": "1Gi", "ephemeral-storage": "2Gi"},
+            "limits": {"cpu": "2", "memory": "4Gi", "ephemeral-storage": "20Gi"},
+        }
+    )
+    health_timeout_seconds: Seconds = 60
+    drain_seconds: Seconds = 30

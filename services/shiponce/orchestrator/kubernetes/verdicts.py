@@ -1,0 +1,125 @@
+"""Reads from a pod's status whether it has failed, and whose fault that is. No I/O."""
+
+import time
+from datetime import datetime
+from typing import Any
+
+from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, Unhealthy
+from shiponce.orchestrator.kubernetes.builder import STAGES, Result
+
+Object = dict[str, Any]
+
+_AGAIN = "Nothing is wrong with the app: publish again, and tell the platform's operator if this lasts."
+_NO_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_PATIENCE_SECONDS = 30
+
+
+def platform(what: str) -> PlatformFailed:
+    return PlatformFailed(f"{what.rstrip('.')[:1000]}. {_AGAIN}")
+
+
+def of_build(pod: Object) -> Failed | None:
+    if disrupted := _disrupted(pod):
+        return disrupted
+    for stage in STAGES:
+        ended = state(pod, stage).get("terminated")
+        if ended and ended["exitCode"]:
+            if stage == "build" and ended.get("reason") == "OOMKilled":
+                return BuildFailed("The build ran out of memory. Make it use less, or ask the operator for more.")
+            if (result := result_of(pod, stage)).message:
+                return (BuildFailed if result.apps_fault else PlatformFailed)(result.message)
+            return platform(f"The builder ended with exit code {ended['exitCode']} ({ended.get('reason')}) in {stage}")
+    return _cannot_start(pod)
+
+
+def of_release(pod: Object, health_path: str, health_seconds: float) -> Failed | None:
+    if failure := _disrupted(pod) or _cannot_start(pod):
+        return failure
+    status = _status(pod, "app")
+    if ended := status.get("state", {}).get("terminated") or status.get("lastState", {}).get("terminated"):
+        if ended.get("reason") == "OOMKilled":
+            return Unhealthy("The app ran out of memory as it started. Make it use less, or ask the operator for more.")
+        if ended.get("reason") == "StartError":
+            return Unhealthy("The app's command could not be run. Check the image's CMD and ENTRYPOINT.")
+        return Unhealthy(f"The app exited with code {ended['exitCode']} as it started. Read its output in the log.")
+    running = status.get("state", {}).get("running")
+    if running and not is_ready(pod) and age(running["startedAt"]) > health_seconds:
+        also = f", and that {health_path} answers with a status below 400" if health_path else ""
+        return Unhealthy(
+            f"The app was not healthy within {health_seconds:g} seconds. Check that it listens on $PORT, on 0.0.0.0 "
+            f"and not only on localhost{also}."
+        )
+    if state(pod, "app").get("waiting", {}).get("reason") == "CreateContainerError":
+        message = state(pod, "app")["waiting"].get("message", "")
+        if age(pod["metadata"]["creationTimestamp"]) > health_seconds:
+            return Unhealthy(f"The app's container could not be made: {message[:500]}. Check the image's CMD and USER.")
+    return None
+
+
+def waits_for_room(owner: Object, pods: list[Object]) -> bool:
+    """The scheduler has no node for a pod, or a quota keeps the controller from making one."""
+    if not pods:
+        return (
+            bool(condition(owner, "ReplicaFailure")) or age(owner["metadata"]["creationTimestamp"]) > _PATIENCE_SECONDS
+        )
+    return any(condition(pod, "PodScheduled", "False") for pod in pods)
+
+
+def _disrupted(pod: Object) -> Failed | None:
+    status = pod.get("status", {})
+    if status.get("phase") == "Succeeded":
+        return None
+    if disruption := condition(pod, "DisruptionTarget"):
+        return platform(f"The cluster took the pod away ({disruption.get('reason')})")
+    if status.get("phase") == "Failed" and status.get("reason"):
+        return platform(f"The node ended the pod ({status['reason']}): {status.get('message', '')}")
+    if "deletionTimestamp" in pod["metadata"]:
+        return platform("The pod was deleted")
+    return None
+
+
+def _cannot_start(pod: Object) -> Failed | None:
+    for name in (*STAGES, "app"):
+        waiting = state(pod, name).get("waiting", {})
+        if waiting.get("reason") in _NO_IMAGE:
+            return platform(f"The node cannot pull an image from the registry ({waiting['reason']})")
+        is_old = age(pod["metadata"]["creationTimestamp"]) > _PATIENCE_SECONDS
+        if waiting.get("reason") == "CreateContainerConfigError" and is_old:
+            return platform(f"The pod cannot start: {waiting.get('message')}")
+    return None
+
+
+def is_ready(pod: Object) -> bool:
+    return bool(condition(pod, "Ready")) and "deletionTimestamp" not in pod["metadata"]
+
+
+def has_run(pod: Object) -> bool:
+    return bool(state(pod, "app").keys() - {"waiting"} or _status(pod, "app").get("lastState"))
+
+
+def condition(owner: Object, kind: str, status: str = "True") -> Object | None:
+    conditions = owner.get("status", {}).get("conditions", [])
+    return next((each for each in conditions if (each["type"], each["status"]) == (kind, status)), None)
+
+
+def state(pod: Object, container: str) -> Object:
+    return dict(_status(pod, container).get("state", {}))
+
+
+def exit_code(pod: Object, container: str) -> int | None:
+    code: int | None = state(pod, container).get("terminated", {}).get("exitCode")
+    return code
+
+
+def result_of(pod: Object, stage: str) -> Result:
+    return Result.from_json(state(pod, stage).get("terminated", {}).get("message", ""))
+
+
+def age(moment: datetime | str) -> float:
+    return time.time() - datetime.fromisoformat(str(moment)).timestamp()
+
+
+def _status(pod: Object, container: str) -> Object:
+    status = pod.get("status", {})
+    statuses = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    return next((each for each in statuses if each["name"] == container), {})

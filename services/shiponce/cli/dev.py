@@ -5,22 +5,24 @@ from contextlib import suppress
 import click
 
 from shiponce.client import connection
+from shiponce.console.settings import ConsoleSettings
 from shiponce.dev import credentials, stack
 from shiponce.orchestrator.settings import OrchestratorSettings
 
 
 @click.command("dev")
 def command() -> None:
-    """Run the database, the gateway and both services on this machine.
+    """Run the database, the gateway, both services and the web console on this machine.
 
     It needs no settings, and the other commands find it by themselves. Ctrl-C stops all of it; apps and their history
     are kept in the data folder for the next time.
     """
     stack.interrupt_on_signals()
     settings = OrchestratorSettings.load()
+    addresses = stack.configured_addresses() | {"console": ConsoleSettings.load().console_address}
     dev_file = settings.data_dir / connection.DEV_FILE
     click.echo("Starting shiponce...")
-    with suppress(KeyboardInterrupt), stack.run(settings.data_dir, stack.configured_addresses(), warn) as local:
+    with suppress(KeyboardInterrupt), stack.run(settings.data_dir, addresses, warn) as local:
         try:
             credentials.write_private(dev_file, {"address": local.address, "token": local.token})
             _show(local, settings)
@@ -36,7 +38,9 @@ def warn(text: str) -> None:
 
 def _show(local: stack.LocalStack, settings: OrchestratorSettings) -> None:
     _, gateway_port = connection.split_address(settings.gateway_address)
+    console = stack.reachable(local.services["console"].address)
     rows = {
+        "Console": f"{'https' if settings.tls_key_file else 'http'}://{console}/#code={local.sign_in_code}",
         "Apps": settings.app_url or f"http://{{slug}}.{settings.app_domain}:{gateway_port}",
         "Publish API": f"{local.address} (gRPC; its token is in {connection.DEV_FILE})",
         "Database": "managed PostgreSQL" if local.database else "from SHIPONCE_DATABASE_URL",

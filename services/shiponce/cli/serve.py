@@ -43,6 +43,18 @@ def orchestrator() -> None:
     _run("orchestrator", serve, OrchestratorSettings.load())
 
 
+@command.command()
+def console() -> None:
+    """Run the web console.
+
+    It calls SHIPONCE_PUBLISH_ADDRESS with the token of whoever signs in, and needs none of its own.
+    """
+    from shiponce.console.server import serve
+    from shiponce.console.settings import ConsoleSettings
+
+    _run("console", serve, ConsoleSettings.load())
+
+
 def _run(role: str, serve: Callable[[S], Coroutine[Any, Any, None]], settings: S) -> None:
     logs.configure()
     with running.recorded(settings.data_dir, role), telemetry.exported(role, settings):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import signal
 import socket
 import time
@@ -25,7 +26,7 @@ from shiponce.problems import SetupError
 from shiponce.publish.settings import PublishSettings
 
 # The services, each `shiponce serve <role>` on SHIPONCE_<ROLE>_ADDRESS, in the order that they start.
-ROLES = ("orchestrator", "publish")
+ROLES = ("orchestrator", "console", "publish")
 
 Warn = Callable[[str], None]
 
@@ -35,11 +36,13 @@ class LocalStack:
     token: str
     database: postgres.Postgres | None
     services: dict[str, Service]
+    # What the console trades for the token, during this run alone.
+    sign_in_code: str
 
     @property
     def address(self) -> str:
         """Where a client on this machine reaches Publish."""
-        return re.sub(r"^(0\.0\.0\.0|\[::\]):", "127.0.0.1:", self.services["publish"].address)
+        return reachable(self.services["publish"].address)
 
     def supervise(self) -> NoReturn:
         """Waits until a part dies, and says which."""
@@ -55,17 +58,19 @@ class LocalStack:
 
 @contextmanager
 def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[LocalStack]:
-    """Runs the stack for the length of a `with`. `addresses` has one for each role, and one for "gateway"."""
+    """Runs the stack for the length of a `with`. `addresses` names the roles to run, and the "gateway"."""
     # Wrong settings are reported here, before anything starts.
     publish, orchestrator = PublishSettings.load(), OrchestratorSettings.load()
     added = {"data_dir": str(data_dir)} | {f"{name}_address": address for name, address in addresses.items()}
+    added["console_sign_in_code"] = secrets.token_urlsafe(18)
+    roles = [role for role in ROLES if role in addresses]
     if "sandbox" not in orchestrator.model_fields_set:
         added["sandbox"] = "auto"
 
     with ExitStack() as started:
         try:
             started.enter_context(_sole_use(data_dir, warn))
-            for role in ROLES:
+            for role in roles:
                 if problem := listening_problem(addresses[role]):
                     advice = f"Stop what is using it, or set SHIPONCE_{role.upper()}_ADDRESS to another host:port."
                     raise SetupError(f"Cannot listen on {addresses[role]}: {problem}. {advice}")
@@ -81,22 +86,28 @@ def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[Local
                 added["database_url"] = database.url()
 
             environment = os.environ | {f"SHIPONCE_{name.upper()}": value for name, value in added.items()}
-            is_ready = is_listening if publish.tls_key_file else is_healthy  # Over TLS, a check may need a client key.
             services = {}
-            for role in ROLES:
+            for role in roles:
+                # The console has no gRPC health, and over TLS a check may need a client key.
+                is_ready = is_listening if role == "console" or publish.tls_key_file else is_healthy
                 own = environment if role == "publish" else environment | {"SHIPONCE_METRICS_ADDRESS": ""}
                 services[role] = Service(role, addresses[role], own, data_dir / f"logs/{role}.log", is_ready)
                 started.callback(services[role].stop)
                 services[role].start()
-            yield LocalStack(publish.token or kept["token"], database, services)
+            yield LocalStack(publish.token or kept["token"], database, services, added["console_sign_in_code"])
         finally:
             _on_stop_signals(lambda *_: None)
 
 
 def configured_addresses(only_if_set: bool = False) -> dict[str, str]:
-    """The address of each role and of the gateway. With `only_if_set`, a default is given as empty."""
+    """The address of both services and of the gateway. With `only_if_set`, a default is given as empty."""
     values = OrchestratorSettings.load().model_dump(exclude_unset=only_if_set)
-    return {name: values.get(f"{name}_address", "") for name in ("gateway", *ROLES)}
+    return {name: values.get(f"{name}_address", "") for name in ("gateway", "orchestrator", "publish")}
+
+
+def reachable(address: str) -> str:
+    """Where this machine reaches a server that listens on `address`."""
+    return re.sub(r"^(0\.0\.0\.0|\[::\]):", "127.0.0.1:", address)
 
 
 def down(data_dir: Path) -> None:

@@ -1,0 +1,52 @@
+"""Reads request bodies, within a size and an idle time."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
+from starlette.requests import Request
+
+from shiponce.client import InvalidArgument, LimitExceeded
+
+IDLE_SECONDS = 60
+MAX_JSON_BYTES = 64 * 1024
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", strict=True)
+
+
+B = TypeVar("B", bound=Body)
+
+
+async def chunks(request: Request, max_bytes: int) -> AsyncIterator[bytes]:
+    too_large = LimitExceeded(f"The request is larger than {max_bytes:,} bytes. Leave out what a build can make.")
+    if int(request.headers.get("content-length", 0)) > max_bytes:
+        raise too_large
+    stream, size = request.stream(), 0
+    while True:
+        try:
+            async with asyncio.timeout(IDLE_SECONDS):
+                chunk = await anext(stream, b"")
+        except TimeoutError:
+            raise InvalidArgument(f"The request sent nothing for {IDLE_SECONDS} seconds. Send it again.") from None
+        if not chunk:
+            return
+        if (size := size + len(chunk)) > max_bytes:
+            raise too_large
+        yield chunk
+
+
+async def read(request: Request, model: type[B], max_bytes: int = MAX_JSON_BYTES) -> B:
+    return parse(b"".join([chunk async for chunk in chunks(request, max_bytes)]) or b"{}", model)
+
+
+def parse(text: bytes, model: type[B]) -> B:
+    try:
+        return model.model_validate_json(text)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"]))[:100] or "The body"
+        raise InvalidArgument(f"{place}: {problem['msg']}. Correct the request.") from None

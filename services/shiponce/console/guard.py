@@ -1,0 +1,72 @@
+"""Keeps other sites out, published apps above all.
+
+The console sets no cookie: cookies ignore ports, and a sibling host can plant them. A page holds the token in the
+storage of its own origin and sends it as a header, so a foreign page has no sign-in to ride on. These checks are the
+second line.
+"""
+
+import ipaddress
+import re
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from shiponce.client import PermissionDenied, connection
+from shiponce.console import problems
+from shiponce.console.settings import ConsoleSettings
+
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "origin-agent-cluster": "?1",
+    "referrer-policy": "no-referrer",
+    "x-content-type-options": "nosniff",
+    "x-frame-options": "DENY",
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: ConsoleSettings) -> None:
+        self._app = app
+        own_host, _ = connection.split_address(settings.console_address)
+        self._hosts = {"localhost", own_host.lower(), *settings.console_hosts}
+        self._origins = settings.console_origins
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_api = scope["path"].startswith("/api/")
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                caching = {"cache-control": "no-store" if is_api else "no-cache"}
+                MutableHeaders(scope=message).update(_HEADERS | caching)
+            await send(message)
+
+        objection = self._objection(Headers(scope=scope), is_api)
+        app = problems.response(PermissionDenied(objection)) if objection else self._app
+        await app(scope, receive, send_with_headers)
+
+    def _objection(self, headers: Headers, is_api: bool) -> str | None:
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        if not self._answers_to(re.sub(r":\d+$", "", host)):
+            return "The console does not answer to this host name. If it should, add it to SHIPONCE_CONSOLE_HOSTS."
+        if origin in self._origins:
+            return None
+        # Any site may link to a page, since opening one changes nothing.
+        if not is_api and headers.get("sec-fetch-dest") == "document":
+            return None
+        is_own_origin = origin in (None, f"http://{host}", f"https://{host}")
+        if is_own_origin and headers.get("sec-fetch-site", "none") in ("same-origin", "none"):
+            return None
+        return "The console takes no requests from other sites. To allow one, add it to SHIPONCE_CONSOLE_ORIGINS."
+
+    def _answers_to(self, name: str) -> bool:
+        """A name can be pointed at this machine by whoever owns it; an IP address cannot."""
+        try:
+            ipaddress.ip_address(name.strip("[]"))
+        except ValueError:
+            return name in self._hosts
+        return True

@@ -1,0 +1,69 @@
+"""Every route of the console."""
+
+import asyncio
+from pathlib import Path
+
+import grpc
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import FileResponse, PlainTextResponse
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from shiponce.client import ShiponceError
+from shiponce.console import callers, calls, problems, streams, uploads
+from shiponce.console.guard import Guard
+from shiponce.console.settings import ConsoleSettings
+
+STATIC = Path(__file__).with_name("static")
+
+
+async def _page(_: Request) -> FileResponse:
+    return FileResponse(STATIC / "index.html")
+
+
+async def _health(_: Request) -> PlainTextResponse:
+    return PlainTextResponse("ok\n")
+
+
+ROUTES = [
+    Route("/", _page),
+    Route("/apps/{project}", _page),
+    Route("/healthz", _health),
+    Route("/api/sign-in", callers.sign_in, methods=["POST"]),
+    Route("/api/session", callers.get_session),
+    Route("/api/apps", calls.list_apps),
+    Route("/api/apps/{project}", calls.get_app),
+    Route("/api/apps/{project}/deployments", calls.list_deployments),
+    Route("/api/apps/{project}/output", calls.get_output),
+    Route("/api/apps/{project}/events", streams.watch_app),
+    Route("/api/apps/{project}/publish", calls.publish, methods=["POST"]),
+    Route("/api/apps/{project}/rollback", calls.rollback, methods=["POST"]),
+    Route("/api/deployments/{deployment}/events", streams.watch_deployment),
+    Route("/api/deployments/{deployment}/cancel", calls.cancel, methods=["POST"]),
+    Route("/api/sources/select", uploads.select_files, methods=["POST"]),
+    Route("/api/sources/folder", uploads.upload_folder, methods=["POST"]),
+    Route("/api/sources/archive", uploads.upload_archive, methods=["POST"]),
+]
+
+
+def create_app(settings: ConsoleSettings, channel: grpc.aio.Channel, stopping: asyncio.Event) -> Starlette:
+    app = Starlette(
+        routes=[*ROUTES, Mount("/static", StaticFiles(directory=STATIC))],
+        middleware=[
+            Middleware(Guard, settings),
+            Middleware(
+                CORSMiddleware,
+                allow_origins=settings.console_origins,
+                allow_methods=["GET", "POST"],
+                allow_headers=["authorization", "last-event-id"],
+            ),
+        ],
+        exception_handlers=dict.fromkeys([ShiponceError, HTTPException, ClientDisconnect], problems.on_error),
+    )
+    app.state.settings, app.state.channel, app.state.stopping = settings, channel, stopping
+    app.state.upload_slots = asyncio.Semaphore(uploads.MAX_UPLOADS)
+    return app

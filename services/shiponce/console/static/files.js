@@ -1,0 +1,91 @@
+// Turns what was dropped or chosen into an upload: {name, summary, route, body}.
+
+import { call } from "./api.js";
+import { count, size } from "./words.js";
+
+const ARCHIVE = /\.(zip|tgz|tar|tar\.gz)$/i;
+const MAX_FILES = 500_000;
+
+/** Must be called during the drop event: the browser takes the items away after it. */
+export async function fromDrop(transfer) {
+  const entries = [...transfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
+  if (!entries.some((entry) => entry.isDirectory)) return fromInput([...transfer.files]);
+  const files = new Map();
+
+  async function walk(children, prefix) {
+    for (const entry of children) {
+      if (entry.name === ".git") continue;
+      if (entry.isDirectory) await walk(await childrenOf(entry), `${prefix}${entry.name}/`);
+      else files.set(prefix + entry.name, () => new Promise((resolve, reject) => entry.file(resolve, reject)));
+      if (files.size > MAX_FILES) throw new Error(`That is more than ${count(MAX_FILES, "file")}. Drop an archive.`);
+    }
+  }
+
+  const top = entries.length === 1 ? entries[0] : null;
+  await walk(top ? await childrenOf(top) : entries, "");
+  return folder(top?.name ?? "", files);
+}
+
+async function childrenOf(directory) {
+  const [reader, children] = [directory.createReader(), []];
+  for (let some; (some = await new Promise((resolve, reject) => reader.readEntries(resolve, reject))).length;) {
+    children.push(...some);
+  }
+  return children;
+}
+
+export async function fromInput(chosen) {
+  const [first] = chosen;
+  if (chosen.length === 1 && !first.webkitRelativePath) {
+    if (ARCHIVE.test(first.name)) {
+      const summary = `Archive, ${size(first.size)}`;
+      return { name: first.name, summary, bytes: first.size, route: "sources/archive", body: first };
+    }
+    if (first.name !== "index.html") {
+      throw new Error(
+        `${first.name} is not a folder, a .zip or a .tar.gz. To publish it, choose the folder that it is in.`,
+      );
+    }
+  }
+  const pathOf = (file) => file.webkitRelativePath.replace(/^[^/]*\//, "") || file.name;
+  return folder(first?.webkitRelativePath.split("/")[0], new Map(chosen.map((file) => [pathOf(file), () => file])));
+}
+
+/** `files` maps each path to a function that gives its File. The server says which of them .gitignore keeps. */
+async function folder(name, files) {
+  const ignoreFiles = {};
+  for (const [path, open] of files) {
+    if (/(^|\/)\.gitignore$/.test(path)) ignoreFiles[path] = await base64(await open());
+  }
+  const { paths } = await call("sources/select", { body: { paths: [...files.keys()], ignoreFiles } });
+  if (!paths.length)
+    throw new Error("There are no files to publish: the folder is empty, or .gitignore leaves all out.");
+
+  const kept = await Promise.all(paths.map((path) => files.get(path)()));
+  const contents = JSON.stringify({ files: paths.map((path, index) => [path, kept[index].size]) });
+  const bytes = kept.reduce((sum, file) => sum + file.size, 0);
+  const ignored = files.size > kept.length ? ` · ${(files.size - kept.length).toLocaleString("en")} ignored` : "";
+  const summary = `${count(kept.length, "file")}, ${size(bytes)}${ignored}`;
+  // A Blob of Files is read from disk as it is sent.
+  return { name, summary, bytes, route: "sources/folder", body: new Blob([contents, "\n", ...kept]) };
+}
+
+function base64(file) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result.split(",")[1] ?? "");
+    reader.onerror = () => reject(reader.error);
+    reader.readAsDataURL(file);
+  });
+}
+
+/** Resolves to the source to publish. */
+export async function send(upload, options) {
+  try {
+    // The browser will not send a file that has changed since it was chosen, and calls that a network error.
+    await upload.body.stream().pipeTo(new WritableStream(), { signal: options.signal });
+  } catch (error) {
+    throw options.signal.aborted ? error : new Error("The files have changed since you chose them. Choose them again.");
+  }
+  return call(upload.route, { body: upload.body, ...options });
+}

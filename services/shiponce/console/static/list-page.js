@@ -1,0 +1,122 @@
+// The list of apps, and the form for a new one.
+
+import { appPath, call, poll, request, signedOutBy } from "./api.js";
+import { publishOnArrival } from "./changes.js";
+import { element, fill } from "./dom.js";
+import { publishForm } from "./publish-form.js";
+import { appBadges, confirmed, connectionLight, emptyState, notice, siteLink, skeleton } from "./widgets.js";
+import { count } from "./words.js";
+
+export function listPage(session, signal) {
+  document.title = "Apps · shiponce";
+  const pageToken = new URLSearchParams(location.search).get("page") ?? "";
+  const [list, total] = [element("section.card", { "aria-label": "Apps" }, skeleton(4)), element("p.muted", "\u00a0")];
+  const filter = element("input.filter", {
+    type: "search",
+    placeholder: "Filter apps",
+    "aria-label": "Filter apps",
+    hidden: true,
+    oninput: draw,
+  });
+  const onConnection = connectionLight(signal);
+  let page;
+
+  function draw() {
+    const wanted = filter.value.trim().toLowerCase();
+    const apps = page.apps.filter((app) => `${app.projectId} ${app.url}`.toLowerCase().includes(wanted));
+    const isPaged = pageToken || page.nextPageToken;
+    const next =
+      page.nextPageToken &&
+      element("a.more", { href: `/?page=${encodeURIComponent(page.nextPageToken)}` }, "Next page");
+    filter.hidden = !page.apps.length;
+    total.textContent = page.apps.length ? count(page.apps.length, "app") + (isPaged ? " on this page" : "") : "\u00a0";
+    if (!page.apps.length) fill(list, firstSteps(session));
+    else if (!apps.length)
+      fill(list, emptyState("folder", "No app matches", element("p", "Try a shorter filter.")), next);
+    else fill(list, element("ul.apps", apps.map(row)), next);
+  }
+
+  poll(async () => {
+    try {
+      const now = await request(`apps?pageToken=${encodeURIComponent(pageToken)}`);
+      onConnection(true);
+      if (JSON.stringify(now) === JSON.stringify(page)) return;
+      page = now;
+      draw();
+    } catch (problem) {
+      if (signedOutBy(problem).status === 503) onConnection(false);
+      if (!page) fill(list, notice("bad", "The apps cannot be listed", problem.message));
+    }
+  }, signal);
+
+  const form = session.scope !== "watch" && newAppForm(session, signal);
+  return [
+    element("header.page-head", element("div", element("h1", "Apps"), total), filter),
+    element("div.columns.list-columns", list, form),
+  ];
+}
+
+function row(app) {
+  const link = element("a.name", { href: `/${appPath(app.projectId)}`, "data-key": app.projectId }, app.projectId);
+  const where = app.url ? siteLink(app.url) : element("span.muted", "No release yet");
+  const initial = element("span.initial", { "aria-hidden": "true" }, app.projectId[0]);
+  return element("li", initial, element("div.about", link, where), element("div.badges", appBadges(app)));
+}
+
+function firstSteps(session) {
+  if (session.scope === "watch")
+    return emptyState("folder", "No apps yet", element("p", "It will appear here once it is published."));
+  const text = element("p", "Drop a folder anywhere on this page, or run this in an app's folder:");
+  return emptyState("upload", "Publish your first app", text, element("code.command", "shiponce publish"));
+}
+
+function newAppForm(session, signal) {
+  const name = element("input", {
+    id: "name",
+    required: true,
+    pattern: "\\s*[A-Za-z0-9_][A-Za-z0-9_.:@\\-]{0,127}\\s*",
+    title: "Letters, digits and hyphens, with no spaces.",
+    placeholder: "my-app",
+    autocomplete: "off",
+    autocapitalize: "none",
+    spellcheck: "false",
+    value: session.projectId,
+    readonly: Boolean(session.projectId),
+  });
+  let suggested = "";
+
+  function onChosen(fileName) {
+    const plain = fileName
+      .replace(/\.(zip|tgz|tar(\.gz)?)$/i, "")
+      .normalize("NFKD")
+      .replace(/\p{M}/gu, "")
+      .toLowerCase();
+    if (name.value === suggested)
+      name.value = suggested = plain
+        .replace(/[^a-z0-9]+/g, "-")
+        .slice(0, 63)
+        .replace(/^-|-$/g, "");
+    name.focus();
+  }
+
+  async function mayStart() {
+    const app = await call(appPath(name.value.trim())).catch((problem) =>
+      problem.status === 404 ? null : Promise.reject(problem),
+    );
+    if (!app?.url || session.projectId) return true;
+    return confirmed(
+      `Replace ${app.projectId}?`,
+      "An app with this name is live. These files will become its next release.",
+      "Replace",
+    );
+  }
+
+  function onPublish({ source }) {
+    publishOnArrival(name.value.trim(), source);
+    location.assign(`/${appPath(name.value.trim())}`);
+  }
+
+  const fields = element("div.field", element("label", { for: "name" }, "Name"), name);
+  const title = session.projectId ? "Publish" : "New app";
+  return publishForm({ title, session, signal, fields, onChosen, mayStart, onPublish }).node;
+}

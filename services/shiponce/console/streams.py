@@ -1,0 +1,120 @@
+"""Server-sent events. An event's id is a sequence, so any console can resume any stream from `Last-Event-ID`."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from shiponce.client import AsyncClient, InvalidArgument, LogExpired, NotFound, OutOfRange, ShiponceError
+from shiponce.console import calls, problems, shapes
+from shiponce.console.callers import client_for
+
+KEEP_ALIVE_SECONDS = 10
+
+
+async def watch_deployment(request: Request) -> Response:
+    """A snapshot, then the log after `Last-Event-ID`. With `?once`, it ends where the snapshot does."""
+    client, after = client_for(request), _last_event_id(request)
+    snapshot = await client.get_deployment(request.path_params["deployment"])
+    once = "once" in request.query_params
+
+    async def messages() -> AsyncGenerator[bytes, None]:
+        yield _message("snapshot", shapes.deployment(snapshot))
+        if snapshot.log_expired or (once and after == snapshot.last_sequence):
+            return
+        async with aclosing(client.watch_batches(snapshot.id, after_sequence=after)) as batches:
+            async for events in batches:
+                if events:
+                    yield _message("events", list(map(shapes.event, events)), events[-1].sequence)
+                    if once and events[-1].sequence >= snapshot.last_sequence:
+                        return
+
+    return _EventStream(messages(), request.app.state.stopping)
+
+
+async def watch_app(request: Request) -> Response:
+    """The app and its newest deployments, now and after each change. Each is whole, so none can be missed."""
+    client, project_id = client_for(request), request.path_params["project"]
+    first = await _overview(client, project_id)
+
+    async def messages() -> AsyncGenerator[bytes, None]:
+        sent = first
+        yield _message("app", sent, _sequence(sent))
+        if "once" in request.query_params:
+            return
+        # The log of a deleted app may be gone. The page then connects again, and so still hears of changes.
+        with suppress(LogExpired, OutOfRange):
+            async with aclosing(client.watch_app(project_id, after_sequence=_sequence(sent))) as events:
+                async for event in events:
+                    if event.sequence > _sequence(sent) and (now := await _overview(client, project_id)) != sent:
+                        sent = now
+                        yield _message("app", sent, _sequence(sent))
+
+    return _EventStream(messages(), request.app.state.stopping)
+
+
+async def _overview(client: AsyncClient, project_id: str) -> shapes.Json:
+    try:
+        # In this order, the history is at least as new as the app, and a later change has a later sequence.
+        return {"app": shapes.app(await client.get_app(project_id))} | await calls.history(client, project_id)
+    except NotFound:
+        return {"app": None, "deployments": [], "nextPageToken": ""}
+
+
+def _sequence(overview: shapes.Json) -> int:
+    return int(overview["app"]["lastSequence"]) if overview["app"] else 0
+
+
+def _last_event_id(request: Request) -> int:
+    text = request.headers.get("last-event-id") or "0"
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise InvalidArgument("Last-Event-ID must be the sequence of the last event that you applied, or 0.")
+    return int(text)
+
+
+def _message(name: str, data: object, sequence: int | None = None) -> bytes:
+    id_line = "" if sequence is None else f"id: {sequence}\n"
+    return f"event: {name}\n{id_line}data: {json.dumps(data, separators=(',', ':'))}\n\n".encode()
+
+
+class _EventStream(Response):
+    """Sends messages until they end, the browser leaves or the console stops. A slow reader slows its source."""
+
+    def __init__(self, messages: AsyncGenerator[bytes, None], stopping: asyncio.Event) -> None:
+        self._messages, self._stopping = messages, stopping
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def write(body: bytes) -> None:
+            await send({"type": "http.response.body", "body": body, "more_body": bool(body)})
+
+        async def relay() -> None:
+            try:
+                async with aclosing(self._messages):
+                    async for message in self._messages:
+                        await write(message)
+            except ShiponceError as error:
+                await write(_message("problem", problems.describe(error)))
+
+        async def keep_alive() -> None:
+            while True:
+                await asyncio.sleep(KEEP_ALIVE_SECONDS)
+                await write(b":\n\n")
+
+        async def browser_leaves() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        # The second header stops nginx from holding events back.
+        headers = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(job()) for job in (relay, keep_alive, browser_leaves, self._stopping.wait)]
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in tasks:
+                task.cancel()
+        await write(b"")

@@ -1,5 +1,6 @@
 """The routes, without a browser."""
 
+import asyncio
 import base64
 import json
 import re
@@ -8,6 +9,7 @@ import tempfile
 import pytest
 
 from shiponce.console.routes import ROUTES
+from shiponce.console.uploads import MAX_UPLOADS
 from tests.support.waiting import eventually
 
 
@@ -136,3 +138,17 @@ async def test_uploads_are_bounded(make_console, http, scratch):
     assert (await http.post(f"{url}/folder", content=folder_body([("a", bytes(1001))]))).status_code == 413
     assert (await http.post(f"{url}/archive", content=b"hello")).json()["message"].startswith("The upload is not")
     assert not list(scratch.iterdir())
+
+
+async def test_uploads_past_the_limit_are_refused_and_abandoned_ones_leave_nothing(http, scratch):
+    async def stalled():
+        yield b"PK"
+        await asyncio.Event().wait()
+
+    uploads = [asyncio.create_task(http.post("/api/sources/archive", content=stalled())) for _ in range(MAX_UPLOADS)]
+    await eventually(lambda: len(list(scratch.iterdir())) == MAX_UPLOADS)
+    assert (await http.post("/api/sources/archive", content=b"PK")).status_code == 503
+    for upload in uploads:
+        upload.cancel()
+    await eventually(lambda: not list(scratch.iterdir()))
+    assert (await http.post("/api/sources/archive", content=b"PK")).is_success

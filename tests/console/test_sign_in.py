@@ -110,3 +110,11 @@ async def test_a_listed_site_can_follow_with_the_module(make_console, browser, r
           return (await followDeployment(id, { baseUrl, token })).url;
         }"""
         assert await studio.evaluate(follow, [console.url, token, deployment.id]) == "http://shop.localhost"
+
+
+async def test_a_link_opened_while_publish_is_down_signs_in_once_it_is_back(console, browser, cluster, replica):
+    await replica.stop()
+    await (tab := await browser.new_page()).goto(f"{console.url}/#token={TOKEN}")
+    await expect(tab.get_by_text("shiponce cannot be reached")).to_be_visible()
+    await cluster.replica(publish_address=replica.address)
+    await expect(tab.get_by_text("Publish your first app")).to_be_visible()

@@ -122,7 +122,7 @@ def cluster(installation, monkeypatch):
 
 @pytest.fixture
 def settings(cluster, tmp_path):
-    """Sources are in a folder here. test_done.py has them on S3."""
+    """Sources are in a folder here. test_replicas.py has them on S3."""
     fixed = {"backend": "kubernetes", "orchestrator_token": "test", "app_domain": "apps.test", "retained_releases": 2}
     return OrchestratorSettings(data_dir=tmp_path, orchestrator_address=free_address(), **fixed)
 

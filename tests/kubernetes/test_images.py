@@ -1,0 +1,78 @@
+"""Each kind of source goes through the real builder, and podman runs the image. Containers have no network but their own."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from shiponce.v1.deployment_pb2 import Variable
+from tests.support.programs import need
+from tests.support.waiting import until
+
+_SERVE = "httpd -f -p 127.0.0.1:$PORT"
+
+
+@pytest.fixture
+def podman(cluster, tmp_path):
+    stores = [
+        f"--root={tmp_path}/root",
+        f"--runroot={tmp_path}/run",
+        f"--tmpdir={tmp_path}/tmp",
+        "--storage-driver=vfs",
+    ]
+    command = [
+        need("podman"),
+        *stores,
+        f"--runtime={need('runc')}",
+        "--cgroup-manager=cgroupfs",
+        "--events-backend=none",
+    ]
+
+    def podman(*arguments, check=True):
+        done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True)
+        assert not (check and done.returncode), done.stderr
+        return done.stdout
+
+    yield podman
+    podman("rm", "--all", "--force", "--time=0")
+
+
+@pytest.fixture
+def runtime(cluster, podman, tmp_path):
+    """Stands in for the runtime image, whose own base cannot be pulled here: a shell and Caddy."""
+    (folder := tmp_path / "runtime" / "bin").mkdir(parents=True)
+    shutil.copy(need("caddy"), folder)
+    shutil.copy(need("busybox"), folder)
+    (folder / "sh").symlink_to("busybox")
+    (folder.parent / "Dockerfile").write_text("FROM scratch\nCOPY bin /bin\n")
+    podman("build", "--network=none", "--tag=runtime", folder.parent)
+    login = ("--tls-verify=false", f"--authfile={cluster.registry.auth_file}")
+    podman("push", *login, "localhost/runtime", f"{cluster.registry.address}/runtime")
+    return login
+
+
+async def test_every_kind_of_source_serves(cluster, serving, caller, podman, runtime):
+    server = f'build = "echo $WORD > index.html"\nstart = "busybox {_SERVE}"\nhealth_path = "/index.html"\n'
+    dockerfile = (
+        'FROM scratch\nCOPY busybox /\nARG WORD\nRUN ["/busybox", "sh", "-c", "echo $WORD > /index.html"]\n'
+        f'CMD ["/busybox", "sh", "-c", "/busybox {_SERVE}"]\n'
+    )
+    executable = 'build = "chmod +x busybox"\ndockerfile = "Dockerfile"\n'
+    sources = {
+        "site": {"index.html": "site\n", ".env": "hidden"},
+        "server": {"shiponce.toml": server},
+        "container": {"shiponce.toml": executable, "Dockerfile": dockerfile, "busybox": need("busybox").read_bytes()},
+    }
+    limits = ("--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096", "--security-opt=no-new-privileges")
+
+    def get(kind, path):
+        busybox = "/busybox" if kind == "container" else "busybox"
+        return podman("exec", kind, busybox, "wget", "-Y", "off", "-qO-", f"http://127.0.0.1:8080{path}", check=False)
+
+    for kind, files in sources.items():
+        await caller.publish(1, await caller.upload(files), app=kind, variables=[Variable(name="WORD", value=kind)])
+        (app,) = cluster.pods_behind(kind)[0].containers
+        assert ("httpGet" in app["readinessProbe"]) == (kind == "server")
+        podman("run", "-d", f"--name={kind}", "--network=none", "--env=PORT=8080", *limits, *runtime, app["image"])
+        assert until(lambda kind=kind: get(kind, "/"), interval=0.2) == f"{kind}\n"
+    assert (get("site", "/a/route"), get("site", "/.env")) == ("site\n", "")

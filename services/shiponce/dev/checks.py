@@ -14,6 +14,7 @@ from shiponce.client import AsyncClient, ShiponceError, connection
 from shiponce.dev import credentials, running
 from shiponce.dev.service import is_listening
 from shiponce.orchestrator import backend
+from shiponce.orchestrator.command.settings import load_commands
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
@@ -135,6 +136,8 @@ async def _orchestrator(settings: PublishSettings) -> Found:
 
 def _backend(settings: OrchestratorSettings) -> Found:
     backend.load(settings.backend)
+    if settings.backend == "command":
+        return _commands(settings)
     if settings.backend != "local":
         return Verdict.OK, f"{settings.backend} loads."
     if not running.find(settings.data_dir, "orchestrator"):
@@ -149,3 +152,11 @@ def _backend(settings: OrchestratorSettings) -> Found:
     if settings.sandbox == "off":
         return Verdict.WARNING, "Builds are not sandboxed, though they can be. Unset SHIPONCE_SANDBOX."
     return Verdict.OK, "local: the gateway answers, and builds are sandboxed."
+
+
+def _commands(settings: OrchestratorSettings) -> Found:
+    commands = load_commands(settings)
+    if not commands.remove_command:
+        return Verdict.WARNING, "Deleting an app fails until SHIPONCE_REMOVE_COMMAND is set."
+    build = "" if commands.build_command else " There is no build command, so sources are released as they are."
+    return Verdict.OK, f"command: nothing is wrong with the commands that shows without running them.{build}"

@@ -15,6 +15,7 @@ from shiponce.v1.errors_pb2 import StaleFence
 
 GROUP = "shiponce.backends"
 _BUILT_IN = {
+    "command": "shiponce.orchestrator.command:open_backend",
     "kubernetes": "shiponce.orchestrator.kubernetes.backend:open_backend",
     "local": "shiponce.orchestrator.local:open_backend",
 }

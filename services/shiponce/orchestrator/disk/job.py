@@ -52,6 +52,11 @@ class Job:
         return self._app.record.fence
 
     @property
+    def retained_artifacts(self) -> list[str]:
+        """Those that a rollback may still ask for, however this job ends."""
+        return list(dict.fromkeys([self.artifact, *self._app.record.released]))
+
+    @property
     def old_slugs(self) -> set[str]:
         """Other slugs that the app may be live under. After a database restore, our record and the caller's differ."""
         told = self.request.previous_slug if isinstance(self.request, pb.ReleaseRequest) else ""

@@ -14,7 +14,7 @@ import psutil
 from shiponce.orchestrator.threads import in_thread
 
 # Children inherit it, so it finds those that left their parent and group, and those of an orchestrator that died.
-_MARK = "SHIPONCE_JOB_ID"
+MARK = "SHIPONCE_JOB_ID"
 _LAST_OUTPUT_SECONDS = 2
 _DEATH_SECONDS = 30
 
@@ -44,7 +44,7 @@ async def run(
             # Not in a thread: bubblewrap dies with the thread that started it.
             process = subprocess.Popen(
                 command,
-                env={**environment, _MARK: job_id},
+                env={**environment, MARK: job_id},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=write_end,
@@ -69,6 +69,13 @@ async def run(
             loop.remove_reader(read_end)
 
 
+def terminate_jobs(job_ids: Collection[str]) -> None:
+    """Sends SIGTERM to the processes of these jobs."""
+    for process in _processes_of(job_ids, set()):
+        with suppress(psutil.Error):
+            process.terminate()
+
+
 def kill_jobs(job_ids: Collection[str], session: int | None = None) -> None:
     """Kills the processes of these jobs, and blocks until they are gone."""
     deadline = time.monotonic() + _DEATH_SECONDS
@@ -87,7 +94,7 @@ def _processes_of(job_ids: Collection[str], sessions: set[int]) -> set[psutil.Pr
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
             process, session = psutil.Process(pid), os.getsid(pid)
-            if process not in found and (session in sessions or process.environ().get(_MARK) in job_ids):
+            if process not in found and (session in sessions or process.environ().get(MARK) in job_ids):
                 sessions.add(session)
                 found.update([process, *process.children(recursive=True)])
     return set(filter(is_alive, found))

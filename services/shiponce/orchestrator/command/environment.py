@@ -1,0 +1,32 @@
+"""What a command is told."""
+
+import os
+
+from shiponce.orchestrator.disk import Job
+
+
+def environment_of(job: Job, step: str) -> dict[str, str]:
+    """The orchestrator's own, which has the hosting's credentials, with the job's inputs in place of our settings."""
+    inputs = {
+        "STEP": step,
+        "PROJECT_ID": job.project_id,
+        "DEPLOYMENT_ID": job.deployment_id,
+        "FENCE": str(job.fence),
+        "SLUG": job.slug,
+        "OLD_SLUGS": " ".join(sorted(job.old_slugs)) if step != "build" else "",
+        **{f"LABEL_{key.upper()}": value for key, value in job.labels.items()},
+    }
+    if step != "remove":
+        source = job.folder / "source"
+        inputs |= {
+            "SOURCE_DIR": str(source) if source.is_dir() else "",
+            "REFERENCE": job.source.reference,
+            "ARTIFACT": job.artifact,
+            "ARTIFACT_DIR": str(job.folder / "artifact"),
+            "RETAINED_ARTIFACTS": " ".join(job.retained_artifacts),
+            # Under their own names, an app's PATH, LD_PRELOAD or KUBECONFIG would steer the operator's command.
+            **{f"VAR_{name}": value for name, value in job.variables.items()},
+            "VARIABLE_NAMES": " ".join(sorted(job.variables)),
+        }
+    inherited = {name: value for name, value in os.environ.items() if not name.upper().startswith("SHIPONCE_")}
+    return inherited | {f"SHIPONCE_{name}": value for name, value in inputs.items()}

@@ -1,0 +1,60 @@
+"""The operator's commands, checked at start so that a typing error is not found by a customer's publish."""
+
+import codecs
+import re
+import subprocess
+from pathlib import Path
+
+from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.problems import SetupError
+from shiponce.settings import Settings
+
+SHELL = "/bin/sh"
+
+
+class Commands(Settings):
+    """Each is a line for the shell. Nothing is ever added to one."""
+
+    build_command: str = ""
+    release_command: str = ""
+    remove_command: str = ""
+
+
+def load_commands(settings: OrchestratorSettings) -> Commands:
+    commands = Commands.load()
+    if not commands.release_command:
+        raise SetupError("The command back end needs SHIPONCE_RELEASE_COMMAND. Set it to what puts an app online.")
+    if not settings.app_url:
+        raise SetupError("Set SHIPONCE_APP_URL to where your hosting serves an app: https://{slug}.example.com, say.")
+    for name in ("build_command", "release_command", "remove_command"):
+        if problem := _problem(getattr(commands, name)):
+            raise SetupError(f"SHIPONCE_{name.upper()}: {problem}")
+    return commands
+
+
+def _problem(line: str) -> str | None:
+    """What can be told without running it."""
+    if (syntax := _shell("-n", "-c", line)).returncode:
+        return f"The shell cannot read it ({syntax.stderr.strip()}). Correct it, or move it into a script."
+    if not (first_word := re.match(r"[\w./+-]+(?=\s|$)", line)):
+        return None
+    program = first_word[0]
+    found = _shell("-c", 'command -v -- "$1"', "sh", program).stdout.strip()
+    if not found or ("/" in found and _shell("-c", 'test -f "$1" -a -x "$1"', "sh", found).returncode):
+        return f"{program} is missing or not executable, as seen from {Path.cwd()}. Give its whole path, and chmod +x."
+    if "/" in found and _is_saved_for_windows(Path(found)):
+        return f"{program} has CRLF line ends or a byte-order mark, so it cannot run. Save it as plain UTF-8 with LF."
+    return None
+
+
+def _is_saved_for_windows(script: Path) -> bool:
+    try:
+        with script.open("rb") as file:
+            first = file.readline(256)
+    except PermissionError:  # A program may be executable and yet not readable.
+        return False
+    return first.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or first.endswith(b"\r\n")
+
+
+def _shell(*arguments: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run([SHELL, *arguments], stdin=subprocess.DEVNULL, capture_output=True, errors="replace")

@@ -63,9 +63,8 @@ class CommandHosting(Hosting):
                         job.say(f"The {step} command was cut off before its outcome was known. Running it again.")
                     code = await execution.run(line, environment_of(job, step), seconds)
         except Late:
-            raise PlatformFailed(
-                f"The {step} command passed its deadline of {seconds:g} seconds and was ended, perhaps half done. {_ASK}"
-            ) from None
+            late = f"The {step} command passed its deadline of {seconds:g} seconds and was ended, perhaps half done."
+            raise PlatformFailed(f"{late} {_ASK}") from None
         if code is None:
             raise PlatformFailed(f"The {step} command was killed each time that it ran, perhaps half done. {_ASK}")
         _check(step, code)

@@ -49,6 +49,7 @@ class Service:
         is_ready: Callable[[str], bool] = is_healthy,
     ) -> None:
         self.role = role
+        self.command = [*SHIPONCE, "serve", role]
         self.address = address
         self.environment = {**environment, f"SHIPONCE_{role.upper()}_ADDRESS": address}
         self.log = log
@@ -62,7 +63,7 @@ class Service:
             self._log_start = log.tell()
             # In a session of its own, so that Ctrl-C reaches only the parent, which stops things in order.
             self.process = subprocess.Popen(
-                [*SHIPONCE, "serve", self.role],
+                self.command,
                 env=self.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

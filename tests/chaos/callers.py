@@ -1,0 +1,121 @@
+"""Calls and watches, each noted in the history. Whatever goes unanswered is tried again on any replica."""
+
+import asyncio
+import itertools
+import sys
+import time
+
+import grpc
+
+from shiponce import client
+from shiponce.client.errors import translate
+from shiponce.v1.deployment_pb2 import DeploymentState
+from shiponce.v1.publish_pb2 import WatchAppRequest, WatchDeploymentRequest
+from tests.chaos.history import TERMINAL, Call, Event, Watch
+
+# A caller leaves a silent replica after this long, and its call may still take effect.
+SILENCE_SECONDS = 4
+RETRY_SECONDS = 0.1
+STATES = {number: name.removeprefix("DEPLOYMENT_STATE_") for name, number in DeploymentState.items()} | {0: ""}
+
+
+class Callers:
+    def __init__(self, world, random):
+        self._world, self._history, self._random = world, world.history, random
+        self._metadata = (("authorization", f"Bearer {world.stack.token}"),)
+        self._numbers = itertools.count(1)
+        self.deployments = set()  # that callers were given
+
+    def name(self, kind):
+        """Unique, and no part of another name."""
+        return f"{kind}-{next(self._numbers):07}"
+
+    async def upload(self, edit, archive):
+        while True:
+            try:
+                async with asyncio.timeout(SILENCE_SECONDS):
+                    source = await self._any().client.upload(archive)
+            except (client.Unavailable, TimeoutError):
+                await asyncio.sleep(RETRY_SECONDS)
+            else:
+                self._history.edits[source.archive_digest] = edit
+                return source
+
+    async def request(self, method, project, **details):
+        """Tries with one request id until there is an answer, and returns that call."""
+        details.setdefault("request_id", self.name("request"))
+        while (call := await self.call(self._any(), method, project, **details)).answer == "unknown":
+            await asyncio.sleep(RETRY_SECONDS)
+        return call
+
+    async def call(self, replica, method, project, source=None, seconds=SILENCE_SECONDS, **details):
+        digest = source.archive_digest if source else ""
+        call = Call(self.name("call"), method, project, time.time(), source=digest, **details)
+        self._history.calls.append(call)
+        try:
+            async with asyncio.timeout(seconds):
+                await self._send(replica.client, call, source)
+        except (client.Unavailable, TimeoutError):
+            return call
+        except client.SlugTaken:
+            call.answer = "slug taken"
+        except (client.FailedPrecondition, client.NotFound, client.InvalidArgument):
+            call.answer = "rejected"
+        call.ended = time.time()
+        return call
+
+    async def _send(self, sdk, call, source):
+        who = {"request_id": call.request_id, "requested_by": call.id}
+        match call.method:
+            case "cancel":
+                call.state, call.answer = STATES[(await sdk.cancel(call.deployment)).state], "accepted"
+                return
+            case "publish":
+                result = await sdk.publish(call.project, source, slug=call.slug, on_conflict=call.policy, **who)
+            case "rename":
+                result = await sdk.rename(call.project, call.slug, **who)
+            case _:
+                result = await getattr(sdk, call.method)(call.project, **who)
+        call.deployment, call.same_inputs, call.answer = result.deployment_id, result.same_inputs, "refused"
+        if result.started:
+            call.answer, call.state = "joined" if result.joined else "accepted", STATES[result.deployment.state]
+            self.deployments.add(result.deployment_id)
+
+    async def watch(self, deployment_id):
+        """Follows a deployment to its end, across replicas."""
+        after = 0
+        while True:
+            self._history.watches.append(watch := Watch(deployment_id, after))
+            request = WatchDeploymentRequest(deployment_id=deployment_id, after_sequence=after)
+            await self._read(self._any().stub.WatchDeployment(request, metadata=self._metadata), watch)
+            if watch.events and watch.events[-1].state in TERMINAL:
+                watch.ended = time.time()
+                return
+            after = watch.events[-1].sequence if watch.events else after
+
+    async def watch_app(self, project):
+        after = 0
+        while True:
+            self._history.app_watches.append(watch := Watch(project, after))
+            request = WatchAppRequest(project_id=project, after_sequence=after)
+            await self._read(self._any().stub.WatchApp(request, metadata=self._metadata), watch)
+            after = watch.events[-1].sequence if watch.events else after
+
+    async def _read(self, stream, watch):
+        try:
+            while (response := await asyncio.wait_for(stream.read(), SILENCE_SECONDS)) is not grpc.aio.EOF:
+                for event in response.events:
+                    text = event.deployment_id if hasattr(event, "deployment_id") else event.log_line.text
+                    state, stamp = STATES[event.state_change.state], event.time.ToMicroseconds() / 1e6
+                    watch.events.append(Event(event.sequence, state, sys.intern(text), stamp))
+        except grpc.RpcError as failed:
+            if not isinstance(error := translate(failed), client.Unavailable):
+                raise error from None
+            await asyncio.sleep(RETRY_SECONDS)
+        except TimeoutError:
+            pass
+        finally:
+            stream.cancel()
+
+    def _any(self):
+        return self._random.choice(self._world.replicas)

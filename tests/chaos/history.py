@@ -1,0 +1,134 @@
+"""What everyone saw during a run. Plain data: the checkers read nothing else. Times are this host's clock."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+TERMINAL = ("SUCCEEDED", "FAILED", "CANCELLED")
+
+
+class Edit(NamedTuple):
+    """A source. Its front page is its name, and its build prints "line 1" to "line <lines>"."""
+
+    name: str
+    lines: int = 0
+    # BUILD or UNHEALTHY, if it is made to fail.
+    fails: str = ""
+    is_process: bool = False
+
+
+@dataclass
+class Call:
+    """One try of a request, on one replica. A deployment that it starts has its `id` as `requested_by`."""
+
+    id: str
+    method: str  # publish, rollback, rename, delete or cancel
+    project: str
+    began: float
+    request_id: str = ""
+    source: str = ""
+    slug: str = ""
+    policy: str = "reject"
+    # accepted, joined, refused, slug taken, rejected (any other definite no), or unknown
+    answer: str = "unknown"
+    deployment: str = ""  # that the answer names, or that is to be cancelled
+    state: str = ""  # of the snapshot in the answer
+    same_inputs: bool = False
+    ended: float = float("inf")
+
+
+class Event(NamedTuple):
+    sequence: int
+    state: str = ""
+    text: str = ""  # a line; in an app's log, the deployment's id
+    time: float = 0
+
+
+@dataclass
+class Watch:
+    """One stream, as it arrived, with none of the SDK's tidying."""
+
+    key: str  # a deployment's id, or an app's
+    after: int
+    events: list[Event] = field(default_factory=list)
+    ended: float = float("inf")  # when the terminal event came
+
+
+class Visit(NamedTuple):
+    slug: str
+    began: float
+    ended: float
+    status: int  # 0 if the connection failed
+    page: str
+
+
+@dataclass
+class Deployment:
+    """As the database holds it once the run is over."""
+
+    id: str
+    project: str
+    number: int
+    state: str
+    last_sequence: int
+    events: list[Event]
+    operation: str = "PUBLISH"
+    slug: str = ""
+    source: str = ""
+    requested_by: str = ""
+    failure: str = ""
+    message: str = ""
+    replaced_by: str = ""
+
+    def entered(self, *states):
+        return next((event.time for event in self.events if event.state in states), float("inf"))
+
+
+class Commit(NamedTuple):
+    """A transaction that touched an app, as triggers saw it. It became visible between `time` and the next's."""
+
+    time: float
+    replica: str  # the process that sent it
+    # The claim as it left it.
+    running: str
+    fence: int
+    owner: str  # a process, as in `replica`
+    heartbeat: float
+    slugs: frozenset[str] = frozenset()
+    events: tuple[tuple[str, int], ...] = ()  # each row's deployment and last sequence
+
+
+class Sighting(NamedTuple):
+    """From inside the orchestrator: `started`, a call that it `admitted`, or work that `began` or `ended`."""
+
+    what: str
+    time: float
+    step: str = ""  # build, release or remove
+    project: str = ""
+    deployment: str = ""
+    fence: int = 0
+    arrived: float = 0  # of a call
+
+
+class Fault(NamedTuple):
+    target: str
+    kind: str
+    began: float
+    ended: float
+
+
+@dataclass
+class History:
+    ttl: float
+    edits: dict[str, Edit] = field(default_factory=dict)  # by digest
+    calls: list[Call] = field(default_factory=list)
+    watches: list[Watch] = field(default_factory=list)
+    app_watches: list[Watch] = field(default_factory=list)
+    visits: list[Visit] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    # Deployments whose callers ran out of patience.
+    given_up: list[str] = field(default_factory=list)
+
+    deployments: dict[str, Deployment] = field(default_factory=dict)
+    app_logs: dict[str, list[Event]] = field(default_factory=dict)
+    commits: dict[str, list[Commit]] = field(default_factory=dict)  # by app, in order
+    sightings: list[Sighting] = field(default_factory=list)

@@ -1,0 +1,94 @@
+"""`shiponce serve <role>`, with a witness inside the orchestrator, or with one of Publish's safeguards taken away."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+
+def witness(path):
+    """Notes each call that the orchestrator admits, and each piece of work. It changes nothing that either does."""
+    from shiponce.orchestrator.disk.backend import DiskBackend
+    from shiponce.orchestrator.local.hosting import LocalHosting
+
+    notes = Path(path).open("ab", buffering=0)  # noqa: SIM115
+
+    def note(what, *details):
+        notes.write(json.dumps([what, time.time(), *details]).encode() + b"\n")
+
+    def note_calls(step, original):
+        async def call(self, request):
+            arrived = time.time()
+            answer = await original(self, request)
+            note("admitted", step, request.claim.project_id, request.deployment_id, request.claim.fence, arrived)
+            return answer
+
+        return call
+
+    def note_work(step, original):
+        async def work(self, job):
+            note("began", step, job.project_id, job.deployment_id)
+            try:
+                return await original(self, job)
+            finally:
+                note("ended", step, job.project_id, job.deployment_id)
+
+        return work
+
+    note("started")
+    for step in ("build", "release", "remove"):
+        setattr(DiskBackend, step, note_calls(step, getattr(DiskBackend, step)))
+        setattr(LocalHosting, step, note_work(step, getattr(LocalHosting, step)))
+
+
+def without_claim_condition():
+    from sqlalchemy import true
+
+    from shiponce.publish.store import claims
+
+    claims.CLAIM = claims.claim_statement(condition=true())
+
+
+def without_fence_check():
+    from sqlalchemy import true
+
+    from shiponce.publish.store import writes
+
+    writes.WRITE = writes.write_statement(fenced=true())
+
+
+def without_single_transaction():
+    """An owner's write changes the state, and a second statement then adds the event."""
+    from shiponce.publish.store import writes
+    from shiponce.publish.store.database import Database, session
+
+    writes.WRITE = writes.write_statement(log=lambda _: [])
+    run = Database.run
+    add_event = """
+        INSERT INTO shiponce.events (project_id, deployment_id, last_sequence, lines, state, app_sequence)
+        SELECT $1, $2, $3, $4, $5::text, CASE WHEN $5::text IS NOT NULL THEN last_sequence END
+        FROM shiponce.apps WHERE project_id = $1::text
+    """
+
+    async def run_in_two(self, statement, /, **arguments):
+        rows = await run(self, statement, **arguments)
+        for row in rows if statement is writes.WRITE else ():
+            names = ("project_id", "deployment_id", "last_sequence", "lines", "state")
+            async with session(os.environ["SHIPONCE_DATABASE_URL"]) as connection:
+                await connection.execute(add_event, *(arguments[f"each_{name}"][row["n"] - 1] for name in names))
+        return rows
+
+    Database.run = run_in_two
+
+
+if __name__ == "__main__":
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    _, role, change, *arguments = sys.argv
+    globals()[change](*arguments)
+
+    from shiponce.cli.main import main
+
+    sys.argv[1:] = ["serve", role]
+    main()

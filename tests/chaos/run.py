@@ -1,0 +1,71 @@
+"""One run: callers and visitors at work while the faults go by, and then a summary of it."""
+
+import asyncio
+import time
+from collections import Counter
+from itertools import pairwise
+from random import Random
+
+from tests.chaos import faults
+from tests.chaos.callers import Callers
+from tests.chaos.teams import SHARED_SLUGS, Team
+from tests.chaos.visitors import visiting
+from tests.chaos.world import running_world
+
+# One app in so many changes between a site and a server.
+PROCESS_APPS = 6
+
+
+async def run(folder, seed, deployments, fault_count, apps=18, replicas=2, say=lambda _: None):
+    """Returns the history. The seed fixes the faults and each team's dice; the timing differs from run to run."""
+    planned = faults.schedule(Random(seed), fault_count, replicas)
+    async with running_world(folder, replicas) as world:
+        history, callers = world.history, Callers(world, Random(seed))
+        teams = [
+            Team(f"app-{n}", callers, history, Random(f"{seed} {n}"), runs_processes=n % PROCESS_APPS == 0 and False)
+            for n in range(apps)
+        ]
+        slugs = [*SHARED_SLUGS, *(slug for team in teams for slug in team.slugs)]
+
+        def is_due(number):
+            return len(callers.deployments) >= deployments * (number + 1) / (fault_count + 1)
+
+        def is_done():
+            return history.given_up or (len(callers.deployments) >= deployments and inflicting.done())
+
+        async def report():
+            began = time.monotonic()
+            while True:
+                await asyncio.sleep(30)
+                elapsed = time.monotonic() - began
+                say(f"{elapsed:.0f} s: {len(callers.deployments):,} deployments, {len(history.faults)} faults")
+
+        with visiting(world.stack.gateway_address, slugs, history.visits):
+            async with asyncio.TaskGroup() as group:
+                inflicting = group.create_task(faults.Faults(world).run(planned, is_due))
+                endless = [group.create_task(callers.watch_app(team.project)) for team in teams]
+                endless += [group.create_task(report()), inflicting]
+                await asyncio.wait([group.create_task(team.work(is_done)) for team in teams])
+                for task in endless:
+                    task.cancel()
+            await world.settle()
+        return await world.collect()
+
+
+def summary(history):
+    ended = history.deployments.values()
+    steps = [pair for commits in history.commits.values() for pair in pairwise(commits)]
+    resumed = [old for old, new in steps if old.running and old.running == new.running and old.fence < new.fence]
+    pages = {edit.name: "a server" if edit.is_process else "a site" for edit in history.edits.values()}
+    counts = {
+        "Deployments": [f"{one.state} ({one.failure})" if one.failure else one.state for one in ended],
+        "Operations": [one.operation for one in ended],
+        "Faults": [f"{fault.target}: {fault.kind}" for fault in history.faults],
+        "Claims resumed": ["after expiry" if old.owner else "after a handover" for old in resumed],
+        "Calls": [call.answer for call in history.calls],
+        "Watch streams": ["of a deployment"] * len(history.watches) + ["of an app"] * len(history.app_watches),
+        "Visits": [pages.get(visit.page, f"status {visit.status}") for visit in history.visits],
+    }
+    for title, names in counts.items():
+        yield f"{title}: {len(names):,}"
+        yield from (f"  {count:>9,}  {name}" for name, count in sorted(Counter(names).items()))

@@ -1,0 +1,120 @@
+"""The product under test: real processes, with every connection between them passing through a `Link`."""
+
+import asyncio
+import itertools
+import sys
+import time
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import asyncpg
+
+from shiponce.client import AsyncClient, connection
+from shiponce.dev.postgres import Postgres
+from shiponce.v1.publish_pb2_grpc import PublishServiceStub
+from tests.chaos import evidence
+from tests.chaos.history import History
+from tests.chaos.links import Link
+from tests.support.ports import free_port
+from tests.support.stack import Service, Stack
+
+# Far shorter than anyone should use, so that claims expire all the time.
+HEARTBEAT_SECONDS, TTL_SECONDS = 0.5, 1.5
+# Only turns a hang into a violation, so it is generous.
+PATIENCE_SECONDS = 120
+LAUNCHER = (sys.executable, "-P", str(Path(__file__).with_name("launcher.py")))
+
+
+class WitnessedStack(Stack):
+    def add(self, role, *arguments, **settings):
+        service = super().add(role, *arguments, **settings)
+        if role == "orchestrator":
+            service.command = [*LAUNCHER, role, "witness", self.data_dir / "sightings"]
+        return service
+
+
+@dataclass
+class Replica:
+    name: str
+    service: Service
+    database: Link
+    orchestrator: Link
+    callers: Link
+    client: AsyncClient
+    stub: PublishServiceStub
+
+    def __post_init__(self):
+        self._url, self._lives = self.service.environment["SHIPONCE_DATABASE_URL"], itertools.count(1)
+
+    def start(self):
+        """Each process has a name of its own, by which the database's triggers know it."""
+        url = f"{self._url}?application_name={self.name}.{next(self._lives)}"
+        self.service.environment["SHIPONCE_DATABASE_URL"] = url
+        self.service.start()
+
+
+class World:
+    def __init__(self, stack):
+        self.stack, self.replicas = stack, []
+        self.history = History(TTL_SECONDS)
+
+    @asynccontextmanager
+    async def connect(self):
+        """To the database, past every link."""
+        opened = await asyncpg.connect(self.stack.database_url)
+        try:
+            yield opened
+        finally:
+            opened.terminate()
+
+    async def settle(self):
+        """Waits for the deployments that nobody follows, such as those of calls that were never answered."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        unended = "SELECT count(*) FROM shiponce.deployments WHERE end_time IS NULL"
+        async with self.connect() as opened:
+            while await opened.fetchval(unended) and time.monotonic() < deadline and not self.history.given_up:
+                await asyncio.sleep(0.1)
+
+    async def collect(self):
+        async with self.connect() as opened:
+            await evidence.read_database(opened, self.history)
+        self.history.sightings = evidence.read_sightings(self.stack.data_dir / "sightings")
+        return self.history
+
+
+@asynccontextmanager
+async def running_world(folder, replicas=2, sabotage=None):
+    """`sabotage` names a function of launcher.py."""
+    database = Postgres(folder, free_port())
+    stack = WitnessedStack(
+        folder, database, replicas=0, heartbeat_seconds=HEARTBEAT_SECONDS, claim_ttl_seconds=TTL_SECONDS, max_builds=16
+    )
+    async with AsyncExitStack() as on_exit:
+        on_exit.enter_context(stack)
+        world = World(stack)
+
+        async def link(target):
+            opened = await Link(target).open()
+            on_exit.callback(opened.close)
+            return opened
+
+        direct = f"127.0.0.1:{database.port}"
+        for number in range(1, replicas + 1):
+            to_database, to_orchestrator = await link(direct), await link(stack.orchestrator.address)
+            url = stack.database_url.replace(direct, to_database.address)
+            service = stack.add("publish", database_url=url, orchestrator_address=to_orchestrator.address)
+            if sabotage:
+                service.command = [*LAUNCHER, "publish", sabotage]
+            callers = await link(service.address)
+            channel = connection.open_async_channel(callers.address, connection.Tls())
+            on_exit.push_async_callback(channel.close)
+            client = AsyncClient(channel=channel, token=stack.token, retry_seconds=0)
+            stub = PublishServiceStub(channel)
+            world.replicas.append(
+                Replica(f"publish-{number}", service, to_database, to_orchestrator, callers, client, stub)
+            )
+        await asyncio.gather(*(asyncio.to_thread(replica.start) for replica in world.replicas))
+        async with world.connect() as opened:
+            await opened.execute(evidence.TRIGGERS)
+        yield world

@@ -18,7 +18,13 @@ from tests.support.daemons import daemon
 from tests.support.ports import free_port
 from tests.support.programs import need
 
-_GROUPS = {"deployments": "apis/apps/v1", "jobs": "apis/batch/v1", "ingresses": "apis/networking.k8s.io/v1"}
+_NETWORKING = "apis/networking.k8s.io/v1"
+_GROUPS = {
+    "deployments": "apis/apps/v1",
+    "jobs": "apis/batch/v1",
+    "ingresses": _NETWORKING,
+    "networkpolicies": _NETWORKING,
+}
 _CONTROLLERS = "job,deployment,replicaset,garbagecollector,serviceaccount,resourcequota,endpointslice,disruption"
 
 
@@ -74,7 +80,7 @@ class ControlPlane(ExitStack):
             "kind": "Config",
             "clusters": [{"name": "c", "cluster": {"server": url or self.url, "certificate-authority": "tls.crt"}}],
             "users": [{"name": "u", "user": {"token": token}}],
-            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u", "namespace": "shiponce"}}],
             "current-context": "c",
         }
         path = self.folder / f"{name}.kubeconfig"

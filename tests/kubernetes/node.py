@@ -106,7 +106,7 @@ class Pod:
         self.files, self.processes = {}, []
         self.rotated = {}  # For a container, how many bytes of its log are gone.
         self.deleted = threading.Event()
-        self._evicted = False
+        self._eviction, self._cause = {}, {}
         self._lock = threading.Lock()
 
     def live(self):
@@ -127,8 +127,12 @@ class Pod:
         self.deleted.set()
         self._kill()
 
-    def evict(self):
-        self._evicted = True
+    def evict(self, message):
+        self._eviction = {"reason": "Evicted", "message": message}
+        self._kill()
+
+    def run_out_of_memory(self):
+        self._cause = {"reason": "OOMKilled"}
         self._kill()
 
     def _kill(self):
@@ -159,10 +163,10 @@ class Pod:
             code = code if code >= 0 else 128 - code
             result = Path(inside(container["terminationMessagePath"]))
             message = result.read_bytes()[:4096].decode(errors="replace") if result.exists() else ""
-            self.states[name] = {"terminated": {"exitCode": code, "message": message}}
+            self.states[name] = {"terminated": {"exitCode": code, "message": message, **self._cause}}
             if code:
                 break
-        self._report("Failed" if code else "Succeeded", **({"reason": "Evicted"} if self._evicted else {}))
+        self._report("Failed" if code else "Succeeded", **self._eviction)
 
     def _pretend_app(self):
         try:

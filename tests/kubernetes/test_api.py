@@ -11,6 +11,7 @@ from lightkube.resources.core_v1 import Service
 from shiponce.orchestrator.kubernetes import api
 from shiponce.orchestrator.kubernetes.backend import open_backend
 from shiponce.orchestrator.kubernetes.builder import Result
+from shiponce.orchestrator.kubernetes.record import MAX_RETAINED
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
@@ -19,12 +20,16 @@ from tests.support.ports import free_port
 
 class Scripted(BaseHTTPRequestHandler):
     def do_GET(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.paths.append(self.path)
         code, body = self.server.answers.pop(0)
         self.send_response(code)
         self.send_header("Retry-After", "0")
+        self.send_header("Content-Type", "application/json")
         self.end_headers()
-        self.wfile.write(json.dumps(body).encode() + b"\n")
+        self.wfile.write(json.dumps(body, ensure_ascii=False).encode() + b"\n")
+
+    do_POST = do_GET
 
 
 @pytest.fixture
@@ -45,7 +50,14 @@ async def scripted(tmp_path):
 
 
 def service(version):
-    return {"metadata": {"name": "a", "resourceVersion": version, "labels": {"label": version}}}
+    return {
+        "metadata": {
+            "name": "a",
+            "resourceVersion": version,
+            "labels": {"label": version},
+            "annotations": {"a": "\x85"},
+        }
+    }
 
 
 async def test_a_throttled_call_is_repeated_but_not_for_ever(scripted):
@@ -56,13 +68,30 @@ async def test_a_throttled_call_is_repeated_but_not_for_ever(scripted):
         await apps.get(Service, "a")
 
 
-async def test_a_watch_resumes_and_when_expired_starts_again(scripted):
+@pytest.mark.parametrize(
+    "gone", [(200, {"type": "ERROR", "object": {"code": 410}}), (410, {})], ids=["event", "status"]
+)
+async def test_a_watch_resumes_and_when_expired_starts_again(scripted, gone):
     server, apps = scripted
-    events = [("ADDED", service("1")), ("ERROR", {"code": 410, "message": "too old"}), ("ADDED", service("9"))]
-    server.answers = [(200, {"type": kind, "object": body}) for kind, body in events]
+    events = [("ADDED", "1"), ("BOOKMARK", "2"), ("ADDED", "9")]
+    server.answers = [(200, {"type": kind, "object": service(version)}) for kind, version in events]
+    server.answers.insert(2, gone)
     async with aclosing(apps.watch(Service, "label")) as changes:
         assert [await anext(changes), await anext(changes)] == ["1", "9"]
-    assert ["resourceVersion=1" in path for path in server.paths] == [False, True, False]
+    assert [path.partition("resourceVersion=")[2] for path in server.paths] == ["", "1", "2", ""]
+
+
+@pytest.mark.parametrize(
+    ("code", "reason", "expected"),
+    [(409, "AlreadyExists", api.Conflict), (409, "Conflict", api.Unavailable), (404, "NotFound", api.Rejected)],
+    ids=["it exists", "a quota is contended", "no namespace"],
+)
+async def test_an_object_is_taken_to_exist_only_if_it_does(scripted, code, reason, expected):
+    server, apps = scripted
+    server.answers = [(code, {"reason": reason})]
+    with pytest.raises(api.Unavailable) as error:
+        await apps.create(Service, service("1"))
+    assert error.type is expected
 
 
 async def test_a_missing_setting_or_a_wrong_file_is_named(tmp_path, monkeypatch):
@@ -74,6 +103,8 @@ async def test_a_missing_setting_or_a_wrong_file_is_named(tmp_path, monkeypatch)
         monkeypatch.setenv(f"SHIPONCE_KUBERNETES_{name}", "name")
     with pytest.raises(SetupError, match="SHIPONCE_KUBERNETES_CONFIG"):
         await open_backend(OrchestratorSettings()).__aenter__()
+    with pytest.raises(SetupError, match="SHIPONCE_RETAINED_RELEASES"):
+        await open_backend(OrchestratorSettings(retained_releases=MAX_RETAINED + 1)).__aenter__()
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"lines": "1"}', '{"other": 1}', '{"message": "\\ud800"}', "[" * 4096])

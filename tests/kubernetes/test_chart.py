@@ -25,18 +25,27 @@ def test_it_lints_and_upgrades(installation):
     assert plane.call("GET", BUILDS, "resourcequotas/builds")["spec"]["hard"] == {"pods": "20"}
 
 
-def test_without_tls_it_is_valid_and_has_grpc_probes(installation):
+@pytest.mark.parametrize(
+    ("values", "probe"), [("tls.secret=tls", "exec"), ("tls.secret=,tls.allowPlaintext=true", "grpc")]
+)
+def test_every_object_passes_a_strict_dry_run(installation, values, probe):
     egress = '--set-json=builds.egress=[{"to": [{"ipBlock": {"cidr": "10.1.2.3/32"}}]}]'
-    text = rendered(installation, "--set=tls.secret=,tls.allowPlaintext=true,images.pullSecret=pull", egress).stdout
+    text = rendered(installation, f"--set={values},images.pullSecret=pull", egress).stdout
     strictly = ("--dry-run=server", "--validate=strict", "--server-side", "--force-conflicts", "--field-manager=helm")
-    installation.plane.run("kubectl", "apply", *strictly, "-f", "-", input=text)
+    installation.plane.run("kubectl", "apply", *strictly, "--warnings-as-errors", "-f", "-", input=text)
     pods = [each["spec"]["template"]["spec"] for each in yaml.safe_load_all(text) if each["kind"] == "Deployment"]
-    assert [pod["containers"][0]["readinessProbe"]["grpc"]["port"] for pod in pods] == [7412, 7411]
+    assert [probe in pod["containers"][0]["readinessProbe"] for pod in pods] == [True, True]
 
 
 @pytest.mark.parametrize(
     ("value", "words"),
-    [("tls.secret=", "allowPlaintext"), ("apps.domian=a", "domian"), (f"apps.namespace={SYSTEM}", "differ")],
+    [
+        ("tls.secret=", "allowPlaintext"),
+        ("apps.domian=a", "domian"),
+        (f"apps.namespace={SYSTEM}", "differ"),
+        ("sourceStore.url=file:///sources", "s3://"),
+        ("sourceStore.secret=", "sourceStore.secret"),
+    ],
 )
 def test_a_wrong_value_is_named(installation, value, words):
     done = rendered(installation, f"--set={value}", check=False)

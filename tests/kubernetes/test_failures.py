@@ -6,6 +6,8 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
+from shiponce.orchestrator.kubernetes.api import Namespace, Rejected, Unavailable
+from shiponce.orchestrator.kubernetes.builder import to_frame
 from shiponce.orchestrator.server import running
 from shiponce.v1.deployment_pb2 import (
     FAILURE_KIND_BUILD,
@@ -26,6 +28,11 @@ async def fails(work, kind, words):
     failure = (await work.until()).last.failure
     assert failure.kind == kind and words in failure.message, (failure, work.lines)
     return work
+
+
+def an_hour_passes(monkeypatch, module):
+    later = SimpleNamespace(time=lambda: time.time() + 3601, monotonic=time.monotonic)
+    monkeypatch.setattr(f"shiponce.orchestrator.kubernetes.{module}.time", later)
 
 
 async def test_an_app_that_does_not_run_is_blamed_and_removed(cluster, settings, caller, monkeypatch):
@@ -50,10 +57,21 @@ async def test_a_source_that_cannot_be_built_is_blamed(cluster, settings, caller
         await fails(caller.build(4, await caller.upload(files(script="sleep 600"))), FAILURE_KIND_BUILD, "deadline")
 
 
+async def test_a_build_that_passes_its_own_limits_is_blamed(cluster, serving, caller):
+    source = await caller.upload(files(script="echo started; sleep 600"))
+    build = await caller.build(1, source).until("started")
+    cluster.node.pod_of("build-app-1").evict("Pod ephemeral local storage usage exceeds the total limit of containers")
+    await fails(build, FAILURE_KIND_BUILD, "disk space")
+
+    build = await caller.build(2, source).until("started")
+    cluster.node.pod_of("build-app-2").run_out_of_memory()
+    await fails(build, FAILURE_KIND_BUILD, "out of memory")
+
+
 async def test_the_platform_takes_the_blame_for_a_lost_build(cluster, serving, caller):
     source = await caller.upload(files(script="echo started; sleep 600"))
     evicted = await caller.build(1, source).until("started")
-    cluster.node.pod_of("build-app-1").evict()
+    cluster.node.pod_of("build-app-1").evict("The node was low on resource: ephemeral-storage. ")
     await fails(evicted, FAILURE_KIND_PLATFORM, "Evicted")
 
     (await caller.build(2, source).until("started")).call.cancel()
@@ -77,14 +95,33 @@ async def test_the_platform_takes_the_blame_for_the_registry(cluster, settings, 
         await fails(caller.build(2, source), FAILURE_KIND_PLATFORM, "could not be pushed")
 
 
-async def test_work_waits_for_room_and_says_so(cluster, settings, caller):
-    async with running(settings.model_copy(update={"release_timeout_seconds": 2})):
-        cluster.node.set_full(True)
-        build = await caller.build(1, await caller.upload(files())).until("Waiting for room")
-        cluster.node.set_full(False)
-        assert (await build.until()).last.artifact
-        cluster.node.set_full(True)
-        await fails(caller.release(1, build.last.artifact), FAILURE_KIND_PLATFORM, "no room")
+async def test_work_waits_for_room_and_says_so(cluster, serving, caller, monkeypatch):
+    cluster.node.set_full(True)
+    build = await caller.build(1, await caller.upload(files())).until("Waiting for room")
+    cluster.node.set_full(False)
+    assert (await build.until()).last.artifact
+    cluster.node.set_full(True)
+    release = await caller.release(1, build.last.artifact).until("Waiting for room")
+    an_hour_passes(monkeypatch, "verdicts")
+    await fails(release, FAILURE_KIND_PLATFORM, "no room")
+
+
+@pytest.mark.parametrize("error", [Rejected("a policy forbids it"), Unavailable("range is full")], ids=["403", "500"])
+async def test_a_switch_that_the_cluster_never_takes_ends(cluster, serving, caller, monkeypatch, error):
+    artifact, replace = await caller.built(1, await caller.upload(files())), Namespace.replace
+
+    async def all_but_the_switch(namespace, kind, body):
+        if "selector" in body["spec"]:
+            raise error
+        await replace(namespace, kind, body)
+
+    monkeypatch.setattr(Namespace, "replace", all_but_the_switch)
+    if not isinstance(error, Rejected):
+        with pytest.raises(grpc.aio.AioRpcError, match="range is full"):
+            await caller.release(1, artifact).until()
+        an_hour_passes(monkeypatch, "verdicts")
+    await fails(caller.release(1, artifact), FAILURE_KIND_PLATFORM, error.why)
+    assert not cluster.plane.names(APPS, "ingresses")
 
 
 async def test_an_object_that_the_cluster_refuses_fails_the_deployment(cluster, settings, caller, monkeypatch):
@@ -113,6 +150,16 @@ async def test_output_that_the_node_lost_is_marked(cluster, serving, caller):
     with pytest.raises(grpc.aio.AioRpcError) as refusal:
         await caller.build(1, source, cursor=b"nonsense").until()
     assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+
+
+async def test_output_that_goes_around_the_builder_is_limited_too(cluster, settings, caller):
+    source = await caller.upload(files())
+    async with running(settings.model_copy(update={"max_log_bytes": 1024})):
+        await caller.built(1, source)
+        pod = cluster.node.pod_of("build-app-1")
+        pod.log("build").write_bytes(b"".join(to_frame(number, "x" * 16_000) for number in range(1, 1000)))
+        lines = (await caller.build(1, source).until()).lines
+    assert len(lines) < 500 and "log is full" in lines[-2] and lines[-1] == "Pushing the image"
 
 
 async def test_an_apps_life_leaves_only_its_fence(cluster, settings, caller, monkeypatch):
@@ -149,8 +196,7 @@ async def test_an_old_release_drains_and_a_sweep_finds_it(cluster, settings, cal
         artifact = await caller.publish(1, await caller.upload(files()))
         await caller.release(2, artifact).until()
     assert len(cluster.plane.names(APPS, "deployments")) == 2
-    later = SimpleNamespace(time=lambda: time.time() + 3601, monotonic=time.monotonic)
-    monkeypatch.setattr("shiponce.orchestrator.kubernetes.collector.time", later)
+    an_hour_passes(monkeypatch, "collector")
     async with running(settings):
         await eventually(lambda: len(cluster.plane.names(APPS, "deployments")) == 1)
     assert cluster.visit("app") == "one"

@@ -9,6 +9,8 @@ from lightkube.resources.batch_v1 import Job
 from lightkube.resources.networking_v1 import Ingress
 
 from shiponce.orchestrator.conformance import Caller
+from shiponce.orchestrator.failures import Unhealthy
+from shiponce.orchestrator.kubernetes import verdicts
 from shiponce.orchestrator.kubernetes.api import Namespace
 from shiponce.orchestrator.server import running
 from shiponce.rpc.errors import detail_of
@@ -44,8 +46,10 @@ def freeze(monkeypatch):
         monkeypatch.setattr(Namespace, method, held)
         task = asyncio.create_task(work())
         await eventually(frozen.is_set)
-        yield task
-        thawed.set()
+        try:
+            yield task
+        finally:
+            thawed.set()
 
     return freeze
 
@@ -84,6 +88,30 @@ async def test_only_the_new_owner_of_a_release_switches(cluster, caller, other):
     assert detail_of(refusal.value, StaleFence).current_fence == 2
     assert (await other.release(2, artifact, deployment="app-1").until()).last.url == "http://app.apps.test"
     assert cluster.visit("app") == "one"
+
+
+async def test_a_failure_that_loses_to_a_switch_is_not_reported(cluster, caller, other, freeze, monkeypatch):
+    artifact = await caller.built(1, await caller.upload(files("one", behaviour="slow")))
+    with monkeypatch.context() as patch:
+        patch.setattr(verdicts, "of_release", lambda *_: Unhealthy("too slow"))
+        async with freeze(
+            "replace", lambda _, service: "too slow" in str(service), lambda: caller.release(1, artifact).until()
+        ) as release:
+            patch.undo()
+            cluster.node.slow_apps_ready.set()
+            assert (await other.release(1, artifact).until()).last.url
+    assert (await release).last.url and cluster.visit("app") == "one"
+
+
+async def test_a_reader_that_froze_while_the_build_ran_still_sends_all_of_its_log(cluster, caller, other, freeze):
+    source = await caller.upload(files(script="echo built"))
+    cluster.node.set_full(True)
+    async with freeze(
+        "replace", lambda _, service: "Waiting for room" in str(service), lambda: caller.build(1, source).until()
+    ) as build:
+        cluster.node.set_full(False)
+        whole = await other.build(1, source).until()
+    assert "built" in whole.lines and (await build).lines == whole.lines
 
 
 async def test_a_job_that_is_created_after_its_stop_never_runs(cluster, caller, other, freeze):

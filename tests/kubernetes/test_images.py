@@ -1,7 +1,8 @@
-"""Each kind of source goes through the real builder, and podman runs the image. Containers have no network but their own."""
+"""Each kind of source goes through the real builder, and podman runs the image, with no network but its own."""
 
 import shutil
 import subprocess
+import tempfile
 
 import pytest
 
@@ -13,20 +14,17 @@ _SERVE = "httpd -f -p 127.0.0.1:$PORT"
 
 
 @pytest.fixture
-def podman(cluster, tmp_path):
-    stores = [
-        f"--root={tmp_path}/root",
-        f"--runroot={tmp_path}/run",
-        f"--tmpdir={tmp_path}/tmp",
+def podman(cluster, tmp_path, request):
+    state = tempfile.TemporaryDirectory()  # podman refuses a long path for this.
+    request.addfinalizer(state.cleanup)
+    stores = (f"--root={tmp_path}/root", f"--runroot={state.name}/run", f"--tmpdir={state.name}/tmp")
+    options = (
         "--storage-driver=vfs",
-    ]
-    command = [
-        need("podman"),
-        *stores,
         f"--runtime={need('runc')}",
         "--cgroup-manager=cgroupfs",
         "--events-backend=none",
-    ]
+    )
+    command = [need("podman"), *stores, *options]
 
     def podman(*arguments, check=True):
         done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True)

@@ -56,6 +56,10 @@ def test_the_whole_life_of_an_app(cluster, platform, tmp_path):
         return client.upload(folder)
 
     assert passes_its_probe(cluster, platform.publishers[0]) and passes_its_probe(cluster, platform.orchestrators[0])
+    doctor = [sys.executable, "-m", "shiponce.cli", "doctor"]
+    environment = {**platform.publishers[0].environment, "SHIPONCE_PUBLISH_ADDRESS": platform.publishers[0].address}
+    checked = subprocess.run(doctor, env=environment, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout
 
     # The build counts on until it is told to stop, so that every kill lands in the middle of its output.
     counting = source("one", f"i=0; until [ -e {tmp_path}/enough ]; do echo count $((i += 1)); sleep 0.05; done")

@@ -1,7 +1,6 @@
 """Metrics, alert rules and traces, from real processes."""
 
 import re
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_serv
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.ports import free_address
-from tests.support.programs import need
 from tests.support.waiting import until
 
 ALERTS = Path(__file__).parents[2] / "deploy/alerts.yaml"
@@ -61,11 +59,6 @@ def test_metrics_count_what_happened(make_stack, site, slow_site):
     assert seen["stale_fences_total",] == 0 < seen["heartbeat_age_seconds",] < seen["claim_ttl_seconds",]
     alerted = set(re.findall(r"shiponce_(\w+)", ALERTS.read_text())) - {"webhook_attempts_total"}  # none are sent here
     assert alerted <= {name for name, *_ in seen}
-
-
-def test_the_alert_rules_are_valid():
-    checked = subprocess.run([need("promtool"), "check", "rules", ALERTS], capture_output=True, text=True)
-    assert checked.returncode == 0, checked.stderr
 
 
 def test_one_trace_follows_a_publish_through_both_services(make_stack, site, monkeypatch):

@@ -72,10 +72,11 @@ ingress:
   # A wildcard certificate's Secret in the apps' namespace.
   tlsSecret: ""
 
-# For builds and apps, such as Kata Containers'.
+# For builds and apps. Its runtime must support user namespaces.
 runtimeClassName: ""
 
-# What builds and apps may not reach. Add your pod, service and node ranges if they are not within these.
+# What builds and apps may not reach: private addresses and clouds' metadata services. Add your pod, service and node
+# ranges if they are not within these.
 privateRanges:
-  ipv4: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
+  ipv4: [10.0.0.0/8, 100.64.0.0/10, 168.63.129.16/32, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
   ipv6: ["fc00::/7", "fe80::/10"]

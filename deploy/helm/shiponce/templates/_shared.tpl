@@ -62,7 +62,7 @@ securityContext:
   "SHIPONCE_KUBERNETES_REGISTRY_INSECURE" .Values.builds.insecureRegistry
   "SHIPONCE_KUBERNETES_BUILDER_IMAGE" (required "Set images.builder to that target of deploy/builder.Dockerfile." .Values.images.builder)
   "SHIPONCE_KUBERNETES_RUNTIME_IMAGE" (required "Set images.runtime to that target of deploy/builder.Dockerfile." .Values.images.runtime)
-  "SHIPONCE_KUBERNETES_SOURCE_SECRET" .Values.sourceStore.secret
+  "SHIPONCE_KUBERNETES_SOURCE_SECRET" (required "Set sourceStore.secret: a build cannot use its node's identity." .Values.sourceStore.secret)
   "SHIPONCE_KUBERNETES_PUSH_SECRET" .Values.builds.pushSecret
   "SHIPONCE_KUBERNETES_PULL_SECRET" .Values.images.pullSecret
   "SHIPONCE_KUBERNETES_INGRESS_CLASS" .Values.ingress.className

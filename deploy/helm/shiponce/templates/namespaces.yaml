@@ -18,7 +18,7 @@ kind: Namespace
 metadata:
   name: {{ $builds }}
   labels:
-    # A build has SYS_ADMIN inside its own user namespace, which `baseline` refuses.
+    # A build has SYS_ADMIN inside its own user namespace, which `baseline` refuses. See admission.yaml.
     pod-security.kubernetes.io/enforce: privileged
   annotations:
     helm.sh/resource-policy: keep

@@ -57,7 +57,7 @@ spec:
             {{- end }}
             {{- include "shiponce.env" $values.env | nindent 12 }}
           {{- $sources := $values.envFrom }}
-          {{- if and (eq $role "publish") $.Values.sourceStore.secret }}
+          {{- if eq $role "publish" }}
           {{- $sources = append $sources (dict "secretRef" (dict "name" $.Values.sourceStore.secret)) }}
           {{- end }}
           envFrom: {{ toJson $sources }}

@@ -1,6 +1,7 @@
 """The calls that this back end makes to the API server, on plain dictionaries."""
 
 import asyncio
+import json
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
@@ -12,7 +13,8 @@ import structlog
 from lightkube import ApiError, AsyncClient, ConfigError, KubeConfig
 from lightkube.config.client_adapter import user_auth, verify_cluster
 from lightkube.core.resource import api_info
-from lightkube.types import OnErrorAction, OnErrorResult, PatchType
+from lightkube.resources.core_v1 import Pod
+from lightkube.types import PatchType
 
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 from shiponce.problems import SetupError
@@ -24,6 +26,8 @@ Object = dict[str, Any]
 Kind = Any  # One of lightkube's resource classes.
 _TIMEOUT = httpx2.Timeout(30)
 _THROTTLED_TRIES = 10
+_WATCH_SECONDS = 300
+_METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
 
 
 class Unavailable(Refusal):
@@ -31,6 +35,7 @@ class Unavailable(Refusal):
 
     def __init__(self, why: object) -> None:
         super().__init__(grpc.StatusCode.UNAVAILABLE, f"A call to Kubernetes failed: {why}. Try again.")
+        self.why = why
 
 
 class Conflict(Unavailable):
@@ -40,14 +45,10 @@ class Conflict(Unavailable):
 class Rejected(Unavailable):
     """Refused by RBAC, a quota, an admission policy or validation."""
 
-    def __init__(self, why: str) -> None:
-        super().__init__(why)
-        self.why = why
-
 
 class Namespace:
     def __init__(self, name: str, client: AsyncClient, http: httpx2.AsyncClient) -> None:
-        """`http` is for what lightkube lacks: a delete with preconditions, and a log as bytes."""
+        """`http` is for what lightkube lacks: a delete with preconditions, and logs and watches as bytes."""
         self.name, self._http = name, http
         self._client: Any = client
 
@@ -62,9 +63,10 @@ class Namespace:
             found = self._client.list(kind, namespace=self.name, labels=labels, chunk_size=500)
             return [each.to_dict() async for each in found]
 
-    async def create(self, kind: Kind, body: Object) -> Object:
-        with _translated():
-            return dict((await self._client.create(kind.from_dict(body), namespace=self.name)).to_dict())
+    async def create(self, kind: Kind, body: Object) -> None:
+        """Raises Conflict only if the object exists: not if the namespace is missing, or a quota is contended."""
+        with _translated(creating=True):
+            await self._client.create(kind.from_dict(body), namespace=self.name)
 
     async def replace(self, kind: Kind, body: Object) -> None:
         with _translated():
@@ -77,51 +79,60 @@ class Namespace:
     async def delete(self, kind: Kind, found: Object, if_same: str = "uid", **options: object) -> None:
         """Does nothing if the object has gone, or if that field of its metadata has changed since it was found."""
         metadata = found["metadata"]
-        body = {"preconditions": {if_same: metadata[if_same]}, **options}
+        url, body = f"{self._path(kind)}/{metadata['name']}", {"preconditions": {if_same: metadata[if_same]}, **options}
         with suppress(Conflict), _translated():
-            (await self._http.request("DELETE", self._path(kind, metadata["name"]), json=body)).raise_for_status()
+            (await self._http.request("DELETE", url, json=body)).raise_for_status()
 
-    async def log(self, pod: str, **parameters: str | int) -> AsyncGenerator[bytes, None]:
-        with _translated():
-            async with self._http.stream(
-                "GET", f"api/v1/namespaces/{self.name}/pods/{pod}/log", params=parameters
-            ) as r:
-                if r.is_error:
-                    await r.aread()
-                async for data in r.raise_for_status().aiter_bytes():
-                    yield data
+    def log(self, pod: str, **parameters: str | int) -> AsyncGenerator[bytes, None]:
+        return self._stream(f"{self._path(Pod)}/{pod}/log", params=parameters)
 
     async def watch(self, kind: Kind, label: str) -> AsyncIterator[str]:
-        """The label's value on each object that changes. After 410 Gone, lightkube starts again from the present."""
-        retry = OnErrorResult(OnErrorAction.RETRY, sleep=1)
+        """The label's value on each object that changes. After 410 Gone or any other error, on each object there is."""
+        asked = {"watch": True, "labelSelector": label, "allowWatchBookmarks": True, "timeoutSeconds": _WATCH_SECONDS}
+        since: dict[str, str] = {}
         while True:
-            events = self._client.watch(
-                kind, namespace=self.name, labels={label: None}, server_timeout=300, on_error=lambda *_: retry
-            )
+            options = {"params": asked | since, "headers": _METADATA_ONLY, "timeout": _WATCH_SECONDS + 30}
+            unended = b""
             try:
-                async with aclosing(events):
-                    async for _, changed in events:
-                        yield changed.metadata.labels.get(label, "")
-            except (httpx2.HTTPError, OSError) as error:
-                log.warning("cannot watch the cluster; trying again", error=repr(error))
-                await asyncio.sleep(5)
+                async with aclosing(self._stream(self._path(kind), **options)) as stream:
+                    async for data in stream:
+                        *lines, unended = (unended + data).split(b"\n")  # As text, an app's U+0085 would end a line.
+                        for event in map(json.loads, lines):
+                            if event["type"] == "ERROR":
+                                raise Unavailable(event["object"].get("message"))
+                            metadata = event["object"]["metadata"]
+                            since = {"resourceVersion": metadata["resourceVersion"]}
+                            if event["type"] != "BOOKMARK":
+                                yield metadata.get("labels", {}).get(label, "")
+            except (Unavailable, ValueError) as error:
+                log.info("a watch of the cluster starts again", why=str(error))
+                since = {}
+            await asyncio.sleep(1)
 
-    def _path(self, kind: Kind, name: str) -> str:
+    async def _stream(self, url: str, **options: Any) -> AsyncGenerator[bytes, None]:
+        with _translated():
+            async with self._http.stream("GET", url, **options) as response:
+                if response.is_error:
+                    await response.aread()
+                async for data in response.raise_for_status().aiter_bytes():
+                    yield data
+
+    def _path(self, kind: Kind) -> str:
         info = api_info(kind)
         root = "apis" if info.resource.group else "api"
-        return f"{root}/{info.resource.api_version}/namespaces/{self.name}/{info.plural}/{name}"
+        return f"{root}/{info.resource.api_version}/namespaces/{self.name}/{info.plural}"
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _translated(creating: bool = False) -> Iterator[None]:
     try:
         yield
     except httpx2.HTTPStatusError as error:
         status = ApiError(request=error.request, response=error.response).status
         code, message = error.response.status_code, str(status.message)[:500].rstrip(".")
-        raise {404: Conflict, 409: Conflict, 400: Rejected, 403: Rejected, 422: Rejected}.get(code, Unavailable)(
-            message
-        ) from error
+        if status.reason == "AlreadyExists" or (code in (404, 409) and not creating):
+            raise Conflict(message) from error
+        raise (Rejected if code in (400, 403, 404, 422) else Unavailable)(message) from error
     except (httpx2.HTTPError, OSError) as error:
         raise Unavailable(repr(error)) from error
 

@@ -10,7 +10,7 @@ from lightkube.resources.core_v1 import Secret
 
 from shiponce.orchestrator.failures import Failed, PlatformFailed
 from shiponce.orchestrator.kubernetes import records
-from shiponce.orchestrator.kubernetes.api import Conflict, Kind, Namespace, Object, Rejected
+from shiponce.orchestrator.kubernetes.api import Conflict, Kind, Namespace, Object, Rejected, Unavailable
 from shiponce.orchestrator.kubernetes.changes import Changes
 from shiponce.orchestrator.kubernetes.collector import Collector
 from shiponce.orchestrator.kubernetes.record import Record, Step, Work, app_name
@@ -37,15 +37,16 @@ class Cluster:
 class Cursor:
     notes: int = 0  # How many of the record's notes were sent.
     stage: int = 0  # Which of a build's containers is being read,
-    line: int = 0  # and the number of its last line that was sent.
+    line: int = 0  # the number of its last line that was sent,
+    size: int = 0  # and how many of its bytes were.
 
     def __bytes__(self) -> bytes:
-        return f"{self.notes}:{self.stage}:{self.line}".encode()
+        return f"{self.notes}:{self.stage}:{self.line}:{self.size}".encode()
 
 
 class Attachment(Generic[Request]):
     def __init__(self, cluster: Cluster, step: Step, request: Request) -> None:
-        if not (place := re.fullmatch(rb"(\d{1,9}):(\d):(\d{1,9})", request.cursor or b"0:0:0")):
+        if not (place := re.fullmatch(rb"(\d{1,9}):(\d):(\d{1,9}):(\d{1,18})", request.cursor or bytes(Cursor()))):
             raise invalid("cursor", "must be empty, or one that an earlier response had.")
         self.cursor = Cursor(*map(int, place.groups()))
         self.cluster, self.app = cluster, app_name(request.claim.project_id)
@@ -103,23 +104,22 @@ class Attachment(Generic[Request]):
                 return
             uid = found["metadata"]["uid"]
             owner = {"apiVersion": found["apiVersion"], "kind": found["kind"], "name": work.name, "uid": uid}
-            secret["metadata"] |= {"name": work.name, "ownerReferences": [owner]}
+            secret["metadata"] |= {"name": work.name, "labels": body["metadata"]["labels"], "ownerReferences": [owner]}
             with suppress(Conflict):
                 await namespace.create(Secret, {**secret, "immutable": True})
+            work = await self.change(lambda _, work: setattr(work, "uid", work.uid or uid))
+            if work.uid == uid and not work.outcome:
+                with suppress(Conflict):
+                    await namespace.patch(kind, work.name, {"metadata": {"uid": uid}, "spec": {held: False}})
         except Rejected as error:
             await self.fail(refused(error))
-            return
-        work = await self.change(lambda _, work: setattr(work, "uid", work.uid or uid))
-        if work.uid == uid and not work.outcome:
-            with suppress(Conflict):
-                await namespace.patch(kind, work.name, {"metadata": {"uid": uid}, "spec": {held: False}})
 
     def new_notes(self, work: Work) -> list[LogLine]:
         notes, self.cursor.notes = work.notes[self.cursor.notes :], max(self.cursor.notes, len(work.notes))
         return [LogLine(text=note) for note in notes]
 
 
-def refused(error: Rejected) -> PlatformFailed:
+def refused(error: Unavailable) -> PlatformFailed:
     return PlatformFailed(f"The cluster refused this deployment: {error.why}. Tell the platform's operator.")
 
 

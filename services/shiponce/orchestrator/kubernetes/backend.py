@@ -11,7 +11,7 @@ from shiponce.orchestrator.kubernetes import api, build, manifests, records, rel
 from shiponce.orchestrator.kubernetes.attachment import Attachment, Cluster, failure_of
 from shiponce.orchestrator.kubernetes.changes import Changes
 from shiponce.orchestrator.kubernetes.collector import Collector
-from shiponce.orchestrator.kubernetes.record import Record, app_name
+from shiponce.orchestrator.kubernetes.record import MAX_RETAINED, app_name
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
@@ -25,6 +25,8 @@ async def open_backend(settings: OrchestratorSettings) -> AsyncIterator[Backend]
     own = KubernetesSettings.load()
     if missing := [f"SHIPONCE_{name.upper()}" for name in _REQUIRED if not getattr(own, name)]:
         raise SetupError(f"The kubernetes back end needs {' and '.join(missing)}. See docs/kubernetes.md.")
+    if settings.retained_releases > MAX_RETAINED:
+        raise SetupError(f"With the kubernetes back end, set SHIPONCE_RETAINED_RELEASES to at most {MAX_RETAINED}.")
     async with api.connect(own) as (apps, builds):
         try:
             await apps.get(Service, app_name(""))
@@ -60,7 +62,7 @@ class KubernetesBackend:
     async def remove(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
         attachment = Attachment(self._cluster, "remove", request)
         await attachment.begin()
-        work = await attachment.change(Record.go_offline)
+        work = await attachment.change(lambda record, work: record.go_offline(work, request.claim.fence))
         await self._cluster.collector.collect(attachment.app)
 
         async def outcome() -> AsyncGenerator[pb.RemoveResponse, None]:

@@ -32,14 +32,17 @@ async def start(build: Build) -> None:
 
 
 async def follow(build: Build) -> AsyncGenerator[BuildResponse, None]:
-    cluster, log = build.cluster, BuildLog(build.cluster.builds, build.cursor)
+    cluster = build.cluster
+    log = BuildLog(cluster.builds, build.cursor, cluster.settings.max_log_bytes)
     while True:
         change = cluster.changes.next(build.app)
+        # Each is read after the one that it brings about, so a pod is never older than the news of its end.
         work = await build.read()
+        job = None if work.outcome else await cluster.builds.get(Job, work.name)
         pods = await cluster.builds.list(Pod, {"batch.kubernetes.io/controller-uid": work.uid}) if work.uid else []
         pod = pods[0] if pods else None
-        if not work.outcome:
-            work = await _judge(build, work, pod)
+        if not work.outcome and (work := await _judge(build, work, job, pod)).outcome:
+            continue
         if notes := build.new_notes(work):
             yield BuildResponse(lines=notes, cursor=bytes(build.cursor))
         if work.outcome and not work.outcome.has_log:
@@ -57,7 +60,7 @@ async def follow(build: Build) -> AsyncGenerator[BuildResponse, None]:
         yield BuildResponse(artifact=work.name, cursor=bytes(build.cursor))
 
 
-async def _judge(build: Build, work: Work, pod: Object | None) -> Work:
+async def _judge(build: Build, work: Work, job: Object | None, pod: Object | None) -> Work:
     """Records the outcome, if there is one yet."""
     phase = pod.get("status", {}).get("phase") if pod else None
     if pod and phase == "Succeeded":
@@ -68,7 +71,6 @@ async def _judge(build: Build, work: Work, pod: Object | None) -> Work:
     if pod and (failure := verdicts.of_build(pod)):
         has_ended = phase == "Failed" or any(verdicts.exit_code(pod, stage) for stage in STAGES)
         return await build.fail(failure, has_log=has_ended and "deletionTimestamp" not in pod["metadata"])
-    job = await build.cluster.builds.get(Job, work.name)
     if not job or job["metadata"]["uid"] != work.uid:
         return await build.fail(verdicts.platform("The build's Job was deleted"))
     if not pod and (verdicts.condition(job, "Failed") or verdicts.condition(job, "Complete")):

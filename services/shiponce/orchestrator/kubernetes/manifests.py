@@ -118,9 +118,7 @@ def _mount(container: Object, volume: str, variable: str, file: str) -> None:
     container["env"].append({"name": variable, "value": f"/secrets/{volume}/{file}"})
 
 
-def deployment(
-    request: ReleaseRequest, name: str, artifact: Artifact, settings: OrchestratorSettings, own: KubernetesSettings
-) -> Object:
+def deployment(request: ReleaseRequest, name: str, artifact: Artifact, own: KubernetesSettings) -> Object:
     listens = {"tcpSocket": {"port": PORT}}
     healthy = {"httpGet": {"port": PORT, "path": artifact.health_path}} if artifact.health_path else listens
     container = {
@@ -143,7 +141,6 @@ def deployment(
         "spec": {
             "paused": True,
             "replicas": own.kubernetes_app_replicas,
-            "progressDeadlineSeconds": math.ceil(settings.release_timeout_seconds),
             "selector": {"matchLabels": _metadata(request, name)["labels"]},
             "template": _template(
                 request, name, own, {"containers": [container], "terminationGracePeriodSeconds": grace}

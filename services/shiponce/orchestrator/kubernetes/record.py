@@ -11,6 +11,7 @@ from shiponce.orchestrator.failures import Failed, PlatformFailed
 
 Step = Literal["build", "release", "remove"]
 STOPPED = "This deployment was stopped before it went live. Publish again if you still want it."
+MAX_RETAINED = 20  # With more artifacts, a record could outgrow an annotation's 256 KiB.
 _REMEMBERED_DEPLOYMENTS = 4  # Older ones' callers are refused by the fence.
 
 
@@ -104,8 +105,9 @@ class Record(BaseModel):
             self.artifacts = {name: self.artifacts[name] for name in self.released} | {work.name: artifact}
             work.outcome = Outcome(has_log=True)
 
-    def go_offline(self, work: Work) -> None:
+    def go_offline(self, work: Work, fence: int) -> None:
         if not work.outcome:
+            self.check_fence(fence)
             self.live, self.slug, self.draining, self.artifacts, self.released = "", "", {}, {}, []
             work.outcome = Outcome()
 

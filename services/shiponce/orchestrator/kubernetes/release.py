@@ -33,7 +33,7 @@ async def start(release: Release) -> None:
         await release.fail(PlatformFailed("This app has no such artifact, or no longer. Publish its source again."))
         return
     await release.note("Starting the app")
-    body = manifests.deployment(request, work.name, record.artifacts[request.artifact], cluster.settings, cluster.own)
+    body = manifests.deployment(request, work.name, record.artifacts[request.artifact], cluster.own)
     await release.start(work, cluster.apps, Deployment, body, "paused", manifests.release_secret(request.variables))
 
 
@@ -62,8 +62,15 @@ async def _advance(release: Release, work: Work) -> Work:
     if not deployment or deployment["metadata"]["uid"] != work.uid:
         return await release.fail(verdicts.platform("The release's Deployment was deleted"))
     pods = await cluster.apps.list(Pod, {manifests.WORK: work.name})
+    is_overdue = verdicts.age(deployment["metadata"]["creationTimestamp"]) > cluster.settings.release_timeout_seconds
     if sum(map(verdicts.is_ready, pods)) >= max(1, deployment["spec"]["replicas"]):
-        return await _go_live(release, work)
+        try:
+            return await _go_live(release, work)
+        except Unavailable as error:
+            # If the switch was made and only its answer was lost, that outcome stands.
+            if isinstance(error, Rejected) or is_overdue:
+                return await release.fail(refused(error))
+            raise
     for pod in pods:
         health_path = pod["spec"]["containers"][0]["readinessProbe"].get("httpGet", {}).get("path", "")
         if failure := verdicts.of_release(pod, health_path, cluster.own.health_timeout_seconds):
@@ -77,7 +84,7 @@ async def _advance(release: Release, work: Work) -> Work:
             ]
             return await release.fail(failure, notes=["The app's last output:", *notes] if notes else [])
     waiting = verdicts.waits_for_room(deployment, pods)
-    if (verdicts.condition(deployment, "Progressing", "False") or {}).get("reason") == "ProgressDeadlineExceeded":
+    if is_overdue:
         why = "The cluster had no room for the app" if waiting else "The cluster did not start the app in time"
         return await release.fail(verdicts.platform(why))
     return await release.note("Waiting for room in the cluster.") if waiting else work
@@ -85,12 +92,9 @@ async def _advance(release: Release, work: Work) -> Work:
 
 async def _go_live(release: Release, work: Work) -> Work:
     settings, own, request = release.cluster.settings, release.cluster.own, release.request
-    try:
-        if not await _claim_route(release, work):
-            taken = f"Another app is being served as {request.slug}. Choose another slug, or delete that app."
-            return await release.fail(PlatformFailed(taken))
-    except Rejected as error:
-        return await release.fail(refused(error))
+    if not await _claim_route(release, work):
+        taken = f"Another app is being served as {request.slug}. Choose another slug, or delete that app."
+        return await release.fail(PlatformFailed(taken))
     scheme = "https" if own.kubernetes_ingress_tls_secret else "http"
     url = (settings.app_url or f"{scheme}://{{slug}}.{settings.app_domain}").replace("{slug}", request.slug)
     return await release.change(

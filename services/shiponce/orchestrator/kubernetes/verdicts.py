@@ -10,6 +10,7 @@ from shiponce.orchestrator.kubernetes.builder import STAGES, Result
 Object = dict[str, Any]
 
 _AGAIN = "Nothing is wrong with the app: publish again, and tell the platform's operator if this lasts."
+_USE_LESS = "Make it use less, or ask the operator for more."
 _NO_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _PATIENCE_SECONDS = 30
 
@@ -19,13 +20,15 @@ def platform(what: str) -> PlatformFailed:
 
 
 def of_build(pod: Object) -> Failed | None:
+    if _filled_its_disk(pod):
+        return BuildFailed(f"The build ran out of disk space. {_USE_LESS}")
     if disrupted := _disrupted(pod):
         return disrupted
     for stage in STAGES:
         ended = state(pod, stage).get("terminated")
         if ended and ended["exitCode"]:
             if stage == "build" and ended.get("reason") == "OOMKilled":
-                return BuildFailed("The build ran out of memory. Make it use less, or ask the operator for more.")
+                return BuildFailed(f"The build ran out of memory. {_USE_LESS}")
             if (result := result_of(pod, stage)).message:
                 return (BuildFailed if result.apps_fault else PlatformFailed)(result.message)
             return platform(f"The builder ended with exit code {ended['exitCode']} ({ended.get('reason')}) in {stage}")
@@ -33,12 +36,14 @@ def of_build(pod: Object) -> Failed | None:
 
 
 def of_release(pod: Object, health_path: str, health_seconds: float) -> Failed | None:
+    if _filled_its_disk(pod):
+        return Unhealthy(f"The app ran out of disk space as it started. {_USE_LESS}")
     if failure := _disrupted(pod) or _cannot_start(pod):
         return failure
     status = _status(pod, "app")
     if ended := status.get("state", {}).get("terminated") or status.get("lastState", {}).get("terminated"):
         if ended.get("reason") == "OOMKilled":
-            return Unhealthy("The app ran out of memory as it started. Make it use less, or ask the operator for more.")
+            return Unhealthy(f"The app ran out of memory as it started. {_USE_LESS}")
         if ended.get("reason") == "StartError":
             return Unhealthy("The app's command could not be run. Check the image's CMD and ENTRYPOINT.")
         return Unhealthy(f"The app exited with code {ended['exitCode']} as it started. Read its output in the log.")
@@ -63,6 +68,12 @@ def waits_for_room(owner: Object, pods: list[Object]) -> bool:
             bool(condition(owner, "ReplicaFailure")) or age(owner["metadata"]["creationTimestamp"]) > _PATIENCE_SECONDS
         )
     return any(condition(pod, "PodScheduled", "False") for pod in pods)
+
+
+def _filled_its_disk(pod: Object) -> bool:
+    """Only the words tell an eviction for the pod's own limit from one for the node's sake."""
+    status = pod.get("status", {})
+    return status.get("reason") == "Evicted" and " limit " in status.get("message", "")
 
 
 def _disrupted(pod: Object) -> Failed | None:

@@ -1,0 +1,37 @@
+"""The record's rules that are hard to reach through a cluster."""
+
+import pytest
+
+from shiponce.orchestrator.failures import Unhealthy
+from shiponce.orchestrator.kubernetes.record import MAX_RETAINED, Artifact, Record
+from shiponce.orchestrator.kubernetes.records import switch
+from shiponce.rpc.errors import Refusal
+
+
+def publish(record, fence, deployment):
+    build = record.begin(fence, deployment, "build", "")
+    record.built(build, Artifact(image="i" * 400, health_path='"' * 1000))
+    switch(record, record.begin(fence, deployment, "release", "s" * 63), fence, build.name, "u" * 300, MAX_RETAINED, 30)
+
+
+def test_only_the_new_owner_of_a_removal_takes_the_app_offline():
+    publish(record := Record(project_id="app"), 1, "published")
+    work = record.begin(2, "removal", "remove", "")
+    record.begin(3, "removal", "remove", "")
+    with pytest.raises(Refusal, match="fence 3"):
+        record.go_offline(work, 2)
+    assert record.live
+    record.go_offline(work, 3)
+    assert not record.live
+
+
+def test_the_largest_record_fits_in_an_annotation():
+    record = Record(project_id="p" * 128)
+    for fence in range(1, 60):
+        if fence < 50:
+            publish(record, fence, f"{fence:0128}")
+        else:
+            work = record.begin(fence, f"{fence:0128}", "release", "s" * 63)
+            work.notes += ["\x1b" * 306] * 22
+            work.fail(Unhealthy("m" * 1200))
+    assert len(record.model_dump_json().encode()) < 256 << 10

@@ -1,6 +1,12 @@
+import json
+from contextlib import suppress
+from pathlib import Path
+
 import httpx
+import psutil
 import pytest
 
+from shiponce.dev.running import is_alive
 from shiponce.orchestrator.conformance import Caller
 from shiponce.orchestrator.local import shut_down
 from shiponce.orchestrator.server import running
@@ -49,3 +55,36 @@ def scripted(caller):
     return lambda script, page="page": caller.upload(
         {"shiponce.toml": settings, "build.sh": script, "public/index.html": page}
     )
+
+
+@pytest.fixture
+def server(caller):
+    """Uploads sample_server.py, under a shell that does not pass signals on."""
+    code = Path(__file__).with_name("sample_server.py").read_text()
+
+    def upload(page="page", start="python3 server.py; exit $?", **more):
+        settings = "".join(f"{key} = {json.dumps(value)}\n" for key, value in {"start": start, **more}.items())
+        return caller.upload({"shiponce.toml": settings, "server.py": code, "page": page})
+
+    return upload
+
+
+@pytest.fixture
+def processes(local_settings):
+    """The live processes of this data folder's apps that have the given argument."""
+
+    def find(word="server.py"):
+        folder, found = str(local_settings.data_dir / "servers"), set()
+        for process in psutil.process_iter(["cwd"]):
+            if process.info["cwd"] == folder:
+                with suppress(psutil.Error):
+                    found.update([process, *process.children(recursive=True)])
+        return [process for process in found if _runs(process, word)]
+
+    return find
+
+
+def _runs(process, word):
+    with suppress(psutil.Error):
+        return word in process.cmdline() and is_alive(process)
+    return False

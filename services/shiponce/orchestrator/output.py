@@ -18,15 +18,17 @@ class Output:
     """The same bytes give the same lines, however they are split into writes.
 
     Secrets are masked first, so that no cut exposes a part of one. A carriage return ends a line, so each state of a
-    progress bar is one. Past `max_bytes` or MAX_LINES, lines are held back, and `close` gives the last of them.
+    progress bar is one. Past `max_bytes` or `max_lines`, lines are held back, and `close` gives the last of them.
     """
 
-    def __init__(self, variables: Iterable[Variable] = (), max_bytes: int = 16 << 20) -> None:
+    def __init__(
+        self, variables: Iterable[Variable] = (), max_bytes: int = 16 << 20, max_lines: int = MAX_LINES
+    ) -> None:
         self._secrets = secrets_of(variables)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._masker = Masker(self._secrets)
         self._unended = ""
-        self._bytes_left, self._lines_left = max_bytes, MAX_LINES
+        self._bytes_left, self._lines_left = max_bytes, max_lines
         self._tail: deque[str] = deque(maxlen=TAIL_LINES)
         self._held_back = 0
 

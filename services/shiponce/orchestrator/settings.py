@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic_settings import NoDecode
 
 from shiponce.settings import Address, Seconds, Settings
 
@@ -21,6 +22,15 @@ def _url_template(text: str) -> str:
     return text
 
 
+def _port_range(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    found = re.fullmatch(r"\s*(\d{4,5})\s*-\s*(\d{4,5})\s*", value)
+    if not found or not 1024 <= int(found[1]) < int(found[2]) <= 65535:
+        raise ValueError("Give a range of ports from 1024 to 65535, such as 20000-29999")
+    return int(found[1]), int(found[2])
+
+
 def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -32,6 +42,15 @@ class OrchestratorSettings(Settings):
     app_domain: Annotated[str, AfterValidator(_domain)] = "localhost"
     # What visitors type, where that is not the gateway itself.
     app_url: Annotated[str, AfterValidator(_url_template)] = ""
+
+    app_ports: Annotated[tuple[int, int], NoDecode, BeforeValidator(_port_range)] = (20000, 29999)
+    health_timeout_seconds: Seconds = 60
+    drain_seconds: float = Field(30, ge=0, le=86400)
+    stop_seconds: float = Field(10, gt=0, le=60)
+    containers: bool = True
+    container_memory_bytes: int = Field(512 << 20, ge=16 << 20)
+    container_build_memory_bytes: int = Field(4 << 30, ge=16 << 20)
+    container_processes: int = Field(512, ge=16)
 
     max_builds: int = Field(4, ge=1)
     build_timeout_seconds: Seconds = 3600

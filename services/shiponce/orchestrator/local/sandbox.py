@@ -4,9 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -14,6 +12,7 @@ import structlog
 
 from shiponce import programs
 from shiponce.orchestrator.local import toolchains
+from shiponce.orchestrator.local.launch import Launch
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
 
@@ -21,13 +20,6 @@ log = structlog.get_logger()
 
 _APP, _HOME = Path("/app"), Path("/home/app")
 _ISOLATION = ("--unshare-all", "--share-net", "--cap-drop", "ALL", "--die-with-parent")
-
-
-@dataclass(frozen=True)
-class Launch:
-    command: list[str]
-    environment: dict[str, str]
-    pass_fds: tuple[int, ...] = ()
 
 
 class Sandbox:
@@ -53,24 +45,16 @@ class Sandbox:
     def has(self, program: str) -> bool:
         return shutil.which(program, path=self._path) is not None
 
-    @contextmanager
-    def launch(self, script: str, folder: Path, home: Path, variables: Mapping[str, str]) -> Iterator[Launch]:
+    def launch(self, script: str, folder: Path, home: Path, variables: Mapping[str, str]) -> Launch:
         """How to run a shell command that can write only to `folder`, `home` and a /tmp of its own."""
         shell = ["/bin/sh", "-c", script]
         if not self._bwrap:
-            yield Launch(shell, self._environment(folder, home, variables))
-            return
+            return Launch(shell, self._environment(folder, home, variables))
         options = [*self._options, "--bind", str(folder), str(_APP), "--bind", str(home), str(_HOME)]
         options += ["--chdir", str(_APP), "--clearenv"]
         for name, value in self._environment(_APP, _HOME, variables).items():
             options += ["--setenv", name, value]
-        # Variables go through memory. On the command line any user could read them, and in bubblewrap's own
-        # environment LD_PRELOAD would run the app's code outside the sandbox.
-        with os.fdopen(os.memfd_create("options"), "w+b") as file:
-            file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
-            file.flush()
-            file.seek(0)
-            yield Launch([str(self._bwrap), "--args", str(file.fileno()), *shell], {}, (file.fileno(),))
+        return Launch([str(self._bwrap), *shell], {}, options)
 
     def _environment(self, folder: Path, home: Path, variables: Mapping[str, str]) -> dict[str, str]:
         return {
@@ -79,6 +63,7 @@ class Sandbox:
             "HOME": str(home),
             "LANG": "C.UTF-8",
             "PYTHONUNBUFFERED": "1",
+            "PIP_NO_CACHE_DIR": "1",
             "NPM_CONFIG_UPDATE_NOTIFIER": "false",
             **variables,
         }

@@ -1,0 +1,85 @@
+"""Waits until a new instance answers, or says why it does not."""
+
+import asyncio
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+from shiponce.orchestrator.failures import PlatformFailed, Unhealthy
+from shiponce.orchestrator.local import keeper, podman, ports
+from shiponce.orchestrator.local.instances import Instance
+from shiponce.orchestrator.threads import in_thread
+
+_PORT_TAKEN = "Another program took this release's port. Nothing is wrong with the app: publish again."
+_EXIT_CAUSES = {
+    0: "A server must keep running in the foreground, and listen on $PORT.",
+    126: "Its start command is not executable. Check the file's permissions and its first line.",
+    127: "Its start command was not found. Check its spelling, and that it is among the app's dependencies.",
+    137: "It was killed, most likely for using too much memory.",
+}
+
+
+async def wait_until_healthy(instance: Instance, folder: Path, host: str, seconds: float) -> None:
+    path = instance.recipe.health_path
+    deadline, status = time.monotonic() + seconds, None
+    # verify=False only saves loading certificates: this is plain HTTP.
+    async with httpx.AsyncClient(trust_env=False, verify=False, timeout=None, headers={"host": host}) as web:
+        while not (ended := keeper.Exit.read(folder)) and time.monotonic() < deadline:
+            with suppress(httpx.HTTPError, TimeoutError):
+                async with (
+                    asyncio.timeout(min(deadline - time.monotonic(), 10)),
+                    web.stream("GET", f"http://127.0.0.1:{instance.port}{path or '/'}") as response,
+                ):
+                    status = response.status_code
+            if status and status < (400 if path else 500):
+                listening = await in_thread(_listening, instance, folder)
+                if listening is None or instance.port in (port for _, port in listening):
+                    return
+                if not ports.is_free(instance.port):
+                    raise PlatformFailed(_PORT_TAKEN)
+                status = None  # It answered, and then exited.
+            await asyncio.sleep(0.25 if status else 0.05)
+    if ended and ended.code is None:
+        raise PlatformFailed("The platform could not start the app. Publish again; if it lasts, tell its operator.")
+    if ended:
+        cause = _EXIT_CAUSES.get(ended.code or 0, "Fix the error in its output, and publish again.")
+        raise Unhealthy(f"The app {ended} before it answered. {cause}")
+    if not (folder / "pid").exists():
+        raise PlatformFailed(f"The platform did not start the app within {seconds:g} seconds. Publish again.")
+    cause = _cause(instance, status, await in_thread(_listening, instance, folder))
+    raise Unhealthy(f"The app was not healthy within {seconds:g} seconds. {cause}")
+
+
+def _cause(instance: Instance, status: int | None, listening: set[tuple[str, int]] | None) -> str:
+    path = instance.recipe.health_path
+    if status:
+        cure = "Fix that page, or correct health_path" if path else "Fix that page, or name another as health_path"
+        return f"It answers {path or '/'} with status {status}. {cure} in shiponce.toml."
+    cure = f"Make it listen on 127.0.0.1 or 0.0.0.0, at the port in $PORT ({instance.port} this time)."
+    if not listening:
+        return f"It does not seem to listen on any port. {cure}"
+    if any(port == instance.port and re.fullmatch(r"(::ffff:)?127.0.0.1|0.0.0.0|::", ip) for ip, port in listening):
+        return f"It listens on $PORT, but does not answer {path or '/'}. Check that it speaks plain HTTP."
+    places = ", ".join(f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}" for ip, port in sorted(listening)[:5])
+    return f"It listens on {places}. {cure}"
+
+
+def _listening(instance: Instance, folder: Path) -> set[tuple[str, int]] | None:
+    """Where the app's own processes listen, or None if the system will not say."""
+    pid_file = folder / "pid" if instance.recipe.start else podman.Podman(instance.id).scratch / "pid"
+    found: set[tuple[str, int]] = set()
+    try:
+        first = psutil.Process(int(pid_file.read_text()))
+        for process in [first, *first.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                sockets = process.net_connections("tcp")
+                found |= {(each.laddr.ip, each.laddr.port) for each in sockets if each.status == psutil.CONN_LISTEN}
+    except psutil.AccessDenied:
+        return None
+    except (FileNotFoundError, ValueError, psutil.NoSuchProcess):
+        pass
+    return found

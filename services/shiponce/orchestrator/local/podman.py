@@ -1,0 +1,116 @@
+"""podman's command lines. All of this blocks.
+
+podman writes a container's variables into its own records, so each container has a store to itself, in memory. It
+reads the image from its app's store, which is on disk.
+"""
+
+import os
+import resource
+import shutil
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+_MEMORY = Path("/dev/shm")
+_INHERITED = ("PATH", "HOME", "USER", "DBUS_SESSION_BUS_ADDRESS", "REGISTRY_AUTH_FILE", "SSL_CERT_FILE", "SSL_CERT_DIR")
+_NAME = "app"
+
+
+class PodmanError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Podman:
+    """`name` is that of its folder in memory. Without a `root`, the store is in that folder too."""
+
+    name: str
+    root: Path | None = None
+
+    @property
+    def scratch(self) -> Path:
+        return _MEMORY / f"shiponce-{self.name}"  # Short: podman refuses a --runroot of over 50 characters.
+
+    def command(self, *arguments: str) -> list[str]:
+        folders = [f"--root={self.root or self.scratch / 'root'}", f"--runroot={self.scratch}/run"]
+        options = [f"--tmpdir={self.scratch}/tmp", "--storage-driver=overlay", "--events-backend=none"]
+        return [shutil.which("podman") or "podman", *folders, *options, *arguments]
+
+    def call(self, *arguments: str, text: str = "", check: bool = True) -> str:
+        try:
+            done = subprocess.run(
+                self.command(*arguments), input=text.encode(), env=environment(), capture_output=True, timeout=600
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise PodmanError(f"podman does not run ({getattr(error, 'strerror', 'no answer')})") from None
+        if check and done.returncode:
+            raise PodmanError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "podman failed")
+        return done.stdout.decode(errors="replace")
+
+    def reset(self) -> None:
+        self.clear()
+        self.scratch.mkdir(mode=0o700)  # Fails if another user has taken the name.
+
+    def clear(self) -> None:
+        """Removes the containers, a killed build's too, and the folder in memory."""
+        if not self.scratch.exists() or self.scratch.lstat().st_uid != os.geteuid():
+            return
+        if (self.scratch / "run").exists() and shutil.which("podman"):
+            found = self.call("ps", "--all", "--external", "--quiet", check=False).split()
+            if found:
+                self.call("rm", "--force", "--time=0", *found, check=False)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class Container:
+    store: str
+    image: str
+    options: list[str]
+
+
+def environment() -> dict[str, str]:
+    """podman's own. An app's variables never go in it: LD_PRELOAD would run the app's code outside the container."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _INHERITED or name.startswith(("XDG_", "CONTAINERS_")) or name.upper().endswith("_PROXY")
+    }
+
+
+def confinement(memory_bytes: int) -> list[str]:
+    """For builds and apps alike. podman's default ulimits may be above ours, and then nothing starts."""
+    options = ["--network=host", "--cap-drop=NET_RAW", f"--memory={memory_bytes}", f"--memory-swap={memory_bytes}"]
+    for name, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
+        hard = resource.getrlimit(kind)[1]
+        limit = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+        options.append(f"--ulimit={name}={limit}:{limit}")
+    return options
+
+
+def prepare_run(podman: Podman, container: Container, variables: Mapping[str, str]) -> list[str]:
+    """Returns the command that runs the container in the foreground."""
+    podman.reset()
+    (podman.scratch / "images").symlink_to(container.store)
+    lines: list[str] = []
+    secrets: list[str] = []
+    for name, value in variables.items():
+        if "\n" in value or "\r" in value or len(value.encode()) > 32768:  # More than an env file can say.
+            podman.call("secret", "create", f"v{len(secrets)}", "-", text=value)
+            secrets.append(f"--secret=v{len(secrets)},type=env,target={name}")
+        else:
+            lines.append(f"{name}={value}\n")
+    (podman.scratch / "env").write_bytes("".join(lines).encode())
+    return podman.command(
+        f"--storage-opt=overlay.imagestore={podman.scratch}/images",
+        *("run", f"--name={_NAME}", "--pull=never", "--log-driver=none", "--no-healthcheck"),
+        *(f"--pidfile={podman.scratch}/pid", f"--env-file={podman.scratch}/env", *secrets),
+        *container.options,
+        container.image,
+    )
+
+
+def stop_command(podman: Podman, seconds: int) -> list[str]:
+    """Sends the image's STOPSIGNAL."""
+    return podman.command(f"--storage-opt=overlay.imagestore={podman.scratch}/images", "stop", f"-t={seconds}", _NAME)

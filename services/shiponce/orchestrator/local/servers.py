@@ -1,0 +1,257 @@
+"""Starts, drains and stops the instances of process and container apps.
+
+The routes say which instance is live. Any other that no running job is starting gets drained and stopped, so an error
+or a crash at any point leaves nothing to guess.
+"""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Coroutine
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from shiponce.orchestrator.disk import Job, sealing
+from shiponce.orchestrator.disk.records import unended_jobs
+from shiponce.orchestrator.failures import Failed, Unhealthy
+from shiponce.orchestrator.local import builds, health, keeper, ports, supervisor
+from shiponce.orchestrator.local.images import Images
+from shiponce.orchestrator.local.instances import Instance, InstanceFiles, Recipe
+from shiponce.orchestrator.local.routes import Routes
+from shiponce.orchestrator.local.sandbox import Sandbox
+from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.orchestrator.threads import in_thread
+from shiponce.problems import SetupError
+from shiponce.v1.orchestrator_pb2 import ReleaseRequest
+
+log = structlog.get_logger()
+
+_QUIET_LOOKS = 3  # A request may have read the old route, and not have connected yet.
+_LOOK_SECONDS = 0.7
+
+
+class Servers:
+    def __init__(self, settings: OrchestratorSettings, sandbox: Sandbox, routes: Routes, built: builds.Builds) -> None:
+        self._settings, self._sandbox, self._routes, self._builds = settings, sandbox, routes, built
+        self._apps = settings.data_dir.resolve() / "apps"
+        self._files = InstanceFiles(supervisor.folder_in(settings.data_dir))
+        self._supervisor = supervisor.Supervisor(settings.data_dir)
+        self._ports = ports.Ports(*settings.app_ports)
+        self._instances: dict[str, Instance] = {}
+        self._starting: set[str] = set()  # The ids of jobs that may yet switch to their instance.
+        self._retiring: dict[str, asyncio.Task[None]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._changing = asyncio.Lock()
+
+    async def open(self) -> None:
+        """Picks up where the last orchestrator left off. Call it before the gateway starts."""
+        await in_thread(supervisor.folder_in(self._settings.data_dir).mkdir, mode=0o700, exist_ok=True)
+        self._instances = {instance.id: instance for instance in await in_thread(self._files.load)}
+        self._starting = await in_thread(unended_jobs, self._apps)
+        await in_thread(self._routes.keep_only_ports, {(each.slug, each.port) for each in self._instances.values()})
+        for instance in self._instances.values():
+            self._ports.hold(instance.port)
+            await in_thread(self._reseal, instance)
+        if self._instances:
+            async with self._changing:
+                await self._ensure_supervised()
+        self._spawn(self._watch(), "supervisor")
+
+    async def close(self) -> None:
+        """Leaves every app running, and drains to the next orchestrator."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._ports.close()
+
+    async def start(self, job: Job, recipe: Recipe) -> None:
+        """Returns once the job's instance is healthy."""
+        assert isinstance(job.request, ReleaseRequest)
+        self._starting.add(job.id)
+        async with self._changing:
+            await self._ensure_supervised()
+            instance = Instance(
+                job_id=job.id,
+                project_id=job.project_id,
+                slug=job.slug,
+                artifact=job.artifact,
+                app_folder=job.app_folder.name,
+                recipe=recipe,
+                port=self._take_port(),
+                sealed_variables=sealing.seal(job.request.variables, self._settings),
+            )
+            self._instances[instance.id] = instance
+            await in_thread(self._files.save, instance)
+            await in_thread(self._supervisor.start, {instance.id: self._order(instance)})
+        job.say(f"Starting {f'`{recipe.start}`' if recipe.start else 'the container'} with PORT={instance.port}")
+        folder, host = self._files.folder(instance), f"{job.slug}.{self._settings.app_domain}"
+        try:
+            await health.wait_until_healthy(instance, folder, host, self._settings.health_timeout_seconds)
+        except Failed as failure:
+            lines = await in_thread(keeper.recent_output, folder, 100)
+            job.log.append(lines)
+            if not recipe.start:
+                await in_thread(Images(job.app_folder, self._settings).require_containers)
+            if isinstance(failure, Unhealthy):
+                said = [line[:300] for line in lines if line.strip() and not line.startswith("[shiponce]")][-20:]
+                ending = ["Its last output:", *said] if said else ["It printed nothing."]
+                raise Unhealthy("\n".join([str(failure), *ending])) from None
+            raise
+        job.say("The app is healthy")
+
+    async def switch(self, job: Job) -> None:
+        async with self._changing:
+            instance = next(each for each in reversed(self._of(job.project_id)) if self._is_for(each, job))
+            await in_thread(self._routes.serve_port, job.project_id, job.slug, instance.port, job.old_slugs)
+
+    def settle(self, job: Job) -> None:
+        """Call when a release has switched, or never will. It neither waits nor fails."""
+        self._starting.discard(job.id)
+        try:
+            self._retire_unwanted(self._of(job.project_id))
+        except OSError:
+            log.exception("cannot read an app's routes; its old release runs on", project_id=job.project_id)
+
+    async def stop(self, job: Job, everything: bool = False) -> None:
+        """Stops the job's own instance, or all of its app's, without draining. One with a route is left alone."""
+        self.settle(job)
+        doomed = [each for each in self._of(job.project_id) if everything or each.job_id == job.id]
+        tasks = []
+        for instance in doomed:
+            if instance.id in self._retiring:
+                instance.drain_until = 0
+                tasks.append(self._retiring[instance.id])
+        if tasks:
+            await asyncio.wait(tasks, timeout=self._settings.stop_seconds + 30)
+
+    async def collect(self, app_folder: Path) -> None:
+        def running() -> set[str]:
+            return {each.artifact for each in self._instances.values() if each.app_folder == app_folder.name}
+
+        await self._builds.collect(app_folder, running)
+
+    async def output(self, project_id: str, max_lines: int) -> list[str]:
+        for instance in filter(self._is_live, self._of(project_id)):
+            return await in_thread(keeper.recent_output, self._files.folder(instance), max_lines)
+        return []
+
+    def slugs(self, project_id: str) -> set[str]:
+        return {instance.slug for instance in self._of(project_id)}
+
+    def _of(self, project_id: str) -> list[Instance]:
+        return [instance for instance in self._instances.values() if instance.project_id == project_id]
+
+    def _is_for(self, instance: Instance, job: Job) -> bool:
+        return instance.job_id == job.id and instance.id not in self._retiring
+
+    def _is_live(self, instance: Instance) -> bool:
+        return self._routes.live_port(instance.slug) == instance.port
+
+    def _is_wanted(self, instance: Instance) -> bool:
+        return instance.id not in self._retiring and (instance.job_id in self._starting or self._is_live(instance))
+
+    def _take_port(self) -> int:
+        return self._ports.take({instance.port for instance in self._instances.values()})
+
+    def _order(self, instance: Instance) -> keeper.Order:
+        given = sealing.unseal(instance.sealed_variables, self._settings)
+        variables = {variable.name: variable.value for variable in given} | {"PORT": str(instance.port)}
+        unmasked = ["PORT", *(variable.name for variable in given if variable.unmasked)]
+        order = partial(keeper.Order, stop_seconds=self._settings.stop_seconds, variables=variables, unmasked=unmasked)
+        app_folder = self._apps / instance.app_folder
+        built = builds.folder_of(app_folder, instance.artifact)
+        if not instance.recipe.start:
+            return order(str(built), container=Images(app_folder, self._settings).container(instance.artifact))
+        environment = {"HOST": "127.0.0.1", "NODE_ENV": "production", **variables}
+        launch = self._sandbox.launch(instance.recipe.start, built / "app", built / "home", environment)
+        return order(str(built / "app"), launch=launch)
+
+    def _reseal(self, instance: Instance) -> None:
+        """With the newest key, so that one restart is enough to retire an old key."""
+        try:
+            if variables := sealing.unseal(instance.sealed_variables, self._settings):
+                instance.sealed_variables = sealing.seal(variables, self._settings)
+                self._files.save(instance)
+        except (SetupError, OSError) as error:
+            log.error("cannot encrypt an app's variables again", project_id=instance.project_id, error=str(error))
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(0.25)
+            try:
+                async with self._changing:
+                    if self._instances:
+                        await self._ensure_supervised()
+            except Exception as error:
+                log.error("apps are not supervised", error=str(error))
+                await asyncio.sleep(2)
+
+    async def _ensure_supervised(self) -> None:
+        """Starts or adopts supervisord, and gives it the wanted instances that it lacks."""
+        if self._supervisor.is_running():
+            return
+        await in_thread(self._supervisor.adopt_or_start)
+        try:
+            known, orders = await in_thread(self._supervisor.programs), {}
+            for instance in list(self._instances.values()):
+                if instance.id in known or not self._is_wanted(instance):
+                    continue
+                try:
+                    moved = instance if ports.is_free(instance.port) else await self._move(instance)
+                    orders[moved.id] = self._order(moved)
+                except (SetupError, Failed) as error:
+                    log.error("cannot start an app", project_id=instance.project_id, error=str(error))
+            if orders:
+                await in_thread(self._supervisor.start, orders)
+        except BaseException:
+            self._supervisor.forget()  # So that all of this is tried again.
+            raise
+        self._retire_unwanted(list(self._instances.values()))
+
+    async def _move(self, old: Instance) -> Instance:
+        """While the app was down, something else took its port, and must not get its visitors."""
+        new = old.model_copy(update={"id": secrets.token_hex(8), "port": self._take_port()})
+        self._instances[new.id] = new
+        await in_thread(self._files.save, new)
+        if self._is_live(old):
+            await in_thread(self._routes.serve_port, new.project_id, new.slug, new.port, ())
+        old.drain_until = 0
+        self._retiring[old.id] = self._spawn(self._retire(old), f"retire {old.id}")
+        return new
+
+    def _retire_unwanted(self, instances: list[Instance]) -> None:
+        for instance in instances:
+            if instance.id not in self._retiring and not self._is_wanted(instance):
+                self._retiring[instance.id] = self._spawn(self._retire(instance), f"retire {instance.id}")
+
+    async def _retire(self, instance: Instance) -> None:
+        while instance.id in self._instances:
+            try:
+                await self._drain(instance)
+                await in_thread(self._routes.forget_port, instance.slug, instance.port)
+                await self._supervisor.stop(instance.id)
+                await in_thread(self._files.delete, instance)
+                del self._instances[instance.id], self._retiring[instance.id]
+                self._ports.give_back(instance.port)
+                await self.collect(self._apps / instance.app_folder)
+            except Exception as error:
+                log.error("cannot retire a release", project_id=instance.project_id, error=repr(error))
+                await asyncio.sleep(2)
+
+    async def _drain(self, instance: Instance) -> None:
+        if instance.drain_until is None:
+            instance.drain_until = time.time() + self._settings.drain_seconds
+            await in_thread(self._files.save, instance)
+        quiet = 0
+        while quiet < _QUIET_LOOKS and (left := instance.drain_until - time.time()) > 0:
+            await asyncio.sleep(min(left, _LOOK_SECONDS))
+            quiet = 0 if await in_thread(ports.has_visitors, instance.port) else quiet + 1
+
+    def _spawn(self, work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
+        task = asyncio.create_task(work, name=name)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task

@@ -1,0 +1,212 @@
+"""supervisord, which keeps the apps running. It outlives the orchestrator, and the next one adopts it."""
+
+import asyncio
+import http.client
+import os
+import shlex
+import socket
+import subprocess
+import sys
+import threading
+import time
+import xmlrpc.client
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+from cryptography.fernet import Fernet
+from supervisor.xmlrpc import Faults
+
+from shiponce.orchestrator.disk import files
+from shiponce.orchestrator.disk.processes import is_alive
+from shiponce.orchestrator.local import keeper, podman
+from shiponce.orchestrator.threads import in_thread
+
+_START_SECONDS = 60
+_LONGEST_STOP_SECONDS = 90  # A keeper bounds its own stop, at 60 seconds or less. This is for one that hangs.
+_SUPERVISORD = ("-P", "-m", "supervisor.supervisord")
+_KEEPER = ("-P", "-m", keeper.__name__)
+# A socket's path must be short, which a data folder's may not be.
+_SOCKET = "/proc/self/cwd/socket" if sys.platform == "linux" else "socket"
+
+_HEAD = f"""
+[supervisord]
+nodaemon=true
+silent=true
+logfile=supervisord.log
+logfile_maxbytes=5MB
+logfile_backups=1
+childlogdir=.
+[unix_http_server]
+file={_SOCKET}
+[rpcinterface:supervisor]
+supervisor.rpcinterface_factory=supervisor.rpcinterface:make_main_rpcinterface
+"""
+# With startsecs=0 no exit is a failed start, so none leads to FATAL. The keeper pauses between quick exits.
+_PROGRAM = """
+[program:{name}]
+command={command} instances/{name}
+startsecs=0
+startretries=1000000
+autorestart=true
+stopwaitsecs={stop_seconds}
+redirect_stderr=true
+stdout_logfile=instances/{name}/keeper.log
+stdout_logfile_maxbytes=100KB
+stdout_logfile_backups=1
+"""
+
+
+def folder_in(data_dir: Path) -> Path:
+    return data_dir.resolve() / "servers"
+
+
+class Supervisor:
+    """Its programs are named after their instances."""
+
+    def __init__(self, data_dir: Path) -> None:
+        self._data_dir, self._folder = data_dir, folder_in(data_dir)
+        self._process: psutil.Process | None = None
+        self._child: subprocess.Popen[bytes] | None = None
+        self._key = ""
+        self._configuring = threading.Lock()
+
+    def is_running(self) -> bool:
+        return self._process is not None and is_alive(self._process)
+
+    def forget(self) -> None:
+        self._process = None
+
+    def adopt_or_start(self) -> None:
+        """Blocks."""
+        if self._child:
+            self._child.poll()
+        for process in _find(self._folder, _SUPERVISORD):
+            if self._attach(process):
+                return
+        stop_all(self._data_dir)  # A supervisord that was killed leaves its keepers.
+        (self._folder / "socket").unlink(missing_ok=True)
+        self._configure(set())
+        ours = {name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ}
+        with (self._folder / "start.log").open("wb") as output:
+            self._child = subprocess.Popen(
+                [sys.executable, *_SUPERVISORD, "-c", self._folder / "supervisord.conf"],
+                cwd=self._folder,
+                env={**podman.environment(), **ours, "PYTHONUTF8": "1", keeper.KEY: Fernet.generate_key().decode()},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        if not self._attach(psutil.Process(self._child.pid)):
+            raise OSError(f"supervisord did not start. Its logs are in {self._folder}.")
+
+    def _attach(self, process: psutil.Process) -> bool:
+        deadline = time.monotonic() + _START_SECONDS
+        while is_alive(process) and time.monotonic() < deadline:
+            with suppress(OSError, psutil.Error, xmlrpc.client.Error, http.client.HTTPException):
+                self._call("getAllProcessInfo", process=process)
+                self._key, self._process = process.environ()[keeper.KEY], process
+                return True
+            time.sleep(0.02)
+        return False
+
+    def programs(self) -> set[str]:
+        """Blocks."""
+        return {program["name"] for program in self._call("getAllProcessInfo")}
+
+    def start(self, orders: dict[str, keeper.Order]) -> None:
+        """Blocks, but not until the apps have started."""
+        with self._configuring:
+            for name, order in orders.items():
+                folder = self._folder / "instances" / name
+                (folder / "launch").write_bytes(order.seal(self._key))
+                (folder / "exit").unlink(missing_ok=True)
+            self._configure(set(orders))
+            self._call("reloadConfig")
+            for name in orders:
+                self._call("addProcessGroup", name)
+
+    async def stop(self, name: str) -> None:
+        """Returns once nothing of the instance runs."""
+        while not await in_thread(self._try_to_remove, name):
+            await asyncio.sleep(0.05)
+        if (folder := self._folder / "instances" / name).joinpath("pid").exists():
+            await in_thread(keeper.clear, folder)
+
+    def _try_to_remove(self, name: str) -> bool:
+        try:
+            self._call("removeProcessGroup", name)
+        except xmlrpc.client.Fault as fault:
+            if fault.faultCode == Faults.STILL_RUNNING:
+                if self._call("getProcessInfo", name)["statename"] != "STOPPING":
+                    with suppress(xmlrpc.client.Fault):  # It has just ended.
+                        self._call("stopProcess", name, False)
+                return False
+            if fault.faultCode != Faults.BAD_NAME:
+                raise
+        return True
+
+    def _configure(self, names: set[str]) -> None:
+        """The file lists only the programs being added: supervisord remembers the rest, and rereads slowly."""
+        command = shlex.join([sys.executable, *_KEEPER]).replace("%", "%%")
+        programs = [_PROGRAM.format(name=name, command=command, stop_seconds=_LONGEST_STOP_SECONDS) for name in names]
+        (self._folder / "supervisord.conf").write_text(_HEAD + "".join(programs), encoding="utf-8")
+
+    def _call(self, method: str, *arguments: object, process: psutil.Process | None = None) -> Any:
+        process = process or self._process
+        if not process:
+            raise OSError("supervisord is not running")
+        path = f"/proc/{process.pid}/cwd/socket" if sys.platform == "linux" else str(self._folder / "socket")
+        with xmlrpc.client.ServerProxy("http://supervisord", _Transport(path)) as proxy:
+            return getattr(proxy.supervisor, method)(*arguments)
+
+
+class _Transport(xmlrpc.client.Transport):
+    """Over a unix socket, which no app can reach, and with a time limit, which supervisor's own transport lacks."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._path = path
+
+    def make_connection(self, host: Any) -> http.client.HTTPConnection:
+        connection = super().make_connection(host)
+        if not connection.sock:
+            connection.sock = socket.socket(socket.AF_UNIX)
+            connection.sock.settimeout(_START_SECONDS)
+            connection.sock.connect(self._path)
+        return connection
+
+
+def stop_all(data_dir: Path) -> None:
+    """Stops supervisord and every app, gracefully and all at once. Blocks."""
+    folder = folder_in(data_dir)
+    if not folder.is_dir():
+        return
+    _end(_find(folder, _SUPERVISORD), psutil.Process.kill)  # Asked nicely, it would stop one app after another.
+    _end(_find(folder, _KEEPER), psutil.Process.terminate)
+    _end(_find(folder, _KEEPER), psutil.Process.kill)
+    for name in files.names_in(folder / "instances"):
+        if (folder / "instances" / name / "pid").exists():
+            keeper.clear(folder / "instances" / name)
+
+
+def _find(folder: Path, arguments: tuple[str, ...]) -> list[psutil.Process]:
+    found = []
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if tuple(process.cmdline()[1:4]) == arguments and process.cwd() == str(folder) and is_alive(process):
+                found.append(process)
+    return sorted(found, key=psutil.Process.create_time)  # A child that is about to become a keeper comes later.
+
+
+def _end(processes: list[psutil.Process], signal_it: Callable[[psutil.Process], None]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            signal_it(process)
+    deadline = time.monotonic() + _LONGEST_STOP_SECONDS
+    while any(map(is_alive, processes)) and time.monotonic() < deadline:
+        time.sleep(0.02)

@@ -15,14 +15,15 @@ from pathlib import Path
 import httpx
 import uvloop
 
-from harness import Figures, closed_loop, report
+from harness import REPS, Figures, closed_loop, report
 from ours import SERVER_PID, deploy, lines_of, start, stream, succeeds
-from rig import ORCHESTRATOR, Rig
+from rig import ORCHESTRATOR, Rig, sql
 from shiponce.dev.service import SHIPONCE
 
 SHORT_CLAIMS = {"heartbeat_seconds": 3, "claim_ttl_seconds": 10}
 FILL = """
-    WITH numbers AS (SELECT md5(n::text) AS app, 'dep-' || lpad(to_hex(n), 25, '0') AS id FROM generate_series(1, {}) n),
+    WITH numbers AS (
+        SELECT md5(n::text) AS app, 'dep-' || lpad(to_hex(n), 25, '0') AS id FROM generate_series(1, {}) n),
     apps AS (
         INSERT INTO shiponce.apps (project_id, fence, last_sequence, slug, url, live_deployment_id)
         SELECT app, 1, 3, app, 'http://' || app, id FROM numbers),
@@ -98,14 +99,15 @@ async def recovery_seconds(rig: Rig) -> float:
 
 
 async def stored(count: int) -> Figures:
-    """Turns on an empty database and a full one alternate, so that both meet the same noise."""
+    """Turns on an empty database and a full one alternate, so that both meet the same noise. It fills once."""
     async with Rig(heartbeat_seconds=0.1) as empty, Rig(heartbeat_seconds=0.1) as full:
         clients = {rig: rig.client(await rig.replica()) for rig in (empty, full)}
-        await full.sql(FILL.format(count))
+        # The filler's rows agree with each other, and checking their foreign keys would take minutes.
+        await sql(f"{full.database_url}?session_replication_role=replica", FILL.format(count))
         for statement in ("VACUUM ANALYZE", "CHECKPOINT"):
             await full.sql(statement)
         publish, recovery = [], []
-        for _ in range(3):
+        for _ in range(REPS):
             rates = [(await closed_loop(partial(deploy, clients[rig]), 32, SERVER_PID))["per_s"] for rig in clients]
             seconds = [await recovery_seconds(rig) for rig in clients]
             publish.append(rates[0] / rates[1])
@@ -175,7 +177,8 @@ async def main() -> None:
         "hosted": (hosted, 10, 500, 5_000),
     }
     workloads = {f"{name}_{size}": partial(case, size) for name, (case, *sizes) in cases.items() for size in sizes}
-    await report({"peer": "scale"}, workloads | {"hundred_elsewhere": hundred_elsewhere}, SERVER_PID)
+    workloads["hundred_elsewhere"] = hundred_elsewhere
+    await report({"peer": "scale"}, workloads, SERVER_PID, once=("stored",))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ for name in [name for name in os.environ if name.upper().startswith("SHIPONCE_")
 import contextlib  # noqa: E402
 import pickle  # noqa: E402
 import shutil  # noqa: E402
+import signal  # noqa: E402
 import sys  # noqa: E402
 import tempfile  # noqa: E402
 import time  # noqa: E402
@@ -33,6 +34,7 @@ SHOWN = 20
 @click.option("--replicas", default=2, type=click.IntRange(2))
 @click.option("--keep", is_flag=True, help="Keep the logs, database and history, even with no violation.")
 def main(seed, deployments, faults, apps, replicas, keep):
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # so that it clears up
     folder, began = Path(tempfile.mkdtemp(prefix="shiponce-chaos-")), time.monotonic()
     click.echo(f"Seed {seed}, in {folder}", err=True)
     with contextlib.redirect_stdout(None):  # the stack prints the ends of its logs, which are in the folder

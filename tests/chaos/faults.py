@@ -59,8 +59,10 @@ class Faults:
         slots = asyncio.Semaphore(AT_ONCE)
         async with asyncio.TaskGroup() as group:
             for number, fault in enumerate(planned):
-                while not is_due(number):
+                while not is_due(number) and not self._world.history.given_up:
                     await asyncio.sleep(0.05)
+                if self._world.history.given_up:
+                    return
                 await slots.acquire()
                 group.create_task(self._inflict(fault)).add_done_callback(lambda _: slots.release())
 
@@ -90,7 +92,7 @@ class Faults:
     async def _on_statement(self, fault):
         """Goes on until it has had its effect on a write, so that none is counted that did nothing."""
         markers = [fault.marker]
-        while True:
+        while not self._world.history.given_up:
             traps = [replica.database.catch(marker) for replica in self._world.replicas for marker in markers]
             await asyncio.wait(traps, timeout=TRAP_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             caught = [trap.result() for trap in traps if not trap.cancel()]

@@ -15,11 +15,12 @@ class End(asyncio.Protocol):
     def __init__(self, link, peer=None):
         self.link, self.peer, self.transport = link, peer, None
         self.handle = self.forward
+        self.is_server, self.owes_reply = bool(peer), False
 
     def connection_made(self, transport):
         self.transport = transport
         self.link.ends.add(self)
-        if not self.peer:
+        if not self.is_server:
             self.handle = self.inspect
             self._early = []
             self._connecting = asyncio.ensure_future(self._connect())
@@ -37,9 +38,10 @@ class End(asyncio.Protocol):
         return self.data_received(b"".join(self._early))
 
     def data_received(self, data):
+        self.owes_reply = False
         if not self.peer:
             self._early.append(data)
-        elif self.link.stalled is not None:
+        elif self.link.stalled is not None and self is not self.link.spared:
             self.link.stalled.append((self, data))
         else:
             self.handle(data)
@@ -51,6 +53,7 @@ class End(asyncio.Protocol):
     def send(self, data):
         if not self.transport.is_closing():
             self.transport.write(data)
+            self.owes_reply = self.is_server and bool(data)
 
     def inspect(self, data):
         if data.startswith(BIND) and data.endswith(SYNC):
@@ -105,7 +108,7 @@ class Link:
     def __init__(self, target):
         self.target, self.address = target, free_address()
         self.ends, self.traps = set(), []
-        self.stalled = None
+        self.stalled = self.spared = None
 
     async def open(self):
         host, port = self.address.split(":")
@@ -121,9 +124,13 @@ class Link:
         for end in list(self.ends):
             end.transport.abort()
 
-    def stall(self):
-        """Nothing passes either way, and nobody is told."""
-        self.stalled = []
+    def stall(self, sparing=None):
+        """Nothing passes either way, but for the reply to one caught statement. Nobody is told."""
+        self.stalled, self.spared = [], sparing and sparing.server
+
+    def is_quiet(self):
+        """True if the server has answered all that it was sent."""
+        return not any(end.owes_reply for end in self.ends)
 
     def resume(self):
         held, self.stalled = self.stalled, None

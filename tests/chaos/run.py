@@ -44,7 +44,7 @@ async def run(folder, seed, deployments, fault_count, apps=18, replicas=2, say=l
             async with asyncio.TaskGroup() as group:
                 inflicting = group.create_task(faults.Faults(world).run(planned, is_due))
                 endless = [group.create_task(callers.watch_app(team.project)) for team in teams]
-                endless += [group.create_task(report()), inflicting]
+                endless.append(group.create_task(report()))
                 await asyncio.wait([group.create_task(team.work(is_done)) for team in teams])
                 for task in endless:
                     task.cancel()

@@ -44,7 +44,8 @@ class Team:
 
     async def _insist(self):
         """Publishes over and over while it is refused, and so meets a claim in the moment after it has expired."""
-        first, source = await self._start("reject"), await self._edit()
+        slow = edits.built(self._callers.name("edit"), 1, pause=self._random.choice([0, 0.2, TTL_SECONDS]))
+        first, source = await self._start("reject", await self._callers.upload(*slow)), await self._edit()
         while (second := await self._start("reject", source)).answer == "refused":
             await asyncio.sleep(TTL_SECONDS / 10)
         await _together([self._follow(first), self._follow(second)])

@@ -10,7 +10,9 @@ from contextlib import closing, contextmanager
 from tests.chaos.history import Visit
 
 VISITORS = 2
-PAUSE_SECONDS = 0.004
+PAUSE_SECONDS = 0.006
+# A slug with no app is tried on only one lap in so many.
+UNUSED_LAPS = 5
 
 
 def visit(connection, slug):
@@ -32,8 +34,12 @@ def visiting(address, slugs, visits):
 
     def browse(order):
         with closing(http.client.HTTPConnection(address, timeout=60)) as connection:
-            for slug in itertools.takewhile(lambda _: not leave.wait(PAUSE_SECONDS), itertools.cycle(order)):
-                visits.append(visit(connection, slug))
+            unused = set()
+            for lap in itertools.takewhile(lambda _: not leave.is_set(), itertools.count()):
+                for slug in (slug for slug in order if slug not in unused or lap % UNUSED_LAPS == 0):
+                    visits.append(seen := visit(connection, slug))
+                    (unused.add if seen.status == 404 else unused.discard)(slug)
+                    leave.wait(PAUSE_SECONDS)
             visits.extend([visit(connection, slug) for slug in order])
 
     with ThreadPoolExecutor(VISITORS) as threads:

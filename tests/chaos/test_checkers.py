@@ -1,0 +1,199 @@
+"""Each rule of each checker reports a made-up violation, in a history that is otherwise sound."""
+
+import pytest
+
+from tests.chaos.checkers import CHECKERS, check
+from tests.chaos.history import Call, Commit, Deployment, Edit, Event, Fault, History, Sighting, Visit, Watch
+
+TTL = 10
+
+
+def sound():
+    """Two publishes of one app, at 100 and at 200, each of which takes two seconds."""
+    history = History(TTL, app_logs={"shop": []}, commits={"shop": []})
+    for number, start in ((1, 100), (2, 200)):
+        name, source = f"d{number}", f"s{number}"
+        history.edits[source] = Edit(f"page {number}", lines=1)
+        events = [
+            Event(1, "BUILDING", "", start),
+            Event(2, "", "line 1", start + 1),
+            Event(3, "RELEASING", "", start + 1),
+            Event(4, "SUCCEEDED", "", start + 2),
+        ]
+        history.deployments[name] = Deployment(
+            name, "shop", number * 3 - 2, "SUCCEEDED", 4, events, slug="shop", source=source, requested_by=f"c{number}"
+        )
+        for state in ("BUILDING", "RELEASING", "SUCCEEDED"):
+            history.app_logs["shop"].append(Event(len(history.app_logs["shop"]) + 1, state, name))
+        history.commits["shop"] += [
+            Commit(start, "a", name, number, "a", start, {"shop"}, ((name, 1),)),
+            Commit(start + 1, "a", name, number, "a", start + 1, {"shop"}, ((name, 3),)),
+            Commit(start + 2, "a", "", number, "", None, {"shop"}, ((name, 4),)),
+        ]
+        for step, time in (("build", start + 0.5), ("release", start + 1.5)):
+            history.sightings += [
+                Sighting(what, time, step, "shop", name, number, time) for what in ("admitted", "began", "ended")
+            ]
+        history.calls += [
+            Call(f"c{number}", "publish", "shop", start, f"r{number}", source, answer="accepted", deployment=name),
+            call("refused", start + 0.5, deployment=name),
+            call("slug taken", start + 0.5, project="blog", slug="shop"),
+        ]
+        history.watches.append(Watch(name, 0, list(events), start + 2))
+        history.visits.append(Visit("shop", start + 3, start + 4, 200, f"page {number}"))
+    history.visits.append(Visit("shop", 100, 101, 404, ""))
+    history.app_watches.append(Watch("shop", 2, history.app_logs["shop"][2:]))
+    return history
+
+
+def call(answer, time, method="publish", project="shop", **details):
+    return Call("other", method, project, time, answer=answer, ended=time + 0.1, **{"source": "other", **details})
+
+
+def called(*arguments, **details):
+    return lambda history: history.calls.append(call(*arguments, **details))
+
+
+def visited(time, status, page="", slug="shop"):
+    return lambda history: history.visits.append(Visit(slug, time, time + 0.1, status, page))
+
+
+def sighted(*sightings):
+    return lambda history: history.sightings.extend(
+        Sighting(what, 300, step, "shop", deployment, 1, 300) for what, step, deployment in sightings
+    )
+
+
+def changed(name="d2", **fields):
+    return lambda history: vars(history.deployments[name]).update(fields)
+
+
+def logged(*events):
+    """In place of the second deployment's log."""
+    return changed(events=[Event(*event) for event in events], last_sequence=events[-1][0])
+
+
+def committed(index, **fields):
+    def change(history):
+        history.commits["shop"][index] = history.commits["shop"][index]._replace(**fields)
+
+    return change
+
+
+def overlap(history):
+    log = history.app_logs["shop"]
+    log[2], log[3] = log[3], log[2]
+
+
+def refused_for_the_dead(history):
+    committed(5, time=250)(history)
+    history.watches.clear()
+    called("refused", 240, deployment="d2")(history)
+
+
+def taken_after(seconds):
+    def change(history):
+        committed(4, time=200 + seconds, replica="b", owner="b", fence=3, events=())(history)
+        committed(5, time=250, replica="b", fence=3)(history)
+
+    return change
+
+
+MADE_UP = {
+    "One at a time": [
+        (overlap, "ran ['d1', 'd2'] at once"),
+        (sighted(("began", "release", "d1"), ("began", "release", "d2")), "worked on d2 and d1 at once"),
+        (sighted(("began", "build", "d2")), "built 2 times"),
+        (sighted(("admitted", "build", "d3")), "never had the claim"),
+        (changed(requested_by="other"), "was refused, yet started d2"),
+    ],
+    "True answers": [
+        (called("refused", 200.5, deployment=""), "did not hold the claim"),
+        (called("refused", 201.5, deployment="d1"), "did not hold the claim"),
+        (called("refused", 150, deployment="d1"), "did not hold the claim"),
+        (called("refused", 200.5, deployment="d2", same_inputs=True), "same_inputs is True"),
+        (called("refused", 200.5, deployment="d2", source="s2"), "same_inputs is False"),
+        (called("slug taken", 150, slug="shop"), "no other project had it"),
+        (called("slug taken", 50, project="blog", slug="shop"), "no other project had it"),
+        (called("joined", 200.5, deployment="d2"), "has other inputs"),
+        (called("accepted", 200.5, "cancel", deployment="d2"), "the cancel of d2 was accepted"),
+        (called("accepted", 200.5, deployment="d2", source="s2", request_id="r1"), "r1 was given two"),
+        (changed(state="FAILED", failure="BUILD"), "made to end well, and ended BUILD"),
+        (changed(state="FAILED", failure="PLATFORM"), "blames the platform"),
+        (lambda history: history.edits.update(s2=Edit("page 2", 1, "BUILD")), "and ended SUCCEEDED"),
+    ],
+    "Alive keeps, dead loses": [
+        (taken_after(TTL - 0.1), "d2 lost its claim 9.90 s after"),
+        (changed(state="FAILED", failure="ABANDONED"), "d2 lost its claim"),
+        (changed(state="CANCELLED"), "d2 lost its claim"),
+        (changed(state="CANCELLED", replaced_by="d3"), "d2 lost its claim"),
+        (committed(5, events=()), "d2 lost its claim"),
+        (refused_for_the_dead, "a claim that had expired"),
+    ],
+    "Fenced": [
+        (committed(4, replica="b"), "b wrote event 3 of d2"),
+        (committed(4, events=(("d1", 3),)), "a wrote event 3 of d1"),
+        (committed(4, owner="b"), "to fence 2 of b"),
+        (committed(5, fence=1), "to fence 1"),
+        (sighted(("admitted", "release", "d1")), "took fence 1 for d1 after fence 2"),
+        (sighted(("began", "release", "d1")), "d1 moved traffic after the newer d2"),
+        (visited(203, 200, "page 1"), "not its release"),
+        (visited(200.5, 200, "page 2"), "not its release"),
+        (visited(203, 200, "page 2", slug="blog"), "not its release"),
+    ],
+    "Gapless": [
+        (logged((1, "BUILDING"), (2, "", "line 1"), (4, "SUCCEEDED")), "counts 4 events, and has [1, 2, 4]"),
+        (logged((1, "BUILDING"), (2, "", "line 1"), (3, "RELEASING")), "its log says RELEASING"),
+        (logged((1, "BUILDING"), (2, "RELEASING"), (3, "SUCCEEDED")), "lost or repeated a line"),
+        (logged((1, "BUILDING"), (2, "", "line 1"), (3, "", "line 1")), "lost or repeated a line"),
+        (lambda history: history.app_logs["shop"].pop(1), "the log of shop has a gap"),
+        (lambda history: history.watches[0].events.pop(1), "a watcher of d1"),
+        (lambda history: history.watches[0].events.append(Event(5, "", "uncommitted")), "a watcher of d1"),
+        (lambda history: history.app_watches[0].events.reverse(), "a watcher of shop"),
+    ],
+    "Final": [
+        (logged((1, "BUILDING"), (2, "CANCELLED"), (3, "RELEASING")), "from CANCELLED to RELEASING"),
+        (logged((1, "BUILDING"), (2, "FAILED"), (3, "", "late")), "has events after its end"),
+        (called("accepted", 201, deployment="d2", state="FAILED"), "was seen FAILED"),
+        (changed(state="CANCELLED"), "d2 moved traffic, and ended CANCELLED"),
+        (changed(state="FAILED"), "'page 2' was served"),
+    ],
+    "Always ends": [
+        (changed(state="RELEASING"), "d2 is still RELEASING"),
+        (called("accepted", 300, deployment="d3"), "d3 was accepted, and is gone"),
+        (committed(5, running="d2"), "still claimed"),
+        (lambda history: history.given_up.append("d2"), "gave up waiting for d2"),
+    ],
+    "Stays online": [
+        (visited(201.5, 502), "answered 502"),
+        (visited(150, 404), "answered 404"),
+        (visited(300, 0), "answered 0"),
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("guarantee", "change", "words"), [(name, *case) for name in CHECKERS for case in MADE_UP[name]]
+)
+def test_a_violation_is_reported(guarantee, change, words):
+    change(history := sound())
+    found = list(CHECKERS[guarantee](history))
+    assert any(words in violation for violation in found), found
+
+
+@pytest.mark.parametrize(
+    "change", [lambda _: None, taken_after(TTL), visited(201.5, 200, "page 1"), visited(201.5, 200, "page 2")]
+)
+def test_what_is_allowed_is_not(change):
+    change(history := sound())
+    assert check(history) == {}
+
+
+def test_a_restart_of_the_orchestrator_excuses_only_the_failures_that_it_overlaps():
+    history = sound()
+    logged((1, "BUILDING", "", 200), (2, "FAILED", "", 202))(history)
+    changed(state="FAILED", failure="PLATFORM")(history)
+    history.faults = [Fault("orchestrator", "kill", 190, 199), Fault("orchestrator", "freeze", 200, 201)]
+    assert list(CHECKERS["True answers"](history))
+    history.faults.append(Fault("orchestrator", "kill", 201, 205))
+    assert not list(CHECKERS["True answers"](history))

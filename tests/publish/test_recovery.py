@@ -138,6 +138,23 @@ async def test_an_outage_longer_than_the_expiry_loses_nothing(cluster, proxy, or
     )
 
 
+async def test_a_listener_reconnects(cluster, proxy, orchestrator, monkeypatch):
+    monkeypatch.setattr("shiponce.publish.news.POLL_SECONDS", 3600)  # a poll would hide a deaf listener
+    owner, other = await cluster.replica(), await cluster.replica(database_url=proxy.url)
+    await eventually(lambda: other.parts.news._listening)
+    proxy.go_down()
+    await eventually(lambda: not other.parts.news._listening)
+    proxy.down = False
+    await eventually(lambda: other.parts.news._listening)
+    orchestrator.hold_builds = True
+    stream = other.WatchDeployment(deployment_id=(await owner.publish()).id)
+    events = list((await stream.read()).events)
+    orchestrator.let_go()
+    while response := await stream.read():
+        events += response.events
+    assert story(events) == WHOLE
+
+
 async def test_after_a_restore_the_app_can_be_published_again(replica, orchestrator):
     orchestrator.fences["shop"] = 41
     failed = await replica.deploy()

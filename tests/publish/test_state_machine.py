@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import asyncpg
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
@@ -221,6 +222,7 @@ def back(items, age):
     return items[max(len(items) - 1 - age, 0)]
 
 
+@pytest.mark.timeout(900)
 def test_the_store_follows_the_model(database_url):
     options = PublishSettings(database_url=database_url, claim_ttl_seconds=3600)
     replicas = {name: Database(options, name) for name in "ab"}

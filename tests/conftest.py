@@ -37,6 +37,25 @@ def database_url(postgres):
 
 
 @pytest.fixture
+async def cluster(database_url, tmp_path):
+    """Publish replicas in this process, none started yet, in front of a counting orchestrator."""
+    from tests.support.cluster import running_cluster
+
+    async with running_cluster(database_url, tmp_path / "data") as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def orchestrator(cluster):
+    return cluster.orchestrator
+
+
+@pytest.fixture
+async def replica(cluster):
+    return await cluster.replica()
+
+
+@pytest.fixture
 def make_stack(tmp_path, request):
     """Starts a `Stack` that ends with the test. It takes the same arguments, and by default uses `database_url`."""
     from tests.support.stack import Stack  # Imports both services, which most tests can do without.

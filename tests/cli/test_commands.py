@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pytest
 
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_BUILD, FAILURE_KIND_PLATFORM
-from tests.support.cluster import TOKEN, running_cluster, state
+from tests.support.cluster import TOKEN, state
 from tests.support.ports import free_address
 from tests.support.waiting import eventually
 
@@ -59,17 +59,10 @@ def _heed_ctrl_c():
 
 
 @pytest.fixture
-async def cluster(database_url, tmp_path):
-    async with running_cluster(database_url, tmp_path / "data") as cluster:
-        await cluster.replica()
-        yield cluster
-
-
-@pytest.fixture
-async def shiponce(cluster, tmp_path):
+async def shiponce(replica, tmp_path):
     (folder := tmp_path / "My Shop").mkdir()
     (folder / "index.html").write_text("hello")
-    yield (shell := Shell(folder, cluster.replicas[0].address))
+    yield (shell := Shell(folder, replica.address))
     for process in shell.processes:
         if process.returncode is None:
             process.kill()
@@ -155,6 +148,14 @@ async def test_cancel(shiponce, cluster):
     await shiponce("cancel")
     assert (await shiponce.end(process)).code == 5
     assert "nothing to cancel" in (await shiponce("cancel", code=1)).err
+
+
+async def test_watching_an_expired_log_still_gives_the_outcome(shiponce, cluster, replica):
+    old = await replica.deploy()
+    await replica.deploy()
+    await (await cluster.replica(log_retention_seconds=0.001)).parts.retention.sweep()
+    ended = await shiponce("watch", old.id)
+    assert "no longer kept" in ended.err and "no longer the live one" in ended.out
 
 
 async def test_ctrl_c_and_a_closed_pipe_leave_the_build_running(shiponce, cluster):

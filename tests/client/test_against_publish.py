@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import inspect
 import io
 import os
 import re
@@ -28,56 +27,11 @@ from shiponce.client import (
     Unavailable,
 )
 from shiponce.v1 import publish_pb2
-from tests.support.cluster import TOKEN, running_cluster, state, story
+from tests.support.cluster import state, story
 from tests.support.ports import free_address
 from tests.support.waiting import eventually
 
 V1, V2, V3 = (Source(reference=name) for name in ("v1", "v2", "v3"))
-
-
-class Threaded:
-    """A blocking client with the asyncio one's surface, so that each test runs on both."""
-
-    def __init__(self, *arguments, **options):
-        self._client = Client(*arguments, **options)
-
-    def __getattr__(self, name):
-        method = getattr(self._client, name)
-
-        async def iterate(*arguments, **options):
-            items = method(*arguments, **options)
-            while (item := await asyncio.to_thread(next, items, None)) is not None:
-                yield item
-
-        async def call(*arguments, **options):
-            return await asyncio.to_thread(method, *arguments, **options)
-
-        return iterate if inspect.isgeneratorfunction(method) else call
-
-
-@pytest.fixture
-async def cluster(database_url, tmp_path):
-    async with running_cluster(database_url, tmp_path / "data") as cluster:
-        await cluster.replica()
-        yield cluster
-
-
-@pytest.fixture(params=[Threaded, AsyncClient])
-async def connect(request, cluster):
-    clients = []
-
-    def connect(address=None, token=TOKEN, **options):
-        clients.append(request.param(address or cluster.replicas[0].address, token=token, **options))
-        return clients[-1]
-
-    yield connect
-    for each in clients:
-        await each.close()
-
-
-@pytest.fixture
-def client(connect):
-    return connect()
 
 
 async def deploy(client, source=V1, project="shop", **options):

@@ -7,7 +7,7 @@ from shiponce.client import AsyncClient
 from shiponce.console.server import running
 from shiponce.console.settings import ConsoleSettings
 from tests.console.tabs import open_browser
-from tests.support.cluster import TOKEN, running_cluster
+from tests.support.cluster import TOKEN
 from tests.support.ports import free_address
 
 
@@ -24,22 +24,6 @@ class Console:
 
     async def stop(self):
         await self._exit_stack.aclose()
-
-
-@pytest.fixture
-async def cluster(database_url, tmp_path):
-    async with running_cluster(database_url, tmp_path) as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def orchestrator(cluster):
-    return cluster.orchestrator
-
-
-@pytest.fixture
-async def replica(cluster):
-    return await cluster.replica()
 
 
 @pytest.fixture

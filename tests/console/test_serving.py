@@ -3,16 +3,15 @@
 import asyncio
 import re
 import ssl
-import subprocess
 
 import httpx
 import pytest
 
 from shiponce.dev.service import Service, is_listening
 from tests.end_to_end.conftest import terminal  # noqa: F401 - a fixture
+from tests.support.certificates import certificate
 from tests.support.cluster import TOKEN
 from tests.support.ports import free_address, free_port
-from tests.support.programs import need
 from tests.support.stack import cli, environment
 
 
@@ -43,10 +42,7 @@ async def test_sigterm_ends_open_streams_cleanly_and_no_token_is_logged(serve, r
 
 
 def test_it_serves_mutual_tls(serve, tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    names = ["-subj", "/CN=console", "-addext", "subjectAltName=IP:127.0.0.1"]
-    make = [need("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", cert, *names]
-    subprocess.run(make, check=True, capture_output=True)
+    cert, key = certificate(tmp_path, "console")
     console = serve(tls_cert_file=cert, tls_key_file=key, tls_client_ca_file=cert)
     url, trust = f"https://{console.address}/healthz", ssl.create_default_context(cafile=cert)
     with pytest.raises(httpx.TransportError):

@@ -9,8 +9,9 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import pytest
+from prometheus_client import REGISTRY
 
-from tests.support.cluster import TOKEN, running_cluster
+from tests.support.cluster import TOKEN
 from tests.support.ports import free_port
 from tests.support.programs import need
 from tests.support.waiting import eventually
@@ -31,12 +32,6 @@ def built(tmp_path_factory):
         step = subprocess.run([npm, *arguments], cwd=copy / EXAMPLE, capture_output=True, text=True)
         assert step.returncode == 0, step.stdout + step.stderr
     return copy / EXAMPLE
-
-
-@pytest.fixture
-async def cluster(database_url, tmp_path):
-    async with running_cluster(database_url, tmp_path / "data") as cluster:
-        yield cluster
 
 
 @pytest.fixture
@@ -129,6 +124,22 @@ async def test_it_says_when_the_winner_lacks_its_files(built, cluster, archive):
         cluster.orchestrator.let_go()
         messages, code = await rest(loser)
     assert (messages[-1], code) == ({"problem": "Another change was published first. Publish yours again."}, 1)
+
+
+async def test_it_waits_for_room_on_a_full_replica(built, cluster, archive):
+    def refused():
+        labels = {"method": "WatchDeployment", "code": "RESOURCE_EXHAUSTED"}
+        return REGISTRY.get_sample_value("shiponce_refused_calls_total", labels)
+
+    cluster.orchestrator.hold_builds = True
+    replica, before = await cluster.replica(max_watchers=1), refused()
+    await (occupant := replica.WatchDeployment(deployment_id=(await replica.publish("other")).id)).read()
+    async with backend(built, replica.address, "shop", archive) as process:
+        await eventually(lambda: refused() != before)
+        occupant.cancel()
+        cluster.orchestrator.let_go()
+        messages, code = await rest(process)
+    assert (messages[-1], code) == ({"url": "http://shop.localhost"}, 0)
 
 
 async def test_it_reports_a_failed_build_and_refusals(built, cluster, archive):

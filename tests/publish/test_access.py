@@ -1,15 +1,10 @@
 """Tokens, their scopes, and TLS."""
 
 import asyncio
-import datetime
-import ipaddress
 
 import grpc
 import jwt
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
@@ -18,6 +13,7 @@ from shiponce.problems import SetupError
 from shiponce.publish.access import RULES
 from shiponce.settings import Settings
 from shiponce.v1 import publish_pb2
+from tests.support.certificates import certificate
 from tests.support.cluster import TOKEN, Caller, refusal, state
 from tests.support.ports import free_port
 
@@ -112,20 +108,6 @@ async def test_without_a_key_only_its_features_refuse(cluster):
     for call in (token_for(replica, "WATCH"), replica.UpdateVariables(project_id="shop")):
         assert "SHIPONCE_SECRET_KEY" in await refusal(call, "FAILED_PRECONDITION")
     assert state(await replica.deploy()) == "SUCCEEDED"
-
-
-def certificate(folder, name):
-    """A self-signed certificate for loopback, and its key."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
-    day = datetime.timedelta(days=1)
-    builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day).add_extension(
-        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), critical=False
-    )
-    pem, files = serialization.Encoding.PEM, (folder / f"{name}.crt", folder / f"{name}.key")
-    files[0].write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem))
-    files[1].write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
-    return files
 
 
 @pytest.mark.parametrize("mutual", [False, True])

@@ -73,14 +73,14 @@ export async function watch(
       }
       throw new ConnectError("The stream ended before the deployment did.", Code.Unavailable);
     } catch (error) {
-      await pauseOrThrow(error, failures);
+      await pauseOrThrow(error, failures, [...CUT, Code.ResourceExhausted]); // a full replica may soon have room
     } finally {
       call.abort();
     }
   }
 }
 
-async function pauseOrThrow(error: unknown, failures: number): Promise<void> {
-  if (!(error instanceof ConnectError && CUT.includes(error.code)) || failures >= MAX_FAILURES) throw error;
+async function pauseOrThrow(error: unknown, failures: number, passing = CUT): Promise<void> {
+  if (!(error instanceof ConnectError && passing.includes(error.code)) || failures >= MAX_FAILURES) throw error;
   await sleep(Math.min(100 * 2 ** failures, 10_000) * (0.5 + Math.random()));
 }

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from shiponce.agent.excerpts import Excerpt, shorten
-from shiponce.client import Deployment, NextAction, ShiponceError, next_action, state_name
+from shiponce.client import Deployment, NextAction, ShiponceError, failure_name, next_action, operation_name, state_name
 from shiponce.v1 import deployment_pb2 as pb
 
 Status = Literal[
@@ -22,8 +22,6 @@ Status = Literal[
 ]
 
 MAX_MESSAGE_CHARACTERS = 1_000
-_FAILURES = {number: name.removeprefix("FAILURE_KIND_").lower() for name, number in pb.FailureKind.items()}
-_OPERATIONS = {number: name.removeprefix("OPERATION_").lower() for name, number in pb.Operation.items()}
 _ENDS: dict[int, Status] = {
     pb.DEPLOYMENT_STATE_SUCCEEDED: "succeeded",
     pb.DEPLOYMENT_STATE_FAILED: "failed",
@@ -63,14 +61,14 @@ def about(deployment: Deployment) -> Answer:
     if answer.status == "in_progress":
         answer.stage = state_name(deployment.state)
     if answer.status == "failed":
-        answer.failure_kind = _FAILURES.get(deployment.failure.kind, "unknown")
+        answer.failure_kind = failure_name(deployment.failure.kind)
     return answer
 
 
 def past(deployment: Deployment, live_id: str) -> Past:
     return Past(
         deployment_id=deployment.id,
-        operation=_OPERATIONS.get(deployment.operation, "unknown"),
+        operation=operation_name(deployment.operation),
         state=state_name(deployment.state),
         live=deployment.id == live_id,
         can_roll_back_to=deployment.retained and deployment.id != live_id,

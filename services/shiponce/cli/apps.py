@@ -7,9 +7,8 @@ from typing import Literal
 import click
 
 from shiponce.cli.calling import project_argument, with_client
-from shiponce.cli.deployments import operation_name
 from shiponce.cli.screen import Screen, local_time
-from shiponce.client import App, Client, Deployment, NotFound, state_name
+from shiponce.client import App, Client, Deployment, NotFound, operation_name, state_name
 from shiponce.client.naming import slug_for
 
 
@@ -99,4 +98,4 @@ def _app_state(app: App) -> str:
 def _history_row(deployment: Deployment, live: str) -> tuple[str, ...]:
     release = "live" if deployment.id == live else "kept" if deployment.retained else ""
     started, state = local_time(deployment.create_time), state_name(deployment.state)
-    return deployment.id, started, operation_name(deployment), state, release, deployment.requested_by
+    return deployment.id, started, operation_name(deployment.operation), state, release, deployment.requested_by

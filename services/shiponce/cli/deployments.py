@@ -8,8 +8,16 @@ from shiponce.cli.calling import project_argument, with_client
 from shiponce.cli.exits import Exit
 from shiponce.cli.following import follow
 from shiponce.cli.screen import Screen, local_time
-from shiponce.client import App, Client, Deployment, FailedPrecondition, NotFound, next_action, state_name
-from shiponce.v1.deployment_pb2 import Operation
+from shiponce.client import (
+    App,
+    Client,
+    Deployment,
+    FailedPrecondition,
+    NotFound,
+    next_action,
+    operation_name,
+    state_name,
+)
 
 _name_argument = project_argument("[PROJECT|DEPLOYMENT]")
 
@@ -59,11 +67,6 @@ def cancel(client: Client, screen: Screen, project: str) -> None:
         screen.json({"deployment": cancelled})
 
 
-def operation_name(deployment: Deployment) -> str:
-    known = Operation.DESCRIPTOR.values_by_number.get(deployment.operation)
-    return known.name.removeprefix("OPERATION_").lower() if known else "unknown"
-
-
 def _find(client: Client, name: str) -> tuple[App | None, Deployment | None]:
     """The deployment of that id, or else the app with its running or newest deployment."""
     if name.startswith("dep-"):
@@ -97,7 +100,7 @@ def _deployment_rows(deployment: Deployment) -> dict[str, str]:
     by = f" by {deployment.requested_by}" if deployment.requested_by else ""
     return {
         "Project": deployment.project_id,
-        "Deployment": f"{deployment.id} ({operation_name(deployment)}{by})",
+        "Deployment": f"{deployment.id} ({operation_name(deployment.operation)}{by})",
         "State": state_name(deployment.state),
         "URL": deployment.url,
         "Failure": deployment.failure.message,

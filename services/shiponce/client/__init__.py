@@ -4,6 +4,7 @@ from shiponce.client.advice import Action, NextAction, next_action
 from shiponce.client.asynchronous import AsyncClient
 from shiponce.client.blocking import Client
 from shiponce.client.connection import Tls
+from shiponce.client.enums import failure_name, operation_name, state_name
 from shiponce.client.errors import (
     AlreadyExists,
     BadSource,
@@ -23,7 +24,7 @@ from shiponce.client.errors import (
 from shiponce.client.naming import name_for
 from shiponce.client.results import AlreadyPublishing, Outcome, Result, Started
 from shiponce.client.terminal import safe_text
-from shiponce.client.timeline import TERMINAL_STATES, Timeline, state_name
+from shiponce.client.timeline import TERMINAL_STATES, Timeline
 from shiponce.v1.deployment_pb2 import Deployment, DeploymentEvent, Source
 from shiponce.v1.publish_pb2 import App, AppEvent
 
@@ -58,8 +59,10 @@ __all__ = [
     "Tls",
     "Unauthenticated",
     "Unavailable",
+    "failure_name",
     "name_for",
     "next_action",
+    "operation_name",
     "safe_text",
     "state_name",
 ]

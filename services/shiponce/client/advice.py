@@ -50,7 +50,7 @@ _BY_ERROR: list[tuple[type[errors.ShiponceError], Action, str]] = [
     (errors.PermissionDenied, Action.GET_TOKEN, "The token does not allow this. Ask for one that does."),
     (errors.Unavailable, Action.RETRY, "The service did not answer. Change nothing, and repeat the call shortly."),
     (errors.BadSource, Action.FIX_SOURCE, "The files cannot be packed. Fix what the error names, then publish again."),
-    (errors.LimitExceeded, Action.FIX_REQUEST, "The request is past a limit. Make it smaller, then try again."),
+    (errors.LimitExceeded, Action.FIX_REQUEST, "A limit was reached. Do as the error says, then try again."),
     (errors.NotFound, Action.FIX_REQUEST, "There is no such app, deployment or source. Check the id."),
     (errors.ShiponceError, Action.FIX_REQUEST, "Correct what the error names. The same call would fail again."),
 ]

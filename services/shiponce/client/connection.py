@@ -1,15 +1,19 @@
 """Where a service is, and how to open a channel to it."""
 
+import codecs
 import ipaddress
 import os
 import re
 import socket
+import ssl
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import grpc
 import platformdirs
+
+File = str | Path | None
 
 DEFAULT_ADDRESS = "127.0.0.1:7411"
 # `shiponce dev` writes {"address": ..., "token": ...} to this file in the data folder while it runs.
@@ -20,6 +24,8 @@ _OPTIONS: list[tuple[str, Any]] = [
     ("grpc.enable_channelz", 0),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1_000),
+    # A rollout can replace every replica within gRPC's usual 30 seconds between look-ups of a name.
+    ("grpc.dns_min_time_between_resolutions_ms", 1_000),
     # Pings are what notices a frozen peer while a build is silent.
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_timeout_ms", 20_000),
@@ -64,10 +70,10 @@ class Tls:
     """
 
     # The authority that signed the server's certificate; None trusts the public ones.
-    ca_file: str | Path | None = None
+    ca_file: File = None
     # The caller's own certificate and key, for mutual TLS.
-    cert_file: str | Path | None = None
-    key_file: str | Path | None = None
+    cert_file: File = None
+    key_file: File = None
     allow_plaintext: bool = False
 
     @classmethod
@@ -83,10 +89,28 @@ class Tls:
             return None
         if bool(self.cert_file) != bool(self.key_file):
             raise ValueError("For mutual TLS, set both SHIPONCE_TLS_CLIENT_CERT_FILE and SHIPONCE_TLS_CLIENT_KEY_FILE.")
-        try:
-            return grpc.ssl_channel_credentials(*(Path(file).read_bytes() if file else None for file in files))
-        except OSError as error:
-            raise ValueError(f"Cannot read the TLS file {error.filename}: {error.strerror}. Correct it.") from error
+        return grpc.ssl_channel_credentials(*read_tls_files(*files))
+
+
+def read_tls_files(ca_file: File, key_file: File, cert_file: File) -> list[bytes | None]:
+    """The bytes of each, once they are known to be usable. gRPC takes an empty file for none, or aborts the process."""
+    files, trial = (ca_file, key_file, cert_file), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        texts = [Path(file).read_bytes().removeprefix(codecs.BOM_UTF8) if file else None for file in files]
+    except OSError as error:
+        raise ValueError(f"Cannot read the TLS file {error.filename}: {error.strerror}. Correct it.") from error
+    try:
+        if ca_file:
+            trial.load_verify_locations(ca_file)
+    except ssl.SSLError as error:
+        raise ValueError(f"{ca_file} holds no certificate. Name the authority's, in PEM form.") from error
+    try:
+        if cert_file:
+            trial.load_cert_chain(cert_file, key_file, password="")
+    except ssl.SSLError as error:
+        problem = f"{cert_file} and {key_file} are not a certificate and its key."
+        raise ValueError(f"{problem} Name a pair in PEM form, whose key has no password.") from error
+    return texts
 
 
 def _plan(address: str, tls: Tls) -> tuple[str, grpc.ChannelCredentials | None, list[tuple[str, Any]]]:

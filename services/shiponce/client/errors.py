@@ -9,6 +9,7 @@ from google.rpc import error_details_pb2, status_pb2
 from shiponce.v1 import errors_pb2
 
 Detail = TypeVar("Detail", bound=Message)
+DETAILS_KEY = "grpc-status-details-bin"
 
 
 class ShiponceError(Exception):
@@ -104,17 +105,16 @@ _BY_CODE: dict[grpc.StatusCode, type[ShiponceError]] = {
 
 def translate(failed: grpc.RpcError) -> ShiponceError | Refused:
     code, message = failed.code(), failed.details() or failed.code().name
-    details = _details(failed)
-    if running := _find(details, errors_pb2.PublishInProgress):
+    if running := detail_of(failed, errors_pb2.PublishInProgress):
         return Refused(running)
 
     error: ShiponceError
-    if taken := _find(details, errors_pb2.SlugTaken):
+    if taken := detail_of(failed, errors_pb2.SlugTaken):
         error = SlugTaken(message)
         error.slug = taken.slug
-    elif _find(details, errors_pb2.LogExpired):
+    elif detail_of(failed, errors_pb2.LogExpired):
         error = LogExpired(message)
-    elif bad := _find(details, error_details_pb2.BadRequest):
+    elif bad := detail_of(failed, error_details_pb2.BadRequest):
         error = InvalidArgument(message)
         error.field = next((violation.field for violation in bad.field_violations), "")
     elif code == grpc.StatusCode.UNIMPLEMENTED:
@@ -128,12 +128,12 @@ def translate(failed: grpc.RpcError) -> ShiponceError | Refused:
     return error
 
 
-def _details(failed: grpc.RpcError) -> list[Any]:
+def detail_of(failed: grpc.RpcError, kind: type[Detail]) -> Detail | None:
+    """The typed detail that a failed call carries, if it has one of this kind."""
     trailers: Any = failed.trailing_metadata() or ()
-    statuses = (status_pb2.Status.FromString(value) for key, value in trailers if key == "grpc-status-details-bin")
-    return [packed for status in statuses for packed in status.details]
-
-
-def _find(details: list[Any], kind: type[Detail]) -> Detail | None:
-    detail = kind()
-    return detail if any(packed.Unpack(detail) for packed in details) else None
+    for key, value in trailers:
+        if key == DETAILS_KEY:
+            for packed in status_pb2.Status.FromString(value).details:
+                if packed.Unpack(detail := kind()):
+                    return detail
+    return None

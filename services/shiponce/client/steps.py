@@ -92,7 +92,8 @@ class Backoff:
         if failing >= self._seconds:
             error.args = (
                 f"The Publish service at {self._address} is unavailable, after {failing:.0f} s of trying. "
-                f"Check that it is running and that the address is right. The last error was: {error}",
+                "Check that it is running, and that the address and any SHIPONCE_TLS_* settings are right. "
+                f"The last error was: {error}",
             )
             raise error
         log.info("Trying %s again: %s", self._address, error, extra={"failing_seconds": failing})

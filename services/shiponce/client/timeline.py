@@ -13,12 +13,6 @@ TERMINAL_STATES = frozenset({pb.DEPLOYMENT_STATE_SUCCEEDED, pb.DEPLOYMENT_STATE_
 MAX_HELD = 10_000
 
 
-def state_name(state: int) -> str:
-    """Such as "building". A state from a newer server is "unknown"."""
-    known = pb.DeploymentState.DESCRIPTOR.values_by_number.get(state)
-    return known.name.removeprefix("DEPLOYMENT_STATE_").lower() if known else "unknown"
-
-
 class Timeline(Generic[Event]):
     """One watcher's view of a deployment's log or, if `endless`, of an app's. It does no I/O.
 

@@ -9,14 +9,19 @@ from typing import Any
 
 import grpc
 
-from shiponce.client.errors import LogExpired, Unavailable, translate
-from shiponce.client.queries import get_deployment
+from shiponce.client.errors import LimitExceeded, LogExpired, Unavailable, translate
 from shiponce.client.results import Outcome, Result
-from shiponce.client.steps import Backoff, Emit, Items, Open, Read, Step, Steps
+from shiponce.client.steps import CALL_SECONDS, Backoff, Call, Emit, Items, Open, Read, Step, Steps, retried
 from shiponce.client.target import Target
 from shiponce.client.timeline import TERMINAL_STATES, Timeline
 from shiponce.v1.deployment_pb2 import Deployment, DeploymentEvent
-from shiponce.v1.publish_pb2 import AppEvent, WatchAppRequest, WatchDeploymentRequest
+from shiponce.v1.publish_pb2 import (
+    AppEvent,
+    GetDeploymentRequest,
+    GetDeploymentResponse,
+    WatchAppRequest,
+    WatchDeploymentRequest,
+)
 
 OnEvents = Callable[[Deployment, list[DeploymentEvent]], object]
 # Is given the events that are due (none, for a keep-alive), and may return a step that passes them on.
@@ -74,12 +79,7 @@ def _inputs(deployment: Deployment) -> tuple[object, ...]:
 def _until_end(
     target: Target, deployment_id: str, on_events: OnEvents | None, deadline: float | None
 ) -> Generator[Any, Any, Deployment]:
-    # The deployment is under way, so a snapshot is worth as long a wait as the stream.
-    seconds = (
-        target.reconnect_seconds if deadline is None else min(target.reconnect_seconds, deadline - time.monotonic())
-    )
-    patient = replace(target, retry_seconds=seconds)
-    seen = yield from get_deployment(patient, deployment_id)
+    seen = yield from _snapshot(target, deployment_id, deadline)
 
     def deliver(events: list[DeploymentEvent]) -> None:
         if on_events and events:
@@ -90,7 +90,17 @@ def _until_end(
     request = WatchDeploymentRequest(deployment_id=deployment_id, after_sequence=0 if on_events else seen.last_sequence)
     with suppress(LogExpired):  # Only the log of a deployment that has ended expires.
         yield from _stream(target, request, deadline, deliver)
-    return (yield from get_deployment(patient, deployment_id))
+    return (yield from _snapshot(target, deployment_id, deadline))
+
+
+def _snapshot(target: Target, deployment_id: str, deadline: float | None) -> Steps[Deployment]:
+    """The deployment is under way, so a snapshot is worth as long a wait as the stream, and no longer."""
+    request = GetDeploymentRequest(deployment_id=deployment_id)
+    response: GetDeploymentResponse = yield from retried(
+        replace(target, retry_seconds=target.reconnect_seconds),
+        lambda: Call("GetDeployment", request, min(CALL_SECONDS, _time_left(deadline) or CALL_SECONDS)),
+    )
+    return response.deployment
 
 
 def _stream(
@@ -119,11 +129,13 @@ def _stream(
             else:
                 # A watch that starts at the terminal event has nothing to send. So may a proxy that hangs up.
                 if isinstance(request, WatchDeploymentRequest) and timeline.applied == start:
-                    now = yield from get_deployment(target, request.deployment_id)
+                    now = yield from _snapshot(target, request.deployment_id, deadline)
                     if now.state in TERMINAL_STATES and now.last_sequence == start:
                         return
         except grpc.RpcError as failed:
             error = translate(failed)
+            if isinstance(error, LimitExceeded):  # This replica is full. Another may have room, or this one soon.
+                error = Unavailable(str(error))
         finally:
             stream.cancel()
         _time_left(deadline)

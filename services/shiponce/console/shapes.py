@@ -5,13 +5,19 @@ from urllib.parse import urlsplit
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from shiponce.client import App, Deployment, DeploymentEvent, Result, safe_text, state_name
+from shiponce.client import (
+    App,
+    Deployment,
+    DeploymentEvent,
+    Result,
+    failure_name,
+    operation_name,
+    safe_text,
+    state_name,
+)
 from shiponce.v1 import deployment_pb2 as pb
 
 Json = dict[str, Any]
-
-_OPERATIONS = {number: name.removeprefix("OPERATION_").lower() for name, number in pb.Operation.items()}
-_FAILURES = {number: name.removeprefix("FAILURE_KIND_").lower() for name, number in pb.FailureKind.items()}
 
 
 def app(app: App) -> Json:
@@ -36,7 +42,7 @@ def deployment(deployment: Deployment) -> Json:
         "id": deployment.id,
         "projectId": deployment.project_id,
         "slug": deployment.slug,
-        "operation": _OPERATIONS.get(deployment.operation, "unknown"),
+        "operation": operation_name(deployment.operation),
         "source": sources.get(kind or ""),
         "labels": dict(deployment.labels),
         "requestedBy": safe_text(deployment.requested_by),
@@ -64,7 +70,7 @@ def result(result: Result) -> Json:
 
 def _state(now: Deployment | pb.StateChange) -> Json:
     message = "\n".join(map(safe_text, now.failure.message.splitlines()))
-    failure = {"kind": _FAILURES.get(now.failure.kind, "unknown"), "message": message}
+    failure = {"kind": failure_name(now.failure.kind), "message": message}
     return {
         "state": state_name(now.state),
         "url": _web_url(now.url),

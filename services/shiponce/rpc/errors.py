@@ -1,14 +1,13 @@
 """Refusals, and their form on the wire (AIP-193)."""
 
 import re
-from typing import TypeVar
 
 import grpc
 from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
-Detail = TypeVar("Detail", bound=Message)
-DETAILS_KEY = "grpc-status-details-bin"
+from shiponce.client.errors import DETAILS_KEY
+from shiponce.client.errors import detail_of as detail_of
 
 
 class Refusal(Exception):
@@ -41,13 +40,3 @@ def not_found(message: str) -> Refusal:
 
 def not_now(message: str) -> Refusal:
     return Refusal(grpc.StatusCode.FAILED_PRECONDITION, message)
-
-
-def detail_of(error: grpc.aio.AioRpcError, kind: type[Detail]) -> Detail | None:
-    """The typed detail that a failed call carries, if it has one of this kind."""
-    for key, value in error.trailing_metadata() or ():
-        if key == DETAILS_KEY:
-            for packed in status_pb2.Status.FromString(value).details:
-                if packed.Unpack(detail := kind()):
-                    return detail
-    return None

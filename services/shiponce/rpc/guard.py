@@ -91,7 +91,10 @@ class Guard(grpc.aio.ServerInterceptor):
                     asked = None if handler.request_streaming else request
                     seconds = await self._authorize(method, bearer_token(context), asked)
                     if not handler.response_streaming:
-                        return await behaviour(request, context)
+                        answering = behaviour(request, context)
+                        if seconds is not None and handler.request_streaming:
+                            return await _until_expiry(answering, seconds)
+                        return await answering
                     async with aclosing(behaviour(request, context)) as responses:
                         sending = send_all(responses, context)
                         await (sending if seconds is None else _until_expiry(sending, seconds))
@@ -110,10 +113,10 @@ class Guard(grpc.aio.ServerInterceptor):
         return make_handler(answer, handler.request_deserializer, serialize)
 
 
-async def _until_expiry(work: Awaitable[None], seconds: float) -> None:
+async def _until_expiry(work: Awaitable[object], seconds: float) -> object:
     try:
         async with asyncio.timeout(seconds) as limit:
-            await work
+            return await work
     except TimeoutError:
         if limit.expired():
             raise token_expired() from None

@@ -42,10 +42,8 @@ class Server:
         if "," in address:
             raise SetupError(f"A server listens on one address, but was given {address}. Name its own alone.")
         try:
-            if settings.tls_key_file and settings.tls_cert_file:
-                client_ca = settings.tls_client_ca_file.read_bytes() if settings.tls_client_ca_file else None
-                pair = (settings.tls_key_file.read_bytes(), settings.tls_cert_file.read_bytes())
-                self._server.add_secure_port(address, grpc.ssl_server_credentials([pair], client_ca, bool(client_ca)))
+            if settings.tls_key_file:
+                self._server.add_secure_port(address, _credentials(settings))
             elif connection.is_loopback(address) or settings.allow_plaintext:
                 self._server.add_insecure_port(address)
             else:
@@ -53,8 +51,8 @@ class Server:
                     f"On {address}, tokens would cross the network in plain text. Set SHIPONCE_TLS_CERT_FILE and "
                     "SHIPONCE_TLS_KEY_FILE or, if something else encrypts the traffic, SHIPONCE_ALLOW_PLAINTEXT=true."
                 )
-        except (RuntimeError, OSError) as error:
-            tls = " Check too that the TLS files are a readable PEM certificate and its key."
+        except RuntimeError as error:
+            tls = " Check too that the TLS key is RSA or ECDSA."
             advice = "Stop what is using that address, or choose another." + (tls if settings.tls_key_file else "")
             raise SetupError(f"Cannot listen on {address}. {advice}") from error
 
@@ -71,6 +69,16 @@ class Server:
         """Refuses new calls, and ends those that outlast the grace with UNAVAILABLE."""
         await self._health.enter_graceful_shutdown()
         await self._server.stop(grace_seconds)
+
+
+def _credentials(settings: Settings) -> grpc.ServerCredentials:
+    files = (settings.tls_client_ca_file, settings.tls_key_file, settings.tls_cert_file)
+    try:
+        client_ca, key, cert = connection.read_tls_files(*files)
+    except ValueError as error:
+        raise SetupError(str(error)) from error
+    assert key and cert  # Settings has checked that both are named.
+    return grpc.ssl_server_credentials([(key, cert)], client_ca, require_client_auth=client_ca is not None)
 
 
 def stop_signal() -> asyncio.Event:

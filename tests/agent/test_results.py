@@ -4,10 +4,14 @@ import asyncio
 import json
 
 import pytest
+from mcp import Client
 
+from shiponce.agent import server
+from shiponce.agent.tools import Tools
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_UNHEALTHY
 from shiponce.v1.publish_pb2 import CONFLICT_POLICY_REPLACE
-from tests.agent.session import action, agent_for
+from tests.agent.session import Agent, action, agent_for
+from tests.support.cluster import TOKEN
 from tests.support.waiting import eventually
 
 
@@ -70,6 +74,41 @@ async def test_waiting_goes_on_to_a_replacement(replica, orchestrator, root):
         orchestrator.let_go()
         ended = await agent.finish(started)
     assert (ended["deployment_id"], ended["same_inputs"], action(ended)) == (theirs.id, False, "publish_again")
+
+
+async def test_a_replacements_success_is_not_taken_for_the_agents(replica, orchestrator, root):
+    async with agent_for(replica, root) as agent:
+        for names_it in (False, True):
+            await held_build(agent, orchestrator)
+            theirs = await replica.publish(on_conflict=CONFLICT_POLICY_REPLACE)
+            orchestrator.let_go()
+            ended = await agent.wait(deployment_id=theirs.id if names_it else "", seconds=120)
+            assert (ended["deployment_id"], ended.get("same_inputs")) == (theirs.id, False)
+            assert action(ended) == "publish_again"
+        later = await replica.deploy(source="v2")
+        assert (await agent.wait())["deployment_id"] == later.id
+
+
+async def test_a_log_that_is_out_of_reach_or_expired_holds_no_call(cluster, root, monkeypatch):
+    full = await cluster.replica(max_watchers=1, log_retention_seconds=0.001)
+    monkeypatch.setenv("SHIPONCE_PUBLISH_ADDRESS", full.address)
+    monkeypatch.setenv("SHIPONCE_TOKEN", TOKEN)
+    monkeypatch.setattr(server, "RECONNECT_SECONDS", 0.2)
+    cluster.orchestrator.hold_builds = True
+    await (occupant := full.WatchDeployment(deployment_id=(deployment := await full.publish()).id)).read()
+    async with Client(server.make_server(Tools(root, "shop"))) as client:
+        agent = Agent(client)
+        assert action(await agent.logs()) == "retry"
+
+        (await cluster.build_of(deployment)).fail("No index.html.")
+        occupant.cancel()
+        await eventually(lambda: not full.parts.news.deployments.watchers)
+        await full.ended(deployment.id)
+        await full.publish()
+        await full.parts.retention.sweep()
+        assert action(await agent.logs(deployment_id=deployment.id)) == "read_status"
+        failed = await agent.status(deployment_id=deployment.id)
+        assert (action(failed), failed["untrusted_output"]["failure"]) == ("fix_source", "No index.html.")
 
 
 async def test_waiting_is_bounded_reports_progress_and_outlasts_a_restart(cluster, replica, orchestrator, root):

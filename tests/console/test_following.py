@@ -109,6 +109,8 @@ async def test_an_expired_log_and_a_missing_deployment_are_explained(console, br
     await tab.goto(f"{console.url}/apps/shop?deployment=none")
     await button(tab, "Show the latest").click()
     await expect(tab.get_by_text("This release is live")).to_be_visible()
+    await tab.goto(f"{console.url}/apps/50%E0")
+    await expect(tab.get_by_text("This app cannot be shown")).to_be_visible()
 
 
 async def test_a_phone_gets_no_sideways_scroll(console, browser, cluster, orchestrator, replica):

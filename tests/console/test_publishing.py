@@ -88,6 +88,39 @@ async def test_a_loser_with_other_files_follows_and_may_go_next(console, browser
     await expect(tab.locator(".notices .notice")).to_have_count(0)
 
 
+async def test_the_offer_is_for_the_files_that_lost_last(console, browser, orchestrator, replica, sdk, site):
+    orchestrator.hold_builds = True
+    await replica.publish()
+    tab = await open_tab(browser, f"{console.url}/apps/shop")
+    for text in ("first try", "second try"):
+        (site / "index.html").write_text(text)
+        await choose(tab, site)
+        await button(tab, "Publish").click()
+        await expect(tab.locator(".chosen")).to_contain_text("The last source")
+    await button(tab, "Publish mine next").click()
+    assert (await nth_deployment(sdk, "shop", 2)).source == await sdk.upload(site)
+
+
+async def test_a_tab_whose_files_are_replaced_is_told(console, browser, orchestrator, replica, sdk, site):
+    orchestrator.hold_builds = True
+    tab = await open_tab(browser, f"{console.url}/apps/shop")
+    await choose(tab, site)
+    await button(tab, "Publish").click()
+    mine = await nth_deployment(sdk, "shop", 1)
+    await expect(tab.locator(".chosen")).to_contain_text("The last source")
+    theirs = await replica.publish(on_conflict="CONFLICT_POLICY_REPLACE")
+    await shows(tab, theirs.id, "building")
+    await expect(tab.get_by_text("A newer publish replaced yours")).to_be_visible()
+
+    await tab.reload()
+    await button(tab, "Publish mine next").click()
+    orchestrator.let_go()
+    again = await nth_deployment(sdk, "shop", 3)
+    assert again.source == mine.source
+    await shows(tab, again.id, "succeeded")
+    await expect(tab.locator(".notices .notice")).to_have_count(0)
+
+
 async def test_publish_again_cancel_fail_and_roll_back(console, browser, cluster, orchestrator, replica, sdk):
     first = await replica.deploy(source="v1")
     await replica.deploy(source="v2", labels={"team": "web"})

@@ -15,6 +15,8 @@ from shiponce.client import AsyncClient, ShiponceError
 
 # Many MCP clients give up on a call after a minute.
 WAIT_SECONDS, MAX_WAIT_SECONDS = 45, 600
+# For a log that cannot be read. The SDK's default would hold a call for ten minutes.
+RECONNECT_SECONDS = 30
 
 Reply = Annotated[CallToolResult, Answer]
 DeploymentId = Annotated[str, Field(max_length=200)]
@@ -48,7 +50,7 @@ def make_server(tools: Tools) -> MCPServer:
         deployment_id: DeploymentId = "",
         seconds: Annotated[float, Field(gt=0, le=MAX_WAIT_SECONDS)] = WAIT_SECONDS,
     ) -> Reply:
-        """Wait for a deployment to end, by default the newest. If time runs out, it goes on: wait again."""
+        """Wait for a deployment to end, by default your last, or the newest. If time runs out, wait again."""
 
         async def on_progress(waited: float, stage: str) -> None:
             await context.report_progress(waited, message=stage)
@@ -93,7 +95,7 @@ def make_server(tools: Tools) -> MCPServer:
 async def _reply(tool: Callable[..., Awaitable[Answer]], *arguments: Any) -> CallToolResult:
     try:
         # A client for each call finds a `shiponce dev` that started, or moved, after this server did.
-        async with AsyncClient() as client:
+        async with AsyncClient(reconnect_seconds=RECONNECT_SECONDS) as client:
             answer = await tool(client, *arguments)
     except ShiponceError as error:
         answer = refusal(error)

@@ -40,6 +40,8 @@ class Tools:
     project_id: str
     # The deployment that kept the agent's last change out, if it lacks that change. Its success is not the agent's.
     _lost_to: str = ""
+    # The deployment that the agent was last told to wait for, until `wait` has told it of the end.
+    _awaited: str = ""
 
     async def publish(self, client: AsyncClient, path: str, slug: str) -> Answer:
         source = await client.upload(inside(self.root, path))
@@ -67,9 +69,9 @@ class Tools:
 
     async def wait(self, client: AsyncClient, deployment_id: str, seconds: float, on_progress: OnProgress) -> Answer:
         start = time.monotonic()
-        first = now = await self._deployment(client, deployment_id)
+        first = now = await self._to_wait_for(client, deployment_id)
         if first.state in TERMINAL_STATES and not first.replaced_by:
-            return await self._report(client, first)
+            return await self._ended(client, first, Outcome(first, same_inputs=True))
         stage = about(now).stage
         following = asyncio.create_task(client.follow(first.id))
         try:
@@ -81,8 +83,7 @@ class Tools:
                         await on_progress(time.monotonic() - start, stage or "waiting")
                         await asyncio.wait([following], timeout=PROGRESS_SECONDS)
             if following.done():
-                outcome = following.result()
-                return await self._report(client, outcome.deployment, outcome.same_inputs and first.id != self._lost_to)
+                return await self._ended(client, first, following.result())
         finally:
             following.cancel()
             await asyncio.gather(following, return_exceptions=True)
@@ -122,10 +123,25 @@ class Tools:
     async def cancel(self, client: AsyncClient, deployment_id: str) -> Answer:
         return about(await client.cancel((await self._deployment(client, deployment_id)).id))
 
+    async def _to_wait_for(self, client: AsyncClient, deployment_id: str) -> Deployment:
+        """Starts from the agent's own deployment, or a newer one's success would pass for its own."""
+        if self._awaited:
+            with suppress(NotFound):
+                own = await client.get_deployment(self._awaited)
+                if deployment_id in ("", own.id, own.replaced_by):
+                    return own
+        return await self._deployment(client, deployment_id)
+
+    async def _ended(self, client: AsyncClient, first: Deployment, outcome: Outcome) -> Answer:
+        answer = await self._report(client, outcome.deployment, outcome.same_inputs and first.id != self._lost_to)
+        if first.id == self._awaited:
+            self._awaited = ""
+        return answer
+
     async def _begun(self, client: AsyncClient, result: Result) -> Answer:
         if isinstance(result, AlreadyPublishing):
             return self._already_publishing(result)
-        self._lost_to = ""
+        self._lost_to, self._awaited = "", result.deployment_id
         answer = await self._report(client, result.deployment)
         if answer.status == "in_progress":
             answer.status = "started"
@@ -134,12 +150,13 @@ class Tools:
     def _repeated(self, newest: Deployment, sentence: str) -> Answer:
         if newest.state not in TERMINAL_STATES:
             return self._already_publishing(AlreadyPublishing(newest.id, same_inputs=True))
-        self._lost_to = ""
+        self._lost_to = self._awaited = ""
         done = NextAction(Action.DONE, sentence)
         return Answer(status="already_live", next_action=done, deployment_id=newest.id, url=newest.url)
 
     def _already_publishing(self, result: AlreadyPublishing) -> Answer:
         self._lost_to = "" if result.same_inputs else result.deployment_id
+        self._awaited = result.deployment_id
         return Answer(
             status="already_publishing",
             next_action=next_action(result),

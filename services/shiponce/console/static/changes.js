@@ -5,7 +5,7 @@ import { element, fill } from "./dom.js";
 import { button, confirmed, notice } from "./widgets.js";
 import { shortId } from "./words.js";
 
-// A publish is kept in the tab until it has a deployment, so that a reload neither loses nor repeats it.
+// The tab keeps its last publish, so that a reload neither loses nor repeats it, and still says what came of it.
 const keyOf = (projectId) => `shiponce.publish.${projectId}`;
 const keep = (projectId, pending) => sessionStorage.setItem(keyOf(projectId), JSON.stringify(pending));
 
@@ -21,14 +21,15 @@ export function changes(projectId, onAnswer) {
   let current = () => null;
   let drawn = "";
 
-  const hasEnded = (id) => overview?.deployments.some((each) => each.id === id && each.endTime);
+  const find = (id) => overview?.deployments.find((each) => each.id === id);
+  const hasEnded = (id) => find(id)?.endTime;
   const forget = () => sessionStorage.removeItem(keyOf(projectId));
 
   function say(draw) {
-    current = draw;
     const next = draw();
-    if (next?.textContent !== drawn) fill(node, next);
-    drawn = next?.textContent;
+    // A new notice may read the same as the old one, and yet have buttons for other files.
+    if (draw !== current || next?.textContent !== drawn) fill(node, next);
+    [current, drawn] = [draw, next?.textContent];
   }
 
   function dismiss(label = "Dismiss") {
@@ -39,6 +40,7 @@ export function changes(projectId, onAnswer) {
     return button(label, onclick, { kind: "plain" });
   }
 
+  const tell = (title, text) => say(() => notice("info", title, text, dismiss()));
   const fail = (title, problem, ...actions) => say(() => notice("bad", title, problem.message, ...actions, dismiss()));
 
   async function publish(asked) {
@@ -59,45 +61,41 @@ export function changes(projectId, onAnswer) {
         button("Try again", () => publish(asked)),
       );
     }
-    forget();
     onAnswer();
-    if (result.started)
-      say(
-        () =>
-          isWaiting(result.deploymentId) &&
-          notice("info", "Your files are next", "They will be published when the running deployment ends."),
-      );
-    else if (result.sameInputs)
-      joined(result.deploymentId, "The same files are already on their way. You are following that build.");
-    else offerNext(asked, result.deploymentId);
+    const same = "The same files are already on their way. You are following that build.";
+    if (!result.sameInputs) offerNext(asked, result.deploymentId);
+    else track(asked, result.deploymentId, result.started ? waiting : (id) => joined(id, same));
   }
 
-  const isWaiting = (id) => overview?.app?.waitingDeploymentId === id || null;
+  function waiting(id) {
+    if (overview?.app?.waitingDeploymentId !== id) return null;
+    return notice("info", "Your files are next", "They will be published when the running deployment ends.");
+  }
 
-  function joined(id, text) {
-    say(() => (hasEnded(id) ? null : notice("info", "Already publishing", text, dismiss())));
+  const joined = (id, text) => (hasEnded(id) ? null : notice("info", "Already publishing", text, dismiss()));
+
+  function offer(asked, title, text, label = "Publish mine next") {
+    const onclick = () => publish({ ...asked, requestId: newRequestId(), onConflict: "queue" });
+    return notice("info", title, text, button(label, onclick, { kind: "primary" }), dismiss("Discard"));
+  }
+
+  /** Draws `meanwhile(id)` unless other files take the place of these, whose success would then look like theirs. */
+  function track(asked, carriedBy, meanwhile) {
+    keep(projectId, { asked, carriedBy });
+    say(() => {
+      let id = carriedBy;
+      while (find(id)?.replacedBy) id = find(id).replacedBy;
+      if (id === carriedBy || JSON.stringify(find(id)?.source) === JSON.stringify(asked.source)) return meanwhile(id);
+      return offer(asked, "A newer publish replaced yours", "It does not have your changes.");
+    });
   }
 
   function offerNext(asked, lostTo) {
     keep(projectId, { asked, lostTo });
-    const next = (label) =>
-      button(label, () => publish({ ...asked, requestId: newRequestId(), onConflict: "queue" }), { kind: "primary" });
     say(() =>
       hasEnded(lostTo)
-        ? notice(
-            "info",
-            "Your files are not published yet",
-            "The other deployment has ended.",
-            next("Publish mine now"),
-            dismiss("Discard"),
-          )
-        : notice(
-            "info",
-            "Already publishing",
-            "You are following that build. It does not have your changes.",
-            next("Publish mine next"),
-            dismiss("Discard"),
-          ),
+        ? offer(asked, "Your files are not published yet", "The other deployment has ended.", "Publish mine now")
+        : offer(asked, "Already publishing", "You are following that build. It does not have your changes."),
     );
   }
 
@@ -114,7 +112,6 @@ export function changes(projectId, onAnswer) {
     };
     const form = element("form.actions", { onsubmit }, field, element("button.button.primary", "Use this name"));
     const prompt = notice("warn", "Choose another link name", problem.message, form);
-    drawn = "";
     say(() => prompt);
     field.focus();
   }
@@ -128,16 +125,8 @@ export function changes(projectId, onAnswer) {
       const result = await call(`${appPath(projectId)}/rollback`, { body });
       onAnswer();
       if (result.started) say(() => null);
-      else if (result.sameInputs) joined(result.deploymentId, "The same rollback is already on its way.");
-      else
-        say(() =>
-          notice(
-            "info",
-            "Another deployment came first",
-            "Nothing was rolled back. Try again once it has ended.",
-            dismiss(),
-          ),
-        );
+      else if (result.sameInputs) say(() => joined(result.deploymentId, "The same rollback is already on its way."));
+      else tell("Another deployment came first", "Nothing was rolled back. Try again once it has ended.");
     } catch (problem) {
       fail(problem.status === 503 ? "The rollback got no answer" : "Nothing was rolled back", problem);
     }
@@ -148,12 +137,13 @@ export function changes(projectId, onAnswer) {
       await call(`deployments/${encodeURIComponent(id)}/cancel`, { body: {} });
     } catch (problem) {
       if (problem.reason !== "failed_precondition") return fail("The cancel did not go through", problem);
-      say(() => notice("info", "Too late to cancel", problem.message, dismiss()));
+      tell("Too late to cancel", problem.message);
     }
   }
 
   const pending = JSON.parse(sessionStorage.getItem(keyOf(projectId)));
   if (pending?.lostTo) offerNext(pending.asked, pending.lostTo);
+  else if (pending?.carriedBy) track(pending.asked, pending.carriedBy, waiting);
   else if (pending) publish(pending.asked);
 
   function update(now) {

@@ -36,7 +36,6 @@ const ICONS = {
   external: "M8 16l9-9M9 7h8v8",
   folder: "M3 6h6l2 2.5h10V19H3z",
   info: "M12 11v6M12 7v.1",
-  rollback: "M8 5L4 9l4 4M4 9h10a5 5 0 010 10h-4",
   upload: "M12 15V4M7 9l5-5 5 5M5 15v5h14v-5",
 };
 

@@ -41,7 +41,16 @@ function show(session, signal) {
     button("Sign out", () => signOut(), { kind: "plain" }),
   );
   const [, projectId] = location.pathname.match(/^\/apps\/([^/]+)$/) ?? [];
-  fill(main, projectId ? appPage(decodeURIComponent(projectId), session, signal) : listPage(session, signal));
+  fill(main, projectId ? appPage(decoded(projectId), session, signal) : listPage(session, signal));
+}
+
+/** A malformed name is left for the service to refuse, with its reason. */
+function decoded(name) {
+  try {
+    return decodeURIComponent(name);
+  } catch {
+    return name;
+  }
 }
 
 async function start(link = takeLink()) {

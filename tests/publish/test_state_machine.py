@@ -172,6 +172,14 @@ class Store(RuleBasedStateMachine):
         if claim[1:] == (self.app.running, self.app.fence):
             self.app.is_silent = False
 
+    @precondition(lambda self: self.app.owner)
+    @rule(replica=REPLICAS)
+    def come_back_between_a_reading_and_its_claim(self, replica):
+        self.go_silent()
+        self.read()
+        self.beat(self.app.owner, age=0)
+        self.publish(replica, age=0, policy="reject")
+
     @rule(replica=REPLICAS)
     def take_over(self, replica):
         self.run(replica, heartbeats.TAKE_OVER)

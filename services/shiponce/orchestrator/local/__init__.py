@@ -23,8 +23,9 @@ def shut_down(data_dir: Path) -> None:
     """Stops what an orchestrator, itself stopped, left running from this data folder. Blocks."""
     from shiponce.orchestrator.disk.processes import kill_jobs
     from shiponce.orchestrator.disk.records import unended_jobs
-    from shiponce.orchestrator.local import gateway, supervisor
+    from shiponce.orchestrator.local import gateway, images, supervisor
 
     kill_jobs(unended_jobs(data_dir / "apps"))
+    images.clear_builds(data_dir)
     gateway.stop(data_dir)  # First, so that no route outlives the app that holds its port.
     supervisor.stop_all(data_dir)

@@ -26,7 +26,7 @@ class Images:
 
     def __init__(self, app_folder: Path, settings: OrchestratorSettings) -> None:
         self.folder, self._settings = app_folder / "images", settings
-        self._podman = Podman(hashlib.sha256(os.fsencode(app_folder)).hexdigest()[:16], self.folder / "store")
+        self._podman = _podman_of(self.folder)
 
     def container(self, artifact: str) -> podman.Container:
         return podman.Container(str(self.folder / "store"), f"{_REPOSITORY}:{artifact}", self._run_options())
@@ -143,6 +143,16 @@ class Images:
         files.delete(self.folder)
 
 
+def clear_builds(data_dir: Path) -> None:
+    """Unmounts what the builds of a killed orchestrator left."""
+    for folder in data_dir.resolve().glob("apps/*/images"):
+        _podman_of(folder).clear()
+
+
+def _podman_of(folder: Path) -> Podman:
+    return Podman(hashlib.sha256(os.fsencode(folder)).hexdigest()[:16], folder / "store")
+
+
 def _variables(job: Job, dockerfile: str) -> tuple[list[str], dict[str, str]]:
     """An ARG's value is on podman's command line and in the image's history, so a secret is never one."""
     assert isinstance(job.request, BuildRequest)
@@ -165,7 +175,7 @@ def _policy() -> object:
     if not (path := next(filter(os.path.isfile, paths), None)):
         raise _lacking("podman has no /etc/containers/policy.json")
     policy = json.loads(path.read_bytes())
-    local = ("dir", "oci", "oci-archive", "docker-archive", "docker-daemon", "tarball", "sif")
+    local = ("dir", "oci", "oci-archive", "docker-archive", "docker-daemon", "tarball", "sif", "containers-storage")
     policy.setdefault("transports", {}).update({name: {"": [{"type": "reject"}]} for name in local})
     return policy
 

@@ -35,6 +35,7 @@ class Podman:
     def command(self, *arguments: str) -> list[str]:
         folders = [f"--root={self.root or self.scratch / 'root'}", f"--runroot={self.scratch}/run"]
         options = [f"--tmpdir={self.scratch}/tmp", "--storage-driver=overlay", "--events-backend=none"]
+        options.append("--storage-opt=overlay.skip_mount_home=true")  # A podman that fails would leave it mounted.
         return [shutil.which("podman") or "podman", *folders, *options, *arguments]
 
     def call(self, *arguments: str, text: str = "", check: bool = True) -> str:
@@ -82,9 +83,9 @@ def environment() -> dict[str, str]:
 def confinement(memory_bytes: int) -> list[str]:
     """For builds and apps alike. podman's default ulimits may be above ours, and then nothing starts."""
     options = ["--network=host", "--cap-drop=NET_RAW", f"--memory={memory_bytes}", f"--memory-swap={memory_bytes}"]
-    for name, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
+    for name, kind, most in (("nofile", resource.RLIMIT_NOFILE, 65536), ("nproc", resource.RLIMIT_NPROC, 16384)):
         hard = resource.getrlimit(kind)[1]
-        limit = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+        limit = most if hard == resource.RLIM_INFINITY else min(hard, most)
         options.append(f"--ulimit={name}={limit}:{limit}")
     return options
 

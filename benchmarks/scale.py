@@ -21,9 +21,12 @@ from rig import ORCHESTRATOR, Rig, sql
 from shiponce.dev.service import SHIPONCE
 
 SHORT_CLAIMS = {"heartbeat_seconds": 3, "claim_ttl_seconds": 10}
+# The names are spread evenly over those that callers then make up, and go in sorted, which is quicker.
 FILL = """
     WITH numbers AS (
-        SELECT md5(n::text) AS app, 'dep-' || lpad(to_hex(n), 25, '0') AS id FROM generate_series(1, {}) n),
+        SELECT lpad(to_hex(n * (4294967295 / {0})), 8, '0') || left(md5(n::text), 24) AS app,
+            'dep-' || lpad(to_hex(n), 25, '0') AS id
+        FROM generate_series(1, {0}) n),
     apps AS (
         INSERT INTO shiponce.apps (project_id, fence, last_sequence, slug, url, live_deployment_id)
         SELECT app, 1, 3, app, 'http://' || app, id FROM numbers),

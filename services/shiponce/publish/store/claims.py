@@ -52,6 +52,12 @@ running = apps.c.running_deployment_id.is_not(None)
 # A claim that was handed over has no owner to be dead: it is resumed, never abandoned.
 expired = and_(apps.c.owner.is_not(None), apps.c.heartbeat_time < ago("ttl"))
 
+
+def holds(deployment_id: Expression, fence: Expression) -> Expression:
+    """The app's claim is this one. With a plain `=`, the planner may look for it among all running claims."""
+    return and_(apps.c.running_deployment_id.is_not_distinct_from(deployment_id), apps.c.fence == fence)
+
+
 # The whole condition. An attempt wins only if
 MAY_CLAIM = and_(
     # no claim has changed hands and no deployment has changed state since the caller read the app,

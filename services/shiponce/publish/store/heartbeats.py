@@ -2,7 +2,7 @@
 
 from sqlalchemy import CTE, func, null, or_, select, update
 
-from shiponce.publish.store.claims import expired, running
+from shiponce.publish.store.claims import expired, holds, running
 from shiponce.publish.store.records import DEPLOYMENT_COLUMNS, Claim
 from shiponce.publish.store.schema import apps, deployments
 from shiponce.publish.store.sql import Query, arg, each, number
@@ -19,9 +19,7 @@ def _locked(found: Query, skip_locked: bool = False) -> CTE:
 
 _working = each(Claim)
 _still_held = select(apps.c.project_id).where(
-    apps.c.project_id == _working.c.project_id,
-    apps.c.running_deployment_id == _working.c.deployment_id,
-    apps.c.fence == _working.c.fence,
+    apps.c.project_id == _working.c.project_id, holds(_working.c.deployment_id, _working.c.fence)
 )
 BEAT = update(apps).where(apps.c.project_id == _locked(_still_held).c.project_id).values(heartbeat_time=func.now())
 
@@ -50,8 +48,7 @@ MY_CLAIMS = select(apps.c.project_id, apps.c.running_deployment_id, apps.c.fence
 # The deployment to run, if the claim still holds.
 JOB = select(*DEPLOYMENT_COLUMNS, apps.c.slug.label("app_slug"), apps.c.url.label("app_url")).where(
     apps.c.project_id == arg("project_id"),
-    apps.c.running_deployment_id == arg("deployment_id"),
-    apps.c.fence == number("fence"),
+    holds(arg("deployment_id"), number("fence")),
     deployments.c.id == arg("deployment_id"),
 )
 

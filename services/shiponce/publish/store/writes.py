@@ -8,6 +8,7 @@ from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.sql.selectable import FromClause
 
 from shiponce.publish.lifecycle import TERMINAL, Operation, State
+from shiponce.publish.store.claims import holds
 from shiponce.publish.store.effects import logged, slugs_freed
 from shiponce.publish.store.schema import apps, deployments, requests
 from shiponce.publish.store.sql import Expression, Query, each, word
@@ -34,7 +35,7 @@ class Write(NamedTuple):
 
 _each = each(Write)
 
-FENCED = and_(apps.c.running_deployment_id == _each.c.deployment_id, apps.c.fence == _each.c.fence)
+FENCED = holds(_each.c.deployment_id, _each.c.fence)
 
 
 def write_statement(fenced: Expression = FENCED, log: Callable[[CTE], list[CTE]] = logged) -> Query:

@@ -57,7 +57,7 @@ class ControlPlane(ExitStack):
             *(f"--tls-cert-file={self.certificate}", f"--tls-private-key-file={self.key}", "--cert-dir=."),
             *(f"--service-account-key-file={self.key}", f"--service-account-signing-key-file={self.key}"),
             *("--service-account-issuer=test", "--token-auth-file=tokens.csv", "--authorization-mode=RBAC"),
-            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            *("--enable-admission-plugins=OwnerReferencesPermissionEnforcement", "--allow-privileged"),
             *("--watch-cache=false", "--endpoint-reconciler-type=none"),
             is_ready=self._is_ready,
         )

@@ -1,4 +1,4 @@
-"""What a real API server does only under strain, from a scripted one."""
+"""What a real API server does only under strain, mostly from a scripted one."""
 
 import json
 import threading
@@ -15,6 +15,7 @@ from shiponce.orchestrator.kubernetes.record import MAX_RETAINED
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
+from tests.kubernetes.conftest import APPS
 from tests.support.ports import free_port
 
 
@@ -79,6 +80,17 @@ async def test_a_watch_resumes_and_when_expired_starts_again(scripted, gone):
     async with aclosing(apps.watch(Service, "label")) as changes:
         assert [await anext(changes), await anext(changes)] == ["1", "9"]
     assert [path.partition("resourceVersion=")[2] for path in server.paths] == ["", "1", "2", ""]
+
+
+async def test_a_real_server_reports_changes_to_a_watch(cluster):
+    def create(name):
+        metadata = {"name": name, "labels": {"label": name}, "annotations": {"output": "\x85"}}
+        cluster.plane.call("POST", APPS, "services", {"metadata": metadata, "spec": {"ports": [{"port": 80}]}})
+
+    async with api.connect(KubernetesSettings()) as (apps, _), aclosing(apps.watch(Service, "label")) as changes:
+        for name in ("before", "during"):
+            create(name)
+            assert await anext(changes) == name
 
 
 @pytest.mark.parametrize(

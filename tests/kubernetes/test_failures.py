@@ -19,7 +19,7 @@ from shiponce.v1.deployment_pb2 import (
 from shiponce.v1.orchestrator_pb2 import GetOutputRequest
 from tests.kubernetes.conftest import APPS, BUILDS, files
 from tests.support.ports import free_address
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, until
 
 VARIABLES = [Variable(name="KEY", value="hunter22"), Variable(name="MODE", value="shown", unmasked=True)]
 
@@ -35,8 +35,8 @@ def an_hour_passes(monkeypatch, module):
     monkeypatch.setattr(f"shiponce.orchestrator.kubernetes.{module}.time", later)
 
 
-async def test_an_app_that_does_not_run_is_blamed_and_removed(cluster, settings, caller, monkeypatch):
-    monkeypatch.setenv("SHIPONCE_HEALTH_TIMEOUT_SECONDS", "1")
+async def test_an_app_that_does_not_run_is_blamed_and_removed(cluster, settings, caller):
+    settings.health_timeout_seconds = 1
     cases = {"crash": "exited with code 3", "oom": "out of memory", "slow": "listens on $PORT"}
     async with running(settings):
         for fence, (behaviour, words) in enumerate(cases.items(), start=1):
@@ -106,6 +106,21 @@ async def test_work_waits_for_room_and_says_so(cluster, serving, caller, monkeyp
     await fails(release, FAILURE_KIND_PLATFORM, "no room")
 
 
+async def test_a_build_past_the_charts_limit_waits_its_turn(cluster, serving, caller, monkeypatch, request):
+    def allow(pods):
+        cluster.plane.call("PATCH", BUILDS, "resourcequotas/builds", {"spec": {"hard": {"pods": pods}}})
+        until(lambda: cluster.plane.call("GET", BUILDS, "resourcequotas/builds")["status"]["hard"] == {"pods": pods})
+
+    request.addfinalizer(lambda: allow("10"))
+    allow("1")
+    await caller.build(1, await caller.upload(files(script="echo started; sleep 600"))).until("started")
+    an_hour_passes(monkeypatch, "verdicts")
+    waiting = await caller.build(1, await caller.upload(files()), app="other").until("another build to end")
+    assert len(cluster.plane.names(BUILDS, "pods")) == 1
+    await caller.stop(1)
+    assert (await waiting.until()).last.artifact
+
+
 @pytest.mark.parametrize("error", [Rejected("a policy forbids it"), Unavailable("range is full")], ids=["403", "500"])
 async def test_a_switch_that_the_cluster_never_takes_ends(cluster, serving, caller, monkeypatch, error):
     artifact, replace = await caller.built(1, await caller.upload(files())), Namespace.replace
@@ -162,8 +177,8 @@ async def test_output_that_goes_around_the_builder_is_limited_too(cluster, setti
     assert len(lines) < 500 and "log is full" in lines[-2] and lines[-1] == "Pushing the image"
 
 
-async def test_an_apps_life_leaves_only_its_fence(cluster, settings, caller, monkeypatch):
-    monkeypatch.setenv("SHIPONCE_DRAIN_SECONDS", "1")
+async def test_an_apps_life_leaves_only_its_fence(cluster, settings, caller):
+    settings.drain_seconds = 1
     source, plane = await caller.upload(files(script="env")), cluster.plane
     async with running(settings):
         await caller.publish(1, source)
@@ -191,7 +206,7 @@ async def test_an_apps_life_leaves_only_its_fence(cluster, settings, caller, mon
 
 
 async def test_an_old_release_drains_and_a_sweep_finds_it(cluster, settings, caller, monkeypatch):
-    monkeypatch.setenv("SHIPONCE_DRAIN_SECONDS", "3600")
+    settings.drain_seconds = 3600
     async with running(settings):
         artifact = await caller.publish(1, await caller.upload(files()))
         await caller.release(2, artifact).until()

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -29,6 +30,7 @@ def podman(cluster, tmp_path, request):
     def podman(*arguments, check=True):
         done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True)
         assert not (check and done.returncode), done.stderr
+        print(done.stderr, end="")
         return done.stdout
 
     yield podman
@@ -38,17 +40,20 @@ def podman(cluster, tmp_path, request):
 @pytest.fixture
 def runtime(cluster, podman, tmp_path):
     """Stands in for the runtime image, whose own base cannot be pulled here: a shell and Caddy."""
-    (folder := tmp_path / "runtime" / "bin").mkdir(parents=True)
-    shutil.copy(need("caddy"), folder)
-    shutil.copy(need("busybox"), folder)
-    (folder / "sh").symlink_to("busybox")
-    (folder.parent / "Dockerfile").write_text("FROM scratch\nCOPY bin /bin\n")
-    podman("build", "--network=none", "--tag=runtime", folder.parent)
+    root = tmp_path / "runtime" / "root"
+    loaders = {loader.relative_to("/"): loader for loader in Path("/").glob("lib*/ld-linux*")}  # Caddy's may need one.
+    for name, original in {"bin/caddy": need("caddy"), "bin/busybox": need("busybox"), **loaders}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(original, root / name)
+    (root / "bin/sh").symlink_to("busybox")
+    (root.parent / "Dockerfile").write_text("FROM scratch\nCOPY root /\n")
+    podman("build", "--network=none", "--tag=runtime", root.parent)
     login = ("--tls-verify=false", f"--authfile={cluster.registry.auth_file}")
     podman("push", *login, "localhost/runtime", f"{cluster.registry.address}/runtime")
     return login
 
 
+@pytest.mark.timeout(900)
 async def test_every_kind_of_source_serves(cluster, serving, caller, podman, runtime):
     server = f'build = "echo $WORD > index.html"\nstart = "busybox {_SERVE}"\nhealth_path = "/index.html"\n'
     dockerfile = (
@@ -64,6 +69,7 @@ async def test_every_kind_of_source_serves(cluster, serving, caller, podman, run
     limits = ("--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096", "--security-opt=no-new-privileges")
 
     def get(kind, path):
+        assert podman("inspect", "--format={{.State.Running}}", kind) == "true\n", podman("logs", kind)
         busybox = "/busybox" if kind == "container" else "busybox"
         return podman("exec", kind, busybox, "wget", "-Y", "off", "-qO-", f"http://127.0.0.1:8080{path}", check=False)
 

@@ -5,6 +5,7 @@ import pytest
 from shiponce.orchestrator.failures import Unhealthy
 from shiponce.orchestrator.kubernetes.record import MAX_RETAINED, Artifact, Record
 from shiponce.orchestrator.kubernetes.records import switch
+from shiponce.orchestrator.kubernetes.release import _LAST_LINE_CHARACTERS, _LAST_LINES
 from shiponce.rpc.errors import Refusal
 
 
@@ -32,6 +33,6 @@ def test_the_largest_record_fits_in_an_annotation():
             publish(record, fence, f"{fence:0128}")
         else:
             work = record.begin(fence, f"{fence:0128}", "release", "s" * 63)
-            work.notes += ["\x1b" * 306] * 22
+            work.notes += ["\x1b" * (_LAST_LINE_CHARACTERS + 6)] * (_LAST_LINES + 2)
             work.fail(Unhealthy("m" * 1200))
     assert len(record.model_dump_json().encode()) < 256 << 10

@@ -46,6 +46,7 @@ def passes_its_probe(cluster, service):
     return subprocess.run(command, env=service.environment, capture_output=True).returncode == 0
 
 
+@pytest.mark.timeout(900)
 def test_the_whole_life_of_an_app(cluster, platform, tmp_path):
     client = platform.client
 

@@ -118,9 +118,12 @@ def _mount(container: Object, volume: str, variable: str, file: str) -> None:
     container["env"].append({"name": variable, "value": f"/secrets/{volume}/{file}"})
 
 
-def deployment(request: ReleaseRequest, name: str, artifact: Artifact, own: KubernetesSettings) -> Object:
+def deployment(
+    request: ReleaseRequest, name: str, artifact: Artifact, settings: OrchestratorSettings, own: KubernetesSettings
+) -> Object:
     listens = {"tcpSocket": {"port": PORT}}
     healthy = {"httpGet": {"port": PORT, "path": artifact.health_path}} if artifact.health_path else listens
+    patience = math.ceil(settings.health_timeout_seconds) + 60  # So that a slow start is not taken for a crash.
     container = {
         "name": "app",
         "image": artifact.image,
@@ -128,14 +131,13 @@ def deployment(request: ReleaseRequest, name: str, artifact: Artifact, own: Kube
         "env": [{"name": "PORT", "value": str(PORT)}],
         "envFrom": [{"secretRef": {"name": name}}],
         "resources": own.kubernetes_app_resources,
-        # Outlasts the health deadline, so that a slow start is not taken for a crash.
-        "startupProbe": {**listens, "periodSeconds": 1, "failureThreshold": math.ceil(own.health_timeout_seconds) + 60},
+        "startupProbe": {**listens, "periodSeconds": 1, "failureThreshold": patience},
         "readinessProbe": {**healthy, "periodSeconds": 5, "timeoutSeconds": 5},
         "livenessProbe": {**listens, "periodSeconds": 20, "timeoutSeconds": 5},
         "lifecycle": {"preStop": {"sleep": {"seconds": _ENDPOINT_DELAY_SECONDS}}},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["NET_RAW", "MKNOD"]}},
     }
-    grace = _ENDPOINT_DELAY_SECONDS + math.ceil(own.drain_seconds)
+    grace = _ENDPOINT_DELAY_SECONDS + math.ceil(settings.stop_seconds)
     return {
         "metadata": _metadata(request, name),
         "spec": {

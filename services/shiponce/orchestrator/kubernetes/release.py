@@ -19,7 +19,7 @@ from shiponce.v1.orchestrator_pb2 import ReleaseRequest, ReleaseResponse
 Release = Attachment[ReleaseRequest]
 
 # A failed release's last output goes in the record, which must stay well below an annotation's 256 KiB.
-_LAST_LINES, _LAST_LINE_CHARACTERS = 20, 300
+_LAST_LINES, _LAST_LINE_CHARACTERS = 20, 200
 _MAX_OUTPUT_BYTES = 4 << 20
 
 
@@ -33,7 +33,7 @@ async def start(release: Release) -> None:
         await release.fail(PlatformFailed("This app has no such artifact, or no longer. Publish its source again."))
         return
     await release.note("Starting the app")
-    body = manifests.deployment(request, work.name, record.artifacts[request.artifact], cluster.own)
+    body = manifests.deployment(request, work.name, record.artifacts[request.artifact], cluster.settings, cluster.own)
     await release.start(work, cluster.apps, Deployment, body, "paused", manifests.release_secret(request.variables))
 
 
@@ -73,7 +73,7 @@ async def _advance(release: Release, work: Work) -> Work:
             raise
     for pod in pods:
         health_path = pod["spec"]["containers"][0]["readinessProbe"].get("httpGet", {}).get("path", "")
-        if failure := verdicts.of_release(pod, health_path, cluster.own.health_timeout_seconds):
+        if failure := verdicts.of_release(pod, health_path, cluster.settings.health_timeout_seconds):
             lines = []
             if isinstance(failure, Unhealthy):
                 with suppress(Unavailable):
@@ -99,7 +99,7 @@ async def _go_live(release: Release, work: Work) -> Work:
     url = (settings.app_url or f"{scheme}://{{slug}}.{settings.app_domain}").replace("{slug}", request.slug)
     return await release.change(
         lambda record, work: records.switch(
-            record, work, request.claim.fence, request.artifact, url, settings.retained_releases, own.drain_seconds
+            record, work, request.claim.fence, request.artifact, url, settings.retained_releases, settings.drain_seconds
         )
     )
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, FilePath
 
-from shiponce.settings import Seconds, Settings
+from shiponce.settings import Settings
 
 Name = Annotated[str, Field(pattern=r"^([a-z0-9]([a-z0-9.-]*[a-z0-9])?)?$")]
 
@@ -40,5 +40,3 @@ class KubernetesSettings(Settings):
             "limits": {"cpu": "2", "memory": "4Gi", "ephemeral-storage": "20Gi"},
         }
     )
-    health_timeout_seconds: Seconds = 60
-    drain_seconds: Seconds = 30

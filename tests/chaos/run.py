@@ -22,7 +22,7 @@ async def run(folder, seed, deployments, fault_count, apps=18, replicas=2, say=l
     async with running_world(folder, replicas) as world:
         history, callers = world.history, Callers(world, Random(seed))
         teams = [
-            Team(f"app-{n}", callers, history, Random(f"{seed} {n}"), runs_processes=n % PROCESS_APPS == 0 and False)
+            Team(f"app-{n}", callers, history, Random(f"{seed} {n}"), runs_processes=n % PROCESS_APPS == 0)
             for n in range(apps)
         ]
         slugs = [*SHARED_SLUGS, *(slug for team in teams for slug in team.slugs)]

@@ -29,6 +29,6 @@ def test_every_kind_of_fault_breaks_no_guarantee():
             run.terminate()
     assert run.returncode == 0 and "Violations: 0" in summary, summary
     # A run in which nothing happened would have no violation either.
-    happened = ["SUCCEEDED", "CANCELLED", "FAILED (BUILD)", "ROLLBACK", "RENAME", "refused", "a site"]
+    happened = ["SUCCEEDED", "CANCELLED", "FAILED (BUILD)", "ROLLBACK", "RENAME", "refused", "a site", "a server"]
     for word in [*happened, *(f"{target}: {kind}" for target, kind in DECK)]:
         assert f"  {word}\n" in summary

@@ -34,7 +34,9 @@ SHOWN = 20
 @click.option("--replicas", default=2, type=click.IntRange(2))
 @click.option("--keep", is_flag=True, help="Keep the logs, database and history, even with no violation.")
 def main(seed, deployments, faults, apps, replicas, keep):
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # so that it clears up
+    # Either signal ends the run and all that it started, also in a background job, which is born ignoring SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     folder, began = Path(tempfile.mkdtemp(prefix="shiponce-chaos-")), time.monotonic()
     click.echo(f"Seed {seed}, in {folder}", err=True)
     with contextlib.redirect_stdout(None):  # the stack prints the ends of its logs, which are in the folder

@@ -22,7 +22,7 @@ def open_archive(path: Path) -> IO[bytes]:
         if stat.S_ISREG(path.stat().st_mode):
             with path.open("rb") as file:
                 head = file.read(262)
-            if head.startswith((b"\x1f\x8b", b"PK")) or head[257:] == b"ustar":
+            if head.startswith((b"\x1f\x8b", b"PK", b"BZh", b"\xfd7zXZ")) or head[257:] == b"ustar":
                 return path.open("rb")
         raise BadSource(f"{path} is not a folder, a .tar.gz or a .zip. To publish one file, name the folder it is in.")
     except FileNotFoundError as error:

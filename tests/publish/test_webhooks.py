@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from standardwebhooks import Webhook
 
+from shiponce.publish.settings import PublishSettings
 from tests.support.cluster import state
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
@@ -64,3 +65,9 @@ async def test_every_state_change_arrives_though_the_receiver_hung_and_failed(cl
 async def test_nothing_is_queued_without_an_address(cluster, replica):
     await replica.deploy()
     assert not await cluster.sql("SELECT FROM deliveries")
+
+
+@pytest.mark.parametrize("url", ["example.com/hook", "https://example.com:port/hook", "https://example.com:99999"])
+def test_an_address_that_can_never_work_is_refused_at_start(url):
+    with pytest.raises(ValueError, match="webhook_url"):
+        PublishSettings(webhook_url=url, webhook_secret=SECRETS)

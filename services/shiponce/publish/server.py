@@ -121,6 +121,9 @@ async def prepare_schema(settings: PublishSettings, apply: bool, wait_seconds: f
         except ValueError as error:  # its text may quote a password
             advice = "Write it as postgresql://user:password@host:5432/database, with the password percent-encoded."
             raise SetupError(f"SHIPONCE_DATABASE_URL is malformed. {advice}") from error
+        except (asyncpg.UndefinedObjectError, asyncpg.InvalidParameterValueError) as error:
+            advice = "Remove that option from SHIPONCE_DATABASE_URL, or correct it."
+            raise SetupError(f"The database refused: {error}. {advice}") from error
         except asyncpg.InsufficientPrivilegeError as error:
             advice = f"Have the schema {settings.database_schema} created and owned by this user, then start again."
             raise SetupError(f"The database refused: {error}. {advice}") from error

@@ -18,7 +18,8 @@ def _database_url(url: str) -> str:
 
 
 def _web_url(url: str) -> str:
-    if url and not (urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname):
+    parts = urlsplit(url)  # reading `port` raises a ValueError if it is no number
+    if url and not (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
         raise ValueError("Write it as https://host/path")
     return url
 

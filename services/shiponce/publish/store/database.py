@@ -1,6 +1,7 @@
 """Connections to PostgreSQL. Statements are compiled once, and run on the driver."""
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -39,7 +40,12 @@ _CLIENT_OPTIONS = (
     "connect_timeout",
     "connection_limit",
     "gssencmode",
+    "keepalives",
+    "keepalives_count",
+    "keepalives_idle",
+    "keepalives_interval",
     "pgbouncer",
+    "pool_timeout",
     "schema",
     "supa",
 )
@@ -68,8 +74,13 @@ async def reaching() -> AsyncIterator[None]:
 
 async def connect(url: str, **options: Any) -> "asyncpg.Connection[Row]":
     address, _, query = url.partition("?")
-    kept = urlencode([(key, value) for key, value in parse_qsl(query) if key not in _CLIENT_OPTIONS])
-    connection: asyncpg.Connection[Row] = await asyncpg.connect(f"{address}?{kept}", timeout=CONNECT_SECONDS, **options)
+    kept = {key: value for key, value in parse_qsl(query) if key not in _CLIENT_OPTIONS}
+    if kept.get("sslrootcert") == "system":  # libpq's word for verify-full by the system's authorities
+        options["ssl"] = ssl.create_default_context()
+        if "sslcert" in kept:
+            options["ssl"].load_cert_chain(kept["sslcert"], kept.get("sslkey"), kept.get("sslpassword"))
+    url = f"{address}?{urlencode(kept)}"
+    connection: asyncpg.Connection[Row] = await asyncpg.connect(url, timeout=CONNECT_SECONDS, **options)
     return connection
 
 

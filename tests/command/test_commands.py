@@ -123,6 +123,7 @@ async def test_without_a_remove_command_nothing_is_deleted(configure, caller):
         ({"remove_command": "/etc/passwd"}, b"", "not executable"),
         ({"release_command": "echo 'open"}, b"", "cannot read it"),
         ({"release_command": "./deploy.sh release"}, b"#!/bin/sh\r\ntrue\r\n", "CRLF"),
+        ({"release_command": "./deploy.sh"}, b"#!/bin/sh\rtrue\r", "CR or"),
         ({"release_command": "./deploy.sh"}, b"\xef\xbb\xbf#!/bin/sh\ntrue\n", "byte-order mark"),
     ],
 )

@@ -19,7 +19,7 @@ COMMANDS = {
     "app_url": "https://{slug}.example.com",
 }
 APPS = ("one", "two")
-ROUNDS = int(os.environ.get("LEVELS_OFF_ROUNDS", "8"))  # Of 26 deployments each.
+ROUNDS = int(os.environ.get("LEVELS_OFF_ROUNDS", "8"))  # Of about 26 deployments each.
 TIMES = {"deployments": "end_time", "requests": "create_time", "sources": "use_time"}
 
 

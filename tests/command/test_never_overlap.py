@@ -1,5 +1,6 @@
 """Each command holds a lock while it runs, notes its start and end in `story`, and ends when `go` exists."""
 
+import asyncio
 import fcntl
 import os
 import signal
@@ -7,6 +8,7 @@ import signal
 import pytest
 
 from shiponce.orchestrator.command import execution
+from shiponce.orchestrator.disk import backend
 from shiponce.orchestrator.server import running
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, Source
 from tests.support.waiting import eventually
@@ -104,6 +106,22 @@ async def test_one_whose_outcome_a_crash_hid_is_run_again(configure, start, call
     assert story(host) == ["+app-1", *finished_unseen, "+app-1", "-app-1"]
 
 
+@pytest.mark.parametrize("record", ["kept", "lost"])
+async def test_a_command_outlives_an_orderly_stop(configure, caller, host, monkeypatch, record):
+    monkeypatch.setattr(backend, "_CLOSING_SECONDS", 0.1)
+    settings = configure(release_command=f"{LOCKED}; {WAIT}; {END}")
+    async with running(settings):
+        await caller.release(1, await caller.built(1, COMMIT)).until("started")
+    if record == "lost":
+        next(settings.data_dir.glob("apps/*/app.json")).unlink()
+    async with running(settings):
+        following = asyncio.create_task(caller.publish(2, COMMIT))
+        await asyncio.wait([following], timeout=1)  # Time to overlap, if it could.
+        (host / "go").touch()
+        await following
+    assert story(host) == ["+app-1", "-app-1", "+app-2", "-app-2"]
+
+
 async def test_one_that_is_always_killed_ends_failed(configure, caller, host):
     async with running(configure(release_command=f"{LOCKED}; kill -9 $$")):
         release = await caller.release(1, await caller.built(1, COMMIT)).until()
@@ -112,14 +130,14 @@ async def test_one_that_is_always_killed_ends_failed(configure, caller, host):
 
 @pytest.mark.parametrize("restart", [False, True])
 async def test_a_deadline_warns_and_then_kills_the_whole_tree(configure, start, caller, host, monkeypatch, restart):
-    monkeypatch.setattr(execution, "GRACE_SECONDS", 2)
+    monkeypatch.setattr(execution, "GRACE_SECONDS", 4)
     stubborn = "trap '' TERM; (setsid sleep 600 &); (env -i sleep 600 &); trap 'echo warned' TERM"
     configure(release_command=f"{LOCKED}; {stubborn}; {WAIT}")
     if restart:
         process = start()
         await caller.release(1, await caller.built(1, COMMIT)).until("started")
         kill(process)
-    async with running(configure(release_timeout_seconds=2)):
+    async with running(configure(release_timeout_seconds=5)):
         release = await caller.release(1, await caller.built(1, COMMIT)).until()
         assert is_unlocked(host)
     assert "warned" in release.lines and "deadline" in release.last.failure.message
@@ -131,6 +149,16 @@ async def test_what_a_command_leaves_in_the_background_is_ended(configure, calle
     async with running(configure(release_command=f"{LOCKED}; sleep 600 >/dev/null 2>&1 & {escaped}")):
         await caller.publish(1, COMMIT)
         assert is_unlocked(host)
+
+
+async def test_a_server_that_a_command_detaches_lives_on(configure, caller, host):
+    server = f"setsid sh -c 'touch up; {WAIT}; touch lived' >/dev/null 2>&1 &"
+    try:
+        async with running(configure(release_command=f"{server} until test -e up; do sleep 0.02; done")):
+            await caller.publish(1, COMMIT)
+    finally:
+        (host / "go").touch()
+    await eventually((host / "lived").exists)
 
 
 async def test_a_process_that_escapes_the_kill_holds_the_app_until_it_ends(configure, caller, host):

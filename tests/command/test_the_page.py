@@ -38,6 +38,7 @@ def test_try_it(tmp_path, host, database_url):
             until(lambda: dev.poll() is not None or (tmp_path / "data" / "dev.json").exists(), timeout=240)
             del env["SHIPONCE_PUBLISH_ADDRESS"]  # The second terminal finds `dev` by itself.
             lines = run("sh", "-ec", block("mkdir shop"), env=env).splitlines()
+            assert "The running orchestrator uses command" in run("shiponce", "doctor", env=env)
         finally:
             dev.terminate()
     assert {"one", "store", "Live at https://store.apps.example.com"} <= set(lines)

@@ -5,10 +5,12 @@ import hashlib
 import io
 import secrets
 from collections.abc import Awaitable
+from contextlib import suppress
 from enum import StrEnum
 from typing import NamedTuple
 
 import grpc
+import psutil
 
 from shiponce.client import AsyncClient, ShiponceError, connection
 from shiponce.dev import credentials, running
@@ -136,6 +138,8 @@ async def _orchestrator(settings: PublishSettings) -> Found:
 
 def _backend(settings: OrchestratorSettings) -> Found:
     backend.load(settings.backend)
+    if (in_use := _running_backend(settings)) != settings.backend:
+        return Verdict.SKIPPED, f"The running orchestrator uses {in_use}. To check that, give doctor its environment."
     if settings.backend == "command":
         return _commands(settings)
     if settings.backend != "local":
@@ -154,9 +158,17 @@ def _backend(settings: OrchestratorSettings) -> Found:
     return Verdict.OK, "local: the gateway answers, and builds are sandboxed."
 
 
+def _running_backend(settings: OrchestratorSettings) -> str:
+    """`shiponce dev` may have been given a back end in another terminal."""
+    if "backend" not in settings.model_fields_set and (found := running.find(settings.data_dir, "orchestrator")):
+        with suppress(psutil.Error):
+            return found[0].environ().get("SHIPONCE_BACKEND", "").strip() or settings.backend
+    return settings.backend
+
+
 def _commands(settings: OrchestratorSettings) -> Found:
     commands = load_commands(settings)
     if not commands.remove_command:
         return Verdict.WARNING, "Deleting an app fails until SHIPONCE_REMOVE_COMMAND is set."
     build = "" if commands.build_command else " There is no build command, so sources are released as they are."
-    return Verdict.OK, f"command: nothing is wrong with the commands that shows without running them.{build}"
+    return Verdict.OK, f"command: the commands pass every check short of running them.{build}"

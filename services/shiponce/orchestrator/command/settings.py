@@ -43,7 +43,7 @@ def _problem(line: str) -> str | None:
     if not found or ("/" in found and _shell("-c", 'test -f "$1" -a -x "$1"', "sh", found).returncode):
         return f"{program} is missing or not executable, as seen from {Path.cwd()}. Give its whole path, and chmod +x."
     if "/" in found and _is_saved_for_windows(Path(found)):
-        return f"{program} has CRLF line ends or a byte-order mark, so it cannot run. Save it as plain UTF-8 with LF."
+        return f"{program} has CR or CRLF line ends, or a byte-order mark. Save it as plain UTF-8 with LF."
     return None
 
 
@@ -53,7 +53,8 @@ def _is_saved_for_windows(script: Path) -> bool:
             first = file.readline(256)
     except PermissionError:  # A program may be executable and yet not readable.
         return False
-    return first.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or first.endswith(b"\r\n")
+    has_mark = first.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return has_mark or (b"\r" in first and b"\0" not in first)  # With a NUL, it is a binary.
 
 
 def _shell(*arguments: str) -> subprocess.CompletedProcess[str]:

@@ -8,6 +8,7 @@ import grpc
 import psutil
 import pytest
 
+from shiponce.orchestrator.local.routes import Routes
 from shiponce.orchestrator.server import running
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, Variable
 from tests.support.waiting import eventually
@@ -85,6 +86,34 @@ async def test_killed_during_a_release(local_settings, start, caller, scripted, 
         assert [(await get(slug=slug)).status_code for slug in ("app", "renamed")] == (
             [404, 200] if live else [200, 404]
         )
+
+
+@pytest.mark.parametrize(
+    ("point", "page"), [("after prepare", "old"), ("before release", "new"), ("after release", "new")]
+)
+async def test_killed_while_releasing_a_server(local_settings, start, caller, server, get, processes, point, page):
+    async with running(local_settings):
+        await caller.publish(1, await server("old"))
+        artifact = await caller.built(2, await server("new"))
+    process = start(point)
+    with pytest.raises(grpc.aio.AioRpcError):
+        await caller.release(2, artifact).until()
+    assert process.wait() == -9 and (await get()).status_code == 200
+    async with running(local_settings):
+        assert bool((await caller.release(2, artifact).until()).last.url) == (page == "new")
+        await eventually(lambda: len(processes()) == 1, interval=0.2)
+        assert (await get()).text == page
+
+
+async def test_an_error_after_the_switch_leaves_the_new_server_live(serving, caller, server, get, monkeypatch):
+    def fail(*_):
+        raise OSError("The disk failed.")
+
+    await caller.publish(1, await server("old"))
+    monkeypatch.setattr(Routes, "drop", fail)
+    monkeypatch.setattr(Routes, "forget_port", fail)
+    await caller.publish(2, await server("new"))
+    assert (await get()).text == "new"
 
 
 async def test_killed_during_a_removal(local_settings, start, caller, scripted, get):

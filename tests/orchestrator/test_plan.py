@@ -27,6 +27,12 @@ def test_each_file_outranks_those_before_it(plan):
     )
 
 
+def test_files_as_windows_names_them(plan):
+    with pytest.raises(BuildFailed, match="Rename it to Procfile"):
+        plan({"Procfile.txt": "web: a", "index.html": "", "Requirements.TXT": ""})
+    assert plan({"procfile": "web: a"}).build[0].text.endswith("-r Requirements.TXT")
+
+
 @pytest.mark.parametrize(
     ("name", "content", "said"),
     [
@@ -37,6 +43,8 @@ def test_each_file_outranks_those_before_it(plan):
         ("shiponce.toml", 'output = "a"\nstart = "b"', "exactly one"),
         ("shiponce.toml", 'output = "a"'.encode("utf-16"), "UTF-16"),
         ("shiponce.toml.txt", "", "Rename it"),
+        ("shiponce.toml", '#\xa0\nstart = "npm\xa0start"', "Line 2 of shiponce.toml has a no-break space"),
+        ("Procfile", "web: npm\xa0start", "no-break space"),
         ("package.json", "[]", "must be an object"),
         ("package.json", "{}", '"start" or "build"'),
         ("Procfile", "worker: a", "no web process"),

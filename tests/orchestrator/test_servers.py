@@ -8,34 +8,11 @@ from shiponce.client.connection import split_address
 from shiponce.orchestrator.local import shut_down
 from shiponce.orchestrator.server import running
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, FAILURE_KIND_UNHEALTHY, Variable
-from shiponce.v1.orchestrator_pb2 import GetOutputRequest
+from tests.orchestrator.asking import output, prints, serves, stored
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 KEEPER, SUPERVISORD = "shiponce.orchestrator.local.keeper", "supervisor.supervisord"
-
-
-async def output(caller, max_lines=1000):
-    response = await caller.call("GetOutput", GetOutputRequest(project_id="app", max_lines=max_lines))
-    return [line.text for line in response.lines]
-
-
-async def prints(caller, line):
-    async def has_printed():
-        return line in await output(caller)
-
-    await eventually(has_printed)
-
-
-async def serves(get, page, **where):
-    async def is_up():
-        return (await get(**where)).text == page
-
-    await eventually(is_up)
-
-
-def stored(settings, secret):
-    return [path for path in settings.data_dir.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
 
 
 @pytest.mark.parametrize("sandbox", ["auto", "off"])

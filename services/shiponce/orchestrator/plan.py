@@ -48,7 +48,6 @@ Plan = Site | Process | Container
 
 _NPM_INSTALL = Command("npm install --include=dev --no-audit --no-fund", needs="npm")
 _NPM_BUILD = Command("npm run build", needs="npm")
-_PIP_INSTALL = Command("python3 -m venv .venv && .venv/bin/pip install -r requirements.txt", needs="python3")
 
 
 def detect(root: Path) -> Plan:
@@ -58,6 +57,9 @@ def detect(root: Path) -> Plan:
         return _from_settings(source)
     if misnamed := source.has("shiponce.toml.txt") or source.has("shiponce.tml"):
         raise BuildFailed(f"The source has {misnamed}. Rename it to shiponce.toml; Windows may be hiding its ending.")
+    for proper in ("Dockerfile", "Procfile"):  # Else a server beside an index.html would be served as files.
+        if not source.has(proper) and (misnamed := source.has(f"{proper}.txt")):
+            raise BuildFailed(f"The source has {misnamed}. Rename it to {proper}; Windows may be hiding its ending.")
     if name := source.has("Dockerfile"):
         return Container((), name)
     if source.has("Procfile"):
@@ -99,6 +101,14 @@ class _Source:
             raise BuildFailed(f"{name} is not UTF-8 text; it may be UTF-16 or ANSI. Save it with the encoding UTF-8.")
         return text
 
+    def commands(self, name: str) -> str:
+        """Text copied from a web page may have no-break spaces, which look right and split no words."""
+        text = self.text(name)
+        for number, line in enumerate(text.split("\n"), start=1):
+            if "\xa0" in line.partition("#")[0]:
+                raise BuildFailed(f"Line {number} of {name} has a no-break space. Type its spaces again.")
+        return text
+
 
 def _from_settings(source: _Source) -> Plan:
     settings = _read_settings(source)
@@ -125,7 +135,7 @@ def _from_settings(source: _Source) -> Plan:
 
 def _read_settings(source: _Source) -> dict[str, str]:
     try:
-        settings = tomllib.loads(source.text("shiponce.toml"))
+        settings = tomllib.loads(source.commands("shiponce.toml"))
     except (ValueError, RecursionError) as error:
         raise BuildFailed(
             f'shiponce.toml is not valid TOML: {error}. Write each line as key = "value", with straight quotes, and '
@@ -149,7 +159,7 @@ def _inner_path(key: str, text: str) -> str:
 
 
 def _web_command(source: _Source) -> str:
-    for line in source.text("Procfile").splitlines():
+    for line in source.commands("Procfile").splitlines():
         name, _, command = line.partition(":")
         if name.strip().lower() == "web" and command.strip():
             return command.strip()
@@ -183,13 +193,15 @@ def _npm_build(source: _Source) -> tuple[Command, ...]:
 
 
 def _installs(source: _Source) -> tuple[Command, ...]:
-    return ((_PIP_INSTALL,) if source.is_file("requirements.txt") else ()) + _npm_install(source)
+    name = source.has("requirements.txt")
+    pip = Command(f"python3 -m venv .venv && .venv/bin/pip install -r {name}", needs="python3")
+    return ((pip,) if name else ()) + _npm_install(source)
 
 
 def _nothing_recognised(source: _Source) -> str:
     if source.has("package.json"):
         return 'package.json has no "start" or "build" script. Add one, or a shiponce.toml that says what to serve.'
-    for name in ("index.html", "index.htm", "index.html.txt", "Dockerfile.txt", "Procfile.txt", "package.json.txt"):
+    for name in ("index.html", "index.htm", "index.html.txt", "package.json.txt"):
         if found := source.has(name):
             proper = "index.html" if name.startswith("index") else name.removesuffix(".txt")
             return f"The source has {found}, but no {proper}. Rename it to exactly that."

@@ -93,8 +93,7 @@ class Keeper:
             return
         began, code = time.monotonic(), None
         try:
-            if (self._folder / "pid").exists():
-                clear(self._folder)  # The last keeper was killed.
+            clear(self._folder)  # The last keeper may have been killed.
             code = self._run_app()
         except (OSError, podman.PodmanError) as error:
             self._keep(self._output.say(f"[shiponce] {error}"))
@@ -186,6 +185,8 @@ def recent_output(folder: Path, max_lines: int) -> list[str]:
 def clear(folder: Path) -> None:
     """Kills whatever is left of an instance's app."""
     podman.Podman(folder.name).clear()
+    if not (folder / "pid").exists():
+        return
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.environ().get(MARK) == folder.name:

@@ -193,8 +193,8 @@ class Servers:
         """Starts or adopts supervisord, and gives it the wanted instances that it lacks."""
         if self._supervisor.is_running():
             return
-        await in_thread(self._supervisor.adopt_or_start)
         try:
+            await in_thread(self._supervisor.adopt_or_start)
             known, orders = await in_thread(self._supervisor.programs), {}
             for instance in list(self._instances.values()):
                 if instance.id in known or not self._is_wanted(instance):
@@ -213,7 +213,12 @@ class Servers:
 
     async def _move(self, old: Instance) -> Instance:
         """While the app was down, something else took its port, and must not get its visitors."""
-        new = old.model_copy(update={"id": secrets.token_hex(8), "port": self._take_port()})
+        try:
+            new = old.model_copy(update={"id": secrets.token_hex(8), "port": self._take_port()})
+        except Failed:
+            if self._is_live(old):
+                await in_thread(self._routes.drop, old.project_id, [old.slug])
+            raise
         self._instances[new.id] = new
         await in_thread(self._files.save, new)
         if self._is_live(old):

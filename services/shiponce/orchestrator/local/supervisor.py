@@ -23,6 +23,7 @@ from shiponce.orchestrator.disk import files
 from shiponce.orchestrator.disk.processes import is_alive
 from shiponce.orchestrator.local import keeper, podman
 from shiponce.orchestrator.threads import in_thread
+from shiponce.problems import SetupError
 
 _START_SECONDS = 60
 _LONGEST_STOP_SECONDS = 90  # A keeper bounds its own stop, at 60 seconds or less. This is for one that hangs.
@@ -101,7 +102,7 @@ class Supervisor:
                 start_new_session=True,
             )
         if not self._attach(psutil.Process(self._child.pid)):
-            raise OSError(f"supervisord did not start. Its logs are in {self._folder}.")
+            raise SetupError(f"supervisord did not start. Its logs are in {self._folder}.")
 
     def _attach(self, process: psutil.Process) -> bool:
         deadline = time.monotonic() + _START_SECONDS
@@ -133,8 +134,7 @@ class Supervisor:
         """Returns once nothing of the instance runs."""
         while not await in_thread(self._try_to_remove, name):
             await asyncio.sleep(0.05)
-        if (folder := self._folder / "instances" / name).joinpath("pid").exists():
-            await in_thread(keeper.clear, folder)
+        await in_thread(keeper.clear, self._folder / "instances" / name)
 
     def _try_to_remove(self, name: str) -> bool:
         try:
@@ -189,8 +189,7 @@ def stop_all(data_dir: Path) -> None:
     _end(_find(folder, _KEEPER), psutil.Process.terminate)
     _end(_find(folder, _KEEPER), psutil.Process.kill)
     for name in files.names_in(folder / "instances"):
-        if (folder / "instances" / name / "pid").exists():
-            keeper.clear(folder / "instances" / name)
+        keeper.clear(folder / "instances" / name)
 
 
 def _find(folder: Path, arguments: tuple[str, ...]) -> list[psutil.Process]:

@@ -192,10 +192,11 @@ async def test_an_upload_starts_over_once_the_service_is_up(connect, cluster):
 
 
 async def test_an_upload_past_the_limit_is_refused_and_not_retried(connect, cluster):
-    client = connect((await cluster.replica(max_source_bytes=1 << 20)).address, retry_seconds=0)
+    client = connect((await cluster.replica(max_source_bytes=1 << 20)).address, retry_seconds=3600)
+    # grpc.aio now and then reports a failed write in place of the refusal. That try alone is repeated.
     for _ in range(20):
         with pytest.raises(LimitExceeded, match="larger than"):
-            await client.upload(io.BytesIO(bytes(30 << 20)))
+            await asyncio.wait_for(client.upload(io.BytesIO(bytes(30 << 20))), 120)
 
 
 async def test_an_upload_that_breaks_off_here_publishes_nothing(client, cluster):

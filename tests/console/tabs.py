@@ -21,7 +21,8 @@ async def open_browser(**options):
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=executable, args=_QUIET)
         try:
-            profile = await browser.new_context(**options)
+            # Without a GPU, spinners would take most of a small machine.
+            profile = await browser.new_context(reduced_motion="reduce", **options)
             profile.set_default_timeout(TIMEOUT_MS)
             profile.on("weberror", lambda error: errors.append(error.error))
             yield profile

@@ -144,6 +144,19 @@ async def test_a_deadline_warns_and_then_kills_the_whole_tree(configure, start, 
     assert story(host) == ["+app-1"]
 
 
+async def test_a_release_that_ended_while_the_orchestrator_was_frozen_is_not_late(configure, start, caller, host):
+    seconds = 4
+    configure(release_command=f"{LOCKED}; {WAIT}", release_timeout_seconds=seconds)
+    process = start()
+    release = await caller.release(1, await caller.built(1, COMMIT)).until("started")
+    process.send_signal(signal.SIGSTOP)
+    (host / "go").touch()
+    await eventually(lambda: list(configure().data_dir.glob("apps/*/commands/*/exit")))
+    await asyncio.sleep(seconds)  # The deadline passes.
+    process.send_signal(signal.SIGCONT)
+    assert (await release.until()).last.url
+
+
 async def test_what_a_command_leaves_in_the_background_is_ended(configure, caller, host):
     escaped = "setsid sh -c 'touch escaped; exec sleep 600' & until test -e escaped; do sleep 0.02; done"
     async with running(configure(release_command=f"{LOCKED}; sleep 600 >/dev/null 2>&1 & {escaped}")):

@@ -94,6 +94,31 @@ async def test_delete_frees_the_slug_and_keeps_the_fence(replica, orchestrator):
     await refusal(replica.RollbackApp(project_id="shop", deployment_id=first.id), "FAILED_PRECONDITION")
 
 
+async def test_an_app_that_never_went_live_is_removed_with_its_labels(cluster, replica, orchestrator):
+    orchestrator.hold_releases = True
+    failing = await replica.publish(labels={"region": "eu"})
+    (await cluster.release_of(failing)).fail()
+    await replica.ended(failing.id)
+    orchestrator.let_go()
+    deleted = await done(replica, replica.DeleteApp(project_id="shop"))
+    assert dict(orchestrator.removals[deleted.id].request.labels) == {"region": "eu"}
+    await replica.RegisterApp(project_id="shop", slug="shop", url="https://shop.example.com")
+    assert not (await done(replica, replica.DeleteApp(project_id="shop"))).labels  # those were another app's
+
+
+async def test_only_a_publish_is_told_to_publish_again(replica, orchestrator):
+    await replica.deploy()
+    orchestrator.fences["shop"] = 41
+    failure = (await done(replica, replica.DeleteApp(project_id="shop"))).failure
+    assert "restore" in failure.message and "publish again" not in failure.message
+    orchestrator.hold_builds = True
+    await replica.publish(source="v2")
+    assert "publish again" in await refusal(replica.publish(), "ABORTED")
+    assert "delete again" in await refusal(replica.DeleteApp(project_id="shop"), "ABORTED")
+    assert "roll back again" in await refusal(replica.RollbackApp(project_id="shop"), "ABORTED")
+    assert "rename again" in await refusal(replica.RenameApp(project_id="shop", slug="b"), "ABORTED")
+
+
 async def test_a_publish_may_wait_behind_a_delete(replica, orchestrator):
     await replica.deploy()
     orchestrator.hold_releases = True

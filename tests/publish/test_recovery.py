@@ -7,6 +7,7 @@ import asyncpg
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from shiponce.publish.store.database import Unavailable
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM
 from tests.support.cluster import refusal, state, story
 from tests.support.proxy import DatabaseProxy
@@ -99,6 +100,24 @@ async def test_a_write_whose_reply_is_lost_adds_nothing(cluster, proxy, orchestr
     assert list(orchestrator.builds) == [started.id]
 
 
+async def test_a_claim_that_commits_late_does_not_refuse_its_own_caller(replica, monkeypatch):
+    reads, claims = replica.parts.batches[:2]
+    read, claim, on_its_way = reads.submit, claims.submit, []
+
+    async def cut_off(attempt):
+        on_its_way.append(attempt)
+        raise Unavailable(ConnectionResetError())
+
+    async def overtaken(question):
+        if on_its_way:
+            await claim(on_its_way.pop())
+        return await read(question)
+
+    monkeypatch.setattr(claims, "submit", cut_off)
+    monkeypatch.setattr(reads, "submit", overtaken)
+    assert story(await replica.events((await replica.publish()).id)) == WHOLE  # no heartbeat falls due
+
+
 async def test_lines_whose_reply_is_lost_are_not_repeated(cluster, proxy, orchestrator):
     replica = await cluster.replica(database_url=proxy.url + "?sslmode=disable")
     orchestrator.hold_builds = True
@@ -186,6 +205,24 @@ async def test_a_build_gives_up_but_a_release_never_does(cluster, orchestrator):
     await orchestrator.start()
     assert state(await replica.ended(releasing.id)) == "SUCCEEDED"
     await eventually(lambda: orchestrator.stopped == [failed.id])
+
+
+async def test_an_orchestrator_that_attaches_and_fails_each_time_counts_as_unreachable(cluster, orchestrator):
+    async def attach_and_fail(known, request, response, *_):
+        yield response(cursor=request.cursor)
+        await asyncio.sleep(0.02)  # so that the greeting arrives on its own
+        raise OSError("cannot read the log")
+
+    orchestrator._attach = attach_and_fail
+    replica = await cluster.replica(orchestrator_wait_seconds=2)
+    started = await replica.publish()
+
+    async def ended():
+        deployment = await replica.get(started.id)
+        assert deployment.last_sequence <= 5, "the log grows with every try"
+        return deployment.HasField("end_time") and deployment
+
+    assert (await eventually(ended)).failure.kind == FAILURE_KIND_PLATFORM
 
 
 async def test_a_claim_won_after_its_caller_left_is_run(cluster, replica, orchestrator):

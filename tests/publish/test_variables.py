@@ -63,3 +63,15 @@ async def test_delete_forgets_every_value(cluster, replica):
     await replica.ended((await replica.DeleteApp(project_id="shop")).deployment.id)
     for table in ("apps", "deployments"):
         assert not await cluster.sql(f"SELECT FROM {table} WHERE variables IS NOT NULL")
+
+
+async def test_a_publish_that_waits_behind_a_delete_brings_no_value_back(cluster, replica, orchestrator):
+    await set_key(replica, "value")
+    await replica.deploy()
+    orchestrator.hold_releases = True
+    await replica.DeleteApp(project_id="shop")
+    waiting = await replica.publish(on_conflict="CONFLICT_POLICY_QUEUE")
+    orchestrator.let_go()
+    assert not (await replica.ended(waiting.id)).variables_changed
+    assert values(orchestrator.builds[waiting.id]) == values(orchestrator.releases[waiting.id]) == []
+    assert not await cluster.sql("SELECT FROM deployments WHERE variables IS NOT NULL")

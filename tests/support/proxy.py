@@ -32,7 +32,7 @@ class DatabaseProxy:
             writer.transport.abort()
 
     def lose_reply_to(self, *markers):
-        """The next statement whose arguments hold these bytes reaches the server and commits, but its caller is cut off."""
+        """The next statement whose arguments hold these bytes commits, but its caller is cut off."""
         self._marker = markers
 
     async def _serve(self, client_reader, client):

@@ -54,10 +54,11 @@ class Admission:
         attempts, lost_replies = count(), 0
         while True:
             await _before(next(attempts))
-            # A claim whose reply was lost may have committed. Recovery finds it, and runs it.
-            if lost_replies and (mine := await self._snapshots.find(new_id)):
-                return to_deployment(mine), False
             row = await self._read(question)
+            # A claim whose reply was lost may have committed, even late, and must not refuse its own caller.
+            if lost_replies and (mine := await self._snapshots.find(new_id)):
+                self._ownership.look_again()
+                return to_deployment(mine), False
             if row["deployment_id"]:
                 if row["fingerprint"] != request.fingerprint:
                     raise invalid("request_id", "was used for a different request. Give each change an id of its own.")
@@ -140,9 +141,7 @@ class Admission:
             return columns
         columns["state"] = State.RELEASING
         if request.operation == Operation.DELETE:
-            if app.live_deployment_id and (live := await self._snapshots.find(app.live_deployment_id)):
-                columns["labels"] = live["labels"]
-            return columns
+            return columns | {"labels": await self._snapshots.labels(request.project_id, app.live_deployment_id)}
         release = await self._snapshots.release_to_restore(request, app.live_deployment_id)
         await self._variables.of_deployment(release)  # a release cannot be called off, so fail now if a key is gone
         copied = {name: getattr(release, name) for name in ("source_digest", "source_reference", "labels")}

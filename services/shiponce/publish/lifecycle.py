@@ -19,6 +19,13 @@ class Operation(StrEnum):
     DELETE = "DELETE"
 
 
+VERBS: dict[str, str] = {
+    Operation.PUBLISH: "publish",
+    Operation.ROLLBACK: "roll back",
+    Operation.RENAME: "rename",
+    Operation.DELETE: "delete",
+}
+
 # The states that may come next. RELEASING may be live already, so nothing but the orchestrator's answer ends it.
 NEXT: dict[str, tuple[State, ...]] = {
     State.QUEUED: (State.BUILDING, State.FAILED, State.CANCELLED),

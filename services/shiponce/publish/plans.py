@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import grpc
 
-from shiponce.publish.lifecycle import Operation, State, can_be_interrupted
+from shiponce.publish.lifecycle import VERBS, Operation, State, can_be_interrupted
 from shiponce.publish.store.database import Row
 from shiponce.rpc.errors import Refusal
 from shiponce.v1.errors_pb2 import PublishInProgress, SlugTaken
@@ -102,7 +102,7 @@ def plan_request(app: Standing, request: Request, new_id: str) -> Plan:
         # It may be live already, so it is finished first. Other operations depend on what is live, and never wait.
         return Plan(app.fence + 1, running.id, new_id, displaced, new_id)
     if not request.queue:
-        raise in_progress(running.id, has_same_inputs(running, request, app))
+        raise in_progress(running.id, has_same_inputs(running, request, app), request.operation)
 
     last = waiting or running
     given, displaced = (last.id, ()) if has_same_inputs(last, request, app) else (new_id, displaced)
@@ -129,10 +129,10 @@ def has_same_inputs(other: InLine, request: Request, app: Standing) -> bool:
     return other.inputs == request.inputs and request.slug in ("", other.slug) and same_variables
 
 
-def in_progress(deployment_id: str, same_inputs: bool) -> Refusal:
+def in_progress(deployment_id: str, same_inputs: bool, operation: Operation) -> Refusal:
     message = f"This app is already being published. Nothing failed: watch deployment {deployment_id} and wait for it."
     if not same_inputs:
-        message += " It does not have your changes, so publish again once it has ended."
+        message += f" It does not have your changes, so {VERBS[operation]} again once it has ended."
     detail = PublishInProgress(deployment_id=deployment_id, same_inputs=same_inputs)
     return Refusal(grpc.StatusCode.ABORTED, message, detail)
 

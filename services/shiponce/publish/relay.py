@@ -45,23 +45,55 @@ class Answer(NamedTuple):
     lines: list[str]
 
 
+class _Outage:
+    """Only progress ends one: an orchestrator that greets and then fails each time is as good as down.
+
+    `answered` and `failed` return whether that is news for the log.
+    """
+
+    def __init__(self) -> None:
+        self._since: float | None = None
+        self._said_down = self._relapsed = False
+
+    @property
+    def seconds(self) -> float:
+        return 0 if self._since is None else time.monotonic() - self._since
+
+    def answered(self, progress: bool) -> bool:
+        if progress:
+            self._since, self._relapsed = None, False
+        if self._relapsed or not self._said_down:
+            return False
+        self._said_down = False
+        return True
+
+    def failed(self, progress: bool) -> bool:
+        news, self._said_down = not self._said_down, True
+        if progress or self._since is None:
+            self._since, self._relapsed = time.monotonic(), False
+        elif news:
+            self._relapsed = True
+        return news
+
+
 class Relay:
     def __init__(self, orchestrator: Orchestrator, wait_seconds: float) -> None:
         self._orchestrator, self._wait_seconds = orchestrator, wait_seconds
 
     async def call(self, journal: Journal, request: BuildRequest | ReleaseRequest | RemoveRequest) -> Answer:
         """A build is retried for a limited time. Anything else may have taken effect, and is retried for ever."""
-        waits, down_since = backoff(), None
+        waits, outage = backoff(), _Outage()
         while True:
             request.cursor = journal.deployment.cursor or b""
             began = time.monotonic()
             try:
                 async with aclosing(_in_batches(self._orchestrator.work(request))) as batches:
                     async for responses in batches:
-                        lines = [] if down_since is None else ["The orchestrator answers again."]
-                        lines += [_bounded(line.text) for response in responses for line in response.lines]
-                        down_since = None
-                        if responses[-1].WhichOneof("outcome"):
+                        lines = [_bounded(line.text) for response in responses for line in response.lines]
+                        ended = bool(responses[-1].WhichOneof("outcome"))
+                        if outage.answered(progress=bool(lines) or ended):
+                            lines.insert(0, "The orchestrator answers again.")
+                        if ended:
                             return Answer(responses[-1], lines)
                         await journal.add(lines, next((r.cursor for r in reversed(responses) if r.cursor), None))
                 code, details = _CODES.UNKNOWN, "the stream ended without an outcome"
@@ -71,15 +103,13 @@ class Relay:
                     raise Superseded(stale.current_fence) from None
                 code, details = error.code(), error.details() or ""
 
-            now = time.monotonic()
-            if down_since is None:
+            if outage.failed(progress=time.monotonic() - began > ATTACHED_SECONDS):
+                waits = backoff()
                 log.warning(
                     "orchestrator call failed", deployment_id=request.deployment_id, code=code.name, why=details
                 )
                 await journal.add([f"The orchestrator is unreachable ({code.name}). Retrying."])
-            if down_since is None or now - began > ATTACHED_SECONDS:
-                waits, down_since = backoff(), now
-            if isinstance(request, BuildRequest) and (code in _HOPELESS or now - down_since > self._wait_seconds):
+            if isinstance(request, BuildRequest) and (code in _HOPELESS or outage.seconds > self._wait_seconds):
                 raise GaveUp(
                     f"The orchestrator did not take the build ({code.name}). Nothing is wrong with the app: publish "
                     "it again, and tell the platform's operator if this lasts."

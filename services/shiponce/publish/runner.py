@@ -7,7 +7,7 @@ import structlog
 
 from shiponce import telemetry
 from shiponce.publish.journal import ClaimLost, Journal, LogMoved, read_job
-from shiponce.publish.lifecycle import Operation, State
+from shiponce.publish.lifecycle import VERBS, Operation, State
 from shiponce.publish.news import News
 from shiponce.publish.relay import Answer, GaveUp, Relay, Superseded, storable
 from shiponce.publish.snapshots import to_source
@@ -70,7 +70,8 @@ class Runner:
                 await self._release(journal, variables, live_slug)
         except Superseded as stale:
             # If this write applies, the database still confirms the claim, so it has lost commits.
-            message = "The database is behind the orchestrator, as after a restore. It has caught up: publish again."
+            verb = VERBS[journal.deployment.operation]
+            message = f"The database was behind the orchestrator, as after a restore. It has caught up: {verb} again."
             await self._abort(journal, message, stale.current_fence + 1)
         except (GaveUp, Unreadable) as error:
             if journal.deployment.state == State.RELEASING:

@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from shiponce.publish.lifecycle import TERMINAL, Operation
+from shiponce.publish.lifecycle import TERMINAL, Operation, State
 from shiponce.publish.plans import Request
 from shiponce.publish.store import reads
 from shiponce.publish.store.database import Database, Row
@@ -18,6 +18,7 @@ from shiponce.v1.deployment_pb2 import Deployment, Failure, FailureKind, Source,
 from shiponce.v1.publish_pb2 import App, ListAppsResponse, ListDeploymentsResponse
 
 DEFAULT_PAGE, MAX_APPS, MAX_DEPLOYMENTS = 100, 1000, 200
+_LAST = 2**63 - 1
 _STATES = {name.removeprefix("DEPLOYMENT_STATE_"): value for name, value in deployment_pb2.DeploymentState.items()}
 _OPERATIONS = {name.removeprefix("OPERATION_"): value for name, value in deployment_pb2.Operation.items()}
 
@@ -54,7 +55,7 @@ class Snapshots:
         size = _page_size(page_size, MAX_DEPLOYMENTS)
         if page_token and not (page_token.isascii() and page_token.isdigit() and len(page_token) < 19):
             raise invalid("page_token", "is not from a page of this list. Leave it empty to start again.")
-        before = int(page_token) if page_token else 2**63 - 1
+        before = int(page_token) if page_token else _LAST
         rows = await self._database.run(reads.DEPLOYMENTS, project_id=project_id, before=before, limit=size + 1)
         if not rows and not page_token:
             await self.app(project_id)
@@ -66,6 +67,16 @@ class Snapshots:
                 break
         token = str(rows[len(found) - 1]["number"]) if len(rows) > len(found) else ""
         return ListDeploymentsResponse(deployments=found, next_page_token=token)
+
+    async def labels(self, project_id: str, live_deployment_id: str | None) -> str:
+        """Those of the live release or, as a failed one may have left something behind, of the latest try. JSON."""
+        if live_deployment_id:
+            row = await self.find(live_deployment_id)
+        else:
+            row = await self._database.one(reads.DEPLOYMENTS, project_id=project_id, before=_LAST, limit=1)
+        if row is None or (row["operation"], row["state"]) == (Operation.DELETE, State.SUCCEEDED):
+            return "{}"
+        return str(row["labels"])
 
     async def release_to_restore(self, request: Request, live_deployment_id: str | None) -> DeploymentRecord:
         """The release that a rollback or rename serves."""

@@ -106,7 +106,7 @@ class Execution:
             if until():
                 return True
             await asyncio.sleep(pause)
-        return False
+        return until()  # This process may have been frozen while the command ended.
 
     @contextmanager
     def _reading(self) -> Iterator[int]:

@@ -118,13 +118,12 @@ def _app_changed(write: CTE) -> CTE:
 
 
 def _forgotten(app: CTE) -> list[CTE]:
-    """A delete forgets the releases, variables and request ids of the deployments before it."""
+    """A delete forgets the app's releases and request ids, and its variables, even those of a publish that waits."""
     gone = select(app).where(app.c.deleted).cte("gone").prefix_with("MATERIALIZED")
     earlier = deployments.alias("earlier")
     return [
         update(deployments)
         .where(deployments.c.project_id == gone.c.project_id, deployments.c.id != gone.c.deployment_id)
-        .where(deployments.c.end_time.is_not(None))
         .values(artifact=null(), variables=null(), variables_digest=null())
         .cte("releases_forgotten"),
         delete(requests)

@@ -11,6 +11,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_serv
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.ports import free_address
+from tests.support.programs import execute_sql
 from tests.support.waiting import until
 
 ALERTS = Path(__file__).parents[2] / "deploy/alerts.yaml"
@@ -30,16 +31,30 @@ def site(tmp_path):
     return site
 
 
-def test_metrics_count_what_happened(make_stack, site, slow_site):
-    stack, address = make_stack(replicas=1), free_address()
-    measured = stack.add("publish", metrics_address=address)
-    measured.start()
+@pytest.fixture
+def stack(make_stack):
+    return make_stack(replicas=1, heartbeat_seconds=1)
 
+
+@pytest.fixture
+def measured(stack):
+    """A second replica, which serves metrics."""
+    replica = stack.add("publish", metrics_address=free_address())
+    replica.start()
+    return replica
+
+
+@pytest.fixture
+def metrics(measured):
     def metrics():
-        text = httpx.get(f"http://{address}/metrics", trust_env=False).text
+        text = httpx.get(f"http://{measured.environment['SHIPONCE_METRICS_ADDRESS']}/metrics", trust_env=False).text
         samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
         return {(sample.name.removeprefix("shiponce_"), *sample.labels.values()): sample.value for sample in samples}
 
+    return metrics
+
+
+def test_metrics_count_what_happened(stack, measured, metrics, site, slow_site):
     with stack.client(stack.replicas[0]) as other, stack.client(measured) as client:
         assert client.follow(client.publish("shop", site, slug="shop")).succeeded
         slow = other.publish("shop", slow_site)
@@ -59,6 +74,21 @@ def test_metrics_count_what_happened(make_stack, site, slow_site):
     assert seen["stale_fences_total",] == 0 < seen["heartbeat_age_seconds",] < seen["claim_ttl_seconds",]
     alerted = set(re.findall(r"shiponce_(\w+)", ALERTS.read_text())) - {"webhook_attempts_total"}  # none are sent here
     assert alerted <= {name for name, *_ in seen}
+
+
+def test_metrics_count_an_expired_claim_and_a_stale_fence(stack, measured, metrics, site, slow_site):
+    with stack.client(stack.replicas[0]) as other, stack.client(measured) as client:
+        slow = other.publish("shop", slow_site, slug="shop")
+        stack.replicas[0].kill()
+        execute_sql(stack.database_url, "UPDATE shiponce.apps SET heartbeat_time = now() - interval '1 hour'")
+        until(lambda: metrics()["takeovers_total", "expired"] == 1)
+        client.cancel(slow.deployment_id)
+        assert client.follow(client.publish("shop", site, slug="shop")).succeeded
+
+        execute_sql(stack.database_url, "UPDATE shiponce.apps SET fence = 0")  # As a restore would leave it.
+        assert not client.follow(client.publish("shop", site)).succeeded
+    until(lambda: metrics()["deployments_ended_total", "PLATFORM", "FAILED"] == 1)
+    assert metrics()["stale_fences_total",] == 1
 
 
 def test_one_trace_follows_a_publish_through_both_services(make_stack, site, monkeypatch):

@@ -5,12 +5,18 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import grpc
 import pytest
 
-from shiponce.client import Client, Tls
+from shiponce.client import Client, Tls, connection
 from shiponce.dev.service import is_listening
+from shiponce.orchestrator.kubernetes.records import record_of
+from shiponce.rpc.errors import detail_of
 from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_CANCELLED
-from tests.kubernetes.conftest import BUILDS, files
+from shiponce.v1.errors_pb2 import StaleFence
+from shiponce.v1.orchestrator_pb2 import Claim, ReleaseRequest
+from shiponce.v1.orchestrator_pb2_grpc import OrchestratorServiceStub
+from tests.kubernetes.conftest import APPS, BUILDS, files
 from tests.support.ports import free_address
 from tests.support.stack import Service
 from tests.support.waiting import until
@@ -44,6 +50,21 @@ def passes_its_probe(cluster, service):
     command = cluster.node.pod_of(f"shiponce-{service.role}-").containers[0]["readinessProbe"]["exec"]["command"]
     command = [sys.executable, *command[1:3], service.address, command[4]]
     return subprocess.run(command, env=service.environment, capture_output=True).returncode == 0
+
+
+def a_stale_owner_cannot_move_the_service(cluster, orchestrators):
+    """Asks each replica for the release before the live one, with the fence before the current one."""
+    (before,) = cluster.plane.list(APPS, "services")
+    record = record_of(before)
+    claim = Claim(project_id=record.project_id, fence=record.fence - 1)
+    request = ReleaseRequest(claim=claim, deployment_id="stale", artifact=record.released[1], slug=record.slug)
+    for each in orchestrators:
+        channel = connection.open_channel(each.address, Tls(cluster.plane.certificate))
+        with channel, pytest.raises(grpc.RpcError) as refusal:
+            list(OrchestratorServiceStub(channel).Release(request, metadata=[("authorization", "Bearer test")]))
+        assert detail_of(refusal.value, StaleFence).current_fence == record.fence
+    (after,) = cluster.plane.list(APPS, "services")
+    assert after["spec"] == before["spec"]
 
 
 @pytest.mark.timeout(900)
@@ -104,5 +125,7 @@ def test_the_whole_life_of_an_app(cluster, platform, tmp_path):
     assert cluster.node.pod_of(f"build-{hanging}").processes[-1].poll() is not None
 
     assert client.follow(client.publish("project", source("two"))).succeeded and cluster.visit("site") == "two"
+    platform.orchestrators[1].start()
+    a_stale_owner_cannot_move_the_service(cluster, platform.orchestrators)
     assert client.follow(client.rollback("project")).succeeded and cluster.visit("site") == "one"
     assert client.follow(client.delete("project")).succeeded and cluster.visit("site") is None

@@ -4,7 +4,6 @@ import pytest
 
 from shiponce.orchestrator.failures import Unhealthy
 from shiponce.orchestrator.kubernetes.record import MAX_RETAINED, Artifact, Record
-from shiponce.orchestrator.kubernetes.records import switch
 from shiponce.orchestrator.kubernetes.release import _LAST_LINE_CHARACTERS, _LAST_LINES
 from shiponce.rpc.errors import Refusal
 
@@ -12,7 +11,7 @@ from shiponce.rpc.errors import Refusal
 def publish(record, fence, deployment):
     build = record.begin(fence, deployment, "build", "")
     record.built(build, Artifact(image="i" * 400, health_path='"' * 1000))
-    switch(record, record.begin(fence, deployment, "release", "s" * 63), fence, build.name, "u" * 300, MAX_RETAINED, 30)
+    record.switch(record.begin(fence, deployment, "release", "s" * 63), fence, build.name, "u" * 300, MAX_RETAINED, 30)
 
 
 def test_only_the_new_owner_of_a_removal_takes_the_app_offline():

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import time
 from typing import Literal
 
 from pydantic import BaseModel
@@ -104,6 +105,20 @@ class Record(BaseModel):
         if not work.outcome:
             self.artifacts = {name: self.artifacts[name] for name in self.released} | {work.name: artifact}
             work.outcome = Outcome(has_log=True)
+
+    def switch(self, work: Work, fence: int, artifact: str, url: str, retain: int, drain_seconds: float) -> None:
+        """Moves traffic, to a release that is ready."""
+        if work.outcome:
+            return  # It was stopped, or failed, or another replica switched to it.
+        self.check_fence(fence)
+        now = time.time()
+        self.draining = {name: until for name, until in self.draining.items() if until > now}
+        if self.live:
+            self.draining[self.live] = now + drain_seconds
+        self.live, self.slug = work.name, work.slug
+        self.released = list(dict.fromkeys([artifact, *self.released]))[:retain]
+        work.notes.append(f"Serving at {url}")
+        work.outcome = Outcome(url=url, retained=self.released)
 
     def go_offline(self, work: Work, fence: int) -> None:
         if not work.outcome:

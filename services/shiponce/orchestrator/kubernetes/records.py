@@ -1,6 +1,5 @@
 """An app's record is an annotation on its Service, whose selector is what moves traffic. So one write does both."""
 
-import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -8,7 +7,7 @@ from lightkube.resources.core_v1 import Service
 
 from shiponce.orchestrator.kubernetes import manifests
 from shiponce.orchestrator.kubernetes.api import Conflict, Namespace, Object
-from shiponce.orchestrator.kubernetes.record import Outcome, Record, Work, app_name
+from shiponce.orchestrator.kubernetes.record import Record, app_name
 
 T = TypeVar("T")
 
@@ -33,21 +32,6 @@ async def change(apps: Namespace, project_id: str, rule: Callable[[Record], T]) 
         except Conflict:
             continue
         return result
-
-
-def switch(record: Record, work: Work, fence: int, artifact: str, url: str, retain: int, drain_seconds: float) -> None:
-    """The rule that moves traffic, to a release that is ready."""
-    if work.outcome:
-        return  # It was stopped, or failed, or another replica switched to it.
-    record.check_fence(fence)
-    now = time.time()
-    record.draining = {name: until for name, until in record.draining.items() if until > now}
-    if record.live:
-        record.draining[record.live] = now + drain_seconds
-    record.live, record.slug = work.name, work.slug
-    record.released = list(dict.fromkeys([artifact, *record.released]))[:retain]
-    work.notes.append(f"Serving at {url}")
-    work.outcome = Outcome(url=url, retained=record.released)
 
 
 async def read(apps: Namespace, app: str) -> Record | None:

@@ -98,8 +98,8 @@ async def _go_live(release: Release, work: Work) -> Work:
     scheme = "https" if own.kubernetes_ingress_tls_secret else "http"
     url = (settings.app_url or f"{scheme}://{{slug}}.{settings.app_domain}").replace("{slug}", request.slug)
     return await release.change(
-        lambda record, work: records.switch(
-            record, work, request.claim.fence, request.artifact, url, settings.retained_releases, settings.drain_seconds
+        lambda record, work: record.switch(
+            work, request.claim.fence, request.artifact, url, settings.retained_releases, settings.drain_seconds
         )
     )
 

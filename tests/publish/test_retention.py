@@ -1,5 +1,10 @@
+import asyncio
+
+from shiponce.sources.store import SourceStore
+from shiponce.v1.deployment_pb2 import Source
 from shiponce.v1.errors_pb2 import LogExpired
 from tests.support.cluster import refusal, state, story
+from tests.support.waiting import eventually
 
 TIMES = {"deployments": ("end_time", "log_expire_time"), "requests": ("create_time",), "sources": ("use_time",)}
 
@@ -71,3 +76,37 @@ async def test_a_removed_source_can_be_uploaded_again(cluster, replica):
     assert await replica.upload(b"archive") == source
     await let_pass(cluster, replica, 6)
     assert state(await replica.deploy(source=source)) == "SUCCEEDED"
+
+
+async def test_an_upload_that_was_cut_off_after_it_was_stored_is_removed(cluster, replica):
+    await cluster.sql("ALTER TABLE sources ADD CONSTRAINT cut_off CHECK (delete_time IS NOT NULL)")
+    await refusal(replica.upload(b"archive"), "INTERNAL")
+    [digest] = stored(cluster)
+    await refusal(replica.publish(source=Source(archive_digest=digest)), "NOT_FOUND")
+    await let_pass(cluster, replica, 8)
+    assert not stored(cluster) and not await cluster.sql("SELECT FROM sources")
+
+
+async def test_a_removal_that_was_given_up_does_not_take_a_new_upload(cluster, replica, monkeypatch):
+    source, put = await replica.upload(b"archive"), SourceStore.put
+    await cluster.sql("UPDATE sources SET use_time = now() - interval '8 days', delete_time = now() - interval '1 min'")
+
+    async def put_and_sweep(*arguments):
+        await put(*arguments)
+        await replica.parts.retention.sweep()
+
+    monkeypatch.setattr(SourceStore, "put", put_and_sweep)
+    await replica.upload(b"archive")
+    assert stored(cluster) == {source.archive_digest}
+
+
+async def test_an_upload_waits_for_a_removal_of_the_same_source(cluster, replica):
+    source = await replica.upload(b"archive")
+    await cluster.sql("UPDATE sources SET use_time = '2000-01-01', delete_time = now() + interval '1 hour'")
+    uploading = asyncio.create_task(replica.upload(b"archive"))
+    await eventually(lambda: cluster.sql("SELECT FROM sources WHERE use_time > '2001-01-01'"))
+    await refusal(replica.publish(source=source), "NOT_FOUND")
+    next((cluster.folder / "sources" / "sha256").iterdir()).unlink()
+    await cluster.sql("DELETE FROM sources WHERE delete_time IS NOT NULL")
+    await uploading
+    assert stored(cluster) == {source.archive_digest}

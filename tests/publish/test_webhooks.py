@@ -1,13 +1,16 @@
 import asyncio
 import base64
 import threading
+from datetime import timedelta
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from standardwebhooks import Webhook
 
 from shiponce.publish.settings import PublishSettings
-from tests.support.cluster import state
+from tests.publish.test_retention import let_pass
+from tests.support.cluster import refusal, state
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
@@ -36,6 +39,10 @@ def receiver():
     server.server_close()
 
 
+async def all_delivered(cluster):
+    await eventually(lambda: cluster.sql("SELECT WHERE NOT EXISTS (SELECT FROM deliveries)"))
+
+
 async def test_every_state_change_arrives_though_the_receiver_hung_and_failed(cluster, orchestrator, receiver):
     replica = await cluster.replica(**receiver.settings)
     receiver.status = 500
@@ -47,11 +54,7 @@ async def test_every_state_change_arrives_though_the_receiver_hung_and_failed(cl
     receiver.awake.set()
     await eventually(lambda: receiver.received)
     receiver.status = 204
-
-    async def all_delivered():
-        return not await cluster.sql("SELECT FROM deliveries")
-
-    await eventually(all_delivered)
+    await all_delivered(cluster)
     got = {message_id: payload["data"] for status, message_id, payload in receiver.received if status == 204}
     changes = [event for log in logs for event in log if event.HasField("state_change")]
     assert {key: (data["sequence"], data["state"]) for key, data in got.items()} == {
@@ -60,6 +63,59 @@ async def test_every_state_change_arrives_though_the_receiver_hung_and_failed(cl
     assert [got[event.event_id]["app_sequence"] for event in changes] == [1, 2, 3, 4, 5]
     assert (got[changes[1].event_id]["replaced_by"], got[changes[1].event_id]["labels"]) == (live.id, {"tenant": "a"})
     assert "url" not in got[changes[2].event_id] and got[changes[4].event_id]["url"] == "http://shop.localhost"
+
+
+async def test_the_pause_doubles_up_to_a_limit_and_a_redirect_is_no_delivery(cluster, orchestrator, receiver):
+    replica = await cluster.replica(**receiver.settings)
+    receiver.status, orchestrator.hold_builds = 307, True
+    receiver.awake.set()
+    await cluster.sql("ALTER TABLE deliveries ALTER due_time SET DEFAULT 'infinity'")  # The test starts each try.
+    await replica.publish()
+    postponed = "SELECT due_time FROM deliveries WHERE attempts = $1 AND due_time > now() + interval '1 min'"
+    for tries, seconds in ((7, 128), (8, 256), (9, 300), (100_000, 300)):
+        [[before]] = await cluster.sql("UPDATE deliveries SET attempts = $1, due_time = now() RETURNING now()", tries)
+        [[due]] = await eventually(partial(cluster.sql, postponed, tries + 1))
+        [[after]] = await cluster.sql("SELECT now()")
+        assert before <= due - timedelta(seconds=seconds) <= after
+
+
+async def test_another_replica_sends_what_one_was_sending_when_it_went(cluster, orchestrator, receiver):
+    orchestrator.hold_builds = True
+    first = await cluster.replica(**receiver.settings)
+    started = await first.publish()
+    await eventually(lambda: cluster.sql("SELECT FROM deliveries WHERE attempts > 0"))
+    await first.stop()
+    assert await cluster.sql("SELECT FROM deliveries")
+    receiver.awake.set()
+    second = await cluster.replica(**receiver.settings)
+    (await cluster.build_of(started)).fail("no index.html")
+    await second.ended(started.id)
+    await cluster.sql("UPDATE deliveries SET due_time = now()")  # The lease is over.
+    await all_delivered(cluster)
+    got = {payload["type"]: payload["data"].get("failure") for _, _, payload in receiver.received}
+    assert got == {"deployment.building": None, "deployment.failed": {"kind": "BUILD", "message": "no index.html"}}
+
+
+async def test_a_change_is_not_committed_without_its_webhook(cluster, receiver):
+    replica = await cluster.replica(**receiver.settings)
+    await cluster.sql("ALTER TABLE deliveries ADD CONSTRAINT refuse CHECK (false)")
+    await refusal(replica.publish(), "INTERNAL")
+    assert not await cluster.sql("SELECT FROM events")
+
+
+async def test_an_undelivered_webhook_outlasts_retention(cluster, orchestrator, receiver):
+    replica, orchestrator.retained = await cluster.replica(**receiver.settings), 2
+    old = await replica.deploy()
+    for _ in range(2):  # No rollback can ask for the old one now.
+        await replica.deploy()
+    for _ in range(2):
+        await let_pass(cluster, replica, 100)
+    receiver.awake.set()
+    await all_delivered(cluster)
+    states = {payload["data"]["state"] for _, message_id, payload in receiver.received if old.id in message_id}
+    assert states == {"BUILDING", "RELEASING", "SUCCEEDED"}
+    await let_pass(cluster, replica, 100)
+    await refusal(replica.get(old.id), "NOT_FOUND")
 
 
 async def test_nothing_is_queued_without_an_address(cluster, replica):

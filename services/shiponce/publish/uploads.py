@@ -39,9 +39,7 @@ class Uploads:
         try:
             with tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES) as archive:
                 digest = await self._spool(chunks, archive)
-                # Retention either leaves this source alone from here on, or finishes removing it before it is put.
-                while (found := await self._database.one(uploads.USE, digest=digest)) and _being_removed(found[0]):
-                    await asyncio.sleep(0.1)
+                await self._expect(digest)
                 archive.seek(0)
                 await self._store.put(digest, archive)
         except (StoreError, OSError) as error:
@@ -73,11 +71,11 @@ class Uploads:
             raise invalid("chunk", "carried no bytes. Send a .tar.gz or .zip of the app.")
         return f"sha256:{digest.hexdigest()}"
 
+    async def _expect(self, digest: str) -> None:
+        """Waits for any removal of this source that has begun. Retention then leaves it alone."""
+        while (await self._database.run(uploads.EXPECT, digest=digest, lease=REMOVAL_LEASE))[0]["is_being_removed"]:
+            await asyncio.sleep(0.1)
+
     async def use(self, digest: str) -> None:
-        found = await self._database.one(uploads.USE, digest=digest)
-        if found is None or found["deleting_for"] is not None:
+        if not await self._database.run(uploads.USE, digest=digest):
             raise not_found(f"The source {digest} is not stored, or no longer. Upload it, then publish again.")
-
-
-def _being_removed(deleting_for: timedelta | None) -> bool:
-    return deleting_for is not None and deleting_for < REMOVAL_LEASE

@@ -111,6 +111,7 @@ async def test_a_bad_dockerfile_is_blamed_and_a_stopped_build_leaves_nothing(ser
         [
             (await image("RUN echo oops; exit 1"), "oops"),
             (await image(command=""), "no CMD"),
+            (await caller.upload({"Dockerfile": "FROM scratch\nENV A=é".encode("cp1252")}), "not UTF-8"),
             (await image(base=f"FROM dir:{tmp_path}\n"), "rejected by policy"),
         ],
         start=1,
@@ -123,9 +124,9 @@ async def test_a_bad_dockerfile_is_blamed_and_a_stopped_build_leaves_nothing(ser
     def sleeping():
         return [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", seconds]]
 
-    await caller.build(4, await image(f"RUN sleep {seconds}")).until("RUN sleep")
+    await caller.build(5, await image(f"RUN sleep {seconds}")).until("RUN sleep")
     await eventually(sleeping, interval=0.2)
-    await caller.stop(4)
+    await caller.stop(5)
     assert not sleeping() and str(tmp_path) not in Path("/proc/mounts").read_text()
 
 

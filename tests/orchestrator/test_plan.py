@@ -31,6 +31,15 @@ def test_files_as_windows_names_them(plan):
     with pytest.raises(BuildFailed, match="Rename it to Procfile"):
         plan({"Procfile.txt": "web: a", "index.html": "", "Requirements.TXT": ""})
     assert plan({"procfile": "web: a"}).build[0].text.endswith("-r Requirements.TXT")
+    with pytest.raises(BuildFailed, match=r"Rename it to package\.json"):
+        plan({"package.json.txt": "{}"})
+
+
+@pytest.mark.parametrize(
+    ("build", "steps"), [("npm ci&&tsc", 1), ("uv sync", 1), ("npm run build:ci", 2), ("node sync-assets.js", 2)]
+)
+def test_dependencies_are_installed_unless_the_build_does_it(plan, build, steps):
+    assert len(plan({"shiponce.toml": f'build = "{build}"\nstart = "a"', "package.json": "{}"}).build) == steps
 
 
 @pytest.mark.parametrize(
@@ -42,6 +51,9 @@ def test_files_as_windows_names_them(plan):
         ("shiponce.toml", 'output = "../a"', "inside the source"),
         ("shiponce.toml", 'output = "a"\nstart = "b"', "exactly one"),
         ("shiponce.toml", 'output = "a"'.encode("utf-16"), "UTF-16"),
+        ("shiponce.toml", r'output = "dist\browser"', "Write paths with /"),
+        ("shiponce.toml", r'dockerfile = "docker\test"', "Write paths with /"),
+        ("shiponce.toml", r'start = "node bin\run.js"', "Write paths with /"),
         ("shiponce.toml.txt", "", "Rename it"),
         ("shiponce.toml", '#\xa0\nstart = "npm\xa0start"', "Line 2 of shiponce.toml has a no-break space"),
         ("Procfile", "web: npm\xa0start", "no-break space"),

@@ -37,6 +37,14 @@ async def test_links_that_leave_the_site_are_not_served(serving, caller, get, sc
     assert build.last.failure.kind == FAILURE_KIND_BUILD
 
 
+async def test_a_script_from_windows_runs_or_gets_its_cure(serving, caller, get):
+    settings, script = 'build = "./build.sh"\noutput = "."', "#!/bin/sh\necho built > index.html\n"
+    await caller.publish(1, await caller.upload({"shiponce.toml": settings, "build.sh": script}))
+    assert (await get()).text == "built\n"
+    source = await caller.upload({"shiponce.toml": settings, "build.sh": script.replace("\n", "\r\n")})
+    assert "(LF) line ends" in (await caller.build(2, source).until()).last.failure.message
+
+
 async def test_a_changed_file_never_gets_a_304(serving, caller, get, scripted):
     same_time = "touch -t 202001010000 public/index.html"
     one = await caller.publish(1, await scripted(same_time, "one"))

@@ -1,6 +1,8 @@
 import io
+import struct
 import tarfile
 import zipfile
+import zlib
 
 import pytest
 
@@ -42,12 +44,38 @@ def unpacked(tmp_path):
 @pytest.mark.parametrize("pack", [tar, zipped])
 def test_wrapping_folder_and_litter_go(unpacked, pack):
     litter = [("__MACOSX/app/._a", b""), (".DS_Store", b""), ("._app", b""), ("app/Thumbs.db", b"")]
+    litter += [("Icon\r", b""), (".directory", b""), ("app/a:Zone.Identifier", b"")]
     assert unpacked(pack(("app/a", b"1"), ("app/app/日本", b"2"), *litter)) == {"a": b"1", "app/日本": b"2"}
 
 
 def test_zips_with_backslashes_and_unflagged_utf8(unpacked):
     data = zipped(("a\\XX", b"1"), ("b", b"2")).replace(b"XX", "é".encode())
     assert unpacked(data) == {"a/é": b"1", "b": b"2"}
+
+
+def test_a_zip_with_names_in_a_code_page_and_again_in_utf8(unpacked):
+    legacy, proper = "да".encode("cp866"), "да".encode()
+    member = zipfile.ZipInfo("XX")
+    member.extra = struct.pack("<HHB", 0x5455, 1, 0) + struct.pack("<HHBL", 0x7075, 9, 1, zlib.crc32(legacy)) + proper
+    assert unpacked(zipped((member, b"1")).replace(b"XX", legacy)) == {"да": b"1"}
+
+
+@pytest.mark.parametrize(
+    "data", [zipped(("XX", b"")).replace(b"XX", b"\xa4\xa0"), tar(("\udca4\udca0", b""))], ids=["zip", "tar"]
+)
+def test_a_name_in_an_unknown_encoding_gets_a_note(data, tmp_path):
+    [note] = unpack(io.BytesIO(data), tmp_path / "app", Limits())
+    assert "does not name the encoding" in note
+
+
+def test_a_link_cannot_leave_by_way_of_the_wrapping_folder(tmp_path):
+    (tmp_path / "beside").mkdir()
+    (tmp_path / "beside/a").touch()
+    data = tar(
+        ("beside/a", b""), ("beside/in", (tarfile.SYMTYPE, "a")), ("beside/out", (tarfile.SYMTYPE, "../beside/a"))
+    )
+    [note] = unpack(io.BytesIO(data), tmp_path / "app", Limits())
+    assert "'out'" in note and sorted(path.name for path in (tmp_path / "app").iterdir()) == ["a", "in"]
 
 
 def test_only_links_that_stay_inside_are_kept(unpacked):

@@ -34,10 +34,7 @@ def set_(client: Client, screen: Screen, pairs: tuple[str, ...], project: str | 
             "Write each as NAME=VALUE, where NAME is letters, digits and _ and starts with no digit."
         )
     values = {name: value if equals else _ask(name) for name, equals, value in parts}
-    project = project_or_default(project)
-    _changed(
-        screen, f"Set {', '.join(values)} for {project}.", client.update_variables(project, values, unmasked=unmasked)
-    )
+    _set(client, screen, project_or_default(project), values, unmasked)
 
 
 @variables.command()
@@ -83,10 +80,12 @@ def import_(client: Client, screen: Screen, file: IO[bytes], project: str | None
     values = {name: value for name, value in values.items() if name not in reserved}
     if not values:
         raise InvalidArgument(f"{file.name} has no variables to import. Write one NAME=value on each line.")
-    project = project_or_default(project)
-    _changed(
-        screen, f"Set {', '.join(values)} for {project}.", client.update_variables(project, values, unmasked=unmasked)
-    )
+    _set(client, screen, project_or_default(project), values, unmasked)
+
+
+def _set(client: Client, screen: Screen, project: str, values: dict[str, str], unmasked: bool) -> None:
+    now = client.update_variables(project, values, unmasked=unmasked)
+    _changed(screen, f"Set {', '.join(values)} for {project}.", now)
 
 
 def _ask(name: str) -> str:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,6 +14,10 @@ from shiponce.orchestrator.failures import BuildFailed
 
 _MAX_FILE_BYTES = 1 << 20
 _KEYS = ("build", "output", "start", "dockerfile", "health_path")
+_MISNAMED = {
+    "shiponce.tml": "shiponce.toml",
+    **{f"{name}.txt": name for name in ("shiponce.toml", "Dockerfile", "Procfile", "package.json")},
+}
 _USUAL_OUTPUTS = ("dist", "build", "out", "_site", ".output/public", "build/client", "public")
 
 
@@ -55,10 +60,8 @@ def detect(root: Path) -> Plan:
     source = _Source(root)
     if source.has("shiponce.toml"):
         return _from_settings(source)
-    if misnamed := source.has("shiponce.toml.txt") or source.has("shiponce.tml"):
-        raise BuildFailed(f"The source has {misnamed}. Rename it to shiponce.toml; Windows may be hiding its ending.")
-    for proper in ("Dockerfile", "Procfile"):  # Else a server beside an index.html would be served as files.
-        if not source.has(proper) and (misnamed := source.has(f"{proper}.txt")):
+    for wrong, proper in _MISNAMED.items():  # Else a server beside an index.html would be served as files.
+        if not source.has(proper) and (misnamed := source.has(wrong)):
             raise BuildFailed(f"The source has {misnamed}. Rename it to {proper}; Windows may be hiding its ending.")
     if name := source.has("Dockerfile"):
         return Container((), name)
@@ -72,6 +75,16 @@ def detect(root: Path) -> Plan:
     if source.has("index.html") == "index.html":
         return Site((), (".",))
     raise BuildFailed(_nothing_recognised(source))
+
+
+def read_text(path: Path) -> str:
+    """A configuration file's text. Blocks."""
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise BuildFailed(f"{path.name} is larger than 1 MiB. Make it smaller.")
+    with suppress(UnicodeDecodeError):
+        if "\0" not in (text := path.read_text(encoding="utf-8-sig")):
+            return text
+    raise BuildFailed(f"{path.name} is not UTF-8 text; it may be UTF-16 or ANSI. Save it with the encoding UTF-8.")
 
 
 class _Source:
@@ -89,21 +102,9 @@ class _Source:
         path = Path(os.path.realpath(self.root / name))
         return path.is_relative_to(self.root.resolve()) and os.path.isfile(path)  # noqa: PTH113 (never raises)
 
-    def text(self, name: str) -> str:
-        path = self.root / self.has(name)
-        if path.stat().st_size > _MAX_FILE_BYTES:
-            raise BuildFailed(f"{name} is larger than 1 MiB. Make it smaller.")
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            text = "\0"
-        if "\0" in text:
-            raise BuildFailed(f"{name} is not UTF-8 text; it may be UTF-16 or ANSI. Save it with the encoding UTF-8.")
-        return text
-
     def commands(self, name: str) -> str:
         """Text copied from a web page may have no-break spaces, which look right and split no words."""
-        text = self.text(name)
+        text = read_text(self.root / self.has(name))
         for number, line in enumerate(text.split("\n"), start=1):
             if "\xa0" in line.partition("#")[0]:
                 raise BuildFailed(f"Line {number} of {name} has a no-break space. Type its spaces again.")
@@ -123,7 +124,7 @@ def _from_settings(source: _Source) -> Plan:
         raise BuildFailed('In shiponce.toml, health_path must be a URL\'s path with no spaces, such as "/health".')
     build = (Command(settings["build"]),) if "build" in settings else ()
     if "start" in settings:
-        installs_itself = re.search(r"\b(install|ci|sync)\b", settings.get("build", ""))
+        installs_itself = re.search(r"\s(install|ci|sync)($|[\s;&|)])", settings.get("build", ""))
         return Process(build if installs_itself else _installs(source) + build, settings["start"], health_path)
     if "output" in settings:
         return Site(build, (_inner_path("output", settings["output"]),))
@@ -148,6 +149,9 @@ def _read_settings(source: _Source) -> dict[str, str]:
             raise BuildFailed(f"shiponce.toml has the unknown key {key[:100]!r}. {cure}")
         if not isinstance(value, str) or "\0" in value or len(value.encode()) > 65536:
             raise BuildFailed(f'In shiponce.toml, {key} must be text of at most 64 KiB. Write it as {key} = "…".')
+        # TOML takes the \b of "dist\browser" for a backspace. Only a command has a use for tabs and line ends.
+        if re.search(r"[\b\f\r]" if key in ("build", "start") else r"[\b\f\r\t\n]", value.strip()):
+            raise BuildFailed(f"In shiponce.toml, {key} has a \\ that TOML takes for an escape. Write paths with /.")
     return {key: value.strip() for key, value in settings.items() if value.strip()}
 
 
@@ -172,7 +176,7 @@ def _package(source: _Source) -> dict[str, Any]:
     if name != "package.json":
         raise BuildFailed(f"npm cannot find {name}. Rename it to package.json, in lower case.")
     try:
-        package = json.loads(source.text("package.json"))
+        package = json.loads(read_text(source.root / name))
     except (ValueError, RecursionError) as error:
         raise BuildFailed(f"package.json is not valid JSON: {error}. Correct it and publish again.") from error
     if not isinstance(package, dict) or not isinstance(package.get("scripts", {}), dict):
@@ -201,10 +205,9 @@ def _installs(source: _Source) -> tuple[Command, ...]:
 def _nothing_recognised(source: _Source) -> str:
     if source.has("package.json"):
         return 'package.json has no "start" or "build" script. Add one, or a shiponce.toml that says what to serve.'
-    for name in ("index.html", "index.htm", "index.html.txt", "package.json.txt"):
+    for name in ("index.html", "index.htm", "index.html.txt"):
         if found := source.has(name):
-            proper = "index.html" if name.startswith("index") else name.removesuffix(".txt")
-            return f"The source has {found}, but no {proper}. Rename it to exactly that."
+            return f"The source has {found}, but no index.html. Rename it to exactly that."
     has = ", ".join(source.names[:10]) + (", …" if len(source.names) > 10 else "") or "nothing"
     return (
         "There is nothing to publish: the source's top folder needs an index.html, package.json, Procfile, Dockerfile "

@@ -5,6 +5,7 @@ import lzma
 import os
 import re
 import stat
+import struct
 import tarfile
 import zipfile
 import zlib
@@ -17,7 +18,11 @@ from typing import IO, Any, Literal
 _MAX_DEPTH = 64
 _MAX_PATH_BYTES = 1024
 _MAX_HEADER_BYTES = 1 << 20
-_LITTER = re.compile(r"__MACOSX|\.DS_Store|\._.*|Thumbs\.db|desktop\.ini", re.IGNORECASE | re.DOTALL)
+_LITTER = re.compile(
+    r"__MACOSX|\.DS_Store|\._.*|Icon\r|Thumbs\.db|desktop\.ini|.*:Zone\.Identifier|\.directory",
+    re.IGNORECASE | re.DOTALL,
+)
+_UNICODE_PATH = 0x7075  # A zip entry's extra field: a version, the CRC of the entry's name, and that name in UTF-8.
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RecursionError)
 _CLASHES = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EILSEQ)
 
@@ -50,7 +55,7 @@ def unpack(archive: IO[bytes], into: Path, limits: Limits, given_up: Callable[[]
     is_zip = archive.read(4) in (b"PK\3\4", b"PK\5\6")
     archive.seek(0)
     try:
-        for entry in _zip_entries(archive, writer.notes) if is_zip else _tar_entries(archive):
+        for entry in _zip_entries(archive, writer.notes) if is_zip else _tar_entries(archive, writer.notes):
             writer.add(entry)
         writer.finish()
     except (*_DAMAGE, OSError) as error:
@@ -101,15 +106,17 @@ class _Writer:
         top = self._root
         while len(inside := list(top.iterdir())) == 1 and inside[0] in self._folders and inside[0].name[0] != ".":
             top = inside[0]
-        real_top = top.resolve()
-        for path in [path for path in self._links if not Path(os.path.realpath(path)).is_relative_to(real_top)]:
-            path.unlink()
-            self.notes.append(f"Left out {str(path.relative_to(top))!r}, a link to something outside the source.")
         if top != self._root:
             aside = top.rename(self._root.with_name(f"{self._root.name}.top"))
             for wrapper in top.relative_to(self._root).parents:
                 (self._root / wrapper).rmdir()
             aside.rename(self._root)
+        # Only now, since a link that passes through a wrapping folder leads elsewhere once that is gone.
+        root = self._root.resolve()
+        links = [path.relative_to(top) for path in self._links]
+        for link in [link for link in links if not Path(os.path.realpath(root / link)).is_relative_to(root)]:
+            (root / link).unlink()
+            self.notes.append(f"Left out {str(link)!r}, a link to something outside the source.")
 
     def _make_folder(self, path: Path, implied: bool) -> None:
         if path not in self._folders:
@@ -121,10 +128,11 @@ class _Writer:
     def _write(self, path: Path, content: IO[bytes], mode: int) -> None:
         # Neither library reads past the size that an entry declares, which has been counted.
         with content, path.open("wb") as file:
+            file.write(start := content.read(2))
             while chunk := content.read(1 << 20):
                 self._count()
                 file.write(chunk)
-        path.chmod(0o755 if mode & 0o100 else 0o644)
+        path.chmod(0o755 if mode & 0o100 or start == b"#!" else 0o644)  # Windows cannot mark a script executable.
 
     def _count(self, entries: int = 0, size: int = 0) -> None:
         self._entries += entries
@@ -156,10 +164,12 @@ class _BoundedHeader(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-def _tar_entries(archive: IO[bytes]) -> Iterator[_Entry]:
+def _tar_entries(archive: IO[bytes], notes: list[str]) -> Iterator[_Entry]:
     kinds: dict[bytes, Any] = {tarfile.DIRTYPE: "folder", tarfile.SYMTYPE: "symlink", tarfile.LNKTYPE: "hardlink"}
     with tarfile.open(fileobj=archive, tarinfo=_BoundedHeader, encoding="utf-8") as tar:
         for member in tar:
+            if re.search("[\udc80-\udcff]", member.name):  # How tarfile keeps bytes that are not UTF-8.
+                notes.append(_unknown_encoding(member.name))
             kind: Any = "file" if member.isreg() else kinds.get(member.type, "other")
             content = partial(tar.extractfile, member)
             yield _Entry(member.name, kind, member.size, member.mode, member.linkname, content)
@@ -189,11 +199,18 @@ def _zip_name(member: zipfile.ZipInfo, notes: list[str]) -> str:
     """macOS and Linux write UTF-8 without setting the flag that says so. Windows may write its own code page."""
     if member.flag_bits & 0x800:
         return member.filename
+    name, extra = member.orig_filename.encode("cp437"), member.extra
+    while len(extra) >= 4:  # WinRAR and 7-Zip add the name in UTF-8, which zipfile reads only from Python 3.12.
+        kind, size = struct.unpack_from("<HH", extra)
+        field, extra = extra[4 : 4 + size], extra[4 + size :]
+        if kind == _UNICODE_PATH and field[:5] == struct.pack("<BL", 1, zlib.crc32(name)):
+            name = field[5:] or name
     try:
-        return member.orig_filename.encode("cp437").decode()
+        return name.decode()
     except UnicodeError:
-        notes.append(
-            f"The zip archive does not name the encoding of {member.filename!r}. If that name looks wrong, "
-            "publish the folder itself, or a .tar.gz."
-        )
+        notes.append(_unknown_encoding(member.filename))
         return member.filename
+
+
+def _unknown_encoding(name: str) -> str:
+    return f"The archive does not name the encoding of {name!r}. If that name looks wrong, publish the folder itself."

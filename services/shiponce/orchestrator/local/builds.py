@@ -11,7 +11,7 @@ from pathlib import Path
 from shiponce.orchestrator import plan
 from shiponce.orchestrator.disk import Job, files
 from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
-from shiponce.orchestrator.local import site
+from shiponce.orchestrator.local import health, site
 from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.instances import RECIPE, Recipe
 from shiponce.orchestrator.local.sandbox import Sandbox
@@ -72,7 +72,8 @@ class Builds:
         if code:
             how = f"exit code {code}" if code > 0 else f"signal {-code}"
             shown = job.output.mask(command.text)[:200]
-            raise BuildFailed(f"`{shown}` ended with {how}. Read its output in the log, fix it and publish again.")
+            cure = health.NOT_FOUND if code == 127 else "Read its output in the log, fix it and publish again."
+            raise BuildFailed(f"`{shown}` ended with {how}. {cure}")
 
     async def collect(self, app_folder: Path, running: Callable[[], set[str]]) -> None:
         """`running` gives the artifacts that have an instance. During a build, it is left to the next time."""

@@ -15,10 +15,14 @@ from shiponce.orchestrator.local.instances import Instance
 from shiponce.orchestrator.threads import in_thread
 
 _PORT_TAKEN = "Another program took this release's port. Nothing is wrong with the app: publish again."
+NOT_FOUND = (
+    "A command was not found. Check its spelling, that it is among the app's dependencies and, if it is a script, "
+    "that it is saved with Unix (LF) line ends."
+)
 _EXIT_CAUSES = {
     0: "A server must keep running in the foreground, and listen on $PORT.",
     126: "Its start command is not executable. Check the file's permissions and its first line.",
-    127: "Its start command was not found. Check its spelling, and that it is among the app's dependencies.",
+    127: NOT_FOUND,
     137: "It was killed, most likely for using too much memory.",
 }
 

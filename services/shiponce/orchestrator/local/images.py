@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from shiponce.orchestrator import plan
 from shiponce.orchestrator.disk import Job, files
 from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
 from shiponce.orchestrator.local import podman
@@ -112,11 +113,7 @@ class Images:
         path = Path(os.path.realpath(source / name))
         if not path.is_relative_to(source.resolve()) or not os.path.isfile(path):  # noqa: PTH113 (never raises)
             raise BuildFailed(f"The source has no file {name!r}. Correct `dockerfile` in shiponce.toml.")
-        if path.stat().st_size > 1 << 20:
-            raise BuildFailed(f"{name} is larger than 1 MiB. Make it smaller.")
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-        if "\0" in text:
-            raise BuildFailed(f"{name} is not UTF-8 text; it may be UTF-16. Save it with the encoding UTF-8.")
+        text = plan.read_text(source / name)
         (self._podman.scratch / "Dockerfile").write_text(text, encoding="utf-8")
         return text
 

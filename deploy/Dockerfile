@@ -1,6 +1,6 @@
 # One image for both services. From the repository's root:
 #   docker build -f deploy/Dockerfile -t shiponce .
-FROM python:3.12-slim-bookworm AS build
+FROM python:3.11-slim-bookworm AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY generated generated
@@ -12,7 +12,7 @@ RUN SHIPONCE_CACHE_DIR=/opt/shiponce/programs \
     /opt/shiponce/bin/python -c "from shiponce.programs import find; find('caddy'); find('bwrap')" \
  && rm -rf /opt/shiponce/programs/index
 
-FROM python:3.12-slim-bookworm
+FROM python:3.11-slim-bookworm
 RUN groupadd --gid 10001 shiponce \
  && useradd --uid 10001 --gid 10001 --home-dir /var/lib/shiponce --shell /usr/sbin/nologin shiponce \
  && install -d -m 0700 -o shiponce -g shiponce /var/lib/shiponce \

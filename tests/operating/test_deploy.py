@@ -13,7 +13,7 @@ from tests.support.programs import need, unavailable
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
-BASES = ("python:3.12-slim-bookworm", "node:22-bookworm-slim", "caddy:2.11")
+BASES = ("python:3.11-slim-bookworm", "node:22-bookworm-slim", "caddy:2.11")
 
 
 def run(program, *arguments):

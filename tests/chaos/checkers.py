@@ -133,6 +133,10 @@ def fenced(history):
         for old, new in pairwise([Commit(0, "", "", 0, "", 0), *commits]):
             if new.fence < old.fence or (new.owner and owners.setdefault(new.fence, new.owner) != new.owner):
                 yield f"{project} went from fence {old.fence} of {old.owner} to fence {new.fence} of {new.owner}"
+            is_same_claim = old.running and (new.running, new.fence) == (old.running, old.fence)
+            is_touched = (new.owner, new.heartbeat) != (old.owner, old.heartbeat)
+            if is_same_claim and is_touched and owners.get(old.fence, new.replica) != new.replica:
+                yield f"{new.replica} renewed or handed over the claim of {old.running} without holding it"
             for deployment_id, sequence in new.events:
                 one = history.deployments[deployment_id]
                 # A caller writes the first event, and the last of one that it cancels or takes over from.

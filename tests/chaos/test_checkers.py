@@ -133,6 +133,8 @@ MADE_UP = {
     "Fenced": [
         (committed(4, replica="b"), "b wrote event 3 of d2"),
         (committed(4, events=(("d1", 3),)), "a wrote event 3 of d1"),
+        (committed(4, replica="b", events=()), "b renewed or handed over the claim of d2"),
+        (committed(4, replica="b", events=(), owner="", heartbeat=200), "b renewed or handed over"),
         (committed(4, owner="b"), "to fence 2 of b"),
         (committed(5, fence=1), "to fence 1"),
         (sighted(("admitted", "release", "d1")), "took fence 1 for d1 after fence 2"),

@@ -11,7 +11,7 @@ from shiponce.agent.tools import Tools
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_UNHEALTHY
 from shiponce.v1.publish_pb2 import CONFLICT_POLICY_REPLACE
 from tests.agent.session import Agent, action, agent_for
-from tests.support.cluster import TOKEN
+from tests.support.cluster import TOKEN, let_pass
 from tests.support.waiting import eventually
 
 
@@ -90,22 +90,23 @@ async def test_a_replacements_success_is_not_taken_for_the_agents(replica, orche
 
 
 async def test_a_log_that_is_out_of_reach_or_expired_holds_no_call(cluster, root, monkeypatch):
-    full = await cluster.replica(max_watchers=1, log_retention_seconds=0.001)
+    full = await cluster.replica(max_watchers=1)
     monkeypatch.setenv("SHIPONCE_PUBLISH_ADDRESS", full.address)
     monkeypatch.setenv("SHIPONCE_TOKEN", TOKEN)
-    monkeypatch.setattr(server, "RECONNECT_SECONDS", 0.2)
     cluster.orchestrator.hold_builds = True
     await (occupant := full.WatchDeployment(deployment_id=(deployment := await full.publish()).id)).read()
     async with Client(server.make_server(Tools(root, "shop"))) as client:
         agent = Agent(client)
-        assert action(await agent.logs()) == "retry"
+        with monkeypatch.context() as impatient:
+            impatient.setattr(server, "RECONNECT_SECONDS", 0.2)
+            assert action(await agent.logs()) == "retry"
 
         (await cluster.build_of(deployment)).fail("No index.html.")
         occupant.cancel()
         await eventually(lambda: not full.parts.news.deployments.watchers)
         await full.ended(deployment.id)
         await full.publish()
-        await full.parts.retention.sweep()
+        await let_pass(cluster, full, 31)
         assert action(await agent.logs(deployment_id=deployment.id)) == "read_status"
         failed = await agent.status(deployment_id=deployment.id)
         assert (action(failed), failed["untrusted_output"]["failure"]) == ("fix_source", "No index.html.")

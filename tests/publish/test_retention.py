@@ -3,16 +3,10 @@ import asyncio
 from shiponce.sources.store import SourceStore
 from shiponce.v1.deployment_pb2 import Source
 from shiponce.v1.errors_pb2 import LogExpired
-from tests.support.cluster import refusal, state, story
+from tests.support.cluster import let_pass, refusal, state, story
 from tests.support.waiting import eventually
 
-TIMES = {"deployments": ("end_time", "log_expire_time"), "requests": ("create_time",), "sources": ("use_time",)}
-
-
-async def let_pass(cluster, replica, days):
-    for table, columns in TIMES.items():
-        await cluster.sql(f"UPDATE {table} SET " + ", ".join(f"{c} = {c} - interval '{days} days'" for c in columns))
-    await replica.parts.retention.sweep()
+TABLES = ("events", "deployments", "requests", "sources")
 
 
 def stored(cluster):
@@ -54,7 +48,7 @@ async def test_use_levels_off_and_what_is_needed_stays(cluster, replica, orchest
                 (await cluster.build_of(started)).fail()
             await replica.ended(started.id)
         await let_pass(cluster, replica, 100)
-        rows = [len(await cluster.sql(f"SELECT FROM {table}")) for table in ("events", *TIMES)]
+        rows = [len(await cluster.sql(f"SELECT FROM {table}")) for table in TABLES]
         sizes.append((len(stored(cluster)), *rows))
     assert set(sizes[1:]) == {(2, 0, 20, 0, 2)}
 

@@ -9,8 +9,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from shiponce.publish.settings import PublishSettings
-from tests.publish.test_retention import let_pass
-from tests.support.cluster import refusal, state
+from tests.support.cluster import let_pass, refusal, state
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 

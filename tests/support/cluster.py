@@ -149,3 +149,11 @@ async def refusal(call, code, detail=None):
         assert found is not None, error
         return found
     raise AssertionError(f"Expected {code}, but got {answer}")
+
+
+async def let_pass(cluster, replica, days):
+    """Ages what retention looks at, and sweeps."""
+    times = {"deployments": ("end_time", "log_expire_time"), "requests": ("create_time",), "sources": ("use_time",)}
+    for table, columns in times.items():
+        await cluster.sql(f"UPDATE {table} SET " + ", ".join(f"{c} = {c} - interval '{days} days'" for c in columns))
+    await replica.parts.retention.sweep()

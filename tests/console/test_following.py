@@ -45,6 +45,27 @@ async def test_an_idle_tab_follows_and_resumes_by_sequence(console, browser, clu
     await expect(lines(tab)).to_have_text(["one", "two", "three", "releasing"])
 
 
+async def test_a_tab_that_missed_a_whole_run_shows_what_ended_last(console, browser, cluster, orchestrator, replica):
+    orchestrator.hold_builds = True
+    first = await replica.publish()
+    second = await replica.publish(source="v2", on_conflict="CONFLICT_POLICY_QUEUE")
+    tab = await open_tab(browser, f"{console.url}/apps/shop")
+    await shows(tab, first.id, "building")
+    await console.stop()
+    orchestrator.let_go()
+    await replica.ended(second.id)
+    await console.start()
+    await shows(tab, second.id, "succeeded")
+
+    orchestrator.hold_builds = True
+    third = await replica.publish()
+    newest = await replica.publish(source="v2", on_conflict="CONFLICT_POLICY_QUEUE")
+    await replica.CancelDeployment(deployment_id=newest.id)
+    await expect(tab.get_by_role("region", name="History")).to_contain_text("Cancelled")
+    (await cluster.build_of(third)).fail("No index.html.")
+    await shows(tab, third.id, "failed")
+
+
 async def test_a_long_log_is_whole_in_few_elements_and_never_runs_again(console, browser, cluster, replica):
     cluster.orchestrator.hold_builds = True
     tab = await open_tab(browser, f"{console.url}/apps/shop")

@@ -1,4 +1,4 @@
-// One app. It shows whichever deployment is running or newest, unless the reader has picked one from the history.
+// One app. It shows whichever deployment is running or ended last, unless the reader has picked one from the history.
 
 import { signedOutBy, storedToken } from "./api.js";
 import { changes } from "./changes.js";
@@ -56,9 +56,7 @@ export function appPage(projectId, session, signal) {
   }
 
   function onUpdate(now) {
-    const newest = now.deployments[0]?.id ?? null;
-    // When a deployment ends it stays in view, even if a newer one was cancelled while it waited.
-    latest = now.app?.runningDeploymentId || (newest === overview?.deployments[0]?.id ? latest : newest);
+    latest = now.app?.runningDeploymentId || lastToEnd(now.deployments);
     overview = now;
     if (form) form.offerAgain(now.deployments.find((each) => each.operation === "publish"));
     actions.update(now);
@@ -77,6 +75,12 @@ export function appPage(projectId, session, signal) {
 
   const title = element("div.title", element("a.crumb", { href: "/" }, "Apps"), element("h1", projectId), badges);
   return [element("header.page-head", element("div", title, where)), actions.node, elsewhere, columns];
+}
+
+/** Not always the newest, which may have been cancelled while it waited. */
+function lastToEnd(newestFirst) {
+  const end = ({ endTime }) => endTime ?? Infinity;
+  return newestFirst.reduce((last, each) => (end(each) > end(last) ? each : last), newestFirst[0])?.id ?? null;
 }
 
 function nothingYet(mayPublish) {

@@ -55,14 +55,15 @@ async def check_all() -> list[Finding]:
     if running.find(publish.data_dir, "dev"):
         kept = credentials.load_or_create(publish.data_dir)
         publish = publish.model_copy(update={name: kept[name] for name in kept if not getattr(publish, name)})
+    # First, because obstore's threads may abort a process that exits right after an async call.
+    store = await _run("source store", _source_store(publish))
     checks = {
         "database": _database(publish),
-        "source store": _source_store(publish),
         "publish": _publish(),
         "orchestrator": _orchestrator(publish),
         "back end": asyncio.to_thread(_backend, orchestrator),
     }
-    found = await asyncio.gather(*(_run(subject, check) for subject, check in checks.items()))
+    found = [store, *await asyncio.gather(*(_run(subject, check) for subject, check in checks.items()))]
     if not publish.secret_key:
         advice = "Variables and project tokens are refused until SHIPONCE_SECRET_KEY is set."
         return [Finding("settings", Verdict.WARNING, advice), *found]

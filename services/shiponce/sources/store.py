@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 from urllib.parse import unquote, urlsplit
@@ -42,13 +42,15 @@ class SourceStore:
 
     async def fetch(self, digest: str, into: IO[bytes]) -> None:
         """Writes the archive to a file, and checks it against its digest."""
-        seen = hashlib.sha256()
-        with _as_store_error():
+        with _checked_writer(digest, into) as write:
             async for chunk in (await self._store.get_async(_key(digest))).stream(min_chunk_size=1 << 20):
-                seen.update(chunk)
-                into.write(chunk)
-        if digest != f"sha256:{seen.hexdigest()}":
-            raise StoreError(f"the stored source {digest} is damaged; upload it again")
+                write(chunk)
+
+    def fetch_blocking(self, digest: str, into: IO[bytes]) -> None:
+        """For a short-lived process: obstore's threads may abort one that exits right after an async call."""
+        with _checked_writer(digest, into) as write:
+            for chunk in self._store.get(_key(digest)).stream(min_chunk_size=1 << 20):
+                write(chunk)
 
     async def delete(self, digest: str) -> None:
         with _as_store_error(), contextlib.suppress(FileNotFoundError):
@@ -57,6 +59,20 @@ class SourceStore:
 
 def _key(digest: str) -> str:
     return digest.replace(":", "/")
+
+
+@contextlib.contextmanager
+def _checked_writer(digest: str, into: IO[bytes]) -> Iterator[Callable[[bytes], None]]:
+    seen = hashlib.sha256()
+
+    def write(chunk: bytes) -> None:
+        seen.update(chunk)
+        into.write(chunk)
+
+    with _as_store_error():
+        yield write
+    if digest != f"sha256:{seen.hexdigest()}":
+        raise StoreError(f"the stored source {digest} is damaged; upload it again")
 
 
 @contextlib.contextmanager

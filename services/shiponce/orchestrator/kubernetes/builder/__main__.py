@@ -17,15 +17,13 @@ _MAX_MESSAGE_CHARACTERS = 600  # Even with each one escaped, the result fits in 
 
 def fetch(stage: Stage) -> None:
     """Has the store's and the registry's credentials, and runs nothing of the app's."""
-    import asyncio  # These are slow to import, and only this stage needs them.
-
-    from shiponce.sources import store, unpack
+    from shiponce.sources import store, unpack  # These are slow to import, and only this stage needs them.
 
     order = stage.order
     stage.say("Unpacking the source")
     try:
         with tempfile.TemporaryFile(dir=stage.folder) as archive:
-            asyncio.run(store.SourceStore(order.source_store).fetch(order.digest, archive))
+            store.SourceStore(order.source_store).fetch_blocking(order.digest, archive)
             limits = unpack.Limits(order.max_unpacked_bytes, order.max_unpacked_entries)
             for note in unpack.unpack(archive, stage.folder / "app", limits):
                 stage.say(note)

@@ -46,7 +46,9 @@ async def get(local_settings):
     async with httpx.AsyncClient(
         base_url=f"http://{local_settings.gateway_address}", trust_env=False, timeout=60
     ) as web:
-        yield lambda path="/", slug="app", **headers: web.get(path, headers={"host": f"{slug}.localhost", **headers})
+        yield lambda path="/", slug="app", method="GET", **headers: web.request(
+            method, path, headers={"host": f"{slug}.localhost", **headers}
+        )
 
 
 @pytest.fixture

@@ -14,8 +14,6 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         _, action, argument = [*self.path.split("/", 2), ""][:3]
         page = Path("page").read_text()
-        if action == "crash":
-            os._exit(3)
         if action == "socket":
             return self.echo()
         if action == "env":
@@ -34,6 +32,9 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(page.encode())))
         self.end_headers()
         return self.wfile.write(page.encode())
+
+    def do_POST(self):
+        os._exit(3)
 
     def echo(self):
         self.send_response(101)

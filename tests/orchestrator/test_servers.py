@@ -109,7 +109,7 @@ async def test_an_app_comes_back_from_every_kind_of_death(local_settings, caller
     async with running(local_settings):
         await caller.publish(1, await server(), variables=[Variable(name="KEY", value="hunter22")])
     for _ in range(4):  # One more than supervisord's usual patience, and with no orchestrator.
-        assert (await get("/crash")).status_code == 502
+        assert (await get(method="POST")).status_code == 502  # The app crashes, and is never sent it again.
         await serves(get, "page")
     async with running(local_settings):
         assert (await output(caller)).count("[shiponce] The app exited with code 3.") == 4

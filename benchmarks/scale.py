@@ -181,7 +181,7 @@ async def main() -> None:
     }
     workloads = {f"{name}_{size}": partial(case, size) for name, (case, *sizes) in cases.items() for size in sizes}
     workloads["hundred_elsewhere"] = hundred_elsewhere
-    await report({"peer": "scale"}, workloads, SERVER_PID, once=("stored",))
+    await report({"peer": "scale"}, workloads, SERVER_PID, once=("stored", "hosted"))
 
 
 if __name__ == "__main__":

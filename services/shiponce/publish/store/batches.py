@@ -15,7 +15,7 @@ Waiting = tuple[Item, asyncio.Future[list[Row]]]
 MAX_ITEMS = 200
 MAX_BYTES = 4 << 20
 # A round trip costs far more than a row, so while there is a crowd, the next statement waits this long for more.
-GATHER_SECONDS = 0.005
+GATHER_SECONDS = 0.01
 
 
 class Batches(Generic[Item]):

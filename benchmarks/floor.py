@@ -5,6 +5,7 @@ import secrets
 
 import uvloop
 
+from shiponce.publish.lifecycle import Operation
 from shiponce.publish.orchestrator import Orchestrator
 from shiponce.publish.plans import in_progress
 from shiponce.publish.settings import PublishSettings
@@ -26,7 +27,7 @@ class Floor(PublishServiceServicer):
 
     async def Publish(self, request, context):
         if winner := self._held.get(request.project_id):
-            raise in_progress(winner, True)
+            raise in_progress(winner, True, Operation.PUBLISH)
         deployment_id = secrets.token_hex(12)
         if "held" in request.labels:
             self._held[request.project_id] = deployment_id

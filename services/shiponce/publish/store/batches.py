@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
 from sqlalchemy import ClauseElement
@@ -14,8 +15,9 @@ Waiting = tuple[Item, asyncio.Future[list[Row]]]
 
 MAX_ITEMS = 200
 MAX_BYTES = 4 << 20
-# A round trip costs far more than a row, so while there is a crowd, the next statement waits this long for more.
+# A round trip costs far more than a row, so while there is a crowd, the next statement waits until either limit.
 GATHER_SECONDS = 0.01
+GATHER_ITEMS = 16
 
 
 class Batches(Generic[Item]):
@@ -31,11 +33,14 @@ class Batches(Generic[Item]):
         """`unheard` is called after a statement whose reply was lost, or one of whose callers had left."""
         self._database, self._statement, self._size, self._unheard = database, statement, size, unheard
         self._waiting: asyncio.Queue[Waiting[Item]] = asyncio.Queue()
+        self._gathered = asyncio.Event()
 
     async def submit(self, item: Item) -> list[Row]:
         """The statement starts after this call does, so a read sees all that was committed before it."""
         answer: asyncio.Future[list[Row]] = asyncio.get_running_loop().create_future()
         self._waiting.put_nowait((item, answer))
+        if self._waiting.qsize() >= GATHER_ITEMS:
+            self._gathered.set()
         return await answer
 
     async def run(self) -> None:
@@ -46,8 +51,15 @@ class Batches(Generic[Item]):
                 batch.append(self._waiting.get_nowait())
                 size += self._size(batch[-1][0])
             await self._send([entry for entry in batch if not entry[1].done()])
-            if 1 < len(batch) + self._waiting.qsize() < MAX_ITEMS and size < MAX_BYTES:
-                await asyncio.sleep(GATHER_SECONDS)
+            if len(batch) + self._waiting.qsize() > 1 and size < MAX_BYTES:
+                await self._gather()
+
+    async def _gather(self) -> None:
+        if self._waiting.qsize() < GATHER_ITEMS:
+            self._gathered.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(GATHER_SECONDS):
+                    await self._gathered.wait()
 
     async def _send(self, batch: list[Waiting[Item]]) -> None:
         if not batch:

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from harness import REPS, summary
 from shiponce import programs
 from shiponce.dev.postgres import Postgres
 
@@ -57,16 +58,16 @@ ROWS = [
 ]
 
 
-def measure(script: str, workloads: list[str], server_pid: int, database_url: str = "") -> dict:
+def measure(script: str, workloads: list[str], reps: int, server_pid: int, database_url: str = "") -> dict:
     print(f"Measuring {script}", file=sys.stderr)
-    environment = os.environ | {"SERVER_PID": str(server_pid), "DATABASE_URL": database_url}
+    environment = os.environ | {"SERVER_PID": str(server_pid), "DATABASE_URL": database_url, "REPS": str(reps)}
     environment |= {"PYTHONPATH": str(HERE.parent), "GRPC_ENABLE_FORK_SUPPORT": "0", "GRPC_VERBOSITY": "ERROR"}
     return json.loads(subprocess.check_output([sys.executable, HERE / script, *workloads], env=environment))
 
 
-def on_postgres(script: str, workloads: list[str]) -> dict:
+def on_postgres(script: str, workloads: list[str], reps: int) -> dict:
     with tempfile.TemporaryDirectory() as folder, Postgres(Path(folder)) as postgres:
-        return measure(script, workloads, postgres.process.pid, postgres.url())
+        return measure(script, workloads, reps, postgres.process.pid, postgres.url())
 
 
 @contextmanager
@@ -89,16 +90,30 @@ def temporal_server() -> Iterator[int]:
                 server.terminate()
 
 
-def compare() -> dict:
+def one_round() -> dict:
     names = {system: [name for row in ROWS for name in row.workloads[system]] for system in SYSTEMS}
-    results = {"shiponce": on_postgres("ours.py", []), "DBOS": on_postgres("dbos_peer.py", names["DBOS"])}
+    results = {"shiponce": on_postgres("ours.py", [], 1), "DBOS": on_postgres("dbos_peer.py", names["DBOS"], 1)}
     with temporal_server() as pid:
-        results["Temporal"] = measure("temporal_peer.py", names["Temporal"], pid)
+        results["Temporal"] = measure("temporal_peer.py", names["Temporal"], 1, pid)
+    return results
 
-    print("\n| Workload |", " | ".join(SYSTEMS), "| Lead | Target |\n|---|" + "--:|" * 5)
+
+def compare() -> dict:
+    """The systems take turns, so that a slow minute on the machine costs one run of one system, and not all three."""
+    rounds = [one_round() for _ in range(REPS)]
+    results = {
+        system: {
+            name: summary([each[system][name]["median"] for each in rounds]) if isinstance(result, dict) else result
+            for name, result in rounds[0][system].items()
+        }
+        for system in SYSTEMS
+    }
+
+    print("\n| Workload |", " | ".join(SYSTEMS), "| Lead | In each round | Target |\n|---|" + "--:|" * 6)
     for row in ROWS:
         figures = " | ".join(_number(row.best(results, system)) for system in SYSTEMS)
-        print(f"| {row.title} | {figures} | {row.lead(results):.1f}x | {row.must}x |")
+        leads = ", ".join(f"{row.lead(each):.1f}" for each in rounds)
+        print(f"| {row.title} | {figures} | {row.lead(results):.1f}x | {leads} | {row.must}x |")
     for row, floor in zip(ROWS, ("floor_w1", "floor_w2"), strict=False):
         most = results["shiponce"][floor]["median"]["per_s"]
         print(f"{row.title} with no database: {most:,.0f}; shiponce reaches {row.best(results, 'shiponce') / most:.0%}")
@@ -120,7 +135,7 @@ def draw(results: dict) -> None:
 
 
 def scale() -> dict:
-    results = on_postgres("scale.py", [])
+    results = on_postgres("scale.py", [], REPS)
     print("\n| Case | Figures |\n|---|---|")
     for name, result in results.items():
         if isinstance(result, dict):

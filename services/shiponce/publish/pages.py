@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 import grpc
-from google.protobuf.timestamp_pb2 import Timestamp
 
 from shiponce.publish.lifecycle import TERMINAL
 from shiponce.publish.snapshots import no_such_deployment, to_state_change, to_timestamp
@@ -17,7 +16,6 @@ from shiponce.v1.publish_pb2 import WatchAppResponse, WatchDeploymentResponse
 
 # What a stalled watcher holds is about one page.
 PAGE_BYTES = 32 << 10
-EVENT_OVERHEAD_BYTES = 70
 MAX_READ_BYTES = 1 << 20
 
 
@@ -45,33 +43,38 @@ class _Writer:
 
     def __init__(self, deployment_id: str, after: int) -> None:
         self._id, self._after, self._last = deployment_id, after, after
-        self._response, self._size = WatchDeploymentResponse(), 0
+        self._payload = bytearray()
         self.pages: list[Page] = []
+        # To refill one event and join its serialised forms takes half the time of building a page of them.
+        self._response = WatchDeploymentResponse()
+        self._event = self._response.events.add()
 
     def add(self, last_sequence: int, time: datetime, lines: Sequence[str], state: str | None, outcome: Any) -> None:
         """Adds one row of `events`, less the part that lies before the first page."""
-        stamp = to_timestamp(time)
-        before = last_sequence - len(lines) - bool(state)
+        self._event.time.CopyFrom(to_timestamp(time))
+        before, log_line = last_sequence - len(lines) - bool(state), self._event.log_line
         for line in lines[self._last - before :]:
-            if self._size > PAGE_BYTES:
+            if len(self._payload) > PAGE_BYTES:
                 self.turn()
                 if len(self.pages) * PAGE_BYTES > MAX_READ_BYTES:
                     return
-            self._event(stamp).log_line.text = line
-            self._size += len(line) + EVENT_OVERHEAD_BYTES
+            log_line.text = line
+            self._append()
         if state:
-            self._event(stamp).state_change.CopyFrom(to_state_change(state, outcome))
+            self._event.state_change.CopyFrom(to_state_change(state, outcome))
+            self._append()
             if state in TERMINAL:
                 self.turn(final=True)
 
-    def _event(self, stamp: Timestamp) -> Any:
+    def _append(self) -> None:
         self._last += 1
-        return self._response.events.add(event_id=event_id(self._id, self._last), sequence=self._last, time=stamp)
+        self._event.event_id, self._event.sequence = event_id(self._id, self._last), self._last
+        self._payload += self._response.SerializeToString()
 
     def turn(self, final: bool = False) -> list[Page]:
         if self._last > self._after:
-            self.pages.append(Page(self._after, self._last, self._response.SerializeToString(), final))
-            self._after, self._response, self._size = self._last, WatchDeploymentResponse(), 0
+            self.pages.append(Page(self._after, self._last, bytes(self._payload), final))
+            self._after, self._payload = self._last, bytearray()
         return self.pages
 
     def reached(self, sequence: int) -> bool:

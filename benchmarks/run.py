@@ -91,11 +91,15 @@ def temporal_server() -> Iterator[int]:
 
 
 def one_round() -> dict:
+    """Each workload runs twice and the second counts, so that no system is measured cold."""
     names = {system: [name for row in ROWS for name in row.workloads[system]] for system in SYSTEMS}
-    results = {"shiponce": on_postgres("ours.py", [], 1), "DBOS": on_postgres("dbos_peer.py", names["DBOS"], 1)}
+    results = {"shiponce": on_postgres("ours.py", [], 2), "DBOS": on_postgres("dbos_peer.py", names["DBOS"], 2)}
     with temporal_server() as pid:
-        results["Temporal"] = measure("temporal_peer.py", names["Temporal"], 1, pid)
-    return results
+        results["Temporal"] = measure("temporal_peer.py", names["Temporal"], 2, pid)
+    return {
+        system: {name: summary(found["runs"][1:]) if isinstance(found, dict) else found for name, found in own.items()}
+        for system, own in results.items()
+    }
 
 
 def compare() -> dict:

@@ -1,17 +1,75 @@
 """What one deployment costs must not grow with the number of others."""
 
-import pytest
+import json
 
-from shiponce.publish.store import heartbeats, writes
+import pytest
+from sqlalchemy import Executable
+
+from shiponce.publish.store import apps, claims, expiry, heartbeats, outbox, reads, uploads, writes
+
+STATEMENTS = {
+    f"{module.__name__}.{name}": value
+    for module in (apps, claims, expiry, heartbeats, outbox, reads, uploads, writes)
+    for name, value in vars(module).items()
+    if name.isupper() and isinstance(value, Executable)
+}
+FILL = """
+    WITH numbers AS (SELECT 'n-' || n AS n FROM generate_series(1, 20000) n),
+    apps AS (INSERT INTO apps (project_id, slug, live_deployment_id) SELECT n, n, n FROM numbers),
+    slugs AS (INSERT INTO slugs SELECT n, n FROM numbers),
+    sources AS (INSERT INTO sources SELECT n FROM numbers),
+    requests AS (INSERT INTO requests SELECT n, n, '', n FROM numbers),
+    events AS (
+        INSERT INTO events (deployment_id, last_sequence, state, project_id, app_sequence)
+        SELECT n, 1, 'SUCCEEDED', n, 1 FROM numbers),
+    deliveries AS (INSERT INTO deliveries SELECT n, 1, 1, 'SUCCEEDED', now(), 0, 'infinity' FROM numbers)
+    INSERT INTO deployments (id, project_id, number, operation, slug, keeps_slug, source_digest, labels, inputs,
+        requested_by, state, end_time, url)
+    SELECT n, n, 1, 'PUBLISH', n, false, n, '{}', '', '', 'SUCCEEDED', now(), n FROM numbers
+"""
+CLAIM_ALL = "UPDATE apps SET running_deployment_id = project_id, owner = 'other', heartbeat_time = 'infinity'"
+
+
+async def scans_of(replica, statement):
+    """The steps that read a table, in the plan that a replica's session would cache."""
+
+    def steps(step):
+        if "Relation Name" in step and "Scan" in step["Node Type"]:
+            yield step
+        for child in step.get("Plans", []):
+            yield from steps(child)
+
+    sql, names, _ = replica.parts.database._compile(statement)
+    arguments = f"({', '.join('NULL' for _ in names)})" if names else ""
+    async with replica.parts.database._pool.acquire() as connection:
+        await connection.execute(f"PREPARE tried AS {sql}")
+        plan = await connection.fetchval(f"EXPLAIN (FORMAT JSON) EXECUTE tried{arguments}")
+        await connection.execute("DEALLOCATE tried")
+    return list(steps(json.loads(plan)[0]["Plan"]))
 
 
 @pytest.mark.parametrize("statement", [heartbeats.JOB, heartbeats.BEAT, writes.WRITE], ids=["job", "beat", "write"])
 async def test_an_owner_finds_its_app_by_key_however_few_claims_the_planner_expects(cluster, replica, statement):
     await cluster.sql("INSERT INTO apps (project_id) SELECT 'idle-' || n FROM generate_series(1, 20000) n")
     await cluster.sql("VACUUM ANALYZE apps")
-    sql, names, _ = replica.parts.database._compile(statement)
-    async with replica.parts.database._pool.acquire() as connection:
-        await connection.execute(f"PREPARE tried AS {sql}")
-        rows = await connection.fetch(f"EXPLAIN EXECUTE tried({', '.join('NULL' for _ in names)})")
-    scans = [line for (line,) in rows if "Scan" in line and " on apps" in line]
-    assert scans and all("using apps_pkey" in line for line in scans), scans
+    scans = [scan for scan in await scans_of(replica, statement) if scan["Relation Name"] == "apps"]
+    assert {scan["Index Name"] for scan in scans} == {"apps_pkey"}
+
+
+@pytest.mark.parametrize(
+    "upkeep",
+    [["VACUUM"], ["VACUUM ANALYZE"], [CLAIM_ALL, "VACUUM ANALYZE"]],
+    ids=["no statistics", "statistics", "statistics from a rush"],
+)
+async def test_no_statement_walks_a_large_table(cluster, replica, upkeep):
+    for query in (FILL, *upkeep):
+        await cluster.sql(query)
+    # These hold only the rows that a sweep is looking for.
+    short = {"claims_by_owner", "deployments_to_stop"}
+    walks = [
+        (name, scan.get("Index Name", scan["Relation Name"]))
+        for name, statement in STATEMENTS.items()
+        for scan in await scans_of(replica, statement)
+        if "Index Cond" not in scan and scan.get("Index Name") not in short
+    ]
+    assert STATEMENTS and not walks

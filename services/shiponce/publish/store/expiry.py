@@ -1,6 +1,6 @@
 """What retention removes. Each statement takes a bounded number of rows, and returns one for each."""
 
-from sqlalchemy import CTE, and_, case, delete, exists, func, or_, select, update
+from sqlalchemy import CTE, and_, case, delete, func, or_, select, update
 
 from shiponce.publish.store.schema import apps, deliveries, deployments, events, requests, sources
 from shiponce.publish.store.sql import Expression, Query, ago, arg, number
@@ -17,6 +17,11 @@ _needed = func.coalesce(
     ),
     False,
 )
+
+
+def _any(found: Query) -> Expression:
+    """EXISTS, looked up for each row. Without the OFFSET, the planner may read the whole table into a hash."""
+    return found.offset(0).exists()
 
 
 def _oldest(found: Query, time: Expression, age: str = "age") -> CTE:
@@ -40,12 +45,13 @@ REQUESTS = (
     .returning(requests.c.request_id)
 )
 
+_its_requests = select(requests.c.request_id).where(requests.c.project_id == deployments.c.project_id)
 # What must stay has its clock set back to zero, so that no later sweep has to step over it.
 _stays = or_(
     _needed,
     deployments.c.stop_fence.is_not(None),
-    exists().where(requests.c.project_id == deployments.c.project_id, requests.c.deployment_id == deployments.c.id),
-    exists().where(deliveries.c.deployment_id == deployments.c.id),
+    _any(_its_requests.where(requests.c.deployment_id == deployments.c.id)),
+    _any(select(deliveries.c.sequence).where(deliveries.c.deployment_id == deployments.c.id)),
 )
 _old = _oldest(select(deployments.c.id, _stays.label("stays")).select_from(_with_app), deployments.c.log_expire_time)
 _is_old = deployments.c.id == _old.c.id
@@ -59,7 +65,7 @@ _in_use = (
 )
 _unclaimed = or_(sources.c.delete_time.is_(None), sources.c.delete_time < ago("lease"))
 _sources = _oldest(
-    select(sources.c.digest, _in_use.exists().label("stays")).where(_unclaimed), sources.c.use_time, "source_retention"
+    select(sources.c.digest, _any(_in_use).label("stays")).where(_unclaimed), sources.c.use_time, "source_retention"
 )
 # Marks the sources to remove from the source store; SOURCE_REMOVED follows for each.
 SOURCES = (

@@ -5,7 +5,7 @@ from sqlalchemy import CTE, func, null, or_, select, update
 from shiponce.publish.store.claims import expired, holds, running
 from shiponce.publish.store.records import DEPLOYMENT_COLUMNS, Claim
 from shiponce.publish.store.schema import apps, deployments
-from shiponce.publish.store.sql import Query, arg, each, number
+from shiponce.publish.store.sql import Query, arg, each, number, word
 
 _mine = running & (apps.c.owner == arg("replica"))
 _handed_over = running & apps.c.owner.is_(None)
@@ -13,8 +13,9 @@ _handed_over = running & apps.c.owner.is_(None)
 
 def _locked(found: Query, skip_locked: bool = False) -> CTE:
     """Locks in one order, so that statements over many apps cannot deadlock."""
-    in_order = found.order_by(apps.c.project_id).with_for_update(of=apps, key_share=True, skip_locked=skip_locked)
-    return in_order.cte("locked")
+    # By an expression: given the bare key, the planner may walk every app along its index to save the sort.
+    in_order = found.order_by(apps.c.project_id.concat(word("")))
+    return in_order.with_for_update(of=apps, key_share=True, skip_locked=skip_locked).cte("locked")
 
 
 _working = each(Claim)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from shiponce.orchestrator.local.podman import wait_for_cleanup
 from shiponce.v1.deployment_pb2 import Variable
 from tests.support.programs import need
 from tests.support.waiting import until
@@ -35,6 +36,7 @@ def podman(cluster, tmp_path, request):
 
     yield podman
     podman("rm", "--all", "--force", "--time=0")
+    wait_for_cleanup(Path(state.name, "run"))
 
 
 @pytest.fixture

@@ -3,17 +3,19 @@
 import json
 import os
 import secrets
+import shutil
 from pathlib import Path
 
 import psutil
 import pytest
 
 from shiponce.orchestrator.local import shut_down
+from shiponce.orchestrator.local.podman import Podman, confinement
 from shiponce.orchestrator.server import running
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_BUILD, FAILURE_KIND_PLATFORM, FAILURE_KIND_UNHEALTHY, Variable
 from tests.orchestrator.asking import output, prints, serves, stored
 from tests.support.programs import need
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, until
 
 BASE = 'FROM scratch\nCOPY busybox /bin/\nRUN ["/bin/busybox", "--install", "-s", "/bin"]\n'
 SERVE = "trap exit TERM; httpd -f -h /www -p 127.0.0.1:$PORT & wait"
@@ -144,3 +146,27 @@ async def test_a_host_that_cannot_run_containers_says_what_it_lacks(
         failure = (await caller.build(1, await caller.upload({"Dockerfile": BASE})).until()).last.failure
     assert failure.kind == FAILURE_KIND_PLATFORM and said[lack] in failure.message
     assert str(tmp_path) not in Path("/proc/mounts").read_text()
+
+
+def test_a_cleared_store_is_not_made_again_by_a_late_cleanup(tmp_path, monkeypatch):
+    conmon = tmp_path / "conmon"
+    conmon.write_text(f'#!/bin/sh\nexec {need("conmon")} --exit-delay=2 "$@"\n')  # As on a busy host.
+    conmon.chmod(0o755)
+    (tmp_path / "containers.conf").write_text(f'[engine]\nconmon_path = ["{conmon}"]\n')
+    monkeypatch.setenv("CONTAINERS_CONF", str(tmp_path / "containers.conf"))
+    podman = Podman(secrets.token_hex(8))
+
+    def stragglers():
+        return [p for p in psutil.process_iter(["cmdline"]) if str(podman.scratch) in " ".join(p.info["cmdline"] or [])]
+
+    podman.reset()
+    try:
+        (podman.scratch / "image").mkdir()
+        shutil.copy(need("busybox"), podman.scratch / "image")
+        options = ["--detach", *confinement(64 << 20), "--rootfs", f"{podman.scratch}/image"]
+        podman.call("run", *options, "/busybox", "sleep", "99")
+        assert stragglers()
+    finally:
+        podman.clear()
+    until(lambda: not stragglers())
+    assert not podman.scratch.exists()

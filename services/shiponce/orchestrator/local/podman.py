@@ -8,13 +8,17 @@ import os
 import resource
 import shutil
 import subprocess
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 _MEMORY = Path("/dev/shm")
 _INHERITED = ("PATH", "HOME", "USER", "DBUS_SESSION_BUS_ADDRESS", "REGISTRY_AUTH_FILE", "SSL_CERT_FILE", "SSL_CERT_DIR")
 _NAME = "app"
+_CLEANUP_SECONDS = 20
 
 
 class PodmanError(Exception):
@@ -61,6 +65,7 @@ class Podman:
             found = self.call("ps", "--all", "--external", "--quiet", check=False).split()
             if found:
                 self.call("rm", "--force", "--time=0", *found, check=False)
+            wait_for_cleanup(self.scratch / "run")
         shutil.rmtree(self.scratch, ignore_errors=True)
 
 
@@ -69,6 +74,17 @@ class Container:
     store: str
     image: str
     options: list[str]
+
+
+def wait_for_cleanup(runroot: Path) -> None:
+    """A container's monitor outlives `podman rm`, and runs podman once more, which would make its folders again."""
+
+    def is_named() -> bool:
+        return any(str(runroot) in (process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"]))
+
+    deadline = time.monotonic() + _CLEANUP_SECONDS
+    while is_named() and time.monotonic() < deadline:
+        time.sleep(0.05)
 
 
 def environment() -> dict[str, str]:

@@ -31,8 +31,9 @@ def busybox_image(tmp_path, monkeypatch):
             until(lambda: is_listening(address))
             buildah = [need("buildah"), f"--root={folder}/root", f"--runroot={folder}/run", "--storage-driver=vfs"]
             subprocess.run([*buildah, "build", "--tag=base", folder / "image"], check=True)
-            target = f"docker://{address}/library/busybox:stable"
-            subprocess.run([*buildah, "push", "--tls-verify=false", "localhost/base", target], check=True)
+            for name in ("busybox:stable", "unheard-of"):
+                target = f"docker://{address}/library/{name}"
+                subprocess.run([*buildah, "push", "--tls-verify=false", "localhost/base", target], check=True)
             yield
         finally:
             registry.kill()

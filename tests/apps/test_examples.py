@@ -125,3 +125,12 @@ def test_ten_republishes_a_broken_release_and_a_rollback_lose_no_request(name, m
             changes = [now for before, now in zip([None, *versions], versions, strict=False) if now != before]
             assert changes == [*range(11), 9]
         until(lambda: len(list(stack.data_dir.glob("servers/instances/*"))) == (1 if echo else 0))
+
+
+def test_a_short_image_name_means_docker_hub(busybox_image, stack, tmp_path):
+    folder = shutil.copytree(EXAMPLES / "dockerfile", tmp_path / "app")
+    dockerfile = folder / "Dockerfile"
+    dockerfile.write_text(re.sub("FROM .*", "FROM unheard-of", dockerfile.read_text()))
+    with stack.client() as client:
+        outcome = client.follow(client.publish("shop", folder, slug="shop"))
+    assert outcome.succeeded, outcome

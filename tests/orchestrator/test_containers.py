@@ -18,7 +18,7 @@ from tests.support.programs import need
 from tests.support.waiting import eventually, until
 
 BASE = 'FROM scratch\nCOPY busybox /bin/\nRUN ["/bin/busybox", "--install", "-s", "/bin"]\n'
-SERVE = "trap exit TERM; httpd -f -h /www -p 127.0.0.1:$PORT & wait"
+SERVE = "trap exit TERM; httpd -f -h /www -p $HOST:$PORT & wait"
 
 
 @pytest.fixture
@@ -45,14 +45,14 @@ async def test_secrets_reach_the_build_and_the_app_and_no_disk(local_settings, c
     variables = [Variable(name=name, value=value) for name, value in values.items()]
     variables.append(Variable(name="MODE", value="shown", unmasked=True))
     steps = 'ARG MODE KEY\nRUN --mount=type=secret,id=KEY echo "built $MODE [$KEY] $(cat /run/secrets/KEY)"'
-    command = f'echo "running $KEY"; printf %s "$KEY|$PEM|${{EMPTY-unset}}" > /www/index.html; {SERVE}'
+    command = f'echo "running $KEY on $HOST"; printf %s "$KEY|$PEM|${{EMPTY-unset}}" > /www/index.html; {SERVE}'
     page = f"{values['KEY']}|{values['PEM']}|"
     async with running(local_settings):
         build = await caller.build(1, await image(steps, command=command), variables=variables).until()
         assert "built shown [] ***" in build.lines and any("ARG KEY is not set" in line for line in build.lines)
         assert (await caller.release(1, build.last.artifact, variables=variables).until()).last.url
         assert (await get()).text == page
-        await prints(caller, "running ***")
+        await prints(caller, "running *** on 127.0.0.1")
     assert not stored(local_settings, secret)
     assert not [p for p in psutil.process_iter(["cmdline"]) if secret in " ".join(p.info["cmdline"] or [])]
     [folder] = in_memory(local_settings)
@@ -104,6 +104,14 @@ async def test_layers_are_cached_per_app_and_go_with_their_releases(serving, loc
     assert not await output(caller)
     await eventually(lambda: not list(local_settings.data_dir.glob("apps/*/images")))
     assert str(local_settings.data_dir.parent) not in Path("/proc/mounts").read_text()
+
+
+async def test_layers_are_cached_before_a_first_success(serving, local_settings, caller, image):
+    source = await image("RUN echo slow step\nRUN false")
+    builds = [await caller.build(fence, source).until() for fence in (1, 2)]
+    assert ["slow step" in build.lines for build in builds] == [True, False]
+    assert (await caller.remove(3).until()).last.removed
+    await eventually(lambda: not list(local_settings.data_dir.glob("apps/*/images")))
 
 
 async def test_a_bad_dockerfile_is_blamed_and_a_stopped_build_leaves_nothing(serving, caller, image, tmp_path):

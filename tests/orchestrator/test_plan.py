@@ -20,7 +20,7 @@ def test_each_file_outranks_those_before_it(plan):
     assert plan({"package.json": '\ufeff{"scripts": {"start": "x"}}'}).start == "npm start"
     process = plan({"Procfile": "\ufeffworker: a\r\n\r\nweb: b c:d\r\n", "requirements.txt": ""})
     assert isinstance(process, Process) and process.start == "b c:d"
-    assert [command.needs for command in process.build] == ["python3", "npm"]
+    assert [command.needs for command in process.build] == ["python3", "", "npm"]
     assert plan({"Dockerfile": ""}) == Container((), "Dockerfile")
     assert plan({"Shiponce.toml": "\ufeffbuild = 'make'\r\noutput = '.\\a\\b'\r\n"}) == Site(
         (Command("make"),), ("a/b",)
@@ -30,7 +30,7 @@ def test_each_file_outranks_those_before_it(plan):
 def test_files_as_windows_names_them(plan):
     with pytest.raises(BuildFailed, match="Rename it to Procfile"):
         plan({"Procfile.txt": "web: a", "index.html": "", "Requirements.TXT": ""})
-    assert plan({"procfile": "web: a"}).build[0].text.endswith("-r Requirements.TXT")
+    assert plan({"procfile": "web: a"}).build[-1].text.endswith("-r Requirements.TXT")
     with pytest.raises(BuildFailed, match=r"Rename it to package\.json"):
         plan({"package.json.txt": "{}"})
 

@@ -1,4 +1,5 @@
 import asyncio
+import os
 import socket
 
 import psutil
@@ -93,6 +94,25 @@ async def test_an_unhealthy_release_says_why_and_leaves_the_old_one(local_settin
         port = free_port()
         await fails(5, f"listens on 127.0.0.1:{port}. Make it listen", start=f"PORT={port} python3 server.py")
         await fails(6, "with status 404", health_path="/status/404")
+        await fails(
+            7, "Its last output:\nWaiting for the database", start="printf 'Waiting for the database'; sleep 99"
+        )
+
+
+async def test_an_uploaded_virtual_environment_is_replaced(serving, caller):
+    files = {"Procfile": "web: true", "requirements.txt": "", ".venv/bin/python3": "#!/home/author/python"}
+    build = await caller.build(1, await caller.upload({**files, ".venv/bin/pip": "#!/home/author/python"})).until()
+    assert build.last.artifact, build.lines
+
+
+async def test_a_python_without_venv_is_the_platforms_fault(local_settings, caller, tmp_path, monkeypatch):
+    (python := tmp_path / "bin/python3").parent.mkdir()
+    python.write_text("#!/bin/sh\necho ensurepip is not available; exit 1\n")
+    python.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{python.parent}:{os.environ['PATH']}")
+    async with running(local_settings.model_copy(update={"sandbox": "off"})):
+        build = await caller.build(1, await caller.upload({"Procfile": "web: true", "requirements.txt": ""})).until()
+    assert build.last.failure.kind == FAILURE_KIND_PLATFORM and "python3-venv" in build.last.failure.message
 
 
 async def test_a_stop_ends_a_release_that_is_starting(serving, caller, server, processes):

@@ -19,6 +19,7 @@ async def test_paths(serving, caller, get):
     await caller.publish(1, await caller.upload({**files, ".env": "x", ".git/config": "x", ".well-known/a": "known"}))
     pages = {"/about": "about", "/docs/": "docs", "/users/7": "home", "/日本 é.txt": "text", "/.well-known/a": "known"}
     assert {path: (await get(path)).text for path in pages} == pages
+    assert (await get("/日本 e\u0301.txt")).text == "text"
     assert (await get("/users/a.b", accept="text/html")).text == "home"
     assert (await get("/docs")).headers["location"] == "/docs/"
     assert (await get(slug="APP")).text == "home"
@@ -35,6 +36,18 @@ async def test_links_that_leave_the_site_are_not_served(serving, caller, get, sc
     assert [(await get(f"/{name}.txt")).status_code for name in "abcde"] == [404, 404, 200, 404, 404]
     build = await caller.build(2, await scripted("rm -r public; ln -s /etc public")).until()
     assert build.last.failure.kind == FAILURE_KIND_BUILD
+
+
+async def test_a_loop_of_links_hides_no_way_out(serving, caller, get, scripted, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    for name in (".kept", "note.txt"):
+        (outside / name).write_text("outside")
+    links = f"ln -s loop loop; ln -s {outside} out"
+    build = await caller.build(1, await scripted(f"rm -r public; {links}; ln -s loop/../out public")).until()
+    assert build.last.failure.kind == FAILURE_KIND_BUILD
+    assert {path.name for path in outside.iterdir()} == {".kept", "note.txt"}
+    await caller.publish(2, await scripted(f"cd public; {links}; ln -s loop/../out/note.txt a.txt"))
+    assert (await get("/a.txt")).status_code == 404
 
 
 async def test_a_script_from_windows_runs_or_gets_its_cure(serving, caller, get):

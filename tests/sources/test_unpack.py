@@ -109,3 +109,17 @@ def test_bad_archives(unpacked, case):
     data, said = BAD[case]
     with pytest.raises(BadArchive, match=said):
         unpacked(data)
+
+
+@pytest.mark.parametrize("pack", [tar, zipped])
+def test_names_that_macos_decomposed_are_composed(unpacked, pack):
+    assert unpacked(pack(("e\u0301/e\u0301", b"1"), ("\ufa10", b"2"))) == {"\xe9/\xe9": b"1", "\ufa10": b"2"}
+
+
+def test_a_link_follows_a_composed_name(unpacked):
+    assert unpacked(tar(("e\u0301", b"1"), ("a", (tarfile.SYMTYPE, "e\u0301"))))["a"] == b"1"
+
+
+def test_two_spellings_of_one_name_are_refused(unpacked):
+    with pytest.raises(BadArchive, match="two Unicode spellings"):
+        unpacked(tar(("e\u0301", b"1"), ("\xe9", b"2")))

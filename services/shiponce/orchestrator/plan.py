@@ -2,7 +2,6 @@
 
 import difflib
 import json
-import os
 import re
 import tomllib
 from contextlib import suppress
@@ -11,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from shiponce.orchestrator.failures import BuildFailed
+from shiponce.orchestrator.links import is_file_within
 
 _MAX_FILE_BYTES = 1 << 20
 _KEYS = ("build", "output", "start", "dockerfile", "health_path")
@@ -27,6 +27,7 @@ class Command:
 
     text: str
     needs: str = ""  # A program that the platform must provide, because the platform chose this command.
+    lack: str = ""  # Set if only the platform can make it fail: what the platform then lacks.
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Container:
 
 Plan = Site | Process | Container
 
+# An uploaded .venv holds the paths of its author's machine.
+_VENV = Command(
+    "rm -rf .venv && python3 -I -m venv .venv", needs="python3", lack="Python's venv (on Debian, python3-venv)"
+)
 _NPM_INSTALL = Command("npm install --include=dev --no-audit --no-fund", needs="npm")
 _NPM_BUILD = Command("npm run build", needs="npm")
 
@@ -99,8 +104,7 @@ class _Source:
         return found if found and self.is_file(found) else ""
 
     def is_file(self, name: str) -> bool:
-        path = Path(os.path.realpath(self.root / name))
-        return path.is_relative_to(self.root.resolve()) and os.path.isfile(path)  # noqa: PTH113 (never raises)
+        return is_file_within(self.root, name)
 
     def commands(self, name: str) -> str:
         """Text copied from a web page may have no-break spaces, which look right and split no words."""
@@ -198,8 +202,7 @@ def _npm_build(source: _Source) -> tuple[Command, ...]:
 
 def _installs(source: _Source) -> tuple[Command, ...]:
     name = source.has("requirements.txt")
-    pip = Command(f"python3 -m venv .venv && .venv/bin/pip install -r {name}", needs="python3")
-    return ((pip,) if name else ()) + _npm_install(source)
+    return ((_VENV, Command(f".venv/bin/pip install -r {name}")) if name else ()) + _npm_install(source)
 
 
 def _nothing_recognised(source: _Source) -> str:

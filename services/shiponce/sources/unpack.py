@@ -7,6 +7,7 @@ import re
 import stat
 import struct
 import tarfile
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -79,6 +80,7 @@ class _Writer:
         self._bytes = self._entries = 0
         self._folders = {root}
         self._links: dict[Path, str] = {}
+        self._spellings: dict[Path, str] = {}
 
     def add(self, entry: _Entry) -> None:
         self._count(entries=1, size=entry.size)
@@ -86,11 +88,14 @@ class _Writer:
         if not parts or any(_LITTER.fullmatch(part) for part in parts):
             return
         path = self._root.joinpath(*parts)
+        spelling = entry.name.rpartition("/")[2]
+        if entry.kind != "folder" and not spelling.isascii() and self._spellings.setdefault(path, spelling) != spelling:
+            raise BadArchive(f"The archive has {parts[-1][:80]!r} twice, in two Unicode spellings. Remove one.")
         self._make_folder(path.parent, implied=True)
         if entry.kind == "folder":
             self._make_folder(path, implied=False)
         elif entry.kind == "symlink":
-            self._links[path] = entry.target
+            self._links[path] = "/".join(map(_composed, entry.target.split("/")))
         elif entry.kind == "file" and (content := entry.open()):
             self._write(path, content, entry.mode)
         elif entry.kind == "hardlink" and (original := self._root.joinpath(*_parts(entry.target))).is_file():
@@ -147,13 +152,18 @@ class _Writer:
 
 
 def _parts(name: str) -> list[str]:
-    parts = [part for part in name.split("/") if part not in ("", ".")]
+    parts = [_composed(part) for part in name.split("/") if part not in ("", ".")]
     if ".." in parts or (parts and name.startswith("/")):
         raise BadArchive(f"The archive's {name[:200]!r} is outside its folder. Pack it from inside the app's folder.")
     if len(parts) > _MAX_DEPTH or len(os.fsencode(name)) > _MAX_PATH_BYTES:
         limit = f"{_MAX_DEPTH} folders deep or {_MAX_PATH_BYTES} bytes long"
         raise BadArchive(f"The archive's path {name[:200]!r} is more than {limit}. Shorten it.")
     return parts
+
+
+def _composed(name: str) -> str:
+    """macOS stores é as two characters, and code and settings spell it as one. git does the same there."""
+    return unicodedata.normalize("NFC", name) if unicodedata.is_normalized("NFD", name) else name
 
 
 class _BoundedHeader(tarfile.TarInfo):

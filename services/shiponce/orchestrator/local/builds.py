@@ -24,6 +24,10 @@ def folder_of(app_folder: Path, artifact: str) -> Path:
     return app_folder / "builds" / artifact
 
 
+def _lacking(what: str) -> PlatformFailed:
+    return PlatformFailed(f"This app needs {what}, which the platform lacks. Ask its operator for it.")
+
+
 class Builds:
     def __init__(self, settings: OrchestratorSettings, sandbox: Sandbox) -> None:
         self._settings, self._sandbox = settings, sandbox
@@ -64,31 +68,33 @@ class Builds:
 
     async def _run(self, job: Job, command: plan.Command, source: Path, home: Path) -> None:
         if command.needs and not await in_thread(self._sandbox.has, command.needs):
-            raise PlatformFailed(f"This app needs {command.needs}, which the platform lacks. Ask its operator for it.")
+            raise _lacking(command.needs)
         job.say(f"$ {command.text}")
         launch = self._sandbox.launch(command.text, source, home, {"CI": "true", **job.variables})
         with launch.opened() as (arguments, pass_fds):
             code = await job.run(arguments, launch.environment, source, pass_fds)
+        if code and command.lack:
+            raise _lacking(command.lack)
         if code:
             how = f"exit code {code}" if code > 0 else f"signal {-code}"
             shown = job.output.mask(command.text)[:200]
             cure = health.NOT_FOUND if code == 127 else "Read its output in the log, fix it and publish again."
             raise BuildFailed(f"`{shown}` ended with {how}. {cure}")
 
-    async def collect(self, app_folder: Path, running: Callable[[], set[str]]) -> None:
+    async def collect(self, app_folder: Path, running: Callable[[], set[str]], removed: bool = False) -> None:
         """`running` gives the artifacts that have an instance. During a build, it is left to the next time."""
         async with self._locks[app_folder]:
             if app_folder not in self._building:
-                await in_thread(self._collect, app_folder, running())
+                await in_thread(self._collect, app_folder, running(), removed)
 
-    def _collect(self, app_folder: Path, running: set[str]) -> None:
+    def _collect(self, app_folder: Path, running: set[str], removed: bool) -> None:
         built = set(files.names_in(app_folder / "builds"))
         kept = built & {*running, *files.names_in(app_folder / "artifacts")}
         images = Images(app_folder, self._settings)
-        if built != kept and images.folder.exists():
-            if kept:
-                images.keep_only(kept)
-            else:
+        if images.folder.exists():
+            # The store goes with its last image. Before the first, it is the cache of one who is mending a Dockerfile.
+            lost_one = built != kept and images.keep_only(kept)
+            if not kept and (lost_one or removed):
                 images.delete()
         for artifact in built - kept:
             files.delete(folder_of(app_folder, artifact))

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from shiponce.client.connection import split_address
@@ -11,6 +11,7 @@ from shiponce.orchestrator.failures import PlatformFailed
 from shiponce.orchestrator.local.builds import Builds
 from shiponce.orchestrator.local.gateway import Gateway
 from shiponce.orchestrator.local.instances import RECIPE, Recipe
+from shiponce.orchestrator.local.podman import PodmanError
 from shiponce.orchestrator.local.routes import Routes
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.local.servers import Servers
@@ -72,6 +73,8 @@ class LocalHosting(Hosting):
         slugs = {job.slug, *job.old_slugs, *self._servers.slugs(job.project_id)} - {""}
         await in_thread(self._routes.drop, job.project_id, slugs)
         await self._servers.stop(job, everything=True)
+        with suppress(PodmanError):  # The app is gone, even if podman cannot tidy up.
+            await self._servers.collect(job.app_folder, removed=True)
 
     async def discard(self, project_id: str, folder: Path) -> None:
         await in_thread(files.delete, folder)

@@ -6,12 +6,14 @@ import os
 import re
 import secrets
 import shutil
+import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from shiponce.orchestrator import plan
 from shiponce.orchestrator.disk import Job, files
+from shiponce.orchestrator.dockerfile import pass_variables, read_dockerfile
 from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
 from shiponce.orchestrator.local import podman
 from shiponce.orchestrator.local.podman import Podman, PodmanError
@@ -39,10 +41,12 @@ class Images:
     async def build(self, job: Job, source: Path, dockerfile: str) -> None:
         try:
             await in_thread(self._begin)
-            await in_thread(self._require_limits)
+            info = json.loads(await in_thread(self._podman.call, "info", "--format=json"))
+            _require_limits(info["host"])
             await in_thread(self.require_containers)
             text = await in_thread(self._copy_dockerfile, source, dockerfile)
-            options, environment = _variables(job, text)
+            assert isinstance(job.request, BuildRequest)
+            options, environment = pass_variables(job.request.variables, text, job.say)
             job.say(f"Building {dockerfile}")
             tag = f"{_REPOSITORY}:{job.artifact}"
             command = self._podman.command(
@@ -52,6 +56,8 @@ class Images:
             )
             # podman keeps `RUN --mount=type=cache` under TMPDIR, where other apps must not find it.
             environment |= podman.environment() | {"TMPDIR": str(self.folder / "tmp")}
+            if not (info.get("registries") or {}).get("search"):
+                environment["CONTAINERS_REGISTRIES_CONF"] = await in_thread(self._search_docker_hub)
             if await job.run(command, environment, source):
                 raise BuildFailed(
                     f"{dockerfile} could not be built. Read its output in the log, fix it and publish again."
@@ -102,18 +108,19 @@ class Images:
         finally:
             self._podman.clear()
 
-    def _require_limits(self) -> None:
-        """Without these controllers podman only warns, and runs the container with no limit."""
-        host = json.loads(self._podman.call("info", "--format=json"))["host"]
-        if missing := sorted({"memory", "pids"} - set(host.get("cgroupControllers") or [])):
-            raise _lacking(f"the orchestrator's user has no {' or '.join(missing)} cgroup controller to limit one with")
+    def _search_docker_hub(self) -> str:
+        """Debian's podman searches no registry, so `FROM nginx` would fail. Returns the host's settings, with one."""
+        named = os.environ.get("CONTAINERS_REGISTRIES_CONF")
+        paths = [Path(named)] if named else _config_paths("registries.conf")
+        text = next((path.read_text() for path in paths if os.path.isfile(path)), "")  # noqa: PTH113 (never raises)
+        if not tomllib.loads(text).keys() & {"unqualified-search-registries", "registries"}:  # Else it is a choice.
+            text = f'unqualified-search-registries = ["docker.io"]\n{text}'
+        (path := self._podman.scratch / "registries.conf").write_text(text)
+        return str(path)
 
     def _copy_dockerfile(self, source: Path, name: str) -> str:
         """Under a name of our own: podman passes one that ends in .in through the host's C preprocessor."""
-        path = Path(os.path.realpath(source / name))
-        if not path.is_relative_to(source.resolve()) or not os.path.isfile(path):  # noqa: PTH113 (never raises)
-            raise BuildFailed(f"The source has no file {name!r}. Correct `dockerfile` in shiponce.toml.")
-        text = plan.read_text(source / name)
+        text = read_dockerfile(source, name)
         (self._podman.scratch / "Dockerfile").write_text(text, encoding="utf-8")
         return text
 
@@ -125,13 +132,15 @@ class Images:
         for number, image in enumerate(self._podman.call("images", "--quiet", "--filter=dangling=true").split()):
             self._podman.call("tag", image, f"{tag}-{number}")
 
-    def keep_only(self, artifacts: Collection[str]) -> None:
+    def keep_only(self, artifacts: Collection[str]) -> bool:
+        """True if it deleted any."""
         with self._opened():
             names = self._podman.call("images", "--format={{.Repository}}:{{.Tag}}").split()
-            for name in names:
-                repository, _, tag = name.partition(":")
-                if repository == _REPOSITORY and tag.partition("-")[0] not in artifacts:
-                    self._podman.call("rmi", name)
+            tags = [name.partition(":")[2] for name in names if name.startswith(f"{_REPOSITORY}:")]
+            unwanted = [tag for tag in tags if tag.partition("-")[0] not in artifacts]
+            for tag in unwanted:
+                self._podman.call("rmi", f"{_REPOSITORY}:{tag}")
+        return bool(unwanted)
 
     def delete(self) -> None:
         if shutil.which("podman"):
@@ -150,26 +159,19 @@ def _podman_of(folder: Path) -> Podman:
     return Podman(hashlib.sha256(os.fsencode(folder)).hexdigest()[:16], folder / "store")
 
 
-def _variables(job: Job, dockerfile: str) -> tuple[list[str], dict[str, str]]:
-    """An ARG's value is on podman's command line and in the image's history, so a secret is never one."""
-    assert isinstance(job.request, BuildRequest)
-    options, environment = [], {}
-    arguments = set(re.findall(r"\w+", " ".join(re.findall(r"(?im)^\s*ARG\s(.*)", dockerfile))))
-    for variable in job.request.variables:
-        name = variable.name
-        options.append(f"--secret=id={name},env=SHIPONCE_SECRET_{name}")
-        environment[f"SHIPONCE_SECRET_{name}"] = variable.value
-        if name in arguments and variable.unmasked:
-            options.append(f"--build-arg={name}={variable.value}")
-        elif name in arguments:
-            job.say(f"ARG {name} is not set, as it is a secret. Use RUN --mount=type=secret,id={name}, or unmask it.")
-    return options, environment
+def _require_limits(host: dict[str, Any]) -> None:
+    """Without these controllers podman only warns, and runs the container with no limit."""
+    if missing := sorted({"memory", "pids"} - set(host.get("cgroupControllers") or [])):
+        raise _lacking(f"the orchestrator's user has no {' or '.join(missing)} cgroup controller to limit one with")
+
+
+def _config_paths(name: str) -> list[Path]:
+    return [Path.home() / ".config/containers" / name, Path("/etc/containers", name)]
 
 
 def _policy() -> object:
     """The host's signature policy, but `FROM` may name no file or folder of the host's."""
-    paths = [Path.home() / ".config/containers/policy.json", Path("/etc/containers/policy.json")]
-    if not (path := next(filter(os.path.isfile, paths), None)):
+    if not (path := next(filter(os.path.isfile, _config_paths("policy.json")), None)):
         raise _lacking("podman has no /etc/containers/policy.json")
     policy = json.loads(path.read_bytes())
     local = ("dir", "oci", "oci-archive", "docker-archive", "docker-daemon", "tarball", "sif", "containers-storage")

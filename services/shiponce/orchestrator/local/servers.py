@@ -8,6 +8,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Coroutine
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -91,6 +92,8 @@ class Servers:
         try:
             await health.wait_until_healthy(instance, folder, host, self._settings.health_timeout_seconds)
         except Failed as failure:
+            with suppress(OSError):  # Until the app ends, its keeper holds back a line that has no end.
+                await self._supervisor.stop(instance.id)
             lines = await in_thread(keeper.recent_output, folder, 100)
             job.log.append(lines)
             if not recipe.start:
@@ -127,11 +130,11 @@ class Servers:
         if tasks:
             await asyncio.wait(tasks, timeout=self._settings.stop_seconds + 30)
 
-    async def collect(self, app_folder: Path) -> None:
+    async def collect(self, app_folder: Path, removed: bool = False) -> None:
         def running() -> set[str]:
             return {each.artifact for each in self._instances.values() if each.app_folder == app_folder.name}
 
-        await self._builds.collect(app_folder, running)
+        await self._builds.collect(app_folder, running, removed)
 
     async def output(self, project_id: str, max_lines: int) -> list[str]:
         for instance in filter(self._is_live, self._of(project_id)):
@@ -158,14 +161,16 @@ class Servers:
 
     def _order(self, instance: Instance) -> keeper.Order:
         given = sealing.unseal(instance.sealed_variables, self._settings)
-        variables = {variable.name: variable.value for variable in given} | {"PORT": str(instance.port)}
-        unmasked = ["PORT", *(variable.name for variable in given if variable.unmasked)]
+        own = {variable.name: variable.value for variable in given}
+        variables = {"HOST": "127.0.0.1", **own, "PORT": str(instance.port)}
+        masked = {variable.name for variable in given if not variable.unmasked} - {"PORT"}
+        unmasked = [name for name in variables if name not in masked]
         order = partial(keeper.Order, stop_seconds=self._settings.stop_seconds, variables=variables, unmasked=unmasked)
         app_folder = self._apps / instance.app_folder
         built = builds.folder_of(app_folder, instance.artifact)
         if not instance.recipe.start:
             return order(str(built), container=Images(app_folder, self._settings).container(instance.artifact))
-        environment = {"HOST": "127.0.0.1", "NODE_ENV": "production", **variables}
+        environment = {"NODE_ENV": "production", **variables}
         launch = self._sandbox.launch(instance.recipe.start, built / "app", built / "home", environment)
         return order(str(built / "app"), launch=launch)
 

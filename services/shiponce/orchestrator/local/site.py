@@ -9,22 +9,24 @@ from pathlib import Path
 
 from shiponce.orchestrator.disk import files
 from shiponce.orchestrator.failures import BuildFailed
+from shiponce.orchestrator.links import real_path
 
 _MAX_DEPTH = 64
+_MAX_NAME_BYTES = 255
 
 
 def extract(source: Path, outputs: Sequence[str], site: Path) -> list[str]:
     """Moves the output folder to `site`. Returns notes for the log."""
     output = _choose(source.resolve(), outputs)
     notes = [] if (output / "index.html").is_file() else ["The site has no index.html, so its front page is a 404."]
-    links: dict[Path, Path] = {}
+    links: dict[Path, Path | None] = {}
     count = _clean(output, links, time.time_ns(), depth=0)
     for link, target in links.items():
         link.unlink(missing_ok=True)
-        if target.is_relative_to(output):
+        if target and target.is_relative_to(output):
             link.symlink_to(os.path.relpath(target, link.parent))  # Direct, so that it holds after the move.
         elif len(notes) < 20:
-            notes.append(f"Left out {str(link.relative_to(output))!r}, a link to something outside the site.")
+            notes.append(f"Left out {str(link.relative_to(output))!r}, a link to nothing in the site.")
     if not count:
         raise BuildFailed("The folder to serve is empty. Check the build's output, and `output` in shiponce.toml.")
     output.rename(site)
@@ -33,7 +35,8 @@ def extract(source: Path, outputs: Sequence[str], site: Path) -> list[str]:
 
 def _choose(source: Path, outputs: Sequence[str]) -> Path:
     for name in outputs:
-        folder = Path(os.path.realpath(source / name))
+        if not (folder := real_path(source / name)):
+            continue
         if not folder.is_relative_to(source):
             raise BuildFailed(f"The output folder {name!r} is a link that leaves the source. Make it a real folder.")
         # os.path's tests answer False for a name that is too long, where pathlib's raise.
@@ -50,7 +53,7 @@ def _choose(source: Path, outputs: Sequence[str]) -> Path:
     )
 
 
-def _clean(folder: Path, links: dict[Path, Path], stamp: int, depth: int) -> int:
+def _clean(folder: Path, links: dict[Path, Path | None], stamp: int, depth: int) -> int:
     """Deletes what must not be served, collects links with their real targets, and counts the files."""
     if depth > _MAX_DEPTH:
         raise BuildFailed(f"The site has folders more than {_MAX_DEPTH} deep. Flatten it.")
@@ -62,7 +65,7 @@ def _clean(folder: Path, links: dict[Path, Path], stamp: int, depth: int) -> int
             files.delete(path)
             continue
         if stat.S_ISLNK(mode):
-            links[path] = Path(os.path.realpath(path))
+            links[path] = real_path(path)
         elif stat.S_ISDIR(mode):
             count += _clean(path, links, stamp, depth + 1)
         elif stat.S_ISREG(mode):
@@ -73,8 +76,9 @@ def _clean(folder: Path, links: dict[Path, Path], stamp: int, depth: int) -> int
         else:
             path.unlink()
             continue
-        # macOS stores é as two characters, and pages link to it as one.
-        composed = path.with_name(unicodedata.normalize("NFC", path.name))
-        if composed != path and not os.path.lexists(composed):
-            links[composed] = Path(os.path.realpath(path))
+        # A page may spell é as one character or as two, and macOS finds the file either way.
+        for form in () if path.name.isascii() else ("NFC", "NFD"):
+            name = unicodedata.normalize(form, path.name)
+            if len(os.fsencode(name)) <= _MAX_NAME_BYTES and not os.path.lexists(folder / name):
+                links[folder / name] = real_path(path)
     return count

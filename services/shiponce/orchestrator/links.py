@@ -1,0 +1,18 @@
+"""Where a path in an app's files really leads."""
+
+import os
+from pathlib import Path
+
+
+def real_path(path: Path) -> Path | None:
+    """None if it leads nowhere."""
+    try:
+        # Unless it is strict, realpath gives up at a loop or a long path, and leaves later links unresolved.
+        return Path(os.path.realpath(path, strict=True))
+    except (OSError, ValueError, RecursionError):
+        return None
+
+
+def is_file_within(root: Path, name: str) -> bool:
+    path = real_path(root / name)
+    return bool(path and path.is_relative_to(root.resolve()) and path.is_file())

@@ -163,7 +163,9 @@ class Pod:
             code = code if code >= 0 else 128 - code
             result = Path(inside(container["terminationMessagePath"]))
             message = result.read_bytes()[:4096].decode(errors="replace") if result.exists() else ""
-            self.states[name] = {"terminated": {"exitCode": code, "message": message, **self._cause}}
+            self.states[name] = {
+                "terminated": {"exitCode": code, "message": message, "finishedAt": _now(), **self._cause}
+            }
             if code:
                 break
         self._report("Failed" if code else "Succeeded", **self._eviction)

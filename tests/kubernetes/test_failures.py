@@ -30,8 +30,8 @@ async def fails(work, kind, words):
     return work
 
 
-def an_hour_passes(monkeypatch, module):
-    later = SimpleNamespace(time=lambda: time.time() + 3601, monotonic=time.monotonic)
+def time_passes(monkeypatch, module, seconds=3601):
+    later = SimpleNamespace(time=lambda: time.time() + seconds, monotonic=time.monotonic)
     monkeypatch.setattr(f"shiponce.orchestrator.kubernetes.{module}.time", later)
 
 
@@ -95,6 +95,19 @@ async def test_the_platform_takes_the_blame_for_the_registry(cluster, settings, 
         await fails(caller.build(2, source), FAILURE_KIND_PLATFORM, "could not be pushed")
 
 
+async def test_a_build_that_its_node_never_starts_ends(cluster, settings, caller, monkeypatch):
+    source = await caller.upload(files(script="echo started; sleep 600"))
+    async with running(settings):
+        (await caller.build(1, source).until("started")).call.cancel()
+    monkeypatch.setenv("SHIPONCE_KUBERNETES_PUSH_SECRET", "never-made")
+    time_passes(monkeypatch, "verdicts")
+    async with running(settings):
+        await fails(caller.build(1, source, app="other"), FAILURE_KIND_PLATFORM, "a Secret is missing")
+        slow = await caller.build(1, source).until("started")
+        cluster.node.pod_of("build-app-1").run_out_of_memory()
+        await fails(slow, FAILURE_KIND_BUILD, "out of memory")  # One that runs is not taken for stuck.
+
+
 async def test_work_waits_for_room_and_says_so(cluster, serving, caller, monkeypatch):
     cluster.node.set_full(True)
     build = await caller.build(1, await caller.upload(files())).until("Waiting for room")
@@ -102,7 +115,7 @@ async def test_work_waits_for_room_and_says_so(cluster, serving, caller, monkeyp
     assert (await build.until()).last.artifact
     cluster.node.set_full(True)
     release = await caller.release(1, build.last.artifact).until("Waiting for room")
-    an_hour_passes(monkeypatch, "verdicts")
+    time_passes(monkeypatch, "verdicts")
     await fails(release, FAILURE_KIND_PLATFORM, "no room")
 
 
@@ -114,7 +127,7 @@ async def test_a_build_past_the_charts_limit_waits_its_turn(cluster, serving, ca
     request.addfinalizer(lambda: allow("10"))
     allow("1")
     await caller.build(1, await caller.upload(files(script="echo started; sleep 600"))).until("started")
-    an_hour_passes(monkeypatch, "verdicts")
+    time_passes(monkeypatch, "verdicts", 60)
     waiting = await caller.build(1, await caller.upload(files()), app="other").until("another build to end")
     assert len(cluster.plane.names(BUILDS, "pods")) == 1
     await caller.stop(1)
@@ -134,7 +147,7 @@ async def test_a_switch_that_the_cluster_never_takes_ends(cluster, serving, call
     if not isinstance(error, Rejected):
         with pytest.raises(grpc.aio.AioRpcError, match="range is full"):
             await caller.release(1, artifact).until()
-        an_hour_passes(monkeypatch, "verdicts")
+        time_passes(monkeypatch, "verdicts")
     await fails(caller.release(1, artifact), FAILURE_KIND_PLATFORM, error.why)
     assert not cluster.plane.names(APPS, "ingresses")
 
@@ -188,6 +201,8 @@ async def test_an_apps_life_leaves_only_its_fence(cluster, settings, caller):
 
         (build,), (app,) = plane.list(BUILDS, "pods")[-1:], cluster.pods_behind("app")
         assert not build["spec"]["automountServiceAccountToken"] and not app.spec["automountServiceAccountToken"]
+        resources = app.containers[0]["resources"]  # Kubernetes reserves the whole of a limit that has no request.
+        assert all(resources["requests"][name] != limit for name, limit in resources["limits"].items())
         pod = cluster.node.pod_of("build-app-2")
         assert [mount["name"] for mount in pod.containers[1]["volumeMounts"]] == ["work", "variables"]
         log = pod.log("build").read_text()
@@ -211,7 +226,7 @@ async def test_an_old_release_drains_and_a_sweep_finds_it(cluster, settings, cal
         artifact = await caller.publish(1, await caller.upload(files()))
         await caller.release(2, artifact).until()
     assert len(cluster.plane.names(APPS, "deployments")) == 2
-    an_hour_passes(monkeypatch, "collector")
+    time_passes(monkeypatch, "collector")
     async with running(settings):
         await eventually(lambda: len(cluster.plane.names(APPS, "deployments")) == 1)
     assert cluster.visit("app") == "one"

@@ -31,8 +31,10 @@ def platform(cluster, tmp_path):
     def addresses(services):
         return ",".join(each.address for each in services)
 
-    orchestrators = replicas("orchestrator")
-    publishers = replicas("publish", SHIPONCE_ORCHESTRATOR_ADDRESS=addresses(orchestrators))
+    certificate, key = str(cluster.plane.certificate), str(cluster.plane.key)
+    orchestrators = replicas("orchestrator", SHIPONCE_TLS_CLIENT_CA_FILE=certificate)  # Mutual TLS, for this hop.
+    own = {"SHIPONCE_TLS_CLIENT_CERT_FILE": certificate, "SHIPONCE_TLS_CLIENT_KEY_FILE": key}
+    publishers = replicas("publish", SHIPONCE_ORCHESTRATOR_ADDRESS=addresses(orchestrators), **own)
     try:
         for each in orchestrators + publishers:
             each.launch()
@@ -59,7 +61,8 @@ def a_stale_owner_cannot_move_the_service(cluster, orchestrators):
     claim = Claim(project_id=record.project_id, fence=record.fence - 1)
     request = ReleaseRequest(claim=claim, deployment_id="stale", artifact=record.released[1], slug=record.slug)
     for each in orchestrators:
-        channel = connection.open_channel(each.address, Tls(cluster.plane.certificate))
+        certificate = cluster.plane.certificate
+        channel = connection.open_channel(each.address, Tls(certificate, certificate, cluster.plane.key))
         with channel, pytest.raises(grpc.RpcError) as refusal:
             list(OrchestratorServiceStub(channel).Release(request, metadata=[("authorization", "Bearer test")]))
         assert detail_of(refusal.value, StaleFence).current_fence == record.fence
@@ -82,6 +85,10 @@ def test_the_whole_life_of_an_app(cluster, platform, tmp_path):
     environment = {**platform.publishers[0].environment, "SHIPONCE_PUBLISH_ADDRESS": platform.publishers[0].address}
     checked = subprocess.run(doctor, env=environment, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
+    checked = subprocess.run(
+        doctor, env=platform.orchestrators[0].environment | environment, capture_output=True, text=True
+    )
+    assert checked.returncode == 0 and "the cluster lets it read" in checked.stdout, checked.stdout
 
     # The build counts on until it is told to stop, so that every kill lands in the middle of its output.
     counting = source("one", f"i=0; until [ -e {tmp_path}/enough ]; do echo count $((i += 1)); sleep 0.05; done")

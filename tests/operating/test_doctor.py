@@ -35,3 +35,5 @@ def test_each_fault_gets_its_cure(stack):
         verdict, message = findings(result)[subject]
         assert verdict == "problem" and cure in message
     assert "SHIPONCE_HEARTBEAT_SECONDS" in findings(stack.cli("doctor", heartbeat_seconds="x"))["settings"][1]
+    verdict, message = findings(stack.cli("doctor", backend="kubernetes"))["back end"]
+    assert verdict == "problem" and "SHIPONCE_KUBERNETES_REGISTRY" in message

@@ -17,6 +17,7 @@ from shiponce.dev import credentials, running
 from shiponce.dev.service import is_listening
 from shiponce.orchestrator import backend
 from shiponce.orchestrator.command.settings import load_commands
+from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
@@ -61,7 +62,7 @@ async def check_all() -> list[Finding]:
         "database": _database(publish),
         "publish": _publish(),
         "orchestrator": _orchestrator(publish),
-        "back end": asyncio.to_thread(_backend, orchestrator),
+        "back end": _backend(orchestrator),
     }
     found = [store, *await asyncio.gather(*(_run(subject, check) for subject, check in checks.items()))]
     if not publish.secret_key:
@@ -137,14 +138,27 @@ async def _orchestrator(settings: PublishSettings) -> Found:
     return Verdict.OK, "It answers and takes the token."
 
 
-def _backend(settings: OrchestratorSettings) -> Found:
+async def _backend(settings: OrchestratorSettings) -> Found:
     backend.load(settings.backend)
     if (in_use := _running_backend(settings)) != settings.backend:
         return Verdict.SKIPPED, f"The running orchestrator uses {in_use}. To check that, give doctor its environment."
     if settings.backend == "command":
-        return _commands(settings)
-    if settings.backend != "local":
-        return Verdict.OK, f"{settings.backend} loads."
+        return await asyncio.to_thread(_commands, settings)
+    if settings.backend == "kubernetes":
+        return await _cluster(settings)
+    if settings.backend == "local":
+        return await asyncio.to_thread(_local, settings)
+    return Verdict.SKIPPED, f"{settings.backend} loads. Nothing more of it is checked."
+
+
+async def _cluster(settings: OrchestratorSettings) -> Found:
+    from shiponce.orchestrator.kubernetes.backend import reach_cluster  # Slow to import.
+
+    async with reach_cluster(settings, KubernetesSettings.load()):
+        return Verdict.OK, "kubernetes: its settings are complete, and the cluster lets it read."
+
+
+def _local(settings: OrchestratorSettings) -> Found:
     if not running.find(settings.data_dir, "orchestrator"):
         return Verdict.SKIPPED, f"No orchestrator runs from {settings.data_dir}."
     if not is_listening(settings.gateway_address):

@@ -21,8 +21,10 @@ _REQUIRED = ("kubernetes_registry", "kubernetes_builder_image", "kubernetes_runt
 
 
 @asynccontextmanager
-async def open_backend(settings: OrchestratorSettings) -> AsyncIterator[Backend]:
-    own = KubernetesSettings.load()
+async def reach_cluster(
+    settings: OrchestratorSettings, own: KubernetesSettings
+) -> AsyncIterator[tuple[api.Namespace, api.Namespace]]:
+    """The apps' and the builds' namespaces, or a SetupError. It changes nothing, so `doctor` uses it too."""
     if missing := [f"SHIPONCE_{name.upper()}" for name in _REQUIRED if not getattr(own, name)]:
         raise SetupError(f"The kubernetes back end needs {' and '.join(missing)}. See docs/kubernetes.md.")
     if settings.retained_releases > MAX_RETAINED:
@@ -34,6 +36,13 @@ async def open_backend(settings: OrchestratorSettings) -> AsyncIterator[Backend]
             raise SetupError(
                 f"{error.message} If it lasts, check the cluster's address and the chart's roles."
             ) from error
+        yield apps, builds
+
+
+@asynccontextmanager
+async def open_backend(settings: OrchestratorSettings) -> AsyncIterator[Backend]:
+    own = KubernetesSettings.load()
+    async with reach_cluster(settings, own) as (apps, builds):
         changes, collector = Changes(), Collector(apps, builds)
         chores = (collector.run(), changes.watch(apps, Service), changes.watch(apps, Pod), changes.watch(builds, Pod))
         tasks = [asyncio.create_task(chore, name="kubernetes") for chore in chores]

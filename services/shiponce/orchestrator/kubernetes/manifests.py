@@ -124,11 +124,14 @@ def deployment(
     listens = {"tcpSocket": {"port": PORT}}
     healthy = {"httpGet": {"port": PORT, "path": artifact.health_path}} if artifact.health_path else listens
     patience = math.ceil(settings.health_timeout_seconds) + 60  # So that a slow start is not taken for a crash.
+    environment = {"PORT": str(PORT)}
+    if all(variable.name != "HOST" for variable in request.variables):  # `env` would win over the app's own.
+        environment["HOST"] = "0.0.0.0"
     container = {
         "name": "app",
         "image": artifact.image,
         "ports": [{"name": "http", "containerPort": PORT}],
-        "env": [{"name": "PORT", "value": str(PORT)}],
+        "env": [{"name": key, "value": value} for key, value in environment.items()],
         "envFrom": [{"secretRef": {"name": name}}],
         "resources": own.kubernetes_app_resources,
         "startupProbe": {**listens, "periodSeconds": 1, "failureThreshold": patience},

@@ -30,7 +30,7 @@ class KubernetesSettings(Settings):
     kubernetes_app_replicas: int = Field(1, ge=1, le=100)
     kubernetes_app_resources: dict[str, Any] = Field(
         {
-            "requests": {"cpu": "20m", "memory": "64Mi"},
+            "requests": {"cpu": "20m", "memory": "64Mi", "ephemeral-storage": "64Mi"},
             "limits": {"cpu": "1", "memory": "512Mi", "ephemeral-storage": "1Gi"},
         }
     )

@@ -13,6 +13,7 @@ _AGAIN = "Nothing is wrong with the app: publish again, and tell the platform's 
 _USE_LESS = "Make it use less, or ask the operator for more."
 _NO_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _PATIENCE_SECONDS = 30
+_START_SECONDS = 600  # Includes pulling the builder's image.
 
 
 def platform(what: str) -> PlatformFailed:
@@ -32,7 +33,7 @@ def of_build(pod: Object) -> Failed | None:
             if (result := result_of(pod, stage)).message:
                 return (BuildFailed if result.apps_fault else PlatformFailed)(result.message)
             return platform(f"The builder ended with exit code {ended['exitCode']} ({ended.get('reason')}) in {stage}")
-    return _cannot_start(pod)
+    return _cannot_start(pod) or _never_started(pod)
 
 
 def of_release(pod: Object, health_path: str, health_seconds: float) -> Failed | None:
@@ -97,6 +98,24 @@ def _cannot_start(pod: Object) -> Failed | None:
         is_old = age(pod["metadata"]["creationTimestamp"]) > _PATIENCE_SECONDS
         if waiting.get("reason") == "CreateContainerConfigError" and is_old:
             return platform(f"The pod cannot start: {waiting.get('message')}")
+    return None
+
+
+def _never_started(pod: Object) -> Failed | None:
+    """A node that cannot mount a Secret or make a user namespace says so only in events, and tries for ever."""
+    if not (scheduled := condition(pod, "PodScheduled")):
+        return None
+    since = scheduled["lastTransitionTime"]
+    for stage in STAGES:
+        if ended := state(pod, stage).get("terminated"):
+            since = ended["finishedAt"]
+        elif "running" in state(pod, stage) or age(since) <= _START_SECONDS:
+            return None
+        else:
+            return platform(
+                f"The node did not start the build's pod {pod['metadata']['name']} in {_START_SECONDS} seconds. Its "
+                "events say why: often a Secret is missing from the builds' namespace, or user namespaces do not work"
+            )
     return None
 
 

@@ -43,9 +43,10 @@ def build(stage: Stage) -> None:
     source = stage.folder / "app"
     found = plan.detect(source)
     path = f"{source}/.venv/bin:{source}/node_modules/.bin:{os.environ['PATH']}"
+    environment = {"CI": "true", "PATH": path} | {variable.name: variable.value for variable in stage.variables}
     for command in found.build:
         stage.say(f"$ {command.text}")
-        if code := stage.run(["/bin/sh", "-c", command.text], source, {"CI": "true", "PATH": path, **stage.variables}):
+        if code := stage.run(["/bin/sh", "-c", command.text], source, environment):
             how = f"exit code {code}" if code > 0 else f"signal {-code}"
             shown = stage.output.mask(command.text)[:200]
             raise BuildFailed(f"`{shown}` ended with {how}. Read its output in the log, fix it and publish again.")

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from shiponce.orchestrator import plan
+from shiponce.orchestrator.dockerfile import pass_variables, read_dockerfile
 from shiponce.orchestrator.failures import BuildFailed
 from shiponce.orchestrator.kubernetes.builder.stage import Stage
 
@@ -16,11 +17,11 @@ def make(stage: Stage, found: plan.Plan) -> None:
     source, storage = stage.folder / "app", stage.folder / "storage"
     buildah = ("buildah", f"--root={storage}/root", f"--runroot={storage}/run", "--storage-driver=vfs")
     if isinstance(found, plan.Container):
-        _from_dockerfile(stage, buildah, source / found.dockerfile)
+        _from_dockerfile(stage, buildah, source, found.dockerfile)
     elif isinstance(found, plan.Process):
         # At the path where it was built, which a virtual environment records.
         path = f"PATH={source}/.venv/bin:{source}/node_modules/.bin:{_PATH}"
-        _on_runtime(stage, buildah, source, str(source), ["/bin/sh", "-c", found.start], path)
+        _on_runtime(stage, buildah, source, str(source), ["/bin/sh", "-c", found.start], path, "NODE_ENV=production")
     else:
         from shiponce.orchestrator.local import site  # Slow to import.
 
@@ -32,19 +33,18 @@ def make(stage: Stage, found: plan.Plan) -> None:
         _on_runtime(stage, buildah, served, "/srv", ["caddy", "run", "--config", "Caddyfile"], f"PATH={_PATH}")
 
 
-def _from_dockerfile(stage: Stage, buildah: tuple[str, ...], dockerfile: Path) -> None:
+def _from_dockerfile(stage: Stage, buildah: tuple[str, ...], source: Path, name: str) -> None:
     stage.must("This cluster does not let a build mount file systems, as a Dockerfile needs.", "unshare", "-m", "true")
-    arguments = [f"--build-arg={name}={value}" for name, value in stage.variables.items()]
-    command = [*buildah, "build", "--isolation=chroot", "--format=docker", f"--file={dockerfile}", "--tag=app"]
-    if stage.run([*command, *arguments, stage.folder / "app"]):
-        raise BuildFailed(
-            f"{dockerfile.name} could not be built. Read its output in the log, fix it and publish again."
-        )
+    options, environment = pass_variables(stage.variables, read_dockerfile(source, name), stage.say)
+    command = [*buildah, "build", "--isolation=chroot", "--format=docker", f"--file={source / name}", "--tag=app"]
+    if stage.run([*command, *options, source], extra=environment):
+        raise BuildFailed(f"{name} could not be built. Read its output in the log, fix it and publish again.")
     stage.must("The image could not be written.", *buildah, "push", "--quiet", "localhost/app", "oci:image")
 
 
-def _on_runtime(stage: Stage, buildah: tuple[str, ...], folder: Path, at: str, start: list[str], path: str) -> None:
-    config = (f"--workingdir={at}", f"--user={_USER}", f"--env={path}", "--env=HOME=/tmp", f"--cmd={json.dumps(start)}")
+def _on_runtime(stage: Stage, buildah: tuple[str, ...], folder: Path, at: str, start: list[str], *env: str) -> None:
+    config = [f"--workingdir={at}", f"--user={_USER}", f"--cmd={json.dumps(start)}"]
+    config += [f"--env={variable}" for variable in ("HOME=/tmp", *env)]
     for step in (
         ("from", "--quiet", "--name=app", "oci:runtime"),
         ("copy", "--quiet", f"--chown={_USER}", "app", folder, at),

@@ -23,7 +23,7 @@ class Stage:
 
     def __init__(self, order: Order, variables: Sequence[Variable], late: Failed) -> None:
         self.order, self.result, self.folder = order, Result(), Path.cwd()
-        self.variables = {variable.name: variable.value for variable in variables}
+        self.variables = variables
         self.output = Output(variables, order.max_log_bytes)
         self._deadline, self._late = time.monotonic() + order.timeout_seconds, late
 

@@ -142,3 +142,16 @@ def test_doctor_checks_the_commands_and_runs_none(configure, host, remove, verdi
     configure(release_command="touch ran", remove_command=remove, publish_address=configure().orchestrator_address)
     [line] = [line for line in cli("doctor", env=None).stdout.splitlines() if line[9:].startswith("back end")]
     assert line.startswith(verdict) and not (host / "ran").exists()
+
+
+async def test_a_deleted_apps_logs_go(configure, caller):
+    settings = configure(build_command="echo built", remove_command="true")
+
+    def logs():
+        return b"".join(path.read_bytes() for path in settings.data_dir.glob("apps/*/logs/*"))
+
+    async with running(settings):
+        await caller.publish(1, COMMIT)
+        assert b"built" in logs()
+        await caller.remove(2).until()
+        assert b"built" not in logs()

@@ -144,6 +144,13 @@ async def test_a_deadline_warns_and_then_kills_the_whole_tree(configure, start, 
     assert story(host) == ["+app-1"]
 
 
+async def test_a_late_command_that_writes_to_a_file_has_time_to_undo(configure, caller, host):
+    (host / "deploy").write_text("trap 'sleep 1; touch undone; exit 1' TERM; sleep 600 & wait")
+    async with running(configure(release_command="exec sh deploy >> log 2>&1", release_timeout_seconds=3)):
+        release = await caller.release(1, await caller.built(1, COMMIT)).until()
+    assert "deadline" in release.last.failure.message and (host / "undone").exists()
+
+
 async def test_a_release_that_ended_while_the_orchestrator_was_frozen_is_not_late(configure, start, caller, host):
     seconds = 4
     configure(release_command=f"{LOCKED}; {WAIT}", release_timeout_seconds=seconds)

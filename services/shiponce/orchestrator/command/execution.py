@@ -77,10 +77,7 @@ class Execution:
     async def _follow(self, reader: int, seconds: float) -> int | None:
         job = {self.folder.name}
         in_time = await self._read(reader, seconds, until=self._exit_file.exists)
-        if not in_time:
-            self._say(f"The command has passed its deadline, and has {GRACE_SECONDS} seconds to stop.")
-            await in_thread(processes.terminate_jobs, job)
-        ended = await self._read(reader, _LAST_OUTPUT_SECONDS if in_time else GRACE_SECONDS)
+        ended = await (self._read(reader, _LAST_OUTPUT_SECONDS) if in_time else self._ask_to_stop(reader))
         code = self.exit_code() if in_time else None
         if code is None or not ended:
             await in_thread(processes.kill_jobs, job)
@@ -91,6 +88,17 @@ class Execution:
         if not in_time:
             raise Late
         return code
+
+    async def _ask_to_stop(self, reader: int) -> bool:
+        """True if its output has ended."""
+        self._say(f"The command has passed its deadline, and has {GRACE_SECONDS} seconds to stop.")
+        await in_thread(processes.terminate_jobs, {self.folder.name})
+        deadline = time.monotonic() + GRACE_SECONDS
+        ended = await self._read(reader, GRACE_SECONDS)
+        # A command that writes to a file of its own does not hold the pipe open.
+        while time.monotonic() < deadline and await in_thread(processes.is_job_alive, self.folder.name):
+            await asyncio.sleep(0.05)
+        return ended
 
     async def _read(self, reader: int, seconds: float, until: Callable[[], bool] = lambda: False) -> bool:
         """Passes output on until nothing can write any more, or `until` holds. False if time ran out first."""

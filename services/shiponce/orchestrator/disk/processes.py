@@ -69,6 +69,10 @@ async def run(
             loop.remove_reader(read_end)
 
 
+def is_job_alive(job_id: str) -> bool:
+    return bool(_processes_of({job_id}, set()))
+
+
 def terminate_jobs(job_ids: Collection[str]) -> None:
     """Sends SIGTERM to the processes of these jobs."""
     for process in _processes_of(job_ids, set()):

@@ -69,6 +69,11 @@ class AppRecord(BaseModel):
             self.deployments[deployment_id] = DeploymentRecord()
         return self.deployments[deployment_id]
 
+    def forget_ended(self, but: str) -> None:
+        for name, deployment in list(self.deployments.items()):
+            if name != but and all(job.outcome for job in deployment.jobs.values()):
+                del self.deployments[name]
+
 
 class App:
     """A record is changed in memory, with no await between a check and its change, and then saved."""

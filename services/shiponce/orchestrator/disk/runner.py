@@ -96,6 +96,7 @@ class Runner:
         await self.hosting.remove(self.job)
         app = self.app.record
         app.slug, app.released, app.unreleased = "", [], ""
+        app.forget_ended(but=self.job.deployment_id)  # And so their logs, which no later deployment may push out.
         await retention.tidy(self.app, self.hosting)
         return Outcome()
 

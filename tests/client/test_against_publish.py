@@ -207,3 +207,16 @@ async def test_an_upload_that_breaks_off_here_publishes_nothing(client, cluster)
     with pytest.raises(RuntimeError, match="gave up"):
         await client.publish("shop", io.BytesIO(bytes(1 << 20)), slug="shop", on_progress=give_up)
     assert not cluster.orchestrator.builds
+
+
+@pytest.mark.parametrize(("slug", "is_live"), [("", True), ("shop", False)])
+async def test_a_replacement_under_another_slug_counts_if_none_was_named(client, cluster, slug, is_live):
+    await deploy(client)
+    cluster.orchestrator.hold_releases = True
+    await client.rename("shop", "mall")
+    first = await client.publish("shop", V2, slug=slug, on_conflict="queue")
+    for source in (V3, V2):
+        await client.publish("shop", source, on_conflict="queue")
+    cluster.orchestrator.let_go()
+    outcome = await client.follow(first)
+    assert (outcome.deployment.slug, outcome.succeeded) == ("mall", is_live)

@@ -74,6 +74,10 @@ def deployment(state, kind=None, **fields):
         (Outcome(deployment("SUCCEEDED"), True), "done"),
         (Outcome(deployment("SUCCEEDED"), False), "publish_again"),
         (Outcome(deployment("FAILED", "BUILD"), False), "publish_again"),
+        *(
+            (deployment("FAILED", "PLATFORM", operation=f"OPERATION_{name}"), "retry")
+            for name in ("ROLLBACK", "RENAME", "DELETE")
+        ),
         (deployment("QUEUED"), "wait"),
         (deployment("RELEASING"), "wait"),
         (deployment("FAILED", "BUILD"), "fix_source"),

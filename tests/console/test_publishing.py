@@ -169,3 +169,11 @@ async def test_the_running_apps_output_is_shown_and_kept_fresh(console, browser,
     await expect(tab.get_by_text("A static site runs no program")).to_be_visible()
     orchestrator.output = ["\x1b[32mlistening\x1b[0m", "GET /<script>"]
     await expect(lines(tab)).to_have_text(["listening", "GET /<script>"])
+
+
+async def test_a_failed_delete_is_not_told_to_publish(console, browser, orchestrator, replica):
+    await replica.deploy()
+    orchestrator.fences["shop"] = 41
+    await replica.ended((await replica.DeleteApp(project_id="shop")).deployment.id)
+    tab = await open_tab(browser, f"{console.url}/apps/shop")
+    await expect(tab.get_by_role("alert")).to_contain_text("not your app. Try the delete again.")

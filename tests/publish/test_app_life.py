@@ -119,6 +119,28 @@ async def test_only_a_publish_is_told_to_publish_again(replica, orchestrator):
     assert "rename again" in await refusal(replica.RenameApp(project_id="shop", slug="b"), "ABORTED")
 
 
+async def test_a_late_cancel_advises_a_rollback_only_where_one_would_undo_it(cluster, replica, orchestrator):
+    def cancel(deployment):
+        return refusal(replica.CancelDeployment(deployment_id=deployment.id), "FAILED_PRECONDITION")
+
+    assert "roll back" in await cancel(await replica.deploy())
+    orchestrator.hold_builds = True
+    failing = await replica.publish(source="v2")
+    (await cluster.build_of(failing)).fail()
+    assert "roll back" not in await cancel(await replica.ended(failing.id))
+    assert "roll back" not in await cancel(await done(replica, replica.DeleteApp(project_id="shop")))
+
+
+async def test_a_named_slug_does_not_join_a_publish_whose_slug_may_change(replica, orchestrator):
+    await replica.deploy()
+    orchestrator.hold_builds = True
+    await replica.publish(source="v2", slug="store")
+    await replica.publish(source="v3", slug="", on_conflict="CONFLICT_POLICY_QUEUE")
+    named = await replica.publish(source="v3", slug="shop", on_conflict="CONFLICT_POLICY_QUEUE")
+    orchestrator.let_go()
+    assert (await replica.ended(named.id)).url == "http://shop.localhost"
+
+
 async def test_a_publish_may_wait_behind_a_delete(replica, orchestrator):
     await replica.deploy()
     orchestrator.hold_releases = True

@@ -233,7 +233,8 @@ class Source(_message.Message):
     """"sha256:<hex>", as returned by UploadSource."""
     reference: _builtins.str
     """Anything that the back end understands, such as a commit or an image. It
-    reaches the back end untouched. At most 2,048 bytes, without NUL.
+    reaches the back end untouched. At most 2,048 bytes, without NUL. Equal
+    text counts as equal content, so do not name a branch or tag that moves.
     """
     def __init__(
         self,

@@ -40,6 +40,8 @@ _BY_FAILURE = {
     ),
 }
 
+_OTHER_OPERATIONS = {pb.OPERATION_ROLLBACK: "Roll back", pb.OPERATION_RENAME: "Rename", pb.OPERATION_DELETE: "Delete"}
+
 # The first match counts, so a subclass comes before its base.
 _BY_ERROR: list[tuple[type[errors.ShiponceError], Action, str]] = [
     (errors.SlugTaken, Action.CHOOSE_SLUG, "That slug is not available. Pick another, and change nothing else."),
@@ -91,8 +93,10 @@ def _for_state(now: pb.Deployment | pb.StateChange) -> NextAction:
     if now.state == pb.DEPLOYMENT_STATE_SUCCEEDED:
         return NextAction(Action.DONE, "It succeeded. There is nothing more to do.")
     if now.state == pb.DEPLOYMENT_STATE_CANCELLED:
-        return NextAction(Action.STOP, "It was cancelled, and nothing changed. Publish again only if that is wanted.")
+        return NextAction(Action.STOP, "It was cancelled, and nothing changed. Ask again only if that is wanted.")
     if now.state == pb.DEPLOYMENT_STATE_FAILED:
         platform = NextAction(Action.PUBLISH_AGAIN, "The platform failed, not the app. Publish again unchanged.")
+        if isinstance(now, pb.Deployment) and (verb := _OTHER_OPERATIONS.get(now.operation)):
+            platform = NextAction(Action.RETRY, f"The platform failed, not the app. {verb} again, as a new request.")
         return _BY_FAILURE.get(now.failure.kind, platform)
     return NextAction(Action.WAIT, "It is in progress. Wait for it to end. Do not edit files and do not retry.")

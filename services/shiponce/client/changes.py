@@ -135,14 +135,15 @@ def _start(
     request: pb.PublishRequest | pb.RollbackAppRequest | pb.RenameAppRequest | pb.DeleteAppRequest,
 ) -> Steps[Result]:
     request.request_id = request.request_id or str(uuid.uuid4())
+    named_slug = bool(getattr(request, "slug", ""))
     try:
         response = yield from call(target, method, request)
     except Refused as refused:
-        return AlreadyPublishing(refused.detail.deployment_id, refused.detail.same_inputs)
+        return AlreadyPublishing(refused.detail.deployment_id, refused.detail.same_inputs, named_slug)
     except Unavailable as error:
         error.request_id = request.request_id
         raise
-    return Started(response.deployment, isinstance(response, pb.PublishResponse) and response.joined)
+    return Started(response.deployment, isinstance(response, pb.PublishResponse) and response.joined, named_slug)
 
 
 def _choose(field: str, name: str, choices: Mapping[str, T]) -> T:

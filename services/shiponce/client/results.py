@@ -1,6 +1,6 @@
 """What a publish, rollback, rename or delete returns. Losing to another caller is a result, not an error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_SUCCEEDED, Deployment
@@ -13,6 +13,8 @@ class Started:
     deployment: Deployment
     # True if the caller asked to queue or replace, and was given another caller's deployment with the same inputs.
     joined: bool = False
+    # False if the caller left the slug as it is, and so is content with any.
+    named_slug: bool = field(default=True, compare=False, repr=False)
 
     started: ClassVar[bool] = True
     same_inputs: ClassVar[bool] = True
@@ -29,6 +31,8 @@ class AlreadyPublishing:
     deployment_id: str
     # False if the running deployment lacks the caller's change, which then needs a publish after it.
     same_inputs: bool
+    # False if the caller left the slug as it is, and so is content with any.
+    named_slug: bool = field(default=True, compare=False, repr=False)
 
     started: ClassVar[bool] = False
 

@@ -68,12 +68,13 @@ def follow(
     first = last = yield from _until_end(target, first_id, on_events, deadline)
     while last.replaced_by:
         last = yield from _until_end(target, last.replaced_by, on_events, deadline)
-    return Outcome(last, is_callers and _inputs(last) == _inputs(first))
+    slug_will_do = last.slug == first.slug or not (isinstance(result, str) or result.named_slug)
+    return Outcome(last, is_callers and slug_will_do and _inputs(last) == _inputs(first))
 
 
 def _inputs(deployment: Deployment) -> tuple[object, ...]:
     # Variables need no comparing: a replacement started later, so it has every change that was made to them before.
-    return deployment.operation, deployment.source, deployment.slug, dict(deployment.labels)
+    return deployment.operation, deployment.source, dict(deployment.labels)
 
 
 def _until_end(

@@ -26,7 +26,13 @@ from shiponce.publish.store.records import Claim, DeploymentRecord
 from shiponce.publish.uploads import Uploads
 from shiponce.publish.variables import Variables
 from shiponce.rpc.errors import Refusal, invalid, not_now
-from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_CANCELLED, Deployment
+from shiponce.v1.deployment_pb2 import (
+    DEPLOYMENT_STATE_CANCELLED,
+    DEPLOYMENT_STATE_FAILED,
+    OPERATION_DELETE,
+    OPERATION_RENAME,
+    Deployment,
+)
 
 MAX_ATTEMPTS = 100
 
@@ -93,8 +99,7 @@ class Admission:
                 break
         deployment = await self._snapshots.deployment(deployment_id)
         if deployment.state != DEPLOYMENT_STATE_CANCELLED:
-            late = "has ended" if deployment.HasField("end_time") else "is being released, and may be live"
-            raise not_now(f"It is too late to cancel: {deployment_id} {late}. To undo it, roll back once it has ended.")
+            raise not_now(f"It is too late to cancel: {deployment_id} {_why_too_late(deployment)}")
         return deployment
 
     async def _read(self, question: reads.Question) -> Row:
@@ -186,3 +191,14 @@ async def _before(attempt: int) -> None:
         raise Refusal(grpc.StatusCode.UNAVAILABLE, "Too many callers are changing this app at once. Try again shortly.")
     if attempt > 1:
         await asyncio.sleep(random.uniform(0, 0.005 * attempt))
+
+
+def _why_too_late(deployment: Deployment) -> str:
+    if deployment.state == DEPLOYMENT_STATE_FAILED:
+        return "has failed, so there is nothing to stop."
+    undo = {OPERATION_DELETE: "publish the app", OPERATION_RENAME: "rename it back"}.get(
+        deployment.operation, "roll back"
+    )
+    if deployment.HasField("end_time"):
+        return f"has succeeded. To undo it, {undo}."
+    return f"is being released, and may be live. If it succeeds and you want to undo it, {undo}."

@@ -47,6 +47,7 @@ class InLine(NamedTuple):
     slug: str
     inputs: bytes
     variables_digest: bytes | None
+    keeps_slug: bool = False
 
 
 class Standing(NamedTuple):
@@ -63,7 +64,7 @@ class Standing(NamedTuple):
     @classmethod
     def of(cls, row: Row) -> Self:
         """From a row of reads.STANDING."""
-        running, waiting = (InLine._make(row[start : start + 5]) if row[start] else None for start in (8, 13))
+        running, waiting = (InLine._make(row[start : start + 6]) if row[start] else None for start in (8, 14))
         return cls._make((*row[1:8], running, waiting))
 
 
@@ -126,7 +127,8 @@ def plan_cancel(app: Standing, deployment_id: str) -> Plan | None:
 
 def has_same_inputs(other: InLine, request: Request, app: Standing) -> bool:
     same_variables = request.operation != Operation.PUBLISH or other.variables_digest == app.variables_digest
-    return other.inputs == request.inputs and request.slug in ("", other.slug) and same_variables
+    slug = "" if other.state == State.QUEUED and other.keeps_slug else other.slug  # Not known until its wait ends.
+    return other.inputs == request.inputs and request.slug in ("", slug) and same_variables
 
 
 def in_progress(deployment_id: str, same_inputs: bool, operation: Operation) -> Refusal:

@@ -90,7 +90,7 @@ function whyNoLines({ logExpired, state }, events) {
   return isTerminal(state) ? "Loading the log…" : "Waiting for output…";
 }
 
-function outcomeOf({ state, url, failure, replacedBy }, isLive, onPick) {
+function outcomeOf({ state, operation, url, failure, replacedBy }, isLive, onPick) {
   const successor = replacedBy && button("Show the newer one", () => onPick(replacedBy));
   if (state === "succeeded") return isLive && notice("good", "This release is live", "", url && siteLink(url));
   if (state === "cancelled") {
@@ -102,6 +102,7 @@ function outcomeOf({ state, url, failure, replacedBy }, isLive, onPick) {
     );
   }
   if (state !== "failed") return null;
-  const [title, advice] = FAILURES[failure?.kind] ?? FAILURES.platform;
-  return notice("bad", `${title}. ${advice}`, failure?.message, successor);
+  const words = FAILURES[failure?.kind] ?? FAILURES.platform;
+  const advice = words === FAILURES.platform && operation !== "publish" ? `Try the ${operation} again.` : words[1];
+  return notice("bad", `${words[0]}. ${advice}`, failure?.message, successor);
 }

@@ -43,7 +43,7 @@ def _standing() -> Query:
         *(
             deployment.c[name].label(f"{deployment.name}_{name}")
             for deployment in (runs, waits)
-            for name in ("id", "state", "slug", "inputs", "variables_digest")
+            for name in ("id", "state", "slug", "inputs", "variables_digest", "keeps_slug")
         ),
         *requests.c["fingerprint", "deployment_id", "joined"],
         slugs.c.project_id.label("slug_owner"),

@@ -100,8 +100,9 @@ async def test_an_unhealthy_release_says_why_and_leaves_the_old_one(local_settin
 
 
 async def test_an_uploaded_virtual_environment_is_replaced(serving, caller):
-    files = {"Procfile": "web: true", "requirements.txt": "", ".venv/bin/python3": "#!/home/author/python"}
-    build = await caller.build(1, await caller.upload({**files, ".venv/bin/pip": "#!/home/author/python"})).until()
+    settings = 'build = "test ! -e .venv/bin/uvicorn"\nstart = "true"'
+    files = {"shiponce.toml": settings, "requirements.txt": "", ".venv/bin/uvicorn": "#!/home/author/.venv/bin/python"}
+    build = await caller.build(1, await caller.upload(files)).until()
     assert build.last.artifact, build.lines
 
 

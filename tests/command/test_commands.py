@@ -1,3 +1,4 @@
+import asyncio
 import json
 import sys
 
@@ -7,6 +8,7 @@ from shiponce.orchestrator.server import running
 from shiponce.problems import SetupError
 from shiponce.v1.deployment_pb2 import FailureKind, Source, Variable
 from tests.support.stack import cli
+from tests.support.waiting import eventually
 
 COMMIT = Source(reference="abc123")
 DUMP = f"""{sys.executable} -c 'import json, os; print(json.dumps(dict(os.environ)))' > "$SHIPONCE_STEP.json" """
@@ -142,6 +144,18 @@ def test_doctor_checks_the_commands_and_runs_none(configure, host, remove, verdi
     configure(release_command="touch ran", remove_command=remove, publish_address=configure().orchestrator_address)
     [line] = [line for line in cli("doctor", env=None).stdout.splitlines() if line[9:].startswith("back end")]
     assert line.startswith(verdict) and not (host / "ran").exists()
+
+
+async def test_a_stop_that_came_during_a_removal_is_remembered(configure, caller, host):
+    removal = "echo started; until test -e go; do sleep 0.02; done"
+    async with running(configure(build_command="touch built", remove_command=removal)):
+        removing = await caller.remove(1).until("started")
+        stopping = asyncio.ensure_future(caller.stop(2))  # It waits for the removal.
+        (record,) = configure().data_dir.glob("apps/*/app.json")
+        await eventually(lambda: '"stopped":true' in record.read_text())
+        (host / "go").touch()
+        await asyncio.gather(removing.until(), stopping)
+        assert (await caller.build(2, COMMIT).until()).last.failure.message and not (host / "built").exists()
 
 
 async def test_a_deleted_apps_logs_go(configure, caller):

@@ -106,11 +106,14 @@ async def test_layers_are_cached_per_app_and_go_with_their_releases(serving, loc
     assert str(local_settings.data_dir.parent) not in Path("/proc/mounts").read_text()
 
 
-async def test_layers_are_cached_before_a_first_success(serving, local_settings, caller, image):
+@pytest.mark.parametrize("gives_up", [False, True])
+async def test_layers_are_cached_before_a_first_success(serving, local_settings, caller, image, server, gives_up):
     source = await image("RUN echo slow step\nRUN false")
     builds = [await caller.build(fence, source).until() for fence in (1, 2)]
     assert ["slow step" in build.lines for build in builds] == [True, False]
-    assert (await caller.remove(3).until()).last.removed
+    if gives_up:
+        await caller.publish(3, await server())
+    assert (await caller.remove(4).until()).last.removed
     await eventually(lambda: not list(local_settings.data_dir.glob("apps/*/images")))
 
 
@@ -152,6 +155,7 @@ async def test_a_host_that_cannot_run_containers_says_what_it_lacks(
             (tmp_path / "containers.conf").write_text('[engine]\nruntime = "missing-runtime"\n')
             monkeypatch.setenv("CONTAINERS_CONF", str(tmp_path / "containers.conf"))
         failure = (await caller.build(1, await caller.upload({"Dockerfile": BASE})).until()).last.failure
+        await eventually(lambda: not list(local_settings.data_dir.glob("apps/*/builds/*")))
     assert failure.kind == FAILURE_KIND_PLATFORM and said[lack] in failure.message
     assert str(tmp_path) not in Path("/proc/mounts").read_text()
 

@@ -120,6 +120,7 @@ def test_a_link_follows_a_composed_name(unpacked):
     assert unpacked(tar(("e\u0301", b"1"), ("a", (tarfile.SYMTYPE, "e\u0301"))))["a"] == b"1"
 
 
-def test_two_spellings_of_one_name_are_refused(unpacked):
+@pytest.mark.parametrize("rest", ["", "/a"])
+def test_two_spellings_of_one_name_are_refused(unpacked, rest):
     with pytest.raises(BadArchive, match="two Unicode spellings"):
-        unpacked(tar(("e\u0301", b"1"), ("\xe9", b"2")))
+        unpacked(tar((f"e\u0301{rest}", b"1"), (f"\xe9{rest}", b"2")))

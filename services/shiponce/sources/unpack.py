@@ -88,9 +88,9 @@ class _Writer:
         if not parts or any(_LITTER.fullmatch(part) for part in parts):
             return
         path = self._root.joinpath(*parts)
-        spelling = entry.name.rpartition("/")[2]
+        spelling = str(Path(entry.name))
         if entry.kind != "folder" and not spelling.isascii() and self._spellings.setdefault(path, spelling) != spelling:
-            raise BadArchive(f"The archive has {parts[-1][:80]!r} twice, in two Unicode spellings. Remove one.")
+            raise BadArchive(f"The archive has {spelling[:200]!r} twice, in two Unicode spellings. Remove one.")
         self._make_folder(path.parent, implied=True)
         if entry.kind == "folder":
             self._make_folder(path, implied=False)

@@ -69,9 +69,11 @@ class AppRecord(BaseModel):
             self.deployments[deployment_id] = DeploymentRecord()
         return self.deployments[deployment_id]
 
-    def forget_ended(self, but: str) -> None:
+    def forget_before(self, deployment_id: str) -> None:
         for name, deployment in list(self.deployments.items()):
-            if name != but and all(job.outcome for job in deployment.jobs.values()):
+            if name == deployment_id:
+                break
+            if all(job.outcome for job in deployment.jobs.values()):
                 del self.deployments[name]
 
 

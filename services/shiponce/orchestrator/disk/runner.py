@@ -18,8 +18,8 @@ from shiponce.orchestrator.threads import in_thread
 
 log = structlog.get_logger()
 
-STOPPED = "This deployment was stopped before it went live. Publish again if you still want it."
-INTERRUPTED = "The orchestrator restarted during this deployment. Nothing is wrong with the app: publish again."
+STOPPED = "This deployment was stopped before it went live. Try again if you still want it."
+INTERRUPTED = "The orchestrator restarted during this deployment. Nothing is wrong with the app: try again."
 
 
 @dataclass(eq=False)
@@ -79,7 +79,7 @@ class Runner:
             if not artifact or artifact not in (*app.released, app.unreleased):
                 raise PlatformFailed("This app has no such artifact, or no longer. Publish its source again.")
             seconds = self.settings.release_timeout_seconds
-            late = PlatformFailed(f"The release was not ready within {seconds:g} seconds. Publish again.")
+            late = PlatformFailed(f"The release was not ready within {seconds:g} seconds. Try again.")
             async with self._stoppable(), self._deadline(seconds, late):
                 await self.hosting.prepare(self.job)
             await self._commit_to_switch()
@@ -96,7 +96,7 @@ class Runner:
         await self.hosting.remove(self.job)
         app = self.app.record
         app.slug, app.released, app.unreleased = "", [], ""
-        app.forget_ended(but=self.job.deployment_id)  # And so their logs, which no later deployment may push out.
+        app.forget_before(self.job.deployment_id)  # And so their logs, which no later deployment may push out.
         await retention.tidy(self.app, self.hosting)
         return Outcome()
 
@@ -111,7 +111,7 @@ class Runner:
             log.error("job failed", deployment_id=self.job.deployment_id, error=self.job.output.mask(repr(error)))
             cause = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
             error = PlatformFailed(
-                f"The {self.step} failed inside the orchestrator{cause}. Publish again; if it lasts, tell the "
+                f"The {self.step} failed inside the orchestrator{cause}. Try again; if it lasts, tell the "
                 "platform's operator."
             )
         if self.step == "release" and self.job.artifact:

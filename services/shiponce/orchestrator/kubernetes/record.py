@@ -11,7 +11,7 @@ from shiponce.orchestrator.backend import stale_fence
 from shiponce.orchestrator.failures import Failed, PlatformFailed
 
 Step = Literal["build", "release", "remove"]
-STOPPED = "This deployment was stopped before it went live. Publish again if you still want it."
+STOPPED = "This deployment was stopped before it went live. Try again if you still want it."
 MAX_RETAINED = 20  # With more artifacts, a record could outgrow an annotation's 256 KiB.
 _REMEMBERED_DEPLOYMENTS = 4  # Older ones' callers are refused by the fence.
 

@@ -9,7 +9,7 @@ from shiponce.orchestrator.kubernetes.builder import STAGES, Result
 
 Object = dict[str, Any]
 
-_AGAIN = "Nothing is wrong with the app: publish again, and tell the platform's operator if this lasts."
+_AGAIN = "Nothing is wrong with the app: try again, and tell the platform's operator if this lasts."
 _USE_LESS = "Make it use less, or ask the operator for more."
 _NO_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _PATIENCE_SECONDS = 30

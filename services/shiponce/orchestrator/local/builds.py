@@ -89,12 +89,12 @@ class Builds:
 
     def _collect(self, app_folder: Path, running: set[str], removed: bool) -> None:
         built = set(files.names_in(app_folder / "builds"))
-        kept = built & {*running, *files.names_in(app_folder / "artifacts")}
+        kept = built & (running if removed else {*running, *files.names_in(app_folder / "artifacts")})
         images = Images(app_folder, self._settings)
-        if images.folder.exists():
-            # The store goes with its last image. Before the first, it is the cache of one who is mending a Dockerfile.
-            lost_one = built != kept and images.keep_only(kept)
-            if not kept and (lost_one or removed):
+        if images.folder.exists() and (removed or built != kept):
+            if kept:
+                images.keep_only(kept)
+            elif removed or not images.is_only_a_cache():
                 images.delete()
         for artifact in built - kept:
             files.delete(folder_of(app_folder, artifact))

@@ -14,7 +14,7 @@ from shiponce.orchestrator.local import keeper, podman, ports
 from shiponce.orchestrator.local.instances import Instance
 from shiponce.orchestrator.threads import in_thread
 
-_PORT_TAKEN = "Another program took this release's port. Nothing is wrong with the app: publish again."
+_PORT_TAKEN = "Another program took this release's port. Nothing is wrong with the app: try again."
 NOT_FOUND = (
     "A command was not found. Check its spelling, that it is among the app's dependencies and, if it is a script, "
     "that it is saved with Unix (LF) line ends."
@@ -48,12 +48,12 @@ async def wait_until_healthy(instance: Instance, folder: Path, host: str, second
                 status = None  # It answered, and then exited.
             await asyncio.sleep(0.25 if status else 0.05)
     if ended and ended.code is None:
-        raise PlatformFailed("The platform could not start the app. Publish again; if it lasts, tell its operator.")
+        raise PlatformFailed("The platform could not start the app. Try again; if it lasts, tell its operator.")
     if ended:
         cause = _EXIT_CAUSES.get(ended.code or 0, "Fix the error in its output, and publish again.")
         raise Unhealthy(f"The app {ended} before it answered. {cause}")
     if not (folder / "pid").exists():
-        raise PlatformFailed(f"The platform did not start the app within {seconds:g} seconds. Publish again.")
+        raise PlatformFailed(f"The platform did not start the app within {seconds:g} seconds. Try again.")
     cause = _cause(instance, status, await in_thread(_listening, instance, folder))
     raise Unhealthy(f"The app was not healthy within {seconds:g} seconds. {cause}")
 

@@ -8,7 +8,7 @@ import secrets
 import shutil
 import tomllib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -132,15 +132,21 @@ class Images:
         for number, image in enumerate(self._podman.call("images", "--quiet", "--filter=dangling=true").split()):
             self._podman.call("tag", image, f"{tag}-{number}")
 
-    def keep_only(self, artifacts: Collection[str]) -> bool:
-        """True if it deleted any."""
+    def keep_only(self, artifacts: Collection[str]) -> None:
         with self._opened():
-            names = self._podman.call("images", "--format={{.Repository}}:{{.Tag}}").split()
-            tags = [name.partition(":")[2] for name in names if name.startswith(f"{_REPOSITORY}:")]
-            unwanted = [tag for tag in tags if tag.partition("-")[0] not in artifacts]
-            for tag in unwanted:
-                self._podman.call("rmi", f"{_REPOSITORY}:{tag}")
-        return bool(unwanted)
+            for tag in self._tags():
+                if tag.partition("-")[0] not in artifacts:
+                    self._podman.call("rmi", f"{_REPOSITORY}:{tag}")
+
+    def is_only_a_cache(self) -> bool:
+        """True if it works and no build has succeeded yet, as while a first Dockerfile is being mended."""
+        with suppress(PodmanError), self._opened():
+            return not self._tags()
+        return False
+
+    def _tags(self) -> list[str]:
+        names = self._podman.call("images", "--format={{.Repository}}:{{.Tag}}").split()
+        return [name.partition(":")[2] for name in names if name.startswith(f"{_REPOSITORY}:")]
 
     def delete(self) -> None:
         if shutil.which("podman"):

@@ -99,6 +99,20 @@ async def test_an_unhealthy_release_says_why_and_leaves_the_old_one(local_settin
         )
 
 
+async def test_the_health_check_does_not_hang_up_on_the_app(serving, caller):
+    code = """
+import os, select, socket
+listener = socket.create_server((os.environ["HOST"], int(os.environ["PORT"])))
+while visitor := listener.accept()[0]:
+    visitor.recv(65536)
+    visitor.sendall(b"HTTP/1.1 200 OK\\r\\nContent-Length: 1\\r\\n\\r\\n")
+    print("hung up" if select.select([visitor], [], [], 1)[0] else "heard out", flush=True)
+    visitor.sendall(b".")
+"""
+    await caller.publish(1, await caller.upload({"Procfile": "web: python3 server.py", "server.py": code}))
+    assert set(await eventually(lambda: output(caller))) == {"heard out"}
+
+
 async def test_an_uploaded_virtual_environment_is_replaced(serving, caller):
     settings = 'build = "test ! -e .venv/bin/uvicorn"\nstart = "true"'
     files = {"shiponce.toml": settings, "requirements.txt": "", ".venv/bin/uvicorn": "#!/home/author/.venv/bin/python"}

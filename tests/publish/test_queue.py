@@ -110,7 +110,7 @@ async def test_cancel_comes_too_late_for_a_release(cluster, replica, orchestrato
     assert "may be live" in await refusal(replica.CancelDeployment(deployment_id=started.id), "FAILED_PRECONDITION")
     orchestrator.let_go()
     await replica.ended(started.id)
-    assert "has ended" in await refusal(replica.CancelDeployment(deployment_id=started.id), "FAILED_PRECONDITION")
+    assert "succeeded" in await refusal(replica.CancelDeployment(deployment_id=started.id), "FAILED_PRECONDITION")
 
 
 async def test_a_cancel_that_races_the_release_is_never_served(cluster, orchestrator):

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import select
 import threading
 from datetime import timedelta
 from functools import partial
@@ -26,10 +27,15 @@ def receiver():
             payloads = [Webhook(secret).verify(body, dict(self.headers)) for secret in SECRETS]
             server.received.append((status, self.headers["webhook-id"], payloads[0]))
             self.send_response(status)
+            self.send_header("Content-Length", str(len(server.answer)))
             self.end_headers()
+            if server.answer:
+                server.hung_up.append(bool(select.select([self.connection], [], [], 0.5)[0]))
+                self.wfile.write(server.answer)
 
     server = ThreadingHTTPServer(("127.0.0.1", free_port()), Handler)
     server.received, server.status, server.awake = [], 204, threading.Event()
+    server.answer, server.hung_up = b"", []
     server.settings = {"webhook_url": f"http://127.0.0.1:{server.server_port}/hook", "webhook_secret": SECRETS}
     threading.Thread(target=server.serve_forever, args=(0.01,)).start()
     yield server
@@ -62,6 +68,14 @@ async def test_every_state_change_arrives_though_the_receiver_hung_and_failed(cl
     assert [got[event.event_id]["app_sequence"] for event in changes] == [1, 2, 3, 4, 5]
     assert (got[changes[1].event_id]["replaced_by"], got[changes[1].event_id]["labels"]) == (live.id, {"tenant": "a"})
     assert "url" not in got[changes[2].event_id] and got[changes[4].event_id]["url"] == "http://shop.localhost"
+
+
+async def test_the_receiver_is_not_hung_up_on(cluster, receiver):
+    receiver.status, receiver.answer = 200, b"thanks"
+    receiver.awake.set()
+    await (await cluster.replica(**receiver.settings)).deploy()
+    await eventually(lambda: len(receiver.hung_up) >= 3)
+    assert not any(receiver.hung_up)
 
 
 async def test_the_pause_doubles_up_to_a_limit_and_a_redirect_is_no_delivery(cluster, orchestrator, receiver):

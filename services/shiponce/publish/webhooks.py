@@ -54,19 +54,24 @@ class Webhooks(Chore):
         message_id, now = event_id(delivery["deployment_id"], delivery["sequence"]), datetime.now(UTC)
         body = json.dumps(_payload(message_id, delivery))
         headers = {
+            "connection": "close",  # a receiver may close a kept one just as it is used again
             "content-type": "application/json",
             "webhook-id": message_id,
             "webhook-timestamp": str(int(now.timestamp())),
             "webhook-signature": " ".join(signer.sign(message_id, now, body) for signer in self._signers),
         }
+        response = None
         try:
             async with (
                 asyncio.timeout(REQUEST_SECONDS),
                 self._client.stream("POST", self._url, content=body, headers=headers) as response,
             ):
-                return None if response.is_success else f"HTTP {response.status_code}"
+                async for _ in response.aiter_raw():  # hanging up early would put an error in the receiver's log
+                    pass
         except (httpx.HTTPError, TimeoutError) as error:
-            return type(error).__name__
+            if response is None:
+                return type(error).__name__
+        return None if response.is_success else f"HTTP {response.status_code}"
 
 
 def _payload(message_id: str, delivery: Row) -> dict[str, object]:

@@ -39,6 +39,8 @@ async def wait_until_healthy(instance: Instance, folder: Path, host: str, second
                     web.stream("GET", f"http://127.0.0.1:{instance.port}{path or '/'}") as response,
                 ):
                     status = response.status_code
+                    async for _ in response.aiter_raw():  # Hanging up early would put an error in the app's output.
+                        pass
             if status and status < (400 if path else 500):
                 listening = await in_thread(_listening, instance, folder)
                 if listening is None or instance.port in (port for _, port in listening):

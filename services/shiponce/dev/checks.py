@@ -73,7 +73,8 @@ async def check_all() -> list[Finding]:
 
 async def _run(subject: str, check: Awaitable[Found]) -> Finding:
     try:
-        return Finding(subject, *await asyncio.wait_for(check, CHECK_SECONDS))
+        async with asyncio.timeout(CHECK_SECONDS):
+            return Finding(subject, *await check)
     except TimeoutError:
         return Finding(subject, Verdict.PROBLEM, f"No answer in {CHECK_SECONDS} s. Check its address and the network.")
     except (SetupError, ShiponceError, Unavailable, ValueError) as error:

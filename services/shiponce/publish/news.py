@@ -81,17 +81,21 @@ class News:
 
     async def _listen(self) -> None:
         async with session(self._url) as connection:
-            if not await asyncio.wait_for(is_pooled(connection), STATEMENT_SECONDS):
+            async with asyncio.timeout(STATEMENT_SECONDS):
+                pooled = await is_pooled(connection)
+            if not pooled:
                 lost = asyncio.Event()
                 connection.add_termination_listener(lambda _: lost.set())
-                await asyncio.wait_for(connection.add_listener(self._channel, self._hear), STATEMENT_SECONDS)
+                async with asyncio.timeout(STATEMENT_SECONDS):
+                    await connection.add_listener(self._channel, self._hear)
                 await self._look()  # for what was said before anyone listened
                 try:
                     self._listening = True
                     while True:  # until the ping fails
                         await connection.execute("SELECT", timeout=STATEMENT_SECONDS)
                         with contextlib.suppress(TimeoutError):
-                            await asyncio.wait_for(lost.wait(), PING_SECONDS)
+                            async with asyncio.timeout(PING_SECONDS):
+                                await lost.wait()
                 finally:
                     self._listening = False
         log.info("polling, as a pooler cannot LISTEN; SHIPONCE_DATABASE_LISTEN_URL makes watchers faster")

@@ -60,7 +60,8 @@ async def run(
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
             with suppress(TimeoutError):
-                await asyncio.wait_for(output_ended.wait(), _LAST_OUTPUT_SECONDS)
+                async with asyncio.timeout(_LAST_OUTPUT_SECONDS):
+                    await output_ended.wait()
             return process.returncode
         finally:
             if process.returncode is None or not output_ended.is_set():

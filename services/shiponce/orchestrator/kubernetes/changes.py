@@ -26,4 +26,5 @@ class Changes:
 
 async def wait(change: asyncio.Event, seconds: float = _LOOK_AGAIN_SECONDS) -> None:
     with suppress(TimeoutError):
-        await asyncio.wait_for(change.wait(), seconds)
+        async with asyncio.timeout(seconds):
+            await change.wait()

@@ -1,0 +1,151 @@
+"""One control plane with the chart installed. Every orchestrator in these tests has only the chart's own rights."""
+
+import json
+import os
+import secrets
+from contextlib import ExitStack
+
+import pytest
+
+from shiponce.orchestrator.conformance import Caller
+from shiponce.orchestrator.kubernetes.record import route_name
+from shiponce.orchestrator.server import running
+from shiponce.orchestrator.settings import OrchestratorSettings
+from tests.support.paths import REPOSITORY
+from tests.support.ports import free_address
+from tests.support.programs import execute_sql, need, unavailable
+from tests.support.seaweed import BUCKET, s3_server
+from tests.support.waiting import until
+from tests.system.kubernetes.control_plane import ControlPlane
+from tests.system.kubernetes.node import Node
+from tests.system.kubernetes.registry import Registry
+
+CHART = REPOSITORY / "deploy" / "helm" / "shiponce"
+SYSTEM, APPS, BUILDS = "shiponce", "shiponce-apps", "shiponce-builds"
+
+
+class Installation(ExitStack):
+    def __init__(self, folders, database_url):
+        super().__init__()
+        self._folders, self.database_url, self.token = folders, database_url, secrets.token_hex(16)
+
+    def start(self):
+        names = [f"shiponce-{role}.{SYSTEM}.svc" for role in ("publish", "orchestrator")]
+        self.plane = plane = self.enter_context(ControlPlane(self._folders.mktemp("plane"), names))
+        self.registry = self.enter_context(Registry(self._folders.mktemp("registry")))
+        plane.start()
+        self.registry.start()
+        s3 = self.enter_context(s3_server(self._folders.mktemp("s3")))
+        self.node = self.enter_context(Node(self._folders.mktemp("node"), plane, self.registry))
+
+        restricted = {"name": SYSTEM, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+        plane.http.post("api/v1/namespaces", json={"metadata": restricted}).raise_for_status()
+        tokens = {"TOKEN": self.token, "ORCHESTRATOR_TOKEN": "test", "SECRET_KEY": secrets.token_hex(32)}
+        plane.secret(SYSTEM, "shiponce", {"DATABASE_URL": self.database_url, **tokens})
+        certificate = plane.certificate.read_text()
+        plane.secret(SYSTEM, "tls", {"tls.crt": certificate, "ca.crt": certificate, "tls.key": plane.key.read_text()})
+        plane.secret(SYSTEM, "s3", s3)
+        self.values = plane.folder / "values.json"
+        self.values.write_text(json.dumps(self._values()))
+        plane.run("helm", "install", "shiponce", CHART, "-n", SYSTEM, "-f", self.values, "--wait", "--timeout=200s")
+        plane.secret(BUILDS, "s3", s3)
+        plane.secret(BUILDS, "push", {".dockerconfigjson": self.registry.auth_file.read_text()})
+        self.account = plane.call("POST", SYSTEM, "serviceaccounts/shiponce-orchestrator/token", {})["status"]["token"]
+        self.kubeconfig = plane.kubeconfig("orchestrator", self.account)
+
+    def _values(self):
+        return {
+            "images": {"services": "services", "builder": "builder", "runtime": f"{self.registry.address}/runtime"},
+            "sourceStore": {"url": f"s3://{BUCKET}/prefix", "secret": "s3"},
+            "tls": {"secret": "tls"},
+            "publish": {"env": {"SHIPONCE_HEARTBEAT_SECONDS": 1, "SHIPONCE_CLAIM_TTL_SECONDS": "4"}},
+            "builds": {"registry": f"{self.registry.address}/apps", "insecureRegistry": True, "pushSecret": "push"},
+            "apps": {"domain": "apps.test"},
+            "ingress": {"namespace": "ingress", "className": "test", "annotations": {"example.com/a": "b"}},
+        }
+
+    def environment(self, role):
+        """What the chart gives one of its pods, less the metrics port, and with a file for its service account."""
+        pod = self.node.pod_of(f"shiponce-{role}-")
+        environment, _ = pod.prepare(pod.containers[0])
+        del environment["SHIPONCE_METRICS_ADDRESS"], environment[f"SHIPONCE_{role.upper()}_ADDRESS"]
+        return {**environment, "SHIPONCE_KUBERNETES_CONFIG": str(self.kubeconfig)}
+
+    def pods_behind(self, slug):
+        """The ready pods that an ingress controller would send a visitor to."""
+        if not (ingress := self.plane.call("GET", APPS, f"ingresses/{route_name(slug)}")):
+            return []
+        (rule,) = ingress["spec"]["rules"]
+        assert rule["host"] == f"{slug}.apps.test"
+        service = self.plane.call("GET", APPS, f"services/{rule['http']['paths'][0]['backend']['service']['name']}")
+        pods = self.plane.list(APPS, "pods", **service["spec"]["selector"]) if "selector" in service["spec"] else []
+        ready = [pod for pod in pods if all(each["status"] == "True" for each in pod["status"]["conditions"])]
+        return [self.node.pods[APPS, pod["metadata"]["name"]] for pod in ready]
+
+    def visit(self, slug):
+        return next((pod.files["index.html"] for pod in self.pods_behind(slug)), None)
+
+    def empty(self):
+        self.node.slow_apps_ready.clear()
+        self.node.set_full(False)
+        kinds = [(APPS, "services"), (APPS, "ingresses"), (APPS, "deployments"), (BUILDS, "jobs")]
+        for namespace, kind in kinds:
+            self.plane.call("DELETE", namespace, kind, propagationPolicy="Background")
+        until(lambda: not (self.plane.names(APPS, "pods") or self.plane.names(BUILDS, "pods")))
+        until(lambda: self.plane.names(APPS, "secrets") | self.plane.names(BUILDS, "secrets") == {"s3", "push"})
+
+
+@pytest.fixture(scope="package")
+def installation(tmp_path_factory, postgres):
+    for program in ("etcd", "kube-apiserver", "helm", "docker-registry", "weed", "buildah", "skopeo"):
+        need(program)
+    if os.geteuid():
+        unavailable("These tests run buildah as root, as a build's pod does.")
+    execute_sql(postgres.url(), "CREATE DATABASE kubernetes")
+    with Installation(tmp_path_factory, postgres.url("kubernetes")) as installation:
+        installation.start()
+        yield installation
+    execute_sql(postgres.url(), "DROP DATABASE kubernetes WITH (FORCE)")
+
+
+@pytest.fixture
+def cluster(installation, monkeypatch):
+    """The installation with no apps, and this process set up as the chart sets up an orchestrator."""
+    for name, value in installation.environment("orchestrator").items():
+        if name.startswith("SHIPONCE_KUBERNETES_"):
+            monkeypatch.setenv(name, value)
+    yield installation
+    installation.empty()
+    errors, installation.node.errors = installation.node.errors, []
+    assert not errors
+
+
+@pytest.fixture
+def settings(cluster, tmp_path):
+    """Sources are in a folder here. test_replicas.py has them on S3."""
+    fixed = {"backend": "kubernetes", "orchestrator_token": "test", "app_domain": "apps.test", "retained_releases": 2}
+    return OrchestratorSettings(data_dir=tmp_path, orchestrator_address=free_address(), **fixed)
+
+
+@pytest.fixture
+async def caller(settings):
+    caller = Caller(settings)
+    async with caller.channel:
+        yield caller
+
+
+@pytest.fixture
+async def serving(settings):
+    async with running(settings):
+        yield
+
+
+def files(page="one", script="", behaviour=""):
+    """The smallest source that has a build script and makes a real image."""
+    return {
+        "shiponce.toml": 'build = "sh build.sh"\ndockerfile = "Dockerfile"\n',
+        "Dockerfile": "FROM scratch\nCOPY index.html behaviour /\n",
+        "build.sh": script,
+        "index.html": page,
+        "behaviour": behaviour,
+    }

@@ -60,9 +60,14 @@ class Server:
         await self.set_healthy(True)
         await self._server.start()
 
-    async def set_healthy(self, healthy: bool) -> None:
+    async def set_healthy(self, can_serve: bool, tasks_are_failing: bool = False) -> None:
+        """Sets the answers to the standard health check.
+
+        The service's own name says whether it can take calls, which is what a load balancer needs to know. The empty
+        name stands for the whole process, and also fails while a background task keeps failing.
+        """
         response = health_pb2.HealthCheckResponse
-        for name in ("", self._name):
+        for name, healthy in ((self._name, can_serve), ("", can_serve and not tasks_are_failing)):
             await self._health.set(name, response.SERVING if healthy else response.NOT_SERVING)
 
     async def stop(self, grace_seconds: float) -> None:

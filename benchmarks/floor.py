@@ -5,9 +5,9 @@ import secrets
 
 import uvloop
 
+from shiponce.publish.claims.plans import in_progress
+from shiponce.publish.deploy.orchestrator import Orchestrator
 from shiponce.publish.lifecycle import Operation
-from shiponce.publish.orchestrator import Orchestrator
-from shiponce.publish.plans import in_progress
 from shiponce.publish.settings import PublishSettings
 from shiponce.rpc.guard import service_tokens_only
 from shiponce.rpc.server import Server, stop_signal

@@ -11,24 +11,24 @@ import asyncpg
 import structlog
 
 from shiponce.problems import SetupError
-from shiponce.publish.access import Access
-from shiponce.publish.admission import Admission
-from shiponce.publish.chores import Chore, backoff
-from shiponce.publish.news import News
-from shiponce.publish.orchestrator import Orchestrator
-from shiponce.publish.ownership import Ownership
-from shiponce.publish.relay import Relay
-from shiponce.publish.retention import Retention
-from shiponce.publish.runner import Runner
-from shiponce.publish.service import PublishService
+from shiponce.publish.api.access import Access
+from shiponce.publish.api.listings import Snapshots
+from shiponce.publish.api.service import PublishService
+from shiponce.publish.api.uploads import Uploads
+from shiponce.publish.api.variables import Variables
+from shiponce.publish.claims.admission import Admission
+from shiponce.publish.claims.ownership import Ownership
+from shiponce.publish.deploy.orchestrator import Orchestrator
+from shiponce.publish.deploy.relay import Relay
+from shiponce.publish.deploy.runner import Runner
+from shiponce.publish.deploy.stops import Stops
+from shiponce.publish.periodic import Chore, backoff
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.snapshots import Snapshots
-from shiponce.publish.stops import Stops
 from shiponce.publish.store import migrations, reads
 from shiponce.publish.store.database import Database, Unavailable
-from shiponce.publish.uploads import Uploads
-from shiponce.publish.variables import Variables
-from shiponce.publish.webhooks import Webhooks
+from shiponce.publish.upkeep.retention import Retention
+from shiponce.publish.upkeep.webhooks import Webhooks
+from shiponce.publish.watch.notifier import News
 from shiponce.rpc.server import Server, stop_signal
 from shiponce.sources.store import SourceStore
 from shiponce.v1.publish_pb2_grpc import add_PublishServiceServicer_to_server

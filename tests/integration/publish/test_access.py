@@ -10,7 +10,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from shiponce.client.connection import Tls, open_async_channel
 from shiponce.problems import SetupError
-from shiponce.publish.access import RULES
+from shiponce.publish.api.access import RULES
 from shiponce.settings import Settings
 from shiponce.v1 import publish_pb2
 from tests.support.certificates import certificate

@@ -158,7 +158,7 @@ async def test_an_outage_longer_than_the_expiry_loses_nothing(cluster, proxy, or
 
 
 async def test_a_listener_reconnects(cluster, proxy, orchestrator, monkeypatch):
-    monkeypatch.setattr("shiponce.publish.news.POLL_SECONDS", 3600)  # a poll would hide a deaf listener
+    monkeypatch.setattr("shiponce.publish.watch.notifier.POLL_SECONDS", 3600)  # a poll would hide a deaf listener
     owner, other = await cluster.replica(), await cluster.replica(database_url=proxy.url)
     await eventually(lambda: other.parts.news._listening)
     proxy.go_down()

@@ -12,7 +12,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from shiponce.publish import plans
+from shiponce.publish.claims import plans
 from shiponce.publish.lifecycle import NEXT, TERMINAL
 from shiponce.publish.server import prepare_schema
 from shiponce.publish.settings import PublishSettings

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from shiponce.publish import watchers
 from shiponce.publish.store import reads
+from shiponce.publish.watch import tails
 from tests.support.cluster import refusal, state, story
 from tests.support.waiting import eventually
 
@@ -66,7 +66,7 @@ async def test_a_stalled_watcher_slows_nobody_and_holds_little(cluster, replica,
     build.say(*lines)
     build.finish()
     assert story(await replica.events(started.id))[1:-3] == lines
-    assert replica.parts.news.deployments._tails[started.id]._bytes < 3 * watchers.TAIL_BYTES
+    assert replica.parts.news.deployments._tails[started.id]._bytes < 3 * tails.TAIL_BYTES
     rest = []
     while response := await stalled.read():
         rest += response.events

@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
+from shiponce.publish.claims.plans import InLine, Request, Standing, plan_cancel, plan_request
 from shiponce.publish.lifecycle import NEXT, Operation, State
-from shiponce.publish.plans import InLine, Request, Standing, plan_cancel, plan_request
 from shiponce.rpc.errors import Refusal
 
 REQUESTS = [

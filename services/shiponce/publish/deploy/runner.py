@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import structlog
 
 from shiponce import telemetry
-from shiponce.publish.journal import ClaimLost, Journal, LogMoved, read_job
+from shiponce.publish.api.listings import to_source
+from shiponce.publish.api.variables import Unreadable, Variables
+from shiponce.publish.deploy.event_writer import ClaimLost, Journal, LogMoved, read_job
+from shiponce.publish.deploy.relay import Answer, GaveUp, Relay, Superseded, storable
+from shiponce.publish.deploy.stops import Stops
 from shiponce.publish.lifecycle import VERBS, Operation, State
-from shiponce.publish.news import News
-from shiponce.publish.relay import Answer, GaveUp, Relay, Superseded, storable
-from shiponce.publish.snapshots import to_source
-from shiponce.publish.stops import Stops
 from shiponce.publish.store.batches import Batches
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.records import Claim, DeploymentRecord
 from shiponce.publish.store.writes import WRITE, Write
-from shiponce.publish.variables import Unreadable, Variables
+from shiponce.publish.watch.notifier import News
 from shiponce.v1 import orchestrator_pb2 as wire
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_BUILD, FAILURE_KIND_UNHEALTHY, Variable
 

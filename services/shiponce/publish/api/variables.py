@@ -8,7 +8,7 @@ import grpc
 from cryptography.fernet import InvalidToken
 
 from shiponce import keys
-from shiponce.publish.chores import backoff
+from shiponce.publish.periodic import backoff
 from shiponce.publish.store import apps
 from shiponce.publish.store.database import Database, Unavailable
 from shiponce.publish.store.records import DeploymentRecord

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import grpc
 
+from shiponce.publish.api.listings import no_such_deployment, to_state_change, to_timestamp
 from shiponce.publish.lifecycle import TERMINAL
-from shiponce.publish.snapshots import no_such_deployment, to_state_change, to_timestamp
 from shiponce.publish.store.database import Row
 from shiponce.rpc.errors import Refusal
 from shiponce.v1.errors_pb2 import LogExpired

@@ -9,8 +9,8 @@ import grpc
 import jwt
 
 from shiponce import keys
+from shiponce.publish.api.listings import Snapshots, no_such_deployment
 from shiponce.publish.settings import DAY, PublishSettings
-from shiponce.publish.snapshots import Snapshots, no_such_deployment
 from shiponce.rpc import fields
 from shiponce.rpc.errors import Refusal, invalid, not_now
 from shiponce.rpc.guard import is_one_of, token_expired, unauthenticated

@@ -5,11 +5,11 @@ from datetime import timedelta
 
 import structlog
 
-from shiponce.publish.chores import Chore
+from shiponce.publish.api.uploads import REMOVAL_LEASE
+from shiponce.publish.periodic import Chore
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import expiry
 from shiponce.publish.store.database import Database
-from shiponce.publish.uploads import REMOVAL_LEASE
 from shiponce.sources.store import SourceStore, StoreError
 
 log = structlog.get_logger()

@@ -6,8 +6,8 @@ from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from shiponce.publish.claims.plans import Request
 from shiponce.publish.lifecycle import TERMINAL, Operation, State
-from shiponce.publish.plans import Request
 from shiponce.publish.store import reads
 from shiponce.publish.store.database import Database, Row
 from shiponce.publish.store.records import DeploymentRecord

@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 import structlog
 
-from shiponce.publish import metrics, pages
-from shiponce.publish.chores import RETRY_SECONDS, Chore
+from shiponce.publish import metrics
+from shiponce.publish.periodic import RETRY_SECONDS, Chore
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import heartbeats, reads
 from shiponce.publish.store.database import STATEMENT_SECONDS, Database, is_pooled, session
-from shiponce.publish.watchers import Feed
+from shiponce.publish.watch import pages
+from shiponce.publish.watch.tails import Feed
 
 log = structlog.get_logger()
 

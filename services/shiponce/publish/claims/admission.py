@@ -12,19 +12,20 @@ import grpc
 from asyncpg import UniqueViolationError
 
 from shiponce import telemetry
-from shiponce.publish import metrics, plans
+from shiponce.publish import metrics
+from shiponce.publish.api.listings import Snapshots, no_such_app, to_deployment
+from shiponce.publish.api.uploads import Uploads
+from shiponce.publish.api.variables import Variables
+from shiponce.publish.claims import plans
+from shiponce.publish.claims.ownership import Ownership
+from shiponce.publish.claims.plans import Plan, Request, Standing
+from shiponce.publish.deploy.runner import Job
 from shiponce.publish.lifecycle import Operation, State
-from shiponce.publish.ownership import Ownership
-from shiponce.publish.plans import Plan, Request, Standing
-from shiponce.publish.runner import Job
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.snapshots import Snapshots, no_such_app, to_deployment
 from shiponce.publish.store import claims, reads
 from shiponce.publish.store.batches import Batches
 from shiponce.publish.store.database import Database, Row, Unavailable
 from shiponce.publish.store.records import Claim, DeploymentRecord
-from shiponce.publish.uploads import Uploads
-from shiponce.publish.variables import Variables
 from shiponce.rpc.errors import Refusal, invalid, not_now
 from shiponce.v1.deployment_pb2 import (
     DEPLOYMENT_STATE_CANCELLED,

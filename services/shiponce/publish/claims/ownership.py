@@ -9,16 +9,16 @@ import grpc
 import structlog
 
 from shiponce.publish import metrics
-from shiponce.publish.chores import Chore
-from shiponce.publish.journal import ClaimLost
-from shiponce.publish.news import News
-from shiponce.publish.runner import Job, Runner
+from shiponce.publish.deploy.event_writer import ClaimLost
+from shiponce.publish.deploy.runner import Job, Runner
+from shiponce.publish.deploy.stops import Stops
+from shiponce.publish.periodic import Chore
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.stops import Stops
 from shiponce.publish.store import heartbeats
 from shiponce.publish.store.database import Database, Unavailable
 from shiponce.publish.store.records import Claim
 from shiponce.publish.store.sql import columns
+from shiponce.publish.watch.notifier import News
 from shiponce.rpc.errors import Refusal
 
 log = structlog.get_logger()

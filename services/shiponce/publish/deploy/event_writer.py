@@ -5,15 +5,16 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from shiponce.publish import metrics, pages
-from shiponce.publish.chores import backoff
+from shiponce.publish import metrics
 from shiponce.publish.lifecycle import NEXT, TERMINAL, State
-from shiponce.publish.news import News
+from shiponce.publish.periodic import backoff
 from shiponce.publish.store import heartbeats
 from shiponce.publish.store.batches import Batches
 from shiponce.publish.store.database import Database, Row, Unavailable
 from shiponce.publish.store.records import Claim, DeploymentRecord
 from shiponce.publish.store.writes import Write
+from shiponce.publish.watch import pages
+from shiponce.publish.watch.notifier import News
 
 
 class ClaimLost(Exception):

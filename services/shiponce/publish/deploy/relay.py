@@ -10,9 +10,9 @@ import grpc
 import structlog
 
 from shiponce.publish import metrics
-from shiponce.publish.chores import backoff
-from shiponce.publish.journal import Journal
-from shiponce.publish.orchestrator import Orchestrator
+from shiponce.publish.deploy.event_writer import Journal
+from shiponce.publish.deploy.orchestrator import Orchestrator
+from shiponce.publish.periodic import backoff
 from shiponce.rpc.errors import detail_of
 from shiponce.v1.errors_pb2 import StaleFence
 from shiponce.v1.orchestrator_pb2 import BuildRequest, ReleaseRequest, RemoveRequest

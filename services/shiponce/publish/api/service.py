@@ -4,17 +4,17 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from shiponce.publish import metrics
-from shiponce.publish.access import Access
-from shiponce.publish.admission import Admission
+from shiponce.publish.api.access import Access
+from shiponce.publish.api.listings import Snapshots
+from shiponce.publish.api.registration import register
+from shiponce.publish.api.uploads import Uploads
+from shiponce.publish.api.variables import Variables
+from shiponce.publish.claims.admission import Admission
+from shiponce.publish.claims.plans import Request
+from shiponce.publish.deploy.orchestrator import Orchestrator
 from shiponce.publish.lifecycle import Operation
-from shiponce.publish.news import News
-from shiponce.publish.orchestrator import Orchestrator
-from shiponce.publish.plans import Request
-from shiponce.publish.registration import register
-from shiponce.publish.snapshots import Snapshots
 from shiponce.publish.store.database import Database
-from shiponce.publish.uploads import Uploads
-from shiponce.publish.variables import Variables
+from shiponce.publish.watch.notifier import News
 from shiponce.rpc import fields
 from shiponce.rpc.errors import Refusal, invalid
 from shiponce.rpc.guard import Context, bearer_token

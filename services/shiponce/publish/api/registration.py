@@ -5,7 +5,7 @@ import re
 import grpc
 from asyncpg import UniqueViolationError
 
-from shiponce.publish.plans import slug_taken
+from shiponce.publish.claims.plans import slug_taken
 from shiponce.publish.store import apps, reads
 from shiponce.publish.store.database import Database
 from shiponce.rpc import fields

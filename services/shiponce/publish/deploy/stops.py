@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 
-from shiponce.publish.chores import RETRY_SECONDS, Chore
-from shiponce.publish.orchestrator import Orchestrator
+from shiponce.publish.deploy.orchestrator import Orchestrator
+from shiponce.publish.periodic import RETRY_SECONDS, Chore
 from shiponce.publish.store import heartbeats
 from shiponce.publish.store.database import Database, Unavailable
 from shiponce.publish.store.records import Claim

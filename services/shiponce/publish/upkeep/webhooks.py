@@ -9,12 +9,12 @@ import structlog
 from standardwebhooks import Webhook
 
 from shiponce.publish import metrics
-from shiponce.publish.chores import Chore
 from shiponce.publish.lifecycle import TERMINAL
-from shiponce.publish.pages import event_id
+from shiponce.publish.periodic import Chore
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import outbox
 from shiponce.publish.store.database import Database, Row
+from shiponce.publish.watch.pages import event_id
 
 log = structlog.get_logger()
 

@@ -1,0 +1,1 @@
+"""Background work that no deployment waits for: retention and webhooks."""

@@ -1,0 +1,1 @@
+"""Serves event logs to watchers, on every replica."""

@@ -27,7 +27,7 @@ def _commas(value: object) -> object:
 
 Address = Annotated[str, AfterValidator(_address)]
 Addresses = Annotated[str, AfterValidator(_addresses)]
-Words = Annotated[list[str], NoDecode, BeforeValidator(_commas)]
+CommaSeparated = Annotated[list[str], NoDecode, BeforeValidator(_commas)]
 Seconds = Annotated[float, Field(gt=0, le=10 * 365 * 86400)]
 Token = Annotated[str, AfterValidator(connection.clean_token)]
 Tokens = Annotated[list[Token], NoDecode, BeforeValidator(_commas)]
@@ -46,7 +46,7 @@ class Settings(BaseSettings):
     extra_tokens: Tokens = Field([], repr=False)
     extra_orchestrator_tokens: Tokens = Field([], repr=False)
     # The first encrypts and signs; all of them decrypt and verify.
-    secret_key: Words = Field([], repr=False)
+    secret_key: CommaSeparated = Field([], repr=False)
     data_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
         default_factory=connection.default_data_dir
     )

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
-from shiponce.settings import Address, Settings, Words
+from shiponce.settings import Address, CommaSeparated, Settings
 
 _HOST = r"([a-z0-9.-]+|\[[0-9a-f:]+\])"
 
@@ -27,9 +27,9 @@ def _origins(origins: list[str]) -> list[str]:
 class ConsoleSettings(Settings):
     console_address: Address = "127.0.0.1:7410"
     # Names that it answers to, besides IP addresses, localhost and the host of its address.
-    console_hosts: Annotated[Words, AfterValidator(_hosts)] = Field([])
+    console_hosts: Annotated[CommaSeparated, AfterValidator(_hosts)] = Field([])
     # Other sites whose pages may call its routes, each with a token of its own.
-    console_origins: Annotated[Words, AfterValidator(_origins)] = Field([])
+    console_origins: Annotated[CommaSeparated, AfterValidator(_origins)] = Field([])
     # What the sign-in link of `dev` trades for `token`. Each run makes a new one, so an old link is worth nothing.
     console_sign_in_code: str = Field("", repr=False, pattern=r"^([\w-]{22,128})?$")
     max_source_bytes: PositiveInt = 1 << 30

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
-from shiponce.settings import Seconds, Settings, Words
+from shiponce.settings import CommaSeparated, Seconds, Settings
 
 DAY = 86400
 
@@ -50,9 +50,9 @@ class PublishSettings(Settings):
     orchestrator_wait_seconds: Seconds = 120
     keep_alive_seconds: Seconds = 10
 
-    reserved_slugs: Words = Field(["www", "api"])
+    reserved_slugs: CommaSeparated = Field(["www", "api"])
     webhook_url: Annotated[str, AfterValidator(_web_url)] = Field("", repr=False)
-    webhook_secret: Annotated[Words, AfterValidator(_webhook_secrets)] = Field([], repr=False)
+    webhook_secret: Annotated[CommaSeparated, AfterValidator(_webhook_secrets)] = Field([], repr=False)
 
     log_retention_seconds: Seconds = 30 * DAY
     # Counted from the removal of the log.

@@ -12,7 +12,7 @@ from shiponce import keys
 from shiponce.publish.api.listings import Snapshots, no_such_deployment
 from shiponce.publish.settings import DAY, PublishSettings
 from shiponce.rpc import fields
-from shiponce.rpc.errors import Refusal, invalid, not_now
+from shiponce.rpc.errors import Refusal, failed_precondition, invalid
 from shiponce.rpc.guard import is_one_of, token_expired, unauthenticated
 from shiponce.v1.publish_pb2 import SCOPE_PUBLISH, SCOPE_WATCH, CreateTokenRequest, CreateTokenResponse
 
@@ -64,7 +64,9 @@ class Access:
         if not 0 < seconds <= MAX_TTL_SECONDS:
             raise invalid("ttl", "must be more than zero, and at most 24 hours.")
         if not self._keys:
-            raise not_now("Project tokens are signed. Set SHIPONCE_SECRET_KEY on the Publish service first.")
+            raise failed_precondition(
+                "Project tokens are signed. Set SHIPONCE_SECRET_KEY on the Publish service first."
+            )
         expiry = math.ceil(time.time() + seconds)
         claims = {"aud": _AUDIENCE, "sub": request.project_id, "scope": _SCOPE_NAMES[request.scope], "exp": expiry}
         response = CreateTokenResponse(token=jwt.encode(claims, self._keys[0], "HS256"))

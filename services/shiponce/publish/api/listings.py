@@ -12,7 +12,7 @@ from shiponce.publish.store import reads
 from shiponce.publish.store.database import Database, Row
 from shiponce.publish.store.records import DeploymentRecord
 from shiponce.rpc import fields
-from shiponce.rpc.errors import Refusal, invalid, not_found, not_now
+from shiponce.rpc.errors import Refusal, failed_precondition, invalid, not_found
 from shiponce.v1 import deployment_pb2
 from shiponce.v1.deployment_pb2 import Deployment, Failure, FailureKind, Source, StateChange
 from shiponce.v1.publish_pb2 import App, ListAppsResponse, ListDeploymentsResponse
@@ -82,17 +82,21 @@ class Snapshots:
         """The release that a rollback or rename serves."""
         live = await self.find(live_deployment_id) if live_deployment_id else None
         if live is None:
-            raise not_now("This app has no release that shiponce made. Publish it first.")
+            raise failed_precondition("This app has no release that shiponce made. Publish it first.")
         if request.operation == Operation.RENAME:
             return DeploymentRecord.of(live)
         target = request.target or live["previous_deployment_id"]
         if not target:
-            raise not_now("No release came before the live one. Name a retained deployment, or publish a fix.")
+            raise failed_precondition(
+                "No release came before the live one. Name a retained deployment, or publish a fix."
+            )
         found = await self.find(target)
         if request.target and (found is None or found["project_id"] != request.project_id):
             raise not_found(f"This app has no deployment {target}. List its deployments, and name a retained one.")
         if found is None or not found["retained"]:
-            raise not_now(f"{target} has no release that is still kept. Name a retained one, or publish its source.")
+            raise failed_precondition(
+                f"{target} has no release that is still kept. Name a retained one, or publish its source."
+            )
         return DeploymentRecord.of(found)
 
 

@@ -13,7 +13,7 @@ from shiponce.publish.store import apps
 from shiponce.publish.store.database import Database, Unavailable
 from shiponce.publish.store.records import DeploymentRecord
 from shiponce.rpc import fields
-from shiponce.rpc.errors import Refusal, invalid, not_now
+from shiponce.rpc.errors import Refusal, failed_precondition, invalid
 from shiponce.v1.deployment_pb2 import Variable
 
 # The stored form is this message, serialised and encrypted.
@@ -38,7 +38,9 @@ class Variables:
 
     async def update(self, project_id: str, changed: Sequence[Variable], unset: Sequence[str]) -> list[Variable]:
         if not self._keys:
-            raise not_now("Variables are stored encrypted. Set SHIPONCE_SECRET_KEY on the Publish service first.")
+            raise failed_precondition(
+                "Variables are stored encrypted. Set SHIPONCE_SECRET_KEY on the Publish service first."
+            )
         fields.check_variables("set", changed)
         if both := {variable.name for variable in changed}.intersection(unset):
             raise invalid("unset", f"names {min(both)}, which is also being set. Do one or the other.")

@@ -26,7 +26,7 @@ from shiponce.publish.store import claims, reads
 from shiponce.publish.store.batches import Batches
 from shiponce.publish.store.database import Database, Row, Unavailable
 from shiponce.publish.store.records import Claim, DeploymentRecord
-from shiponce.rpc.errors import Refusal, invalid, not_now
+from shiponce.rpc.errors import Refusal, failed_precondition, invalid
 from shiponce.v1.deployment_pb2 import (
     DEPLOYMENT_STATE_CANCELLED,
     DEPLOYMENT_STATE_FAILED,
@@ -100,7 +100,7 @@ class Admission:
                 break
         deployment = await self._snapshots.deployment(deployment_id)
         if deployment.state != DEPLOYMENT_STATE_CANCELLED:
-            raise not_now(f"It is too late to cancel: {deployment_id} {_why_too_late(deployment)}")
+            raise failed_precondition(f"It is too late to cancel: {deployment_id} {_why_too_late(deployment)}")
         return deployment
 
     async def _read(self, question: reads.Question) -> Row:

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-import httpx
+import httpx2
 import uvloop
 
 from harness import REPS, Figures, closed_loop, report
@@ -144,7 +144,7 @@ async def upload(megabytes: int) -> Figures:
 
 async def hosted(apps: int) -> Figures:
     """The real orchestrator and gateway: from the call with a folder to the new page being served."""
-    async with Rig(ORCHESTRATOR) as rig, httpx.AsyncClient(trust_env=False) as http:
+    async with Rig(ORCHESTRATOR) as rig, httpx2.AsyncClient(trust_env=False) as http:
         replica = await rig.replica()
         client, gateway = rig.client(replica), f"http://{rig.settings['gateway_address']}"
         site = Path(tempfile.mkdtemp(dir=rig.folder))

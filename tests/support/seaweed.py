@@ -3,7 +3,7 @@
 import json
 from contextlib import contextmanager
 
-import httpx
+import httpx2
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
@@ -34,9 +34,9 @@ def s3_server(folder):
 
     def is_ready():
         try:
-            httpx.post(f"http://127.0.0.1:{ports['filer.port']}/buckets/{BUCKET}/", trust_env=False)
+            httpx2.post(f"http://127.0.0.1:{ports['filer.port']}/buckets/{BUCKET}/", trust_env=False)
             S3Store(BUCKET, config=config, client_options={"allow_http": True}, retry_config=once).put("ready", b"x")
-        except (httpx.HTTPError, BaseError, OSError):
+        except (httpx2.HTTPError, BaseError, OSError):
             return False
         return True
 

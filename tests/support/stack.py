@@ -5,7 +5,7 @@ import secrets
 import signal
 import subprocess
 
-import httpx
+import httpx2
 
 from shiponce.client import Client
 from shiponce.dev import service
@@ -54,7 +54,7 @@ class Stack:
         self.services = []
         self.replicas = []
         self._replica_count = replicas
-        self._http = httpx.Client(trust_env=False, timeout=60)
+        self._http = httpx2.Client(trust_env=False, timeout=60)
 
     def __enter__(self):
         try:

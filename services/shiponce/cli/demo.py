@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import click
-import httpx
+import httpx2
 
 from shiponce.cli.dev import warn
 from shiponce.client import Client, Deployment, Result, ShiponceError, Source, safe_text, state_name
@@ -42,7 +42,7 @@ def command() -> None:
                 deployment = _follow(client, _press_together(client, app, client.upload(_APP)))
                 _require(len(list(client.deployments(app))) == 1, "the app has more than one deployment")
             _fetch(deployment.url, f"{app}.{settings.app_domain}", addresses["gateway"])
-        except (ShiponceError, httpx.HTTPError, TimeoutError) as error:
+        except (ShiponceError, httpx2.HTTPError, TimeoutError) as error:
             raise _failed(str(error)) from error
     click.secho("\nThree presses, one build, one live site. Everything is stopped again.", fg="green", bold=True)
     click.echo("To publish an app of your own, start `shiponce dev`, and run `shiponce publish` in the app's folder.")
@@ -87,7 +87,7 @@ def _follow(client: Client, deployment_id: str) -> Deployment:
 def _fetch(url: str, host: str, gateway: str) -> None:
     _heading(f"GET {url}")
     # Browsers and curl resolve *.localhost, but the C library does not.
-    page = httpx.get(f"http://{gateway}/", headers={"Host": host}, trust_env=False, timeout=60)
+    page = httpx2.get(f"http://{gateway}/", headers={"Host": host}, trust_env=False, timeout=60)
     for line in [f"{page.status_code} {page.reason_phrase}", *page.text.splitlines()]:
         click.echo(f"  {safe_text(line)}")
     _require(page.is_success and "Built at 2" in page.text, "the gateway did not serve the page that was built")

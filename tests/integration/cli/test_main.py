@@ -12,7 +12,7 @@ from shiponce.problems import SetupError
 CLIENT_COMMANDS = [name for name in (*COMMANDS["Publish"], *COMMANDS["Manage apps"]) if name != "mcp"]
 SERVER_CODE = {
     *("shiponce.publish", "shiponce.orchestrator", "shiponce.dev", "shiponce.rpc", "shiponce.settings"),
-    *("sqlalchemy", "asyncpg", "pydantic", "rich", "structlog", "httpx", "obstore"),
+    *("sqlalchemy", "asyncpg", "pydantic", "rich", "structlog", "httpx2", "obstore"),
 }
 
 

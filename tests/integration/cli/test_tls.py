@@ -3,7 +3,7 @@
 import re
 import ssl
 
-import httpx
+import httpx2
 import pytest
 
 from shiponce.client import AsyncClient, Client, ConfigurationError, Tls, Unavailable
@@ -29,7 +29,7 @@ def test_every_hop_is_secured(terminal, site, tmp_path, mutual):  # noqa: F811
         assert client.follow(client.publish("shop", site("again"))).succeeded
     trust = ssl.create_default_context(cafile=server[0])
     trust.load_cert_chain(*own)
-    with httpx.Client(verify=trust, headers={"Authorization": "Bearer secret"}, trust_env=False, timeout=60) as http:
+    with httpx2.Client(verify=trust, headers={"Authorization": "Bearer secret"}, trust_env=False, timeout=60) as http:
         assert http.get(f"{console}/api/apps/shop").json()["slug"] == "shop"
 
     plain = terminal.run("apps", token="secret", retry_seconds=0)

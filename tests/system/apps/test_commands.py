@@ -5,7 +5,7 @@ import subprocess
 import zipfile
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 
 from tests.support.programs import need
@@ -18,7 +18,7 @@ SERVER = Path(__file__).parents[1] / "orchestrator/sample_server.py"
 def test_a_server_stops_with_dev_and_comes_back_with_it(terminal, tmp_path):  # noqa: F811
     def page():
         url = f"http://{terminal.settings['gateway_address']}/env/KEY"
-        return httpx.get(url, headers={"Host": "shop.localhost"}, trust_env=False, timeout=60).text
+        return httpx2.get(url, headers={"Host": "shop.localhost"}, trust_env=False, timeout=60).text
 
     (folder := tmp_path / "shop").mkdir()
     shutil.copy(SERVER, folder / "server.py")

@@ -1,6 +1,6 @@
 from contextlib import AsyncExitStack
 
-import httpx
+import httpx2
 import pytest
 
 from shiponce.client import AsyncClient
@@ -52,7 +52,7 @@ async def console(make_console):
 @pytest.fixture
 async def http(console):
     headers = {"Authorization": f"Bearer {TOKEN}"}
-    async with httpx.AsyncClient(base_url=console.url, headers=headers, trust_env=False, timeout=60) as client:
+    async with httpx2.AsyncClient(base_url=console.url, headers=headers, trust_env=False, timeout=60) as client:
         yield client
 
 

@@ -4,7 +4,7 @@ import asyncio
 import re
 import ssl
 
-import httpx
+import httpx2
 import pytest
 
 from shiponce.dev.service import Service, is_listening
@@ -30,7 +30,7 @@ def serve(tmp_path, request):
 async def test_sigterm_ends_open_streams_cleanly_and_no_token_is_logged(serve, replica):
     console = await asyncio.to_thread(serve, publish_address=replica.address)
     async with (
-        httpx.AsyncClient(trust_env=False, timeout=60, headers={"Authorization": f"Bearer {TOKEN}"}) as http,
+        httpx2.AsyncClient(trust_env=False, timeout=60, headers={"Authorization": f"Bearer {TOKEN}"}) as http,
         http.stream("GET", f"http://{console.address}/api/apps/shop/events") as stream,
     ):
         await asyncio.to_thread(console.stop)
@@ -45,10 +45,10 @@ def test_it_serves_mutual_tls(serve, tmp_path):
     cert, key = certificate(tmp_path, "console")
     console = serve(tls_cert_file=cert, tls_key_file=key, tls_client_ca_file=cert)
     url, trust = f"https://{console.address}/healthz", ssl.create_default_context(cafile=cert)
-    with pytest.raises(httpx.TransportError):
-        httpx.get(url, verify=trust, trust_env=False, timeout=60)
+    with pytest.raises(httpx2.TransportError):
+        httpx2.get(url, verify=trust, trust_env=False, timeout=60)
     trust.load_cert_chain(cert, key)
-    assert httpx.get(url, verify=trust, trust_env=False, timeout=60).text == "ok\n"
+    assert httpx2.get(url, verify=trust, trust_env=False, timeout=60).text == "ok\n"
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_it_refuses_to_start_with_advice(tmp_path, settings, advice):
 def test_dev_prints_a_link_that_signs_in_and_down_stops_the_console(terminal):  # noqa: F811
     output = terminal.start("dev", until_it_says="Ctrl-C stops everything").output()
     url, code = re.search(r"Console +(\S+)#code=(\S+)", output).groups()
-    with httpx.Client(base_url=url, trust_env=False, timeout=60) as http:
+    with httpx2.Client(base_url=url, trust_env=False, timeout=60) as http:
         token = http.post("api/sign-in", json={"code": code}).json()["token"]
         assert http.get("api/apps", headers={"Authorization": f"Bearer {token}"}).json()["apps"] == []
     assert terminal.run("down").returncode == 0

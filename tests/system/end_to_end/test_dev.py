@@ -3,7 +3,7 @@ import os
 import signal
 import socket
 
-import httpx
+import httpx2
 import psutil
 import pytest
 
@@ -14,7 +14,7 @@ from tests.support.waiting import until
 
 def page(terminal):
     url = f"http://{terminal.settings['gateway_address']}/"
-    return httpx.get(url, headers={"Host": "shop.localhost"}, trust_env=False, timeout=60).text
+    return httpx2.get(url, headers={"Host": "shop.localhost"}, trust_env=False, timeout=60).text
 
 
 def publish(terminal, folder):
@@ -101,7 +101,7 @@ def test_ctrl_c_while_starting_leaves_nothing(terminal):
 def test_down_stops_what_serve_started(stack):
     assert stack.cli("down").returncode == 0
     assert [service.process.wait() for service in stack.services] == [0, 0]
-    with pytest.raises(httpx.ConnectError):
+    with pytest.raises(httpx2.ConnectError):
         stack.get("shop")
 
 

@@ -9,7 +9,7 @@ import ssl
 import subprocess
 from contextlib import ExitStack
 
-import httpx
+import httpx2
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -39,7 +39,7 @@ class ControlPlane(ExitStack):
         (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
         self.admin = self.kubeconfig("admin", token)
         trust, headers = ssl.create_default_context(cafile=self.certificate), {"Authorization": f"Bearer {token}"}
-        self.http = httpx.Client(base_url=self.url, verify=trust, headers=headers, trust_env=False, timeout=60)
+        self.http = httpx2.Client(base_url=self.url, verify=trust, headers=headers, trust_env=False, timeout=60)
         self.environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "KUBECONFIG": str(self.admin)}
 
     def start(self):
@@ -71,7 +71,7 @@ class ControlPlane(ExitStack):
     def _is_ready(self):
         try:
             return self.http.get("readyz").is_success
-        except httpx.HTTPError:
+        except httpx2.HTTPError:
             return False
 
     def kubeconfig(self, name, token, url=None):

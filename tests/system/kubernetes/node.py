@@ -20,7 +20,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
-import httpx
+import httpx2
 import psutil
 
 from tests.support.ports import free_port
@@ -80,7 +80,7 @@ class Node:
         parameters = {"watch": "true", "fieldSelector": f"spec.nodeName={NAME}"}
         while not self._closing.is_set():
             with (
-                contextlib.suppress(httpx.HTTPError, RuntimeError),
+                contextlib.suppress(httpx2.HTTPError, RuntimeError),
                 self.plane.http.stream("GET", "api/v1/pods", params=parameters, timeout=None) as events,
             ):
                 for event in map(json.loads, events.iter_lines()):
@@ -173,7 +173,7 @@ class Pod:
     def _pretend_app(self):
         try:
             self.files = self.node.registry.top_layer(self.containers[0]["image"])
-        except httpx.HTTPError:
+        except httpx2.HTTPError:
             self.states["app"] = {"waiting": {"reason": "ImagePullBackOff"}}
             return self._report("Pending")
         environment, _ = self.prepare(self.containers[0])

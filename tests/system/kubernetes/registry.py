@@ -6,7 +6,7 @@ import json
 import tarfile
 from contextlib import ExitStack
 
-import httpx
+import httpx2
 
 from shiponce.dev.service import is_listening
 from tests.support.daemons import daemon
@@ -37,10 +37,10 @@ class Registry(ExitStack):
         self.enter_context(daemon(self.folder, "docker-registry", "serve", "config.yml", **ready))
 
     def top_layer(self, image):
-        """The small files in an image's last layer, by their base names. Raises httpx.HTTPError."""
+        """The small files in an image's last layer, by their base names. Raises httpx2.HTTPError."""
         place, _, digest = image.removeprefix(f"{self.address}/").partition("@")
         url = f"http://{self.address}/v2/{place.partition(':')[0]}"
-        with httpx.Client(auth=(_USER, _PASSWORD), headers={"Accept": _MANIFESTS}, verify=False, trust_env=False) as c:
+        with httpx2.Client(auth=(_USER, _PASSWORD), headers={"Accept": _MANIFESTS}, verify=False, trust_env=False) as c:
             manifest = c.get(f"{url}/manifests/{digest}").raise_for_status().json()
             layer = c.get(f"{url}/blobs/{manifest['layers'][-1]['digest']}").raise_for_status().content
         with tarfile.open(fileobj=io.BytesIO(layer)) as tar:

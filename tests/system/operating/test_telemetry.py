@@ -4,7 +4,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-import httpx
+import httpx2
 import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
@@ -47,7 +47,7 @@ def measured(stack):
 @pytest.fixture
 def metrics(measured):
     def metrics():
-        text = httpx.get(f"http://{measured.environment['SHIPONCE_METRICS_ADDRESS']}/metrics", trust_env=False).text
+        text = httpx2.get(f"http://{measured.environment['SHIPONCE_METRICS_ADDRESS']}/metrics", trust_env=False).text
         samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
         return {(sample.name.removeprefix("shiponce_"), *sample.labels.values()): sample.value for sample in samples}
 

@@ -2,7 +2,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-import httpx
+import httpx2
 import psutil
 import pytest
 
@@ -43,7 +43,7 @@ async def serving(local_settings):
 
 @pytest.fixture
 async def get(local_settings):
-    async with httpx.AsyncClient(
+    async with httpx2.AsyncClient(
         base_url=f"http://{local_settings.gateway_address}", trust_env=False, timeout=60
     ) as web:
         yield lambda path="/", slug="app", method="GET", **headers: web.request(

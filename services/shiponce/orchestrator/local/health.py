@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import httpx
+import httpx2
 import psutil
 
 from shiponce.orchestrator.failures import PlatformFailed, Unhealthy
@@ -31,9 +31,9 @@ async def wait_until_healthy(instance: Instance, folder: Path, host: str, second
     path = instance.recipe.health_path
     deadline, status = time.monotonic() + seconds, None
     # verify=False only saves loading certificates: this is plain HTTP.
-    async with httpx.AsyncClient(trust_env=False, verify=False, timeout=None, headers={"host": host}) as web:
+    async with httpx2.AsyncClient(trust_env=False, verify=False, timeout=None, headers={"host": host}) as web:
         while not (ended := keeper.Exit.read(folder)) and time.monotonic() < deadline:
-            with suppress(httpx.HTTPError, TimeoutError):
+            with suppress(httpx2.HTTPError, TimeoutError):
                 async with (
                     asyncio.timeout(min(deadline - time.monotonic(), 10)),
                     web.stream("GET", f"http://127.0.0.1:{instance.port}{path or '/'}") as response,

@@ -4,7 +4,7 @@ import asyncio
 import json
 from datetime import UTC, datetime, timedelta
 
-import httpx
+import httpx2
 import structlog
 from standardwebhooks import Webhook
 
@@ -31,7 +31,7 @@ class Webhooks(Chore):
         self._signers = [Webhook(secret) for secret in settings.webhook_secret]
 
     async def run(self) -> None:
-        async with httpx.AsyncClient(timeout=None) as self._client:
+        async with httpx2.AsyncClient(timeout=None) as self._client:
             await super().run()
 
     async def _deliver_due(self) -> None:
@@ -68,7 +68,7 @@ class Webhooks(Chore):
             ):
                 async for _ in response.aiter_raw():  # hanging up early would put an error in the receiver's log
                     pass
-        except (httpx.HTTPError, TimeoutError) as error:
+        except (httpx2.HTTPError, TimeoutError) as error:
             if response is None:
                 return type(error).__name__
         return None if response.is_success else f"HTTP {response.status_code}"

@@ -21,6 +21,10 @@ check: .venv/dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deptry services generated
+	@# Tests and benchmarks may import the development tools, and need not import every dependency.
+	$(BIN)/deptry tests benchmarks --exclude '^$$' --ignore DEP002,DEP004
+	$(BIN)/python -m tests.compatibility
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call protoc,$$fresh) && \

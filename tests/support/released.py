@@ -53,6 +53,10 @@ class Environment:
         self.python = folder / "bin" / "python"
         self.packages = Path(sysconfig.get_path("purelib", "venv", vars={"base": folder}))
 
+    def shiponce(self, *arguments):
+        """The command line that runs `shiponce` from this environment."""
+        return [str(self.python), "-P", "-m", "shiponce.cli", *map(str, arguments)]
+
     def create(self):
         venv.create(self.folder, symlinks=True, clear=True)
 
@@ -63,6 +67,21 @@ class Environment:
 
 # The environment that runs the tests. It has today's code as an editable install.
 TODAY = Environment(Path(sys.prefix))
+
+
+class UpgradableEnvironment(Environment):
+    """Has the release until `upgrade`, and then today's code at the same path, as after `pip install --upgrade`.
+
+    The path matters because supervisord outlives an upgrade, and restarts apps with the Python that it was given.
+    """
+
+    def __init__(self, folder, release):
+        super().__init__(folder)
+        self.create()
+        self.borrow(release.packages, TODAY.packages)
+
+    def upgrade(self):
+        self.borrow(REPOSITORY / "services", REPOSITORY / "generated", TODAY.packages)
 
 
 def install(environment):

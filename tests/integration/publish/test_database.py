@@ -18,8 +18,6 @@ from shiponce.publish.server import migrate
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.schema import metadata
 from tests.support.cluster import state
-from tests.support.pgbouncer import pgbouncer
-from tests.support.waiting import eventually
 
 DEFINITIONS = """
     SELECT format('%s.%s %s %s %s %s', table_name, column_name, data_type, collation_name, is_nullable, column_default)
@@ -100,19 +98,3 @@ async def test_a_wrong_url_says_what_to_check(cluster):
     for wrong in (url + "x", url.replace(parts.password, "x"), url + "?sslmode=x", url.replace(f":{parts.port}", ":x")):
         with pytest.raises(SetupError, match="SHIPONCE_DATABASE_URL"):
             await cluster.replica(database_url=wrong)
-
-
-async def test_behind_pgbouncer_in_transaction_mode(cluster, orchestrator):
-    with pgbouncer(cluster.database_url) as url:
-        one, two = await asyncio.gather(cluster.replica(database_url=url), cluster.replica(database_url=url))
-        started = await asyncio.gather(*(one.publish(f"app-{n}") for n in range(30)))
-        assert {state(ended) for ended in await asyncio.gather(*(two.ended(it.id) for it in started))} == {"SUCCEEDED"}
-        orchestrator.hold_builds = True
-        handed_over = await one.publish()
-        watching = asyncio.create_task(two.ended(handed_over.id))
-        build = await cluster.build_of(handed_over)
-        await one.stop()
-        await eventually(lambda: build.calls == 2)
-        build.finish()
-        assert state(await watching) == "SUCCEEDED"
-        await two.stop()

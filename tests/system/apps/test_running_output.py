@@ -1,8 +1,8 @@
 import shutil
 from pathlib import Path
 
-from tests.integration.agent.session import agent_for
 from tests.support.waiting import until
+from tests.system.agent.session import agent_for
 
 SERVER = Path(__file__).parents[1] / "orchestrator/sample_server.py"
 

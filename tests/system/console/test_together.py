@@ -5,9 +5,9 @@ import asyncio
 from playwright.async_api import expect
 
 from shiponce.dev.service import is_listening
-from tests.integration.agent.session import agent_for
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
+from tests.system.agent.session import agent_for
 from tests.system.console.tabs import button, choose, lines, open_tab, shows
 
 

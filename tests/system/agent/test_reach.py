@@ -5,7 +5,7 @@ import shutil
 import tarfile
 
 from shiponce.v1.publish_pb2 import SCOPE_PUBLISH, SCOPE_WATCH
-from tests.integration.agent.session import action, agent_for
+from tests.system.agent.session import action, agent_for
 
 
 def uploads(cluster):

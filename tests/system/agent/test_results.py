@@ -10,9 +10,9 @@ from shiponce.agent import server
 from shiponce.agent.tools import Tools
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_UNHEALTHY
 from shiponce.v1.publish_pb2 import CONFLICT_POLICY_REPLACE
-from tests.integration.agent.session import Agent, action, agent_for
 from tests.support.cluster import TOKEN, let_pass
 from tests.support.waiting import eventually
+from tests.system.agent.session import Agent, action, agent_for
 
 
 async def held_build(agent, orchestrator):

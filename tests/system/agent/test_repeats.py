@@ -3,8 +3,8 @@
 import asyncio
 
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, Variable
-from tests.integration.agent.session import action, agent_for
 from tests.support.waiting import eventually
+from tests.system.agent.session import action, agent_for
 
 
 async def count(replica):

@@ -1,14 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+# One test process for each core, up to four. WORKERS=0 runs the tests one after another.
+WORKERS ?= logical
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 4 --dist loadgroup
+QUICK_TESTS := tests/unit tests/integration
 
-.PHONY: demo test chaos bench check format generate
+.PHONY: demo test test-all chaos bench check format generate
 
 demo: .venv/runtime
 	$(BIN)/shiponce demo
 
 test: .venv/dev
-	$(BIN)/pytest
+	$(PYTEST) $(QUICK_TESTS) $(ARGS)
+
+# The quick tests come first, through `test`, and then all the others.
+test-all: test
+	$(PYTEST) $(addprefix --ignore=,$(QUICK_TESTS)) $(ARGS)
 
 chaos: .venv/dev
 	$(BIN)/python -m tests.chaos $(ARGS)

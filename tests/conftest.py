@@ -20,9 +20,22 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("shiponce")
 
 
+# Fixtures that several tests share, and that are slow to start: the Kubernetes cluster and the TypeScript build.
+SLOW_FIXTURES = ("installation", "built")
+
+
+@pytest.hookimpl(tryfirst=True)  # Before pytest-xdist reads the marks.
+def pytest_collection_modifyitems(items):
+    """In a parallel run, sends all the tests of a slow fixture to one worker, so that it starts only once."""
+    for item in items:
+        for name in SLOW_FIXTURES:
+            if name in item.fixturenames:
+                item.add_marker(pytest.mark.xdist_group(name))
+
+
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
-    """A server that all tests share. A test that kills or freezes one starts its own."""
+    """A server that the tests of one worker share. A test that kills or freezes one starts its own."""
     with Postgres(tmp_path_factory.mktemp("database"), free_port(), max_connections=400) as server:
         yield server
 

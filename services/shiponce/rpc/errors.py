@@ -1,34 +1,48 @@
-"""Refusals, and their form on the wire (AIP-193)."""
+"""The errors that end a call, and the status details that carry them to the caller (Google's AIP-193)."""
 
+import functools
 import re
 
 import grpc
+from google.protobuf.any_pb2 import Any as PackedMessage
 from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
 from shiponce.client.errors import DETAILS_KEY
 from shiponce.client.errors import detail_of as detail_of
 
+_DOMAIN = "shiponce"
+
 
 class Refusal(Exception):
-    """Raised anywhere below a handler; the server turns it into a status."""
+    """Ends the current call with a status other than OK. Any code that a handler calls may raise it."""
 
     def __init__(self, code: grpc.StatusCode, message: str, detail: Message | None = None) -> None:
         super().__init__(message)
         self.code, self.message, self.detail = code, message, detail
 
     def trailers(self) -> tuple[tuple[str, bytes], ...]:
+        """The trailing metadata that holds the detail, and an ErrorInfo with a stable reason."""
         if self.detail is None:
             return ()
-        reason = re.sub(r"(?<=.)(?=[A-Z])", "_", self.detail.DESCRIPTOR.name).upper()
         status = status_pb2.Status(code=self.code.value[0], message=self.message)
         status.details.add().Pack(self.detail)
-        status.details.add().Pack(error_details_pb2.ErrorInfo(reason=reason, domain="shiponce"))
+        if not isinstance(self.detail, error_details_pb2.ErrorInfo):
+            status.details.append(_error_info_for(self.detail.DESCRIPTOR.name))
         return ((DETAILS_KEY, status.SerializeToString()),)
 
 
+@functools.cache
+def _error_info_for(detail_name: str) -> PackedMessage:
+    """The reason is the name of the detail's type in upper case: SlugTaken gives SLUG_TAKEN."""
+    reason = re.sub(r"(?<=.)(?=[A-Z])", "_", detail_name).upper()
+    packed = PackedMessage()
+    packed.Pack(error_details_pb2.ErrorInfo(reason=reason, domain=_DOMAIN))
+    return packed
+
+
 def invalid(field: str, problem: str) -> Refusal:
-    """`problem` continues a sentence that starts with the field's name."""
+    """INVALID_ARGUMENT for one field. `problem` continues a sentence that starts with the field's name."""
     violation = error_details_pb2.BadRequest.FieldViolation(field=field, description=problem)
     detail = error_details_pb2.BadRequest(field_violations=[violation])
     return Refusal(grpc.StatusCode.INVALID_ARGUMENT, f"{field} {problem}", detail)
@@ -40,3 +54,24 @@ def not_found(message: str) -> Refusal:
 
 def failed_precondition(message: str) -> Refusal:
     return Refusal(grpc.StatusCode.FAILED_PRECONDITION, message)
+
+
+def malformed_request(message_type: str) -> Refusal:
+    """INVALID_ARGUMENT for bytes that do not parse as the method's request."""
+    message = (
+        f"The request is not a valid {message_type} message. "
+        "Encode it as binary protobuf, with code generated from this service's .proto files, and its strings in UTF-8."
+    )
+    detail = error_details_pb2.ErrorInfo(reason="MALFORMED_REQUEST", domain=_DOMAIN)
+    return Refusal(grpc.StatusCode.INVALID_ARGUMENT, message, detail)
+
+
+def internal_error() -> Refusal:
+    """INTERNAL for a bug in the server.
+
+    gRPC itself also reports some broken connections as INTERNAL. The reason lets a caller tell the two apart, so that
+    it can report a bug at once instead of retrying it as an outage.
+    """
+    message = "The service hit an unexpected error, which is a bug. Its log has the cause, under 'call failed'."
+    detail = error_details_pb2.ErrorInfo(reason="INTERNAL_ERROR", domain=_DOMAIN)
+    return Refusal(grpc.StatusCode.INTERNAL, message, detail)

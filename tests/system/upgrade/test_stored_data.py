@@ -51,11 +51,7 @@ def upgrade(running_stack, versions, tmp_path_factory):
             "records_before": read_records(client),
         }
         with visitor(stack, "untouched", "/process") as processes_seen:
-            for service in stack.services:
-                service.stop()
-            installation.upgrade()
-            for service in stack.services:
-                service.start()
+            stack.upgrade(installation)
             records_after = read_records(client)
         yield Upgrade(stack, client, folder, **noted, records_after=records_after, processes_seen=processes_seen)
 

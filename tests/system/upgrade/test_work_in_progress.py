@@ -74,11 +74,7 @@ def test_upgrading_the_orchestrator_fails_a_running_build_and_runs_the_waiting_o
         waiting = client.publish("shop", site(tmp_path, "waiting"), on_conflict="queue")
         wait_for_line(client, running, "building running")
 
-        for service in reversed(stack.services):
-            service.stop()
-        in_place.upgrade()
-        for service in stack.services:
-            service.start()
+        stack.upgrade(in_place)
 
         assert client.follow(running, timeout=120).deployment.failure.kind == pb.FAILURE_KIND_PLATFORM
         assert client.follow(waiting, timeout=120).succeeded

@@ -18,6 +18,16 @@ class VersionedStack(Stack):
         service.command = self._environments[role].shiponce("serve", role)
         return service
 
+    def upgrade(self, installation):
+        """Stops both services, upgrades the installation that they run from, and starts them again."""
+        for service in reversed(self.services):
+            service.stop()
+        installation.upgrade()
+        for service in self.services:
+            service.launch()
+        for service in self.services:
+            service.wait_until_ready()
+
     def json_from_cli(self, version, *arguments, exit_code=0, **settings):
         """Runs a client command with --json, from the environment `version`, and returns the last object printed."""
         result = run(version.shiponce(*arguments, "--json"), self.environment(**settings))

@@ -1,12 +1,15 @@
-"""The stored copy of the release is the released commit, file for file."""
+"""What the other tests take for the release is the released commit, file for file."""
 
 import hashlib
 import io
+import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 
 from tests.support import released
+from tests.support.paths import REPOSITORY
 
 # Both git and the stored copy must give this, so the copy is checked even in a checkout that lacks the commit.
 RELEASED_FILES_DIGEST = "4e149712f766076bc846acaf7db3fcc4e97502264ba415e477d754273275a9e1"
@@ -33,3 +36,13 @@ def test_a_checkout_without_history_unpacks_the_stored_copy(tmp_path, monkeypatc
     assert not released.is_in_git()
     released.unpack(tmp_path / "source")
     assert {path.name for path in (tmp_path / "source").iterdir()} == set(released.PATHS)
+
+
+def test_an_installation_runs_the_release_until_it_is_upgraded(in_place, versions):
+    def imported_from():
+        command = [in_place.python, "-P", "-c", "import shiponce.client; print(shiponce.client.__file__)"]
+        return Path(subprocess.check_output(command, text=True))
+
+    assert imported_from().is_relative_to(versions["released"].packages)
+    in_place.upgrade()
+    assert imported_from().is_relative_to(REPOSITORY / "services")

@@ -1,0 +1,86 @@
+"""Today's orchestrator takes up the Kubernetes objects that the release's made, on a real API server."""
+
+import os
+
+import pytest
+
+from shiponce.client import Client, Tls
+from shiponce.dev.service import is_listening
+from tests.support.ports import free_address
+from tests.support.programs import need, unavailable
+from tests.support.stack import Service
+from tests.system.kubernetes.conftest import APPS, Installation, files
+
+
+@pytest.fixture
+def kubernetes(tmp_path_factory, database_url):
+    for program in ("etcd", "kube-apiserver", "helm", "docker-registry", "weed", "buildah", "skopeo"):
+        need(program)
+    if os.geteuid():
+        unavailable("This test runs buildah as root, as a build's pod does.")
+    with Installation(tmp_path_factory, database_url) as installation:
+        installation.start()
+        yield installation
+        assert not installation.node.errors
+
+
+@pytest.fixture
+def services(kubernetes, in_place, tmp_path):
+    """Both run from `in_place`, with the chart's settings, on a schema that the chart's migration has not touched."""
+    addresses = {"orchestrator": free_address(), "publish": free_address()}
+    overrides = {
+        "SHIPONCE_DATA_DIR": str(tmp_path / "data"),
+        "SHIPONCE_ORCHESTRATOR_ADDRESS": addresses["orchestrator"],
+        "SHIPONCE_DATABASE_SCHEMA": "released",
+        "SHIPONCE_MIGRATE_AT_START": "true",
+    }
+    services = {}
+    for role, address in addresses.items():
+        variables = kubernetes.environment(role) | overrides
+        services[role] = Service(role, address, variables, tmp_path / f"{role}.log", is_listening)
+        services[role].command = in_place.shiponce("serve", role)
+    try:
+        for service in services.values():
+            service.start()
+        yield services
+    finally:
+        for service in services.values():
+            service.kill()
+            print(service.log.read_text()[-4000:] if service.log.exists() else "")
+
+
+@pytest.mark.timeout(900)
+def test_a_live_app_stays_up_and_a_running_build_goes_live(kubernetes, services, in_place, tmp_path):
+    def source(page, script=""):
+        (folder := tmp_path / page).mkdir()
+        for name, text in files(page, script).items():
+            (folder / name).write_text(text)
+        return folder
+
+    tls = Tls(kubernetes.plane.certificate)
+    with Client(services["publish"].address, token=kubernetes.token, tls=tls) as client:
+        client.update_variables("shop", {"API_KEY": "hunter22"})
+        assert client.follow(client.publish("shop", source("one"), slug="shop")).succeeded
+        live_pods = kubernetes.pods_behind("shop")
+        held = f"echo started; until [ -e {tmp_path}/go ]; do sleep 0.05; done; echo key $API_KEY"
+        building = client.publish("shop", source("two", held))
+        assert any(event.log_line.text == "started" for event in client.watch(building.deployment_id, timeout=120))
+
+        for service in services.values():
+            service.stop()
+        in_place.upgrade()
+        for service in services.values():
+            service.start()
+
+        assert (kubernetes.visit("shop"), kubernetes.pods_behind("shop")) == ("one", live_pods)
+        (tmp_path / "go").touch()
+        assert client.follow(building, timeout=240).succeeded
+        lines = [event.log_line.text for event in client.watch(building.deployment_id)]
+        assert (lines.count("started"), lines.count("key ***")) == (1, 1)
+        assert kubernetes.visit("shop") == "two"
+
+        assert client.follow(client.rollback("shop")).succeeded
+        assert kubernetes.visit("shop") == "one"
+        assert client.follow(client.delete("shop")).succeeded
+        assert kubernetes.visit("shop") is None
+        assert not kubernetes.plane.names(APPS, "ingresses")

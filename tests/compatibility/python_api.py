@@ -112,13 +112,14 @@ def _describe(breakage):
 class WrappedMethods(griffe.Extension):
     """Reads `publish = _method(changes.publish)` in a client class as a method with that function's parameters.
 
-    The released clients define their methods in this way. griffe would take them for attributes with no parameters.
+    The released clients define their methods in this way, and so does `Client` today, with `_blocking`. griffe would
+    take them for attributes with no parameters.
     """
 
     def on_class(self, *, cls, loader, **_):
         for name, member in list(cls.members.items()):
             call = member.value if isinstance(member, griffe.Attribute) else None
-            if not isinstance(call, griffe.ExprCall) or str(call.function) not in ("_method", "_iterator"):
+            if not isinstance(call, griffe.ExprCall) or str(call.function) not in ("_method", "_iterator", "_blocking"):
                 continue
             wrapped = loader.modules_collection[call.arguments[0].canonical_path]
             _target, *parameters = wrapped.parameters

@@ -1,64 +1,24 @@
-"""The asyncio client."""
+"""The asyncio client. Its iterators are here, and its other methods are in `methods.py`."""
 
-import asyncio
-import functools
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator
 from contextlib import closing
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Self
 
 import grpc
 
-from shiponce.client import changes, queries, uploading, watching
-from shiponce.client.connection import Tls, open_async_channel
-from shiponce.client.errors import ConfigurationError
-from shiponce.client.steps import Call, Emit, Items, Open, Read, Sleep, Step, Steps, Work
-from shiponce.client.target import Target, find_target
-from shiponce.v1.publish_pb2_grpc import PublishServiceStub
-
-P = ParamSpec("P")
-T = TypeVar("T")
+from shiponce.client.connection import Tls
+from shiponce.client.methods import SharedMethods
+from shiponce.client.target import find_target
+from shiponce.client.transport import AsyncioTransport
+from shiponce.client.watching import AppWatch, Deadline, DeploymentWatch
+from shiponce.v1.deployment_pb2 import Deployment, DeploymentEvent
+from shiponce.v1.publish_pb2 import App, AppEvent
 
 
-def _method(
-    operation: Callable[Concatenate[Target, P], Steps[T]],
-) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
-    @functools.wraps(operation)
-    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with closing(operation(self._target, *args, **kwargs)) as steps:
-            try:
-                step = next(steps)
-                while True:
-                    step = (await self._attempt(steps, step))()
-            except StopIteration as stop:
-                result: T = stop.value
-                return result
-
-    return method
-
-
-def _iterator(
-    operation: Callable[Concatenate[Target, P], Items[T]],
-) -> Callable[Concatenate["AsyncClient", P], AsyncGenerator[T, None]]:
-    @functools.wraps(operation)
-    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[T, None]:
-        with closing(operation(self._target, *args, **kwargs)) as steps:
-            try:
-                step = next(steps)
-                while True:
-                    if isinstance(step, Emit):
-                        for item in step.items:
-                            yield item
-                        step = next(steps)
-                    else:
-                        step = (await self._attempt(steps, step))()
-            except StopIteration:
-                return
-
-    return method
-
-
-class AsyncClient:
+class AsyncClient(SharedMethods):
     """`Client` for asyncio, with the same arguments and methods. It belongs to the event loop that first uses it."""
+
+    _transport: AsyncioTransport
 
     def __init__(
         self,
@@ -70,73 +30,64 @@ class AsyncClient:
         retry_seconds: float | None = None,
         reconnect_seconds: float | None = None,
     ) -> None:
-        self._target = find_target(address, token, retry_seconds, reconnect_seconds, channel is not None)
-        self._owns_channel = channel is None
-        self._channel = channel
-        self._tls = tls or Tls.from_environment()
-        self._closed = False
+        target = find_target(address, token, retry_seconds, reconnect_seconds, has_channel=channel is not None)
+        super().__init__(AsyncioTransport(target, tls, channel))
 
-    upload = _method(uploading.upload)
-    publish = _method(changes.publish)
-    rollback = _method(changes.rollback)
-    rename = _method(changes.rename)
-    delete = _method(changes.delete)
-    cancel = _method(changes.cancel)
-    register = _method(changes.register)
-    update_variables = _method(changes.update_variables)
-    create_token = _method(changes.create_token)
-    follow = _method(watching.follow)
-    watch = _iterator(watching.watch)
-    watch_batches = _iterator(watching.watch_batches)
-    watch_app = _iterator(watching.watch_app)
-    get_app = _method(queries.get_app)
-    get_deployment = _method(queries.get_deployment)
-    get_output = _method(queries.get_output)
-    list_apps = _method(queries.list_apps)
-    list_deployments = _method(queries.list_deployments)
-    list_variables = _method(queries.list_variables)
-    apps = _iterator(queries.apps)
-    deployments = _iterator(queries.deployments)
+    async def watch(
+        self, deployment_id: str, *, after_sequence: int = 0, timeout: float | None = None
+    ) -> AsyncGenerator[DeploymentEvent, None]:
+        """Yields a deployment's events in order, each once, up to its terminal event. It reconnects by itself.
+
+        After `timeout` seconds it raises TimeoutError, and the deployment keeps running.
+        """
+        with closing(DeploymentWatch(self._transport, deployment_id, after_sequence, Deadline(timeout))) as watch:
+            while (events := await watch.next_batch()) is not None:
+                for event in events:
+                    yield event
+
+    async def watch_batches(
+        self, deployment_id: str, *, after_sequence: int = 0, timeout: float | None = None
+    ) -> AsyncGenerator[list[DeploymentEvent], None]:
+        """Like `watch`, but yields the events in lists, as they arrive. An empty list is a keep-alive."""
+        with closing(DeploymentWatch(self._transport, deployment_id, after_sequence, Deadline(timeout))) as watch:
+            while (events := await watch.next_batch()) is not None:
+                yield events
+
+    async def watch_app(
+        self, project_id: str, *, after_sequence: int = 0, timeout: float | None = None
+    ) -> AsyncGenerator[AppEvent, None]:
+        """Yields every state change of an app's deployments, for ever. Pass `App.last_sequence` to skip past ones."""
+        with closing(AppWatch(self._transport, project_id, after_sequence, Deadline(timeout))) as watch:
+            while (events := await watch.next_batch()) is not None:
+                for event in events:
+                    yield event
+
+    async def apps(self) -> AsyncGenerator[App, None]:
+        """Yields every app, ordered by project id. It fetches pages as they are needed."""
+        page_token = ""
+        while True:
+            page = await self.list_apps(page_token=page_token)
+            for app in page.apps:
+                yield app
+            if not (page_token := page.next_page_token):
+                return
+
+    async def deployments(self, project_id: str) -> AsyncGenerator[Deployment, None]:
+        """Yields an app's deployments, newest first. It fetches pages as they are needed."""
+        page_token = ""
+        while True:
+            page = await self.list_deployments(project_id, page_token=page_token)
+            for deployment in page.deployments:
+                yield deployment
+            if not (page_token := page.next_page_token):
+                return
 
     async def close(self) -> None:
-        self._closed = True
-        if self._channel and self._owns_channel:
-            await self._channel.close()
+        """Closes the channel, unless the caller passed it in. Later calls raise ConfigurationError."""
+        await self._transport.close()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-    @functools.cached_property
-    def _stub(self) -> Any:
-        # Opened on first use, since a channel is tied to the loop that is running when it is made.
-        try:
-            self._channel = self._channel or open_async_channel(self._target.address, self._tls)
-        except ValueError as error:
-            raise ConfigurationError(str(error)) from error
-        return PublishServiceStub(self._channel)
-
-    async def _attempt(self, steps: Generator[T, Any, Any], step: Step) -> Callable[[], T]:
-        """Performs a step, and returns what resumes the operation. StopIteration cannot pass through a coroutine."""
-        try:
-            return functools.partial(steps.send, await self._perform(step))
-        except grpc.RpcError as error:
-            return functools.partial(steps.throw, error)
-
-    async def _perform(self, step: Step) -> Any:
-        if self._closed:
-            raise ConfigurationError("The client is closed. Make a new one.")
-        match step:
-            case Read(stream):
-                response = await stream.read()
-                return None if response is grpc.aio.EOF else response
-            case Call(method, request, timeout):
-                return await getattr(self._stub, method)(request, timeout=timeout, metadata=self._target.metadata)
-            case Open(method, request, timeout):
-                return getattr(self._stub, method)(request, timeout=timeout, metadata=self._target.metadata)
-            case Sleep(seconds):
-                return await asyncio.sleep(seconds)
-            case Work(function):
-                return await asyncio.to_thread(function)

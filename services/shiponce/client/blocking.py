@@ -1,64 +1,57 @@
-"""The blocking client."""
+"""The blocking client. It runs the `async` code that `AsyncClient` runs, on the caller's thread, with no event loop."""
 
 import functools
-import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Coroutine, Generator
 from contextlib import closing
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import grpc
 
-from shiponce.client import changes, queries, uploading, watching
-from shiponce.client.connection import Tls, open_channel
-from shiponce.client.errors import ConfigurationError
-from shiponce.client.steps import Call, Emit, Items, Open, Read, Sleep, Step, Steps, Work
-from shiponce.client.target import Target, find_target
-from shiponce.v1.publish_pb2_grpc import PublishServiceStub
+from shiponce.client.connection import Tls
+from shiponce.client.methods import SharedMethods
+from shiponce.client.target import find_target
+from shiponce.client.transport import BlockingTransport
+from shiponce.client.watching import AppWatch, Deadline, DeploymentWatch
+from shiponce.v1.deployment_pb2 import Deployment, DeploymentEvent
+from shiponce.v1.publish_pb2 import App, AppEvent
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _method(operation: Callable[Concatenate[Target, P], Steps[T]]) -> Callable[Concatenate["Client", P], T]:
-    @functools.wraps(operation)
-    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with closing(operation(self._target, *args, **kwargs)) as steps:
-            try:
-                step = next(steps)
-                while True:
-                    step = self._advance(steps, step)
-            except StopIteration as stop:
-                result: T = stop.value
-                return result
+def _run(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine to its end, and returns its result.
 
-    return method
+    `send` runs a coroutine until it suspends or returns. `BlockingTransport` never suspends, so one `send` is enough.
+    Python delivers the coroutine's return value in a StopIteration.
+    """
+    try:
+        coroutine.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    coroutine.close()
+    raise RuntimeError("The SDK awaited something other than its transport. This is a bug in shiponce: report it.")
 
 
-def _iterator(
-    operation: Callable[Concatenate[Target, P], Items[T]],
-) -> Callable[Concatenate["Client", P], Generator[T, None, None]]:
-    @functools.wraps(operation)
-    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
-        with closing(operation(self._target, *args, **kwargs)) as steps:
-            try:
-                step = next(steps)
-                while True:
-                    if isinstance(step, Emit):
-                        yield from step.items
-                        step = next(steps)
-                    else:
-                        step = self._advance(steps, step)
-            except StopIteration:
-                return
+def _blocking(
+    method: Callable[Concatenate[SharedMethods, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Client", P], T]:
+    """Makes a method of `Client` from a shared method, with the same arguments and docstring."""
 
-    return method
+    @functools.wraps(method)
+    def blocking_method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return _run(method(self._methods, *args, **kwargs))
+
+    return blocking_method
 
 
 class Client:
-    """Calls the Publish service. Threads may share one.
+    """Calls the Publish service, and blocks until it answers. Threads may share one client.
 
-    With no arguments it uses SHIPONCE_PUBLISH_ADDRESS and SHIPONCE_TOKEN, or else the running `shiponce dev`. A call
-    is retried for `retry_seconds`, and a watch for `reconnect_seconds`. A `channel` that is passed in stays open.
+    With no arguments it uses SHIPONCE_PUBLISH_ADDRESS and SHIPONCE_TOKEN, or else the running `shiponce dev`. During an
+    outage, a call is retried for `retry_seconds` and a watch for `reconnect_seconds`. If you pass a `channel`, the
+    client does not close it.
     """
 
     def __init__(
@@ -71,64 +64,78 @@ class Client:
         retry_seconds: float | None = None,
         reconnect_seconds: float | None = None,
     ) -> None:
-        self._target = find_target(address, token, retry_seconds, reconnect_seconds, channel is not None)
-        self._owns_channel = channel is None
-        try:
-            self._channel = channel or open_channel(self._target.address, tls or Tls.from_environment())
-        except ValueError as error:
-            raise ConfigurationError(str(error)) from error
-        self._stub = PublishServiceStub(self._channel)
-        self._closed = threading.Event()
+        target = find_target(address, token, retry_seconds, reconnect_seconds, has_channel=channel is not None)
+        self._transport = BlockingTransport(target, tls, channel)
+        self._methods = SharedMethods(self._transport)
 
-    upload = _method(uploading.upload)
-    publish = _method(changes.publish)
-    rollback = _method(changes.rollback)
-    rename = _method(changes.rename)
-    delete = _method(changes.delete)
-    cancel = _method(changes.cancel)
-    register = _method(changes.register)
-    update_variables = _method(changes.update_variables)
-    create_token = _method(changes.create_token)
-    follow = _method(watching.follow)
-    watch = _iterator(watching.watch)
-    watch_batches = _iterator(watching.watch_batches)
-    watch_app = _iterator(watching.watch_app)
-    get_app = _method(queries.get_app)
-    get_deployment = _method(queries.get_deployment)
-    get_output = _method(queries.get_output)
-    list_apps = _method(queries.list_apps)
-    list_deployments = _method(queries.list_deployments)
-    list_variables = _method(queries.list_variables)
-    apps = _iterator(queries.apps)
-    deployments = _iterator(queries.deployments)
+    upload = _blocking(SharedMethods.upload)
+    publish = _blocking(SharedMethods.publish)
+    rollback = _blocking(SharedMethods.rollback)
+    rename = _blocking(SharedMethods.rename)
+    delete = _blocking(SharedMethods.delete)
+    follow = _blocking(SharedMethods.follow)
+    cancel = _blocking(SharedMethods.cancel)
+    register = _blocking(SharedMethods.register)
+    update_variables = _blocking(SharedMethods.update_variables)
+    create_token = _blocking(SharedMethods.create_token)
+    get_app = _blocking(SharedMethods.get_app)
+    get_deployment = _blocking(SharedMethods.get_deployment)
+    get_output = _blocking(SharedMethods.get_output)
+    list_apps = _blocking(SharedMethods.list_apps)
+    list_deployments = _blocking(SharedMethods.list_deployments)
+    list_variables = _blocking(SharedMethods.list_variables)
+
+    def watch(
+        self, deployment_id: str, *, after_sequence: int = 0, timeout: float | None = None
+    ) -> Generator[DeploymentEvent, None, None]:
+        """Yields a deployment's events in order, each once, up to its terminal event. It reconnects by itself.
+
+        After `timeout` seconds it raises TimeoutError, and the deployment keeps running.
+        """
+        with closing(DeploymentWatch(self._transport, deployment_id, after_sequence, Deadline(timeout))) as watch:
+            while (events := _run(watch.next_batch())) is not None:
+                yield from events
+
+    def watch_batches(
+        self, deployment_id: str, *, after_sequence: int = 0, timeout: float | None = None
+    ) -> Generator[list[DeploymentEvent], None, None]:
+        """Like `watch`, but yields the events in lists, as they arrive. An empty list is a keep-alive."""
+        with closing(DeploymentWatch(self._transport, deployment_id, after_sequence, Deadline(timeout))) as watch:
+            while (events := _run(watch.next_batch())) is not None:
+                yield events
+
+    def watch_app(
+        self, project_id: str, *, after_sequence: int = 0, timeout: float | None = None
+    ) -> Generator[AppEvent, None, None]:
+        """Yields every state change of an app's deployments, for ever. Pass `App.last_sequence` to skip past ones."""
+        with closing(AppWatch(self._transport, project_id, after_sequence, Deadline(timeout))) as watch:
+            while (events := _run(watch.next_batch())) is not None:
+                yield from events
+
+    def apps(self) -> Generator[App, None, None]:
+        """Yields every app, ordered by project id. It fetches pages as they are needed."""
+        page_token = ""
+        while True:
+            page = self.list_apps(page_token=page_token)
+            yield from page.apps
+            if not (page_token := page.next_page_token):
+                return
+
+    def deployments(self, project_id: str) -> Generator[Deployment, None, None]:
+        """Yields an app's deployments, newest first. It fetches pages as they are needed."""
+        page_token = ""
+        while True:
+            page = self.list_deployments(project_id, page_token=page_token)
+            yield from page.deployments
+            if not (page_token := page.next_page_token):
+                return
 
     def close(self) -> None:
-        self._closed.set()
-        if self._owns_channel:
-            self._channel.close()
+        """Closes the channel, unless the caller passed it in. Later calls raise ConfigurationError."""
+        self._transport.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _advance(self, steps: Generator[T, Any, Any], step: Step) -> T:
-        try:
-            result = self._perform(step)
-        except grpc.RpcError as error:
-            return steps.throw(error)
-        return steps.send(result)
-
-    def _perform(self, step: Step) -> Any:
-        if self._closed.is_set():
-            raise ConfigurationError("The client is closed. Make a new one.")
-        match step:
-            case Read(stream):
-                return next(stream, None)
-            case Call(method, request, timeout) | Open(method, request, timeout):
-                return getattr(self._stub, method)(request, timeout=timeout, metadata=self._target.metadata)
-            case Sleep(seconds):
-                return self._closed.wait(seconds)
-            case Work(function):
-                return function()

@@ -78,7 +78,7 @@ class LimitExceeded(ShiponceError):
     """The request is past one of the service's limits, such as the size of an upload."""
 
 
-class Refused(Exception):
+class PublishInProgress(Exception):
     """`PublishInProgress` on its way to becoming a result. It never leaves the SDK."""
 
     def __init__(self, detail: errors_pb2.PublishInProgress) -> None:
@@ -103,10 +103,10 @@ _BY_CODE: dict[grpc.StatusCode, type[ShiponceError]] = {
 }
 
 
-def translate(failed: grpc.RpcError) -> ShiponceError | Refused:
+def translate(failed: grpc.RpcError) -> ShiponceError | PublishInProgress:
     code, message = failed.code(), failed.details() or failed.code().name
     if running := detail_of(failed, errors_pb2.PublishInProgress):
-        return Refused(running)
+        return PublishInProgress(running)
 
     error: ShiponceError
     if taken := detail_of(failed, errors_pb2.SlugTaken):

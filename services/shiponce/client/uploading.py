@@ -1,84 +1,96 @@
-"""Sends a folder or archive in chunks, so that its size costs no memory."""
+"""Uploads a folder or archive. It is sent in chunks, so memory use does not grow with its size."""
 
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import closing
 from pathlib import Path
 from typing import IO
 
-from shiponce.client.errors import BadSource
-from shiponce.client.steps import Call, Steps, Work, retried
-from shiponce.client.target import Target
+import grpc
+
+from shiponce.client.errors import BadSource, translate
+from shiponce.client.retrying import Backoff
+from shiponce.client.transport import Transport
 from shiponce.v1.deployment_pb2 import Source
 from shiponce.v1.publish_pb2 import UploadSourceRequest, UploadSourceResponse
 
-# The path of a folder or archive, or an archive that is open for reading and can seek.
+# The path of a folder or archive, or an archive that is open for reading and supports `seek`.
 Files = str | os.PathLike[str] | IO[bytes]
-# Is given the bytes sent and the bytes in all. A retry starts again from 0. `Client` calls it on another thread.
+# Called with the bytes sent so far and the total. A retry starts again from 0. `Client` calls it on another thread.
 OnProgress = Callable[[int, int], object]
 
 CHUNK_BYTES = 256 * 1024
 
 
-def upload(target: Target, files: Files, *, on_progress: OnProgress | None = None) -> Steps[Source]:
-    """Stores a folder, .tar.gz or .zip, and returns the `Source` to publish. The same files give the same digest."""
-    with ExitStack() as stack:
-        if isinstance(files, str | os.PathLike):
-            if not os.fspath(files):
-                raise BadSource("The path is empty. Name a folder or an archive.")
-            path = Path(files)
-            archive = stack.enter_context((yield Work(lambda: _open(path))))
-        else:
-            archive = files
-        chunks = _Chunks(archive, on_progress)
-        stack.callback(chunks.stop)
-        response: UploadSourceResponse = yield from retried(target, lambda: Call("UploadSource", chunks.again(), None))
-        return response.source
+async def upload(transport: Transport, files: Files, on_progress: OnProgress | None) -> Source:
+    if not isinstance(files, str | os.PathLike):
+        return await _send_archive(transport, files, on_progress)
+    if not os.fspath(files):
+        raise BadSource("The path is empty. Name a folder or an archive.")
+    path = Path(files)
+    with await transport.run_blocking(lambda: _open_archive(path)) as archive:
+        return await _send_archive(transport, archive, on_progress)
 
 
-def _open(path: Path) -> IO[bytes]:
-    from shiponce.client.packing import open_archive  # Slow to import, and most calls can do without it.
+def _open_archive(path: Path) -> IO[bytes]:
+    # This module is slow to import, and most commands upload nothing.
+    from shiponce.client.packing import open_archive
 
     return open_archive(path)
 
 
-class _Chunks:
-    """gRPC may still be reading for a try that failed while the next one starts, so only the newest may read."""
+async def _send_archive(transport: Transport, archive: IO[bytes], on_progress: OnProgress | None) -> Source:
+    """Sends the archive, and starts again from its first byte after an outage."""
+    backoff = Backoff(transport.target.address, transport.target.retry_seconds)
+    while True:
+        with closing(_ChunkReader(archive, on_progress)) as reader:
+            try:
+                response: UploadSourceResponse = await transport.call("UploadSource", reader.requests(), timeout=None)
+                return response.source
+            except grpc.RpcError as failed:
+                error = translate(failed)
+        await transport.sleep(backoff.pause_or_raise(error))
+
+
+class _ChunkReader:
+    """Reads the archive for one try of an upload.
+
+    gRPC reads the requests on a thread or task of its own, and may go on reading after the call has failed. Closing the
+    reader stops that, so that a failed try cannot move the file's position while the next try is reading.
+    """
 
     def __init__(self, archive: IO[bytes], on_progress: OnProgress | None) -> None:
-        self._archive, self._on_progress = archive, on_progress
-        self._size = archive.seek(0, os.SEEK_END)
+        self._archive = archive
+        self._on_progress = on_progress
+        self._total_bytes = archive.seek(0, os.SEEK_END)
         self._lock = threading.Lock()
-        self._try = 0
+        self._closed = False
         self._error: Exception | None = None
 
-    def again(self) -> Iterator[UploadSourceRequest]:
-        self.stop()
-        return self._read(self._try)
+    def requests(self) -> Iterator[UploadSourceRequest]:
+        offset = 0
+        while chunk := self._read_chunk(offset):
+            yield UploadSourceRequest(chunk=chunk)
+            offset += len(chunk)
 
-    def stop(self) -> None:
-        """Raises what went wrong while reading, which gRPC would only log."""
+    def close(self) -> None:
+        """Stops the reading, and raises any error that came from the file or from `on_progress`."""
         with self._lock:
-            self._try += 1
+            self._closed = True
         if self._error:
             raise self._error
 
-    def _read(self, this_try: int) -> Iterator[UploadSourceRequest]:
-        sent = 0
-        while chunk := self._next(this_try, sent):
-            yield UploadSourceRequest(chunk=chunk)
-            sent += len(chunk)
-
-    def _next(self, this_try: int, sent: int) -> bytes:
+    def _read_chunk(self, offset: int) -> bytes:
         with self._lock:
-            if this_try != self._try:
+            if self._closed:
                 return b""
             try:
                 if self._on_progress:
-                    self._on_progress(sent, self._size)
-                self._archive.seek(sent)
+                    self._on_progress(offset, self._total_bytes)
+                self._archive.seek(offset)
                 return self._archive.read(CHUNK_BYTES)
             except Exception as error:
+                # gRPC would only log an error that is raised here, so `close` raises it to the caller instead.
                 self._error = error
                 return b""

@@ -1,155 +1,146 @@
-"""Operations that follow a log across lost connections."""
+"""Reads the log of a deployment or an app, and resumes from the last event whenever the connection is lost."""
 
-import copy
 import time
-from collections.abc import Callable, Generator
-from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from abc import ABC, abstractmethod
+from typing import Any, Generic
 
 import grpc
 
-from shiponce.client.errors import LimitExceeded, LogExpired, Unavailable, translate
-from shiponce.client.results import Outcome, Result
-from shiponce.client.steps import CALL_SECONDS, Backoff, Call, Emit, Items, Open, Read, Step, Steps, retried
-from shiponce.client.target import Target
-from shiponce.client.timeline import TERMINAL_STATES, Timeline
+from shiponce.client.errors import LimitExceeded, Unavailable, translate
+from shiponce.client.retrying import CALL_SECONDS, Backoff
+from shiponce.client.timeline import TERMINAL_STATES, Event, Timeline
+from shiponce.client.transport import Transport
+from shiponce.v1 import publish_pb2 as pb
 from shiponce.v1.deployment_pb2 import Deployment, DeploymentEvent
-from shiponce.v1.publish_pb2 import (
-    AppEvent,
-    GetDeploymentRequest,
-    GetDeploymentResponse,
-    WatchAppRequest,
-    WatchDeploymentRequest,
-)
-
-OnEvents = Callable[[Deployment, list[DeploymentEvent]], object]
-# Is given the events that are due (none, for a keep-alive), and may return a step that passes them on.
-_Deliver = Callable[[list[Any]], Emit[Any] | None]
 
 
-def watch(
-    target: Target, deployment_id: str, *, after_sequence: int = 0, timeout: float | None = None
-) -> Items[DeploymentEvent]:
-    """Yields a deployment's events in order, each once, up to its terminal event. It reconnects by itself.
+class Deadline:
+    """The moment at which a caller's `timeout` runs out. A timeout of None never does."""
 
-    After `timeout` seconds it raises TimeoutError, and the deployment goes on.
-    """
-    request = WatchDeploymentRequest(deployment_id=deployment_id, after_sequence=after_sequence)
-    return _stream(target, request, _deadline(timeout), Emit)
+    def __init__(self, timeout: float | None) -> None:
+        self._end_time = None if timeout is None else time.monotonic() + timeout
 
-
-def watch_batches(
-    target: Target, deployment_id: str, *, after_sequence: int = 0, timeout: float | None = None
-) -> Items[list[DeploymentEvent]]:
-    """As `watch`, in lists as they arrive. An empty list is a keep-alive."""
-    request = WatchDeploymentRequest(deployment_id=deployment_id, after_sequence=after_sequence)
-    return _stream(target, request, _deadline(timeout), lambda events: Emit([events]))
+    def check(self) -> float | None:
+        """Returns the seconds that are left, or raises TimeoutError if there are none."""
+        if self._end_time is None:
+            return None
+        seconds_left = self._end_time - time.monotonic()
+        if seconds_left <= 0:
+            raise TimeoutError("The timeout has passed. Nothing was cancelled: watch again to continue.")
+        return seconds_left
 
 
-def watch_app(
-    target: Target, project_id: str, *, after_sequence: int = 0, timeout: float | None = None
-) -> Items[AppEvent]:
-    """Yields every state change of an app's deployments, without end. Pass `App.last_sequence` to skip past ones."""
-    request = WatchAppRequest(project_id=project_id, after_sequence=after_sequence)
-    return _stream(target, request, _deadline(timeout), Emit)
+class Watch(ABC, Generic[Event]):
+    """One caller's read of a log, over as many gRPC streams as it takes. The caller must `close` it."""
+
+    def __init__(self, transport: Transport, timeline: Timeline[Event], deadline: Deadline) -> None:
+        self._transport = transport
+        self._timeline: Timeline[Event] = timeline
+        self._deadline = deadline
+        self._backoff = Backoff(transport.target.address, transport.target.reconnect_seconds)
+        self._stream: Any = None
+
+    async def next_batch(self) -> list[Event] | None:
+        """Returns the next events in order, an empty list for a keep-alive, or None once the log has ended."""
+        while not self._timeline.ended:
+            if self._stream is None:
+                self._stream = self._open_stream()
+            elif self._timeline.has_gap:
+                await self._close_and_pause(Unavailable("The stream skipped an event."))
+                continue
+
+            try:
+                response = await self._transport.read(self._stream)
+            except grpc.RpcError as failed:
+                await self._close_and_pause(_translate_stream_error(failed))
+                continue
+            if response is None:
+                if await self._started_at_end_of_log():
+                    return None
+                await self._close_and_pause(Unavailable("The stream ended before the log did."))
+                continue
+
+            events = self._timeline.apply(response.events)
+            is_keep_alive = not response.events
+            if events or is_keep_alive:
+                self._backoff.reset()
+                return events
+        return None
+
+    def close(self) -> None:
+        """Cancels the current stream, if there is one."""
+        if self._stream is not None:
+            self._stream.cancel()
+            self._stream = None
+
+    async def _close_and_pause(self, error: Exception) -> None:
+        """Prepares to reconnect. Raises if the caller's timeout has passed, or if `error` is not worth a retry."""
+        self.close()
+        self._deadline.check()
+        await self._transport.sleep(self._backoff.pause_or_raise(error))
+
+    @abstractmethod
+    def _open_stream(self) -> Any:
+        """Asks for the events after the last one that was applied."""
+
+    @abstractmethod
+    async def _started_at_end_of_log(self) -> bool:
+        """Whether a stream that ended without an error did so because the log has nothing more to send."""
 
 
-def follow(
-    target: Target, result: Result | str, *, on_events: OnEvents | None = None, timeout: float | None = None
-) -> Steps[Outcome]:
-    """Waits for a result or deployment id to end, going on to whichever deployment replaces it.
+class DeploymentWatch(Watch[DeploymentEvent]):
+    """Reads one deployment's log, which ends with its terminal event."""
 
-    `on_events` is given each deployment as it was first seen, with each batch of its log. After `timeout` seconds this
-    raises TimeoutError, and the deployment goes on.
-    """
-    deadline = _deadline(timeout)
-    first_id, is_callers = (result, True) if isinstance(result, str) else (result.deployment_id, result.same_inputs)
-    first = last = yield from _until_end(target, first_id, on_events, deadline)
-    while last.replaced_by:
-        last = yield from _until_end(target, last.replaced_by, on_events, deadline)
-    slug_will_do = last.slug == first.slug or not (isinstance(result, str) or result.named_slug)
-    return Outcome(last, is_callers and slug_will_do and _inputs(last) == _inputs(first))
+    def __init__(self, transport: Transport, deployment_id: str, after_sequence: int, deadline: Deadline) -> None:
+        super().__init__(transport, Timeline(after_sequence), deadline)
+        self._deployment_id = deployment_id
+        self._start_sequence = after_sequence
 
+    def _open_stream(self) -> Any:
+        request = pb.WatchDeploymentRequest(deployment_id=self._deployment_id, after_sequence=self._timeline.applied)
+        return self._transport.open_stream("WatchDeployment", request, self._deadline.check())
 
-def _inputs(deployment: Deployment) -> tuple[object, ...]:
-    # Variables need no comparing: a replacement started later, so it has every change that was made to them before.
-    return deployment.operation, deployment.source, dict(deployment.labels)
-
-
-def _until_end(
-    target: Target, deployment_id: str, on_events: OnEvents | None, deadline: float | None
-) -> Generator[Any, Any, Deployment]:
-    seen = yield from _snapshot(target, deployment_id, deadline)
-
-    def deliver(events: list[DeploymentEvent]) -> None:
-        if on_events and events:
-            on_events(seen, events)
-
-    if seen.state in TERMINAL_STATES and not on_events:
-        return seen
-    request = WatchDeploymentRequest(deployment_id=deployment_id, after_sequence=0 if on_events else seen.last_sequence)
-    with suppress(LogExpired):  # Only the log of a deployment that has ended expires.
-        yield from _stream(target, request, deadline, deliver)
-    return (yield from _snapshot(target, deployment_id, deadline))
+    async def _started_at_end_of_log(self) -> bool:
+        # A watch that starts after the terminal event gets an empty stream. A proxy that closes the stream early looks
+        # the same, so a snapshot has to tell the two apart.
+        if self._timeline.applied != self._start_sequence:
+            return False
+        deployment = await get_snapshot(self._transport, self._deployment_id, self._deadline)
+        return deployment.state in TERMINAL_STATES and deployment.last_sequence == self._start_sequence
 
 
-def _snapshot(target: Target, deployment_id: str, deadline: float | None) -> Steps[Deployment]:
-    """The deployment is under way, so a snapshot is worth as long a wait as the stream, and no longer."""
-    request = GetDeploymentRequest(deployment_id=deployment_id)
-    response: GetDeploymentResponse = yield from retried(
-        replace(target, retry_seconds=target.reconnect_seconds),
-        lambda: Call("GetDeployment", request, min(CALL_SECONDS, _time_left(deadline) or CALL_SECONDS)),
-    )
-    return response.deployment
+class AppWatch(Watch[pb.AppEvent]):
+    """Reads an app's log of state changes, which never ends."""
+
+    def __init__(self, transport: Transport, project_id: str, after_sequence: int, deadline: Deadline) -> None:
+        super().__init__(transport, Timeline(after_sequence, endless=True), deadline)
+        self._project_id = project_id
+
+    def _open_stream(self) -> Any:
+        request = pb.WatchAppRequest(project_id=self._project_id, after_sequence=self._timeline.applied)
+        return self._transport.open_stream("WatchApp", request, self._deadline.check())
+
+    async def _started_at_end_of_log(self) -> bool:
+        return False
 
 
-def _stream(
-    target: Target, request: WatchDeploymentRequest | WatchAppRequest, deadline: float | None, deliver: _Deliver
-) -> Generator[Step | Emit[Any], Any, None]:
-    of_app = isinstance(request, WatchAppRequest)
-    timeline: Timeline[Any] = Timeline(request.after_sequence, endless=of_app)
-    backoff = Backoff(target, target.reconnect_seconds)
-    start = request.after_sequence
+async def get_snapshot(transport: Transport, deployment_id: str, deadline: Deadline) -> Deployment:
+    """Reads a deployment on behalf of a watch, so it is retried for as long as a watch is, and within its deadline."""
+    request = pb.GetDeploymentRequest(deployment_id=deployment_id)
+    backoff = Backoff(transport.target.address, transport.target.reconnect_seconds)
     while True:
-        request = copy.copy(request)
-        request.after_sequence = timeline.applied
-        stream = yield Open("WatchApp" if of_app else "WatchDeployment", request, _time_left(deadline))
-        error: Exception = Unavailable("The stream stopped short of the next event.")
+        timeout = min(deadline.check() or CALL_SECONDS, CALL_SECONDS)
         try:
-            while (response := (yield Read(stream))) is not None:
-                due = timeline.apply(response.events)
-                if due or not response.events:
-                    backoff.reset()
-                    if step := deliver(due):
-                        yield step
-                if timeline.ended:
-                    return
-                if timeline.has_gap:
-                    break
-            else:
-                # A watch that starts at the terminal event has nothing to send. So may a proxy that hangs up.
-                if isinstance(request, WatchDeploymentRequest) and timeline.applied == start:
-                    now = yield from _snapshot(target, request.deployment_id, deadline)
-                    if now.state in TERMINAL_STATES and now.last_sequence == start:
-                        return
+            response: pb.GetDeploymentResponse = await transport.call("GetDeployment", request, timeout)
+            return response.deployment
         except grpc.RpcError as failed:
             error = translate(failed)
-            if isinstance(error, LimitExceeded):  # This replica is full. Another may have room, or this one soon.
-                error = Unavailable(str(error))
-        finally:
-            stream.cancel()
-        _time_left(deadline)
-        yield backoff.after(error)
+        await transport.sleep(backoff.pause_or_raise(error))
 
 
-def _deadline(timeout: float | None) -> float | None:
-    return None if timeout is None else time.monotonic() + timeout
-
-
-def _time_left(deadline: float | None) -> float | None:
-    if deadline is None:
-        return None
-    if (seconds := deadline - time.monotonic()) <= 0:
-        raise TimeoutError("The time to wait is over. Nothing was cancelled: watch again to go on.")
-    return seconds
+def _translate_stream_error(failed: grpc.RpcError) -> Exception:
+    error = translate(failed)
+    if isinstance(error, LimitExceeded):
+        # The replica has as many watchers as it allows. Retry, since another replica may have room, or this one later.
+        return Unavailable(str(error))
+    return error

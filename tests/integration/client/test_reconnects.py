@@ -7,8 +7,7 @@ import pytest
 from grpc import StatusCode
 
 from shiponce.client import Client, ConfigurationError, DeploymentEvent, NotFound, Source, Unavailable
-from shiponce.client.steps import Backoff
-from shiponce.client.target import Target
+from shiponce.client.retrying import Backoff
 from shiponce.v1 import publish_pb2 as wire
 from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_BUILDING, DEPLOYMENT_STATE_SUCCEEDED
 from tests.support.waiting import until
@@ -135,8 +134,8 @@ def test_giving_up_tells_the_request_id(make_script):
 
 
 def test_pauses_grow_to_a_ceiling_and_start_over_after_progress():
-    backoff = Backoff(Target("here", (), 0, 0), 1000)
-    pauses = [backoff.after(Unavailable()).seconds for _ in range(20)]
+    backoff = Backoff("here", 1000)
+    pauses = [backoff.pause_or_raise(Unavailable()) for _ in range(20)]
     assert pauses[0] <= 0.1 and all(1 <= pause <= 2 for pause in pauses[5:])
     backoff.reset()
-    assert backoff.after(Unavailable()).seconds <= 0.1
+    assert backoff.pause_or_raise(Unavailable()) <= 0.1

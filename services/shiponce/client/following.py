@@ -1,0 +1,55 @@
+"""Waits for a deployment and any that replace it, and works out whether the caller's own change is the one that ran."""
+
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from shiponce.client.errors import LogExpired
+from shiponce.client.results import Outcome, Result
+from shiponce.client.timeline import TERMINAL_STATES
+from shiponce.client.transport import Transport
+from shiponce.client.watching import Deadline, DeploymentWatch, get_snapshot
+from shiponce.v1.deployment_pb2 import Deployment, DeploymentEvent
+
+OnEvents = Callable[[Deployment, list[DeploymentEvent]], object]
+
+
+async def follow(
+    transport: Transport, result: Result | str, on_events: OnEvents | None, timeout: float | None
+) -> Outcome:
+    if isinstance(result, str):
+        # A caller who gives only an id is taken to want exactly what that deployment does, including its slug.
+        first_id, first_has_callers_inputs, slug_matters = result, True, True
+    else:
+        first_id, first_has_callers_inputs, slug_matters = result.deployment_id, result.same_inputs, result.named_slug
+
+    deadline = Deadline(timeout)
+    first = last = await _wait_for_end(transport, first_id, on_events, deadline)
+    while last.replaced_by:
+        last = await _wait_for_end(transport, last.replaced_by, on_events, deadline)
+
+    slug_is_acceptable = last.slug == first.slug or not slug_matters
+    return Outcome(last, same_inputs=first_has_callers_inputs and slug_is_acceptable and _same_inputs(first, last))
+
+
+async def _wait_for_end(
+    transport: Transport, deployment_id: str, on_events: OnEvents | None, deadline: Deadline
+) -> Deployment:
+    """Watches one deployment until it ends, and returns its final snapshot."""
+    deployment = await get_snapshot(transport, deployment_id, deadline)
+    if deployment.state in TERMINAL_STATES and not on_events:
+        return deployment
+
+    # A caller who does not want the events has no need for the earlier part of the log.
+    after_sequence = 0 if on_events else deployment.last_sequence
+    watch = DeploymentWatch(transport, deployment_id, after_sequence, deadline)
+    # A log expires only after its deployment has ended, so the snapshot below is final in that case too.
+    with closing(watch), suppress(LogExpired):
+        while (events := await watch.next_batch()) is not None:
+            if on_events and events:
+                on_events(deployment, events)
+    return await get_snapshot(transport, deployment_id, deadline)
+
+
+def _same_inputs(first: Deployment, last: Deployment) -> bool:
+    # Variables are not compared. A replacement started later, so it includes every earlier change to them.
+    return first.operation == last.operation and first.source == last.source and dict(first.labels) == dict(last.labels)

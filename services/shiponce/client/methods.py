@@ -1,0 +1,215 @@
+"""The methods of both clients, each written once. `transport.py` explains how `Client` runs them without a loop."""
+
+import uuid
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Literal, TypeVar
+
+from shiponce.client import following, uploading
+from shiponce.client.errors import InvalidArgument, PublishInProgress, Unavailable
+from shiponce.client.following import OnEvents
+from shiponce.client.results import AlreadyPublishing, Outcome, Result, Started
+from shiponce.client.retrying import call_with_retries
+from shiponce.client.transport import Transport
+from shiponce.client.uploading import Files, OnProgress
+from shiponce.v1 import publish_pb2 as pb
+from shiponce.v1.deployment_pb2 import Deployment, Source, Variable
+
+T = TypeVar("T")
+OnConflict = Literal["reject", "queue", "replace"]
+_StartRequest = pb.PublishRequest | pb.RollbackAppRequest | pb.RenameAppRequest | pb.DeleteAppRequest
+
+_CONFLICT_POLICIES = {
+    "reject": pb.CONFLICT_POLICY_REJECT,
+    "queue": pb.CONFLICT_POLICY_QUEUE,
+    "replace": pb.CONFLICT_POLICY_REPLACE,
+}
+_SCOPES = {"watch": pb.SCOPE_WATCH, "publish": pb.SCOPE_PUBLISH}
+
+
+class SharedMethods:
+    """Every client method that returns one value. `AsyncClient` inherits them, and `Client` wraps them."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    async def upload(self, files: Files, *, on_progress: OnProgress | None = None) -> Source:
+        """Stores a folder, .tar.gz or .zip, and returns the `Source` to publish.
+
+        The same files always give the same digest.
+        """
+        return await uploading.upload(self._transport, files, on_progress)
+
+    async def publish(
+        self,
+        project_id: str,
+        source: Files | Source,
+        *,
+        slug: str = "",
+        default_slug: str = "",
+        on_conflict: OnConflict = "reject",
+        labels: Mapping[str, str] | None = None,
+        request_id: str = "",
+        requested_by: str = "",
+        on_progress: OnProgress | None = None,
+    ) -> Result:
+        """Publishes a folder, an archive, an uploaded `Source` or `Source(reference=...)`.
+
+        It returns without waiting for the build: pass the result to `follow` to wait. `slug` sets the name in the app's
+        link, and an empty one keeps the current name. `default_slug` is used only if the app has no slug yet.
+        """
+        request = pb.PublishRequest(
+            project_id=project_id,
+            slug=slug,
+            on_conflict=_enum_value("on_conflict", on_conflict, _CONFLICT_POLICIES),
+            labels=labels,
+            request_id=request_id,
+            requested_by=requested_by,
+        )
+        if not isinstance(source, Source):
+            source = await uploading.upload(self._transport, source, on_progress)
+        request.source.CopyFrom(source)
+        try:
+            return await self._start_deployment("Publish", request)
+        except InvalidArgument as error:
+            # The service refuses `slug` if the app is new and so has none to keep. It refuses `request_id` if this
+            # repeats such a first publish, because that id was recorded with the default slug and now comes without.
+            needs_default_slug = not slug and default_slug and error.field in ("slug", "request_id")
+            if not needs_default_slug:
+                raise
+        request.slug = default_slug
+        return await self._start_deployment("Publish", request)
+
+    async def rollback(
+        self, project_id: str, deployment_id: str = "", *, request_id: str = "", requested_by: str = ""
+    ) -> Result:
+        """Serves a retained release again, without building.
+
+        It is the release of `deployment_id` or, by default, the one before the live release.
+        """
+        request = pb.RollbackAppRequest(
+            project_id=project_id, deployment_id=deployment_id, request_id=request_id, requested_by=requested_by
+        )
+        return await self._start_deployment("RollbackApp", request)
+
+    async def rename(self, project_id: str, slug: str, *, request_id: str = "", requested_by: str = "") -> Result:
+        """Moves the live release to another slug."""
+        request = pb.RenameAppRequest(
+            project_id=project_id, slug=slug, request_id=request_id, requested_by=requested_by
+        )
+        return await self._start_deployment("RenameApp", request)
+
+    async def delete(self, project_id: str, *, request_id: str = "", requested_by: str = "") -> Result:
+        """Takes the app offline, frees its slug and deletes its variables."""
+        request = pb.DeleteAppRequest(project_id=project_id, request_id=request_id, requested_by=requested_by)
+        return await self._start_deployment("DeleteApp", request)
+
+    async def follow(
+        self, result: Result | str, *, on_events: OnEvents | None = None, timeout: float | None = None
+    ) -> Outcome:
+        """Waits for a deployment to end, given a result or a deployment id. If it is replaced, waits for that one too.
+
+        `on_events` is called with each batch of a log, and with that log's deployment as it was first seen. After
+        `timeout` seconds this raises TimeoutError, and the deployment keeps running.
+        """
+        return await following.follow(self._transport, result, on_events, timeout)
+
+    async def cancel(self, deployment_id: str) -> Deployment:
+        """Cancels a deployment. Raises FailedPrecondition if it has begun to release."""
+        request = pb.CancelDeploymentRequest(deployment_id=deployment_id)
+        response: pb.CancelDeploymentResponse = await call_with_retries(self._transport, "CancelDeployment", request)
+        return response.deployment
+
+    async def register(self, project_id: str, slug: str, url: str) -> pb.App:
+        """Records an app that is already online, without deploying it."""
+        request = pb.RegisterAppRequest(project_id=project_id, slug=slug, url=url)
+        response: pb.RegisterAppResponse = await call_with_retries(self._transport, "RegisterApp", request)
+        return response.app
+
+    async def update_variables(
+        self,
+        project_id: str,
+        values: Mapping[str, str] | None = None,
+        *,
+        unset: Iterable[str] = (),
+        unmasked: bool = False,
+    ) -> list[Variable]:
+        """Sets and unsets variables for later publishes. Returns all of the app's variables, without their values.
+
+        Pass `unmasked` if the values are not secret and may appear in logs.
+        """
+        variables = [Variable(name=name, value=value, unmasked=unmasked) for name, value in (values or {}).items()]
+        names_to_unset = [unset] if isinstance(unset, str) else unset
+        request = pb.UpdateVariablesRequest(project_id=project_id, set=variables, unset=names_to_unset)
+        response = await call_with_retries(self._transport, "UpdateVariables", request)
+        return list(response.variables)
+
+    async def create_token(
+        self, project_id: str, scope: Literal["watch", "publish"], *, ttl_seconds: float | None = None
+    ) -> pb.CreateTokenResponse:
+        """Creates a token for one project, which lasts 15 minutes by default. The client needs the service token."""
+        request = pb.CreateTokenRequest(project_id=project_id, scope=_enum_value("scope", scope, _SCOPES))
+        if ttl_seconds is not None:
+            request.ttl.FromTimedelta(timedelta(seconds=ttl_seconds))
+        response: pb.CreateTokenResponse = await call_with_retries(self._transport, "CreateToken", request)
+        return response
+
+    async def get_app(self, project_id: str) -> pb.App:
+        """Returns the app, with the ids of its live, running and waiting deployments."""
+        request = pb.GetAppRequest(project_id=project_id)
+        response: pb.GetAppResponse = await call_with_retries(self._transport, "GetApp", request)
+        return response.app
+
+    async def get_deployment(self, deployment_id: str) -> Deployment:
+        """Returns a snapshot of a deployment."""
+        request = pb.GetDeploymentRequest(deployment_id=deployment_id)
+        response: pb.GetDeploymentResponse = await call_with_retries(self._transport, "GetDeployment", request)
+        return response.deployment
+
+    async def get_output(self, project_id: str, *, max_lines: int = 0) -> list[str]:
+        """Returns the last lines that the running app printed, oldest first."""
+        request = pb.GetAppOutputRequest(project_id=project_id, max_lines=max_lines)
+        response = await call_with_retries(self._transport, "GetAppOutput", request)
+        return [line.text for line in response.lines]
+
+    async def list_apps(self, *, page_size: int = 0, page_token: str = "") -> pb.ListAppsResponse:
+        """Returns one page of apps, ordered by project id."""
+        request = pb.ListAppsRequest(page_size=page_size, page_token=page_token)
+        response: pb.ListAppsResponse = await call_with_retries(self._transport, "ListApps", request)
+        return response
+
+    async def list_deployments(
+        self, project_id: str, *, page_size: int = 0, page_token: str = ""
+    ) -> pb.ListDeploymentsResponse:
+        """Returns one page of an app's deployments, newest first."""
+        request = pb.ListDeploymentsRequest(project_id=project_id, page_size=page_size, page_token=page_token)
+        response: pb.ListDeploymentsResponse = await call_with_retries(self._transport, "ListDeployments", request)
+        return response
+
+    async def list_variables(self, project_id: str) -> list[Variable]:
+        """Returns an app's variables, ordered by name and without their values."""
+        request = pb.ListVariablesRequest(project_id=project_id)
+        response = await call_with_retries(self._transport, "ListVariables", request)
+        return list(response.variables)
+
+    async def _start_deployment(self, method: str, request: _StartRequest) -> Result:
+        # Every retry sends the same request id, so a retry after a lost reply cannot start a second deployment.
+        request.request_id = request.request_id or str(uuid.uuid4())
+        named_slug = bool(getattr(request, "slug", ""))
+        try:
+            response = await call_with_retries(self._transport, method, request)
+        except PublishInProgress as running:
+            return AlreadyPublishing(running.detail.deployment_id, running.detail.same_inputs, named_slug)
+        except Unavailable as error:
+            error.request_id = request.request_id
+            raise
+        joined = isinstance(response, pb.PublishResponse) and response.joined
+        return Started(response.deployment, joined, named_slug)
+
+
+def _enum_value(field: str, name: str, values_by_name: Mapping[str, T]) -> T:
+    if name not in values_by_name:
+        error = InvalidArgument(f"{field} must be one of {', '.join(values_by_name)}, but is {name!r}.")
+        error.field = field
+        raise error
+    return values_by_name[name]

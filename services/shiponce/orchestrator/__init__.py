@@ -1,1 +1,1 @@
-"""The orchestrator: builds and releases. `service` checks requests, and a `backend` carries them out."""
+"""The service that builds and releases apps. `service` validates each request, and a back end carries it out."""

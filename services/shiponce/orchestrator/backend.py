@@ -1,4 +1,4 @@
-"""What the gRPC service asks of a back end, and how one is found by name."""
+"""The interface between the gRPC service and a back end, and the lookup of a back end by name."""
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AbstractAsyncContextManager
@@ -22,12 +22,16 @@ _BUILT_IN = {
 
 
 class Backend(Protocol):
-    """The promises of orchestrator.proto, for requests whose fields have been checked, but for artifact and cursor.
+    """Implements the behaviour that orchestrator.proto describes.
 
-    `build`, `release` and `remove` record the fence, start the work or find it, and return its responses from the
-    request's cursor on. Closing those responses leaves the work running. Any method may raise a Refusal.
+    The service validates every request field first, except the contents of `artifact` and `cursor`, whose format only
+    the back end knows.
 
-    This is for back ends that keep their state elsewhere. Most are far simpler as a `disk.Hosting`.
+    `build`, `release` and `remove` each record the fence, start the work unless it exists already, and return a
+    generator of responses that begins at the request's cursor. Closing the generator must leave the work running.
+    Any method may raise a Refusal, which the caller receives as a gRPC status.
+
+    Implement this for a back end that stores its own state. Otherwise it is much simpler to subclass `disk.Hosting`.
     """
 
     async def build(self, request: pb.BuildRequest) -> AsyncGenerator[pb.BuildResponse, None]: ...
@@ -41,11 +45,12 @@ class Backend(Protocol):
     async def get_output(self, request: pb.GetOutputRequest) -> list[str]: ...
 
 
-# What an entry point names.
+# The type of the function that an entry point in GROUP refers to.
 OpenBackend = Callable[[OrchestratorSettings], AbstractAsyncContextManager[Backend]]
 
 
 def load(name: str) -> OpenBackend:
+    """Imports the back end with this name. A built-in back end wins over an installed one of the same name."""
     known = {point.name: point for point in entry_points(group=GROUP)}
     known |= {name: EntryPoint(name, target, GROUP) for name, target in _BUILT_IN.items()}
     if name not in known:
@@ -61,5 +66,6 @@ def load(name: str) -> OpenBackend:
 
 
 def stale_fence(current: int) -> Refusal:
+    """Returns the error for a caller whose fence is lower than the app's current fence."""
     message = f"A newer claim on this app exists, with fence {current}. Stop working on it."
     return Refusal(grpc.StatusCode.FAILED_PRECONDITION, message, StaleFence(current_fence=current))

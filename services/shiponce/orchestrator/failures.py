@@ -1,11 +1,11 @@
-"""How work fails, and whose fault that is."""
+"""The exceptions that fail a build, release or removal. The class says whether the app or the platform is at fault."""
 
 from shiponce.v1 import deployment_pb2
 from shiponce.v1.deployment_pb2 import FailureKind
 
 
 class Failed(Exception):
-    """Ends the work. Raise a subclass, with a message that says what happened and what to do next."""
+    """Ends the work as failed. Raise a subclass, with a message that says what happened and what to do next."""
 
     kind: FailureKind.ValueType = deployment_pb2.FAILURE_KIND_PLATFORM
 
@@ -23,4 +23,4 @@ class Unhealthy(Failed):
 
 
 class PlatformFailed(Failed):
-    """Not the app's fault: the same source may work next time."""
+    """The platform failed and the app is not at fault, so the same source may succeed on another attempt."""

@@ -20,7 +20,7 @@ log = structlog.get_logger()
 async def running(
     settings: OrchestratorSettings, open_backend: backend.OpenBackend | None = None
 ) -> AsyncIterator[None]:
-    """Serves until the block ends, from the back end that the settings name unless one is given."""
+    """Serves until the block ends. It uses `open_backend` if given, and otherwise the back end named in `settings`."""
     settings.require("orchestrator_token")
     tokens = [settings.orchestrator_token, *settings.extra_orchestrator_tokens]
     async with (open_backend or backend.load(settings.backend))(settings) as opened:
@@ -37,7 +37,8 @@ async def running(
         try:
             yield
         finally:
-            await server.stop(grace_seconds=0.2)  # Callers attach again, so there is nothing to wait for.
+            # A caller whose stream is cut calls again and attaches to the same work, so a short grace is enough.
+            await server.stop(grace_seconds=0.2)
 
 
 async def serve(settings: OrchestratorSettings) -> None:

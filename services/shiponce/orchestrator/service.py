@@ -18,19 +18,21 @@ _MAX_OUTPUT_BYTES = 900_000
 
 
 class OrchestratorService:
+    """Implements the OrchestratorService of orchestrator.proto on top of any back end."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
     async def Build(self, request: pb.BuildRequest, context: object) -> AsyncIterator[pb.BuildResponse]:
-        _check_work(request)
+        _check_common_fields(request)
         fields.check_source(request.source)
         fields.check_variables("variables", request.variables)
         async with aclosing(await self._backend.build(request)) as responses:
-            async for response in _after(pb.BuildResponse(cursor=request.cursor), responses):
+            async for response in _with_acknowledgement(pb.BuildResponse(cursor=request.cursor), responses):
                 yield response
 
     async def Release(self, request: pb.ReleaseRequest, context: object) -> AsyncIterator[pb.ReleaseResponse]:
-        _check_work(request)
+        _check_common_fields(request)
         fields.check_slug("slug", request.slug)
         fields.check_variables("variables", request.variables)
         if not 0 < len(request.artifact.encode()) <= _MAX_OPAQUE_BYTES:
@@ -40,13 +42,13 @@ class OrchestratorService:
         if request.source.WhichOneof("kind"):
             fields.check_source(request.source)
         async with aclosing(await self._backend.release(request)) as responses:
-            async for response in _after(pb.ReleaseResponse(cursor=request.cursor), responses):
+            async for response in _with_acknowledgement(pb.ReleaseResponse(cursor=request.cursor), responses):
                 yield response
 
     async def Remove(self, request: pb.RemoveRequest, context: object) -> AsyncIterator[pb.RemoveResponse]:
-        _check_work(request)
+        _check_common_fields(request)
         async with aclosing(await self._backend.remove(request)) as responses:
-            async for response in _after(pb.RemoveResponse(cursor=request.cursor), responses):
+            async for response in _with_acknowledgement(pb.RemoveResponse(cursor=request.cursor), responses):
                 yield response
 
     async def Stop(self, request: pb.StopRequest, context: object) -> pb.StopResponse:
@@ -65,9 +67,11 @@ class OrchestratorService:
         return pb.GetOutputResponse(lines=[LogLine(text=line) for line in lines])
 
 
-async def _after(greeting: Response, responses: AsyncGenerator[Response, None]) -> AsyncIterator[Response]:
-    """The greeting has no lines and no outcome. It tells the caller that it is attached, however silent the work."""
-    yield greeting
+async def _with_acknowledgement(
+    acknowledgement: Response, responses: AsyncGenerator[Response, None]
+) -> AsyncIterator[Response]:
+    """Sends a response with no lines first, so that the caller knows it is attached even if the work prints nothing."""
+    yield acknowledgement
     async for response in responses:
         yield response
 
@@ -79,7 +83,7 @@ def _check_claim(claim: pb.Claim, deployment_id: str) -> None:
         raise invalid("claim.fence", "must be at least 1.")
 
 
-def _check_work(request: pb.BuildRequest | pb.ReleaseRequest | pb.RemoveRequest) -> None:
+def _check_common_fields(request: pb.BuildRequest | pb.ReleaseRequest | pb.RemoveRequest) -> None:
     _check_claim(request.claim, request.deployment_id)
     fields.check_labels(request.labels)
     if request.slug:

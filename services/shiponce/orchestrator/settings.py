@@ -36,11 +36,13 @@ def _lower(value: object) -> object:
 
 
 class OrchestratorSettings(Settings):
+    """The orchestrator's SHIPONCE_* settings. The command and kubernetes back ends have further ones of their own."""
+
     backend: str = "local"
     sandbox: Annotated[Literal["required", "auto", "off"], BeforeValidator(_lower)] = "required"
     gateway_address: Address = "127.0.0.1:7480"
     app_domain: Annotated[str, AfterValidator(_domain)] = "localhost"
-    # What visitors type, where that is not the gateway itself.
+    # The public URL of an app, with {slug} in it. Set it if visitors do not connect to the gateway directly.
     app_url: Annotated[str, AfterValidator(_url_template)] = ""
 
     app_ports: Annotated[tuple[int, int], NoDecode, BeforeValidator(_port_range)] = (20000, 29999)

@@ -1,4 +1,4 @@
-"""Blocking work, kept off the event loop."""
+"""Runs blocking functions in threads, so that they do not stall the event loop."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """As asyncio.to_thread, but a cancellation waits for the thread, so that stopped work has really stopped."""
+    """Like asyncio.to_thread, but a cancelled call waits for its thread, so that stopped work has really stopped."""
     work = asyncio.ensure_future(asyncio.to_thread(function, *args, **kwargs))
     try:
         return await asyncio.shield(work)

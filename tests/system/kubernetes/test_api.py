@@ -10,7 +10,7 @@ from lightkube.resources.core_v1 import Service
 
 from shiponce.orchestrator.kubernetes import api
 from shiponce.orchestrator.kubernetes.backend import open_backend
-from shiponce.orchestrator.kubernetes.builder import Result
+from shiponce.orchestrator.kubernetes.builder import StageResult
 from shiponce.orchestrator.kubernetes.record import MAX_RETAINED
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -65,7 +65,7 @@ async def test_a_throttled_call_is_repeated_but_not_for_ever(scripted):
     server, apps = scripted
     server.answers = [(429, {}), (429, {}), (200, service("1")), *[(429, {"message": "slow down"})] * 10]
     assert (await apps.get(Service, "a"))["metadata"]["resourceVersion"] == "1"
-    with pytest.raises(api.Unavailable, match="slow down"):
+    with pytest.raises(api.ClusterUnavailable, match="slow down"):
         await apps.get(Service, "a")
 
 
@@ -95,13 +95,17 @@ async def test_a_real_server_reports_changes_to_a_watch(cluster):
 
 @pytest.mark.parametrize(
     ("code", "reason", "expected"),
-    [(409, "AlreadyExists", api.Conflict), (409, "Conflict", api.Unavailable), (404, "NotFound", api.Rejected)],
+    [
+        (409, "AlreadyExists", api.ObjectConflict),
+        (409, "Conflict", api.ClusterUnavailable),
+        (404, "NotFound", api.RequestRejected),
+    ],
     ids=["it exists", "a quota is contended", "no namespace"],
 )
 async def test_an_object_is_taken_to_exist_only_if_it_does(scripted, code, reason, expected):
     server, apps = scripted
     server.answers = [(code, {"reason": reason})]
-    with pytest.raises(api.Unavailable) as error:
+    with pytest.raises(api.ClusterUnavailable) as error:
         await apps.create(Service, service("1"))
     assert error.type is expected
 
@@ -121,4 +125,4 @@ async def test_a_missing_setting_or_a_wrong_file_is_named(tmp_path, monkeypatch)
 
 @pytest.mark.parametrize("text", ["", "[]", '{"lines": "1"}', '{"other": 1}', '{"message": "\\ud800"}', "[" * 4096])
 def test_a_result_that_a_build_garbled_is_ignored(text):
-    assert Result.from_json(text) == Result()
+    assert StageResult.from_json(text) == StageResult()

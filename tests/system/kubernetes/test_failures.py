@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from shiponce.orchestrator.kubernetes.api import Namespace, Rejected, Unavailable
+from shiponce.orchestrator.kubernetes.api import ClusterUnavailable, Namespace, RequestRejected
 from shiponce.orchestrator.kubernetes.builder import to_frame
 from shiponce.orchestrator.server import running
 from shiponce.v1.deployment_pb2 import (
@@ -100,7 +100,7 @@ async def test_a_build_that_its_node_never_starts_ends(cluster, settings, caller
     async with running(settings):
         (await caller.build(1, source).until("started")).call.cancel()
     monkeypatch.setenv("SHIPONCE_KUBERNETES_PUSH_SECRET", "never-made")
-    time_passes(monkeypatch, "verdicts")
+    time_passes(monkeypatch, "pod_status")
     async with running(settings):
         await fails(caller.build(1, source, app="other"), FAILURE_KIND_PLATFORM, "a Secret is missing")
         slow = await caller.build(1, source).until("started")
@@ -115,7 +115,7 @@ async def test_work_waits_for_room_and_says_so(cluster, serving, caller, monkeyp
     assert (await build.until()).last.artifact
     cluster.node.set_full(True)
     release = await caller.release(1, build.last.artifact).until("Waiting for room")
-    time_passes(monkeypatch, "verdicts")
+    time_passes(monkeypatch, "pod_status")
     await fails(release, FAILURE_KIND_PLATFORM, "no room")
 
 
@@ -127,14 +127,16 @@ async def test_a_build_past_the_charts_limit_waits_its_turn(cluster, serving, ca
     request.addfinalizer(lambda: allow("10"))
     allow("1")
     await caller.build(1, await caller.upload(files(script="echo started; sleep 600"))).until("started")
-    time_passes(monkeypatch, "verdicts", 60)
+    time_passes(monkeypatch, "pod_status", 60)
     waiting = await caller.build(1, await caller.upload(files()), app="other").until("another build to end")
     assert len(cluster.plane.names(BUILDS, "pods")) == 1
     await caller.stop(1)
     assert (await waiting.until()).last.artifact
 
 
-@pytest.mark.parametrize("error", [Rejected("a policy forbids it"), Unavailable("range is full")], ids=["403", "500"])
+@pytest.mark.parametrize(
+    "error", [RequestRejected("a policy forbids it"), ClusterUnavailable("range is full")], ids=["403", "500"]
+)
 async def test_a_switch_that_the_cluster_never_takes_ends(cluster, serving, caller, monkeypatch, error):
     artifact, replace = await caller.built(1, await caller.upload(files())), Namespace.replace
 
@@ -144,10 +146,10 @@ async def test_a_switch_that_the_cluster_never_takes_ends(cluster, serving, call
         await replace(namespace, kind, body)
 
     monkeypatch.setattr(Namespace, "replace", all_but_the_switch)
-    if not isinstance(error, Rejected):
+    if not isinstance(error, RequestRejected):
         with pytest.raises(grpc.aio.AioRpcError, match="range is full"):
             await caller.release(1, artifact).until()
-        time_passes(monkeypatch, "verdicts")
+        time_passes(monkeypatch, "pod_status")
     await fails(caller.release(1, artifact), FAILURE_KIND_PLATFORM, error.why)
     assert not cluster.plane.names(APPS, "ingresses")
 
@@ -226,7 +228,7 @@ async def test_an_old_release_drains_and_a_sweep_finds_it(cluster, settings, cal
         artifact = await caller.publish(1, await caller.upload(files()))
         await caller.release(2, artifact).until()
     assert len(cluster.plane.names(APPS, "deployments")) == 2
-    time_passes(monkeypatch, "collector")
+    time_passes(monkeypatch, "garbage_collector")
     async with running(settings):
         await eventually(lambda: len(cluster.plane.names(APPS, "deployments")) == 1)
     assert cluster.visit("app") == "one"

@@ -10,7 +10,7 @@ from lightkube.resources.networking_v1 import Ingress
 
 from shiponce.orchestrator.conformance import Caller
 from shiponce.orchestrator.failures import Unhealthy
-from shiponce.orchestrator.kubernetes import verdicts
+from shiponce.orchestrator.kubernetes import pod_status
 from shiponce.orchestrator.kubernetes.api import Namespace
 from shiponce.orchestrator.server import running
 from shiponce.rpc.errors import detail_of
@@ -93,7 +93,7 @@ async def test_only_the_new_owner_of_a_release_switches(cluster, caller, other):
 async def test_a_failure_that_loses_to_a_switch_is_not_reported(cluster, caller, other, freeze, monkeypatch):
     artifact = await caller.built(1, await caller.upload(files("one", behaviour="slow")))
     with monkeypatch.context() as patch:
-        patch.setattr(verdicts, "of_release", lambda *_: Unhealthy("too slow"))
+        patch.setattr(pod_status, "release_failure", lambda *_: Unhealthy("too slow"))
         async with freeze(
             "replace", lambda _, service: "too slow" in str(service), lambda: caller.release(1, artifact).until()
         ) as release:

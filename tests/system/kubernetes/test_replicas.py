@@ -10,7 +10,7 @@ import pytest
 
 from shiponce.client import Client, Tls, connection
 from shiponce.dev.service import is_listening
-from shiponce.orchestrator.kubernetes.records import record_of
+from shiponce.orchestrator.kubernetes.record_store import record_of
 from shiponce.rpc.errors import detail_of
 from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_CANCELLED
 from shiponce.v1.errors_pb2 import StaleFence

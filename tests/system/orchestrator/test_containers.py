@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from shiponce.orchestrator.local import shut_down
-from shiponce.orchestrator.local.podman import Podman, confinement
+from shiponce.orchestrator.local.podman import Podman, limit_options
 from shiponce.orchestrator.server import running
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_BUILD, FAILURE_KIND_PLATFORM, FAILURE_KIND_UNHEALTHY, Variable
 from tests.support.programs import need
@@ -175,7 +175,7 @@ def test_a_cleared_store_is_not_made_again_by_a_late_cleanup(tmp_path, monkeypat
     try:
         (podman.scratch / "image").mkdir()
         shutil.copy(need("busybox"), podman.scratch / "image")
-        options = ["--detach", *confinement(64 << 20), "--rootfs", f"{podman.scratch}/image"]
+        options = ["--detach", *limit_options(64 << 20), "--rootfs", f"{podman.scratch}/image"]
         podman.call("run", *options, "/busybox", "sleep", "99")
         assert stragglers()
     finally:

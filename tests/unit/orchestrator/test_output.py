@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiponce.orchestrator.output import CUT, MAX_LINE_BYTES, Output
+from shiponce.orchestrator.output import MAX_LINE_BYTES, TRUNCATION_MARK, Output
 from shiponce.v1.deployment_pb2 import Variable
 
 
@@ -36,7 +36,7 @@ def test_how_bytes_are_split_changes_nothing(writes):
 def test_a_cut_exposes_no_part_of_a_secret():
     for padding in range(MAX_LINE_BYTES - 40, MAX_LINE_BYTES):
         [line] = lines(b"x" * padding + b"ZZZZ", b"ZZZZ" + "é".encode() * 99, secrets=["Z" * 8])
-        assert "Z" not in line and line.endswith(CUT) and len(line.encode()) <= MAX_LINE_BYTES
+        assert "Z" not in line and line.endswith(TRUNCATION_MARK) and len(line.encode()) <= MAX_LINE_BYTES
 
 
 def test_a_full_log_still_shows_its_end():

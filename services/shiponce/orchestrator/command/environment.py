@@ -1,4 +1,4 @@
-"""What a command is told."""
+"""The environment variables that the operator's commands receive."""
 
 import os
 
@@ -6,7 +6,10 @@ from shiponce.orchestrator.disk import Job
 
 
 def environment_of(job: Job, step: str) -> dict[str, str]:
-    """The orchestrator's own, which has the hosting's credentials, with the job's inputs in place of our settings."""
+    """Returns the orchestrator's environment, with its SHIPONCE_* settings replaced by the job's inputs.
+
+    The rest is inherited because it holds the credentials that the commands need for the hosting.
+    """
     inputs = {
         "STEP": step,
         "PROJECT_ID": job.project_id,
@@ -24,7 +27,7 @@ def environment_of(job: Job, step: str) -> dict[str, str]:
             "ARTIFACT": job.artifact,
             "ARTIFACT_DIR": str(job.folder / "artifact"),
             "RETAINED_ARTIFACTS": " ".join(job.retained_artifacts),
-            # Under their own names, an app's PATH, LD_PRELOAD or KUBECONFIG would steer the operator's command.
+            # The prefix keeps an app's PATH, LD_PRELOAD or KUBECONFIG from changing what the operator's command does.
             **{f"VAR_{name}": value for name, value in job.variables.items()},
             "VARIABLE_NAMES": " ".join(sorted(job.variables)),
         }

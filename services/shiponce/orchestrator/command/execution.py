@@ -1,10 +1,11 @@
-"""A run of a release or remove command, which outlives the orchestrator so that the next one can follow it.
+"""Runs a release or remove command so that it survives the orchestrator, and the next orchestrator can follow it.
 
-A deploy tool that is cut off leaves locks and half-made releases behind. So a run owes nothing to its parent:
+A deploy tool that is killed leaves locks and partial releases behind. The command therefore does not depend on its
+parent process, and reports through these files:
 
-<app>/commands/<job id>/output   a named pipe. While anything of the run is alive, it has a writer
+<app>/commands/<job id>/output   a named pipe, which has a writer for as long as a process of the command holds it
                         exit     the exit code, written by the shell that waits for the command
-                        url      what the command may write
+                        url      SHIPONCE_URL_FILE, to which the command may write the app's URL
 """
 
 import asyncio
@@ -19,19 +20,23 @@ from shiponce.orchestrator.command.settings import SHELL
 from shiponce.orchestrator.disk import files, processes
 from shiponce.orchestrator.threads import in_thread
 
-# Runs $1, records how it ended in $2, and kills what it left in the background.
-_KEEPER = '"$0" -c "$1"; echo $? > "$2"; kill -s KILL 0'
-_SIGNALLED = range(129, 193)
+# This shell script runs the command in $1, writes its exit code to the file $2, and kills its background processes.
+_WRAPPER_SCRIPT = '"$0" -c "$1"; echo $? > "$2"; kill -s KILL 0'
+_SIGNAL_EXIT_CODES = range(129, 193)  # A shell reports death by a signal as 128 plus the signal's number.
 _LAST_OUTPUT_SECONDS = 2
 GRACE_SECONDS = 10
 
 
-class Late(Exception):
-    """The run passed its deadline, and nothing of it is left."""
+class CommandTimedOut(Exception):
+    """The command passed its deadline, and all of its processes have been ended."""
 
 
 class Execution:
-    """`run` and `follow` return the exit code, or None if a crash or a signal hid it. Cancelling leaves it running."""
+    """One execution of a command.
+
+    `run` and `follow` return its exit code, or None if that is unknown because the command was killed or the machine
+    crashed. Cancelling either of them leaves the command running.
+    """
 
     def __init__(self, folder: Path, write: Callable[[bytes], None], say: Callable[[str], None]) -> None:
         self.folder = folder
@@ -45,7 +50,7 @@ class Execution:
     def exit_code(self) -> int | None:
         with suppress(FileNotFoundError, ValueError):
             code = int(self._exit_file.read_bytes())
-            return None if code in _SIGNALLED else code
+            return None if code in _SIGNAL_EXIT_CODES else code
         return None
 
     async def run(self, line: str, environment: Mapping[str, str], seconds: float) -> int | None:
@@ -53,11 +58,16 @@ class Execution:
         self.folder.mkdir(parents=True)
         os.mkfifo(self._pipe, 0o600)
         with self._reading() as reader:
-            # Open for reading too, so that a write with no orchestrator waits, and gets no SIGPIPE.
+            # The command's end is open for reading too. Without an orchestrator, its writes then wait when the pipe
+            # is full, and do not kill it with SIGPIPE.
             with self._pipe.open("r+b", buffering=0) as output:
-                keeper = subprocess.Popen(
-                    [SHELL, "-c", _KEEPER, SHELL, line, self._exit_file],
-                    env={**environment, "SHIPONCE_URL_FILE": str(self.url_file), processes.MARK: self.folder.name},
+                wrapper = subprocess.Popen(
+                    [SHELL, "-c", _WRAPPER_SCRIPT, SHELL, line, self._exit_file],
+                    env={
+                        **environment,
+                        "SHIPONCE_URL_FILE": str(self.url_file),
+                        processes.JOB_ID_VARIABLE: self.folder.name,
+                    },
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
@@ -67,41 +77,44 @@ class Execution:
                 return await self._follow(reader, seconds)
             finally:
                 with suppress(subprocess.TimeoutExpired):
-                    await in_thread(keeper.wait, 1)
+                    await in_thread(wrapper.wait, 1)
 
     async def follow(self, seconds: float) -> int | None:
-        """Sees out a run that was started earlier, which may have ended."""
+        """Waits for a command that was started earlier, and which may already have ended."""
         with self._reading() as reader:
             return await self._follow(reader, seconds)
 
     async def _follow(self, reader: int, seconds: float) -> int | None:
-        job = {self.folder.name}
         in_time = await self._read(reader, seconds, until=self._exit_file.exists)
-        ended = await (self._read(reader, _LAST_OUTPUT_SECONDS) if in_time else self._ask_to_stop(reader))
-        code = self.exit_code() if in_time else None
-        if code is None or not ended:
-            await in_thread(processes.kill_jobs, job)
+        if in_time:
+            output_ended = await self._read(reader, _LAST_OUTPUT_SECONDS)
+            code = self.exit_code()
+        else:
+            output_ended = await self._ask_to_stop(reader)
+            code = None
+        if code is None or not output_ended:
+            await in_thread(processes.kill_jobs, {self.folder.name})
         if code is None and not await self._read(reader, _LAST_OUTPUT_SECONDS):
-            # Such as one under sudo. It may still be releasing, so nothing else may start.
+            # A process survived the kill, as one under sudo does. It may still be releasing, so the job must wait.
             self._say("Waiting for a process of the command that cannot be killed. The platform's operator can end it.")
             await self._read(reader, float("inf"))
         if not in_time:
-            raise Late
+            raise CommandTimedOut
         return code
 
     async def _ask_to_stop(self, reader: int) -> bool:
-        """True if its output has ended."""
+        """Sends SIGTERM and waits for the grace period. Returns whether the command's output has ended."""
         self._say(f"The command has passed its deadline, and has {GRACE_SECONDS} seconds to stop.")
         await in_thread(processes.terminate_jobs, {self.folder.name})
         deadline = time.monotonic() + GRACE_SECONDS
         ended = await self._read(reader, GRACE_SECONDS)
-        # A command that writes to a file of its own does not hold the pipe open.
+        # A command that redirects its output does not hold the pipe open, so its processes are checked as well.
         while time.monotonic() < deadline and await in_thread(processes.is_job_alive, self.folder.name):
             await asyncio.sleep(0.05)
         return ended
 
     async def _read(self, reader: int, seconds: float, until: Callable[[], bool] = lambda: False) -> bool:
-        """Passes output on until nothing can write any more, or `until` holds. False if time ran out first."""
+        """Copies output to the log until the pipe has no writer or `until` is true. Returns False on a timeout."""
         deadline, pause = time.monotonic() + seconds, 0.0
         while time.monotonic() < deadline:
             try:
@@ -114,7 +127,7 @@ class Execution:
             if until():
                 return True
             await asyncio.sleep(pause)
-        return until()  # This process may have been frozen while the command ended.
+        return until()  # The command may have ended in time while this process was suspended.
 
     @contextmanager
     def _reading(self) -> Iterator[int]:

@@ -1,4 +1,4 @@
-"""Which command runs for each job, and what its exit code means."""
+"""Chooses the operator's command for each job, and interprets its exit code."""
 
 import os
 import re
@@ -6,37 +6,41 @@ from contextlib import suppress
 from pathlib import Path
 
 from shiponce.orchestrator.command.environment import environment_of
-from shiponce.orchestrator.command.execution import Execution, Late
-from shiponce.orchestrator.command.settings import SHELL, Commands
+from shiponce.orchestrator.command.execution import CommandTimedOut, Execution
+from shiponce.orchestrator.command.settings import SHELL, CommandSettings
 from shiponce.orchestrator.disk import Hosting, Job, files
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, Unhealthy
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 
-APPS_FAULT, PLATFORMS_FAULT = os.EX_DATAERR, os.EX_TEMPFAIL  # 65 and 75
-_RUNS = 2  # Of a command that is killed by a signal each time.
+_EXIT_APP_FAULT = os.EX_DATAERR  # 65
+_EXIT_PLATFORM_FAULT = os.EX_TEMPFAIL  # 75
+_MAX_ATTEMPTS = 2  # A command is run again only if it was killed before its exit code was known.
 _URL = re.compile(rb"https?://[!-~]{1,2000}")
-_ASK = "Try again; if it lasts, tell the platform's operator."
+_RETRY_ADVICE = "Try again; if it happens again, tell the platform's operator."
 
 
 class CommandHosting(Hosting):
-    def __init__(self, settings: OrchestratorSettings, commands: Commands) -> None:
+    """A Hosting that runs the operator's shell commands."""
+
+    def __init__(self, settings: OrchestratorSettings, commands: CommandSettings) -> None:
         self._settings, self._commands = settings, commands
 
     async def build(self, job: Job) -> None:
         if not job.source.reference:
             await job.unpack(job.folder / "source")
         (job.folder / "artifact").mkdir()
-        # Never in the source's folder, where an app's files could stand in for the operator's.
+        # The command never runs in the source's folder, where a relative path would find the app's script instead of
+        # the operator's.
         if line := self._commands.build_command:
-            _check("build", await job.run([SHELL, "-c", line], environment_of(job, "build"), Path()))
+            _raise_if_failed("build", await job.run([SHELL, "-c", line], environment_of(job, "build"), Path()))
 
     async def prepare(self, job: Job) -> None:
         if not (job.folder / "artifact").is_dir():
             raise PlatformFailed("This artifact's files are gone from the platform. Publish its source again.")
 
     async def release(self, job: Job) -> str:
-        execution = await self._switch(job, "release", self._commands.release_command)
+        execution = await self._run_switch_command(job, "release", self._commands.release_command)
         with suppress(OSError), execution.url_file.open("rb") as file:
             if _URL.fullmatch(url := file.read(4096).strip()):
                 return url.decode()
@@ -46,51 +50,58 @@ class CommandHosting(Hosting):
     async def remove(self, job: Job) -> None:
         if not self._commands.remove_command:
             raise PlatformFailed("This platform cannot delete apps. Ask its operator to set SHIPONCE_REMOVE_COMMAND.")
-        await self._switch(job, "remove", self._commands.remove_command)
+        await self._run_switch_command(job, "remove", self._commands.remove_command)
 
-    async def _switch(self, job: Job, step: str, line: str) -> Execution:
-        """Runs a command that moves traffic until its outcome is known, and never beside another of this app."""
+    async def _run_switch_command(self, job: Job, step: str, line: str) -> Execution:
+        """Runs a command that moves traffic, and waits for its outcome. Two such commands of one app never overlap."""
         seconds = self._settings.release_timeout_seconds
-        execution, code = Execution(job.app_folder / "commands" / job.id, job.write, job.say), None
-        await _see_out_others(execution.folder, job, seconds)
+        execution = Execution(job.app_folder / "commands" / job.id, job.write, job.say)
+        code = None
+        await _wait_for_earlier_commands(execution.folder, job, seconds)
         try:
             if execution.was_started():
                 job.say(f"The orchestrator restarted. Following the {step} command; some output may be missing.")
                 code = await execution.follow(seconds)
-            for _ in range(_RUNS):
+            for _ in range(_MAX_ATTEMPTS):
                 if code is None:
                     if execution.was_started():
                         job.say(f"The {step} command was cut off before its outcome was known. Running it again.")
                     code = await execution.run(line, environment_of(job, step), seconds)
-        except Late:
-            late = f"The {step} command passed its deadline of {seconds:g} seconds and was ended, perhaps half done."
-            raise PlatformFailed(f"{late} {_ASK}") from None
+        except CommandTimedOut:
+            problem = f"The {step} command passed its deadline of {seconds:g} seconds and was ended, perhaps half done."
+            raise PlatformFailed(f"{problem} {_RETRY_ADVICE}") from None
         if code is None:
-            raise PlatformFailed(f"The {step} command was killed each time that it ran, perhaps half done. {_ASK}")
-        _check(step, code)
+            raise PlatformFailed(
+                f"The {step} command was killed each time that it ran, perhaps half done. {_RETRY_ADVICE}"
+            )
+        _raise_if_failed(step, code)
         return execution
 
 
-async def _see_out_others(own: Path, job: Job, seconds: float) -> None:
-    """Deletes what the app's earlier commands left. One is still running only if we failed while following it."""
-    for name in set(files.names_in(own.parent)) - {own.name}:
-        other = Execution(own.parent / name, lambda _: None, job.say)
+async def _wait_for_earlier_commands(own_folder: Path, job: Job, seconds: float) -> None:
+    """Waits for the app's earlier commands, and deletes their folders.
+
+    One of them can still be running only if the orchestrator failed, or lost its record, while following it.
+    """
+    for name in set(files.names_in(own_folder.parent)) - {own_folder.name}:
+        other = Execution(own_folder.parent / name, lambda _: None, job.say)
         if other.was_started() and other.exit_code() is None:
-            with suppress(Late):
+            with suppress(CommandTimedOut):
                 await other.follow(seconds)
         await in_thread(files.delete, other.folder)
 
 
-def _check(step: str, code: int) -> None:
+def _raise_if_failed(step: str, code: int) -> None:
     if code:
         raise _failure(step, code)
 
 
 def _failure(step: str, code: int) -> Failed:
     ended = f"The {step} command ended with " + (f"exit code {code}." if code > 0 else f"signal {-code}.")
-    # From 126 up, a shell means a program that cannot run or was killed, and ssh a lost connection.
-    if step == "build" and code != PLATFORMS_FAULT and 0 < code < 126:
+    # A code of 126 or more is not the app's fault: a shell uses those for a program that cannot run or was killed, and
+    # ssh for a lost connection.
+    if step == "build" and code != _EXIT_PLATFORM_FAULT and 0 < code < 126:
         return BuildFailed(f"{ended} Read its output in the log, fix the source and publish again.")
-    if step == "release" and code == APPS_FAULT:
+    if step == "release" and code == _EXIT_APP_FAULT:
         return Unhealthy(f"{ended} The app does not run: read the log, fix the source and publish again.")
-    return PlatformFailed(f"{ended} The fault is the platform's, and the log may say more. {_ASK}")
+    return PlatformFailed(f"{ended} The fault is the platform's, and the log may say more. {_RETRY_ADVICE}")

@@ -1,4 +1,4 @@
-"""The operator's commands, checked at start so that a typing error is not found by a customer's publish."""
+"""The operator's commands. They are checked at startup, so that a typing error does not fail a customer's publish."""
 
 import codecs
 import re
@@ -12,28 +12,28 @@ from shiponce.settings import Settings
 SHELL = "/bin/sh"
 
 
-class Commands(Settings):
-    """Each is a line for the shell. Nothing is ever added to one."""
+class CommandSettings(Settings):
+    """The command back end's settings. Each is passed to the shell exactly as written, with no arguments added."""
 
     build_command: str = ""
     release_command: str = ""
     remove_command: str = ""
 
 
-def load_commands(settings: OrchestratorSettings) -> Commands:
-    commands = Commands.load()
+def load_commands(settings: OrchestratorSettings) -> CommandSettings:
+    commands = CommandSettings.load()
     if not commands.release_command:
         raise SetupError("The command back end needs SHIPONCE_RELEASE_COMMAND. Set it to what puts an app online.")
     if not settings.app_url:
         raise SetupError("Set SHIPONCE_APP_URL to where your hosting serves an app: https://{slug}.example.com, say.")
     for name in ("build_command", "release_command", "remove_command"):
-        if problem := _problem(getattr(commands, name)):
+        if problem := _find_problem(getattr(commands, name)):
             raise SetupError(f"SHIPONCE_{name.upper()}: {problem}")
     return commands
 
 
-def _problem(line: str) -> str | None:
-    """What can be told without running it."""
+def _find_problem(line: str) -> str | None:
+    """Describes what is wrong with a command, as far as that can be told without running it."""
     if (syntax := _shell("-n", "-c", line)).returncode:
         return f"The shell cannot read it ({syntax.stderr.strip()}). Correct it, or move it into a script."
     if not (first_word := re.match(r"[\w./+-]+(?=\s|$)", line)):
@@ -53,8 +53,10 @@ def _is_saved_for_windows(script: Path) -> bool:
             first = file.readline(256)
     except PermissionError:  # A program may be executable and yet not readable.
         return False
-    has_mark = first.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return has_mark or (b"\r" in first and b"\0" not in first)  # With a NUL, it is a binary.
+    has_byte_order_mark = first.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return has_byte_order_mark or (
+        b"\r" in first and b"\0" not in first
+    )  # A NUL means that the file is a binary program.
 
 
 def _shell(*arguments: str) -> subprocess.CompletedProcess[str]:

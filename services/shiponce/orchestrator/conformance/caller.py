@@ -18,7 +18,7 @@ from shiponce.v1.orchestrator_pb2_grpc import OrchestratorServiceStub
 
 @dataclass
 class Result:
-    """What a stream has said so far."""
+    """A streaming call, with the lines, the cursor and the last response that have been read from it so far."""
 
     call: Any
     lines: list[str] = field(default_factory=list)
@@ -26,7 +26,7 @@ class Result:
     last: Any = None
 
     async def until(self, text: str | None = None) -> "Result":
-        """Reads until a line contains the text or, without one, to the outcome."""
+        """Reads until a line contains `text`. Without `text`, it reads to the end of the stream."""
         while not (text and any(text in line for line in self.lines)):
             response = await self.call.read()
             if response is grpc.aio.EOF:
@@ -39,7 +39,11 @@ class Result:
 
 
 class Caller:
-    """A deployment is named after its fence unless given a name, and an app's slug is its id unless given."""
+    """A client for tests. By default the project id is "app", which is also the slug.
+
+    The deployment id defaults to the project id and the fence, as in "app-1". Pass `app`, `slug` or `deployment` to
+    change these. Other keyword arguments become fields of the request.
+    """
 
     def __init__(self, settings: OrchestratorSettings) -> None:
         options = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_reconnect_backoff_ms", 200)]

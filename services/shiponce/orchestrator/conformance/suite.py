@@ -1,4 +1,4 @@
-"""What orchestrator.proto promises, as tests."""
+"""Tests the behaviour that orchestrator.proto promises."""
 
 import asyncio
 import socket
@@ -16,12 +16,12 @@ from shiponce.rpc.errors import detail_of
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_BUILD, FAILURE_KIND_PLATFORM, Source, Variable
 from shiponce.v1.errors_pb2 import StaleFence
 
-# Given a page and a shell script, gives a source whose build runs the script and whose release serves the page.
+# Takes a page and a shell script, and returns a source whose build runs the script and whose release serves the page.
 MakeSource = Callable[[str, str], Awaitable[Source]]
 Visit = Callable[[str], Awaitable[str | None]]
 
 _HANG = "echo started; sleep 600"
-_UNIQUE = "od -An -N8 -tx8 /dev/urandom"  # Differs each time that it runs.
+_UNIQUE = "od -An -N8 -tx8 /dev/urandom"  # This prints something different each time, which reveals a repeated build.
 
 
 async def _refused_as_stale(call: Awaitable[object], current_fence: int) -> None:
@@ -33,7 +33,10 @@ async def _refused_as_stale(call: Awaitable[object], current_fence: int) -> None
 
 @pytest.mark.asyncio
 class BackendConformance:
-    """Override `settings` and `visit`. Override `make_source` too if your builds do not read shiponce.toml."""
+    """Subclass this to test a back end, and override the fixtures `settings` and `visit`.
+
+    Override `make_source` too if your builds do not read shiponce.toml.
+    """
 
     @pytest.fixture
     def address(self) -> str:

@@ -1,4 +1,7 @@
-"""The back end for one orchestrator with its records on disk. It does the hard parts for any simple `Hosting`."""
+"""A back end for a single orchestrator that keeps its state in the data folder.
+
+It implements fences, repeated calls, logs and crash recovery. A `Hosting` supplies the build, release and removal.
+"""
 
 from shiponce.orchestrator.disk.backend import open_disk_backend
 from shiponce.orchestrator.disk.hosting import Hosting

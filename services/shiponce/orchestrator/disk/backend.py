@@ -1,4 +1,4 @@
-"""Admits calls by their fence, starts each job once, and lets any number of callers follow it."""
+"""Checks each call's fence, starts each job exactly once, and streams a job's log to any number of callers."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
@@ -22,14 +22,17 @@ from shiponce.v1 import orchestrator_pb2 as pb
 from shiponce.v1.deployment_pb2 import Failure, FailureKind, LogLine
 
 Response = TypeVar("Response", pb.BuildResponse, pb.ReleaseResponse, pb.RemoveResponse)
-_CLOSING_SECONDS = 15
+_CLOSING_SECONDS = 15  # How long a shutdown waits for the running jobs.
 
 
 @asynccontextmanager
 async def open_disk_backend(
     settings: OrchestratorSettings, open_hosting: AbstractAsyncContextManager[Hosting]
 ) -> AsyncIterator["DiskBackend"]:
-    """Enters `open_hosting` once the data folder is ours alone. For a plain Hosting, pass `nullcontext(hosting)`."""
+    """Locks the data folder, enters `open_hosting`, and recovers the jobs that the last orchestrator left unfinished.
+
+    For a Hosting that needs no setup or cleanup, pass `nullcontext(hosting)`.
+    """
     lock = filelock.FileLock(settings.data_dir / "apps" / "lock", blocking=False)
     try:
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -53,13 +56,15 @@ async def open_disk_backend(
 
 
 class DiskBackend:
+    """The `Backend` that runs a `Hosting`'s jobs. Create it with `open_disk_backend`."""
+
     def __init__(self, settings: OrchestratorSettings, hosting: Hosting) -> None:
         self._settings, self._hosting = settings, hosting
         self._root = settings.data_dir.resolve() / "apps"
         self._store = SourceStore(settings.source_store_url)
         self._build_slots = asyncio.Semaphore(settings.max_builds)
         self._apps: dict[str, App] = {}
-        self._runners: dict[str, Runner] = {}  # By job id, until the job has ended.
+        self._runners: dict[str, Runner] = {}  # The runners of unfinished jobs, by job id.
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def build(self, request: pb.BuildRequest) -> AsyncGenerator[pb.BuildResponse, None]:
@@ -67,11 +72,11 @@ class DiskBackend:
         return self._follow(app, job, request, pb.BuildResponse, lambda _: pb.BuildResponse(artifact=job.artifact))
 
     async def release(self, request: pb.ReleaseRequest) -> AsyncGenerator[pb.ReleaseResponse, None]:
-        def live(outcome: Outcome) -> pb.ReleaseResponse:
+        def success(outcome: Outcome) -> pb.ReleaseResponse:
             return pb.ReleaseResponse(url=outcome.url, retained_artifacts=outcome.retained)
 
         app, job = await self._attach("release", request)
-        return self._follow(app, job, request, pb.ReleaseResponse, live)
+        return self._follow(app, job, request, pb.ReleaseResponse, success)
 
     async def remove(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
         app, job = await self._attach("remove", request)
@@ -81,7 +86,7 @@ class DiskBackend:
         app, stopping = self._admit(request.claim, request.deployment_id)
         deployment = app.record.deployment(request.deployment_id)
         deployment.stopped = True
-        for runner in self._running(app):
+        for runner in self._runners_of(app):
             if runner.job.deployment_id == request.deployment_id:
                 runner.stop(PlatformFailed(STOPPED))
                 stopping.append(runner)
@@ -93,21 +98,26 @@ class DiskBackend:
         return await self._hosting.output(request.project_id, request.max_lines)
 
     def _admit(self, claim: pb.Claim, deployment_id: str) -> tuple[App, list[Runner]]:
-        """Checks the fence. A higher one stops other deployments' work, which is returned."""
+        """Rejects a stale fence and records a newer one. Returns the app, and the runners that were told to stop.
+
+        A newer fence stops the jobs of other deployments only. If it comes with the same deployment, another Publish
+        replica has resumed that deployment, and its job must continue.
+        """
         if claim.project_id not in self._apps:
             self._apps[claim.project_id] = App(self._root, AppRecord(project_id=claim.project_id))
         app = self._apps[claim.project_id]
         if claim.fence < app.record.fence:
             raise stale_fence(app.record.fence)
-        older = []
+        superseded = []
         if claim.fence > app.record.fence:
             app.record.fence = claim.fence
-            older = [runner for runner in self._running(app) if runner.job.deployment_id != deployment_id]
-        for runner in older:
+            superseded = [runner for runner in self._runners_of(app) if runner.job.deployment_id != deployment_id]
+        for runner in superseded:
             runner.stop(PlatformFailed(STOPPED))
-        return app, older
+        return app, superseded
 
     async def _attach(self, step: Step, request: Request) -> tuple[App, JobRecord]:
+        """Returns the record of the job that the request asks for, and starts the job if it is new."""
         log.check_cursor(request.cursor)
         app, _ = self._admit(request.claim, request.deployment_id)
         deployment = app.record.deployment(request.deployment_id)
@@ -115,21 +125,22 @@ class DiskBackend:
             job = JobRecord()
             if step == "build":
                 job.artifact = job.id
-            elif isinstance(request, pb.ReleaseRequest) and request.artifact in self._artifacts(app):
-                job.artifact = request.artifact  # Only a name from our own record ever becomes a path.
+            elif isinstance(request, pb.ReleaseRequest) and request.artifact in self._known_artifacts(app):
+                # The artifact's name becomes part of a path, so it is used only if our own record lists it.
+                job.artifact = request.artifact
             deployment.jobs[step] = job
             if deployment.stopped:
                 job.outcome = Outcome(failure_kind=PlatformFailed.kind, message=STOPPED)
             else:
-                earlier = self._running(app)
+                earlier = self._runners_of(app)
                 for other in earlier:
                     other.stop(PlatformFailed(STOPPED))
-                self._start(self._runner(step, request, job, app), earlier)
+                self._start(self._new_runner(step, request, job, app), earlier)
         await app.save()
         return app, deployment.jobs[step]
 
     @staticmethod
-    def _artifacts(app: App) -> list[str]:
+    def _known_artifacts(app: App) -> list[str]:
         return [*app.record.released, app.record.unreleased]
 
     async def _follow(
@@ -140,9 +151,11 @@ class DiskBackend:
         response: type[Response],
         success: Callable[[Outcome], Response],
     ) -> AsyncGenerator[Response, None]:
+        """Yields the job's log from the request's cursor onwards, and then its outcome."""
         reader = log.LogReader(app.logs / job.id, request.cursor)
         while True:
             runner = self._runners.get(job.id)
+            # The event is taken before reading, so that a line written during the read still wakes this loop.
             grown = runner.job.log.grown if runner and not runner.ended.is_set() else None
             if lines := await asyncio.to_thread(reader.read):
                 yield response(lines=[LogLine(text=line) for line in lines], cursor=reader.cursor)
@@ -158,10 +171,10 @@ class DiskBackend:
         last.cursor = reader.cursor
         yield last
 
-    def _running(self, app: App) -> list[Runner]:
+    def _runners_of(self, app: App) -> list[Runner]:
         return [self._runners[job.id] for job in app.record.jobs() if job.id in self._runners]
 
-    def _runner(self, step: Step, request: Request, record: JobRecord, app: App) -> Runner:
+    def _new_runner(self, step: Step, request: Request, record: JobRecord, app: App) -> Runner:
         job = Job(request, record, app, self._settings, self._store)
         return Runner(step, job, record, app, self._hosting, self._settings, self._build_slots)
 
@@ -169,7 +182,7 @@ class DiskBackend:
         async def run() -> None:
             await runner.run(earlier)
             del self._runners[runner.job.id]
-            await retention.tidy(runner.app, self._hosting)
+            await retention.delete_unused(runner.app, self._hosting)
 
         self._runners[runner.job.id] = runner
         self._spawn(run(), f"{runner.step} {runner.job.deployment_id}")
@@ -180,10 +193,10 @@ class DiskBackend:
         task.add_done_callback(self._tasks.discard)
 
     async def reconcile(self) -> None:
-        """Finishes the jobs that had begun to switch when the last orchestrator died, and fails the others."""
+        """Recovers from a restart: finishes each job that had begun its switch, and fails the other unfinished ones."""
         self._apps = await in_thread(load_apps, self._root)
         runners = [
-            self._runner(step, self._request_of(step, job, app, deployment_id), job, app)
+            self._new_runner(step, self._recovered_request(step, job, app, deployment_id), job, app)
             for app in self._apps.values()
             for deployment_id, deployment in app.record.deployments.items()
             for step, job in deployment.jobs.items()
@@ -191,23 +204,23 @@ class DiskBackend:
         ]
         await in_thread(processes.kill_jobs, {runner.job.id for runner in runners if not runner.job.resumed})
         for runner in runners:
-            await in_thread(log.drop_torn_line, runner.app.logs / runner.job.id)
+            await in_thread(log.drop_incomplete_line, runner.app.logs / runner.job.id)
             runner.stop(PlatformFailed(INTERRUPTED))
             self._start(runner, [])
-        self._spawn(self._tidy_all(), "tidy")
+        self._spawn(self._clean_up_all_apps(), "tidy")
 
-    def _request_of(self, step: Step, job: JobRecord, app: App, deployment_id: str) -> Request:
+    def _recovered_request(self, step: Step, job: JobRecord, app: App, deployment_id: str) -> Request:
         if job.switch:
             return sealing.from_switch(step, job.switch, self._settings)
-        # Enough for a job that is only going to be failed and undone.
+        # The original request was not stored. This job will only be failed and undone, for which the ids are enough.
         return pb.ReleaseRequest(claim=pb.Claim(project_id=app.record.project_id), deployment_id=deployment_id)
 
-    async def _tidy_all(self) -> None:
+    async def _clean_up_all_apps(self) -> None:
         for app in list(self._apps.values()):
-            await retention.tidy(app, self._hosting)
+            await retention.delete_unused(app, self._hosting)
 
     async def close(self) -> None:
-        """A switch that outlasts the wait stays on record, and the next start finishes it."""
+        """Stops the running jobs. If a switch is still running after the wait, the next start finishes it."""
         for runner in self._runners.values():
             runner.stop(PlatformFailed(INTERRUPTED))
         if self._tasks:

@@ -1,4 +1,4 @@
-"""File operations that survive a crash, or a build's odd permissions. All of them block."""
+"""File operations that are safe across a crash and cope with whatever a build leaves. All of them block."""
 
 import os
 import shutil
@@ -7,17 +7,18 @@ from pathlib import Path
 
 
 def write_durably(path: Path, data: bytes) -> None:
-    """After any crash the file holds the old data or the new."""
-    draft = path.with_name(f"{path.name}.new")
-    with draft.open("wb") as file:
+    """Replaces a file atomically: after any crash it holds either the old data or the new data."""
+    temporary = path.with_name(f"{path.name}.new")
+    with temporary.open("wb") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(path)
+    temporary.replace(path)
     sync_folder(path.parent)
 
 
 def sync_folder(folder: Path) -> None:
+    """Flushes a folder's entries to disk, so that a creation, rename or deletion in it survives a power failure."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -33,11 +34,13 @@ def names_in(folder: Path) -> list[str]:
 
 
 def delete(path: Path) -> None:
+    """Deletes a file, a link or a whole folder, if it exists."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
     try:
         shutil.rmtree(path)
-    except (OSError, RecursionError):  # Builds leave read-only folders, and may nest them without limit.
+    except (OSError, RecursionError):
+        # A build may leave read-only folders, or nest folders more deeply than Python can recurse.
         subprocess.run(["chmod", "-R", "u+rwX", path], capture_output=True)
         subprocess.run(["rm", "-rf", path], capture_output=True)

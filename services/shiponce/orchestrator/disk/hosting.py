@@ -1,4 +1,4 @@
-"""Where apps run: the part of a back end that differs between platforms."""
+"""The part of a back end that depends on where the apps run."""
 
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -7,39 +7,44 @@ from shiponce.orchestrator.disk.job import Job
 
 
 class Hosting(ABC):
-    """Builds, releases and removes, with no thought for fences, repeated calls or logs.
+    """Builds, releases and removes apps. The disk back end takes care of fences, repeated calls and logs.
 
-    An app's jobs run one at a time. To fail one, raise a `failures.Failed`; any other error counts as the platform's.
+    An app's jobs run one at a time. To fail a job, raise a subclass of `failures.Failed`. Any other exception is
+    reported as a failure of the platform.
 
-    `build` and `prepare` run once at most, and are cancelled by a stop or a deadline. `release` and `remove` are never
-    cancelled while the orchestrator runs, and so must bound their own time. If it dies during one, that one is called
-    again at the next start, with `job.resumed` set, so they must be repeatable.
+    `build` and `prepare` are called at most once for a job, and are cancelled if it is stopped or passes its deadline.
+    `release` and `remove` are never cancelled while the orchestrator runs, so they need timeouts of their own. If the
+    orchestrator dies during one of them, it is called again at the next start with `job.resumed` set, so both must be
+    safe to repeat.
     """
 
     @abstractmethod
     async def build(self, job: Job) -> None:
-        """Builds `job.source`. What it leaves in `job.folder` is there for every release of the artifact."""
+        """Builds `job.source`. Files left in `job.folder` are available to every release of this artifact."""
 
     async def prepare(self, job: Job) -> None:  # noqa: B027
-        """Does what can still be undone before `release`, such as starting the app. It must move no traffic."""
+        """Does the part of a release that can still be undone, such as starting the app. It must not move traffic."""
 
     async def abandon(self, job: Job) -> None:  # noqa: B027
-        """Undoes `prepare`, however far it got, for a release that failed, was stopped or was cut off by a crash."""
+        """Undoes a complete or partial `prepare`, after the release failed, was stopped or was ended by a crash."""
 
     @abstractmethod
     async def release(self, job: Job) -> str:
-        """Moves `job.slug` to the artifact, drops `job.old_slugs`, and returns the URL.
+        """Routes `job.slug` to the artifact, removes the routes of `job.old_slugs`, and returns the app's URL.
 
-        Raising reports the deployment as failed, so never raise once traffic has moved.
+        An exception reports the deployment as failed, so never raise one after traffic has moved.
         """
 
     @abstractmethod
     async def remove(self, job: Job) -> None:
-        """Takes the app offline, under `job.slug` and `job.old_slugs`. The app may not be there."""
+        """Removes the routes of `job.slug` and `job.old_slugs` and stops the app, which may be offline already."""
 
     async def discard(self, project_id: str, folder: Path) -> None:  # noqa: B027
-        """Frees what an artifact holds elsewhere, just before its folder is deleted. Its build may have failed."""
+        """Frees whatever an artifact uses outside its folder, just before that folder is deleted.
+
+        It is also called for the artifact of a build that failed.
+        """
 
     async def output(self, project_id: str, max_lines: int) -> list[str]:
-        """What the live release printed last, masked."""
+        """Returns the last lines that the live release printed, with secrets masked."""
         return []

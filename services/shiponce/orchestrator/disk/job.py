@@ -1,4 +1,4 @@
-"""One build, release or removal, as a hosting sees it."""
+"""The object that is passed to a Hosting's methods."""
 
 import tempfile
 import threading
@@ -21,6 +21,8 @@ Request = pb.BuildRequest | pb.ReleaseRequest | pb.RemoveRequest
 
 
 class Job:
+    """One build, release or removal: its inputs, its log, and methods to unpack its source and run programs."""
+
     def __init__(
         self, request: Request, record: JobRecord, app: App, settings: OrchestratorSettings, store: SourceStore
     ) -> None:
@@ -33,10 +35,11 @@ class Job:
         self.labels = dict(request.labels)
         self.source = Source() if isinstance(request, pb.RemoveRequest) else request.source
         self.variables = {variable.name: variable.value for variable in variables}  # Never store these in plain text.
-        self.artifact = record.artifact  # Empty in a removal.
-        self.app_folder = app.folder  # The hosting may keep files of its own here. It outlives a removal.
-        self.resumed = record.switch is not None
-        self.stopping = threading.Event()  # For work in a thread, which cannot be cancelled.
+        self.artifact = record.artifact  # This is empty in a removal.
+        self.app_folder = app.folder  # The hosting may keep its own files here. Removing the app does not delete it.
+        self.resumed = record.switch is not None  # True if the orchestrator restarted during this job's switch.
+        # Set when the job is stopped. A thread cannot be cancelled, so work in one should check this instead.
+        self.stopping = threading.Event()
 
         self.output = Output(variables, settings.max_log_bytes)
         self.log = LogWriter(app.logs / record.id)
@@ -49,21 +52,25 @@ class Job:
 
     @property
     def fence(self) -> int:
+        """The app's current fence. It rises during the job if another Publish replica resumes the deployment."""
         return self._app.record.fence
 
     @property
     def retained_artifacts(self) -> list[str]:
-        """Those that a rollback may still ask for, however this job ends."""
+        """The artifacts that a rollback may still ask for, whether this job succeeds or fails."""
         return list(dict.fromkeys([self.artifact, *self._app.record.released]))
 
     @property
     def old_slugs(self) -> set[str]:
-        """Other slugs that the app may be live under. After a database restore, our record and the caller's differ."""
-        told = self.request.previous_slug if isinstance(self.request, pb.ReleaseRequest) else ""
-        return {self._app.record.slug, told} - {self.slug, ""}
+        """The slugs other than `slug` under which the app may be live.
+
+        There can be two, because our record and the caller's may disagree after the caller's database was restored.
+        """
+        callers_slug = self.request.previous_slug if isinstance(self.request, pb.ReleaseRequest) else ""
+        return {self._app.record.slug, callers_slug} - {self.slug, ""}
 
     def say(self, text: str) -> None:
-        """Adds to the deployment's log."""
+        """Adds a message to the deployment's log, with secrets masked."""
         self.log.append(self.output.say(text))
 
     def write(self, data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""A job's lines, in a file that only grows. A cursor is the job's id and an offset in that file."""
+"""Stores a job's log in an append-only file. A cursor consists of the job's id and an offset in that file."""
 
 import asyncio
 import os
@@ -9,15 +9,16 @@ import structlog
 
 from shiponce.rpc.errors import invalid
 
-_READ_BYTES = 64 * 1024  # More than any line, and far less than a response may hold.
+_READ_BYTES = 64 * 1024  # This is more than the longest line, and well below gRPC's limit for a response.
 
 
 class LogWriter:
-    """Writes go to the page cache, which is quick, and outlives this process."""
+    """Appends to a job's log without fsync. That is quick enough for the event loop, and survives a process crash."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.grown = asyncio.Event()  # Set once and replaced, so take it before you read.
+        # Each append sets this event and replaces it with a new one, so a reader must take it before reading.
+        self.grown = asyncio.Event()
 
     def append(self, lines: list[str]) -> None:
         if not lines:
@@ -34,8 +35,8 @@ class LogWriter:
         self.grown = asyncio.Event()
 
 
-def drop_torn_line(path: Path) -> None:
-    """A crash may leave half a line. No reader has seen it."""
+def drop_incomplete_line(path: Path) -> None:
+    """Removes the incomplete last line that a crash may have left. Readers return only whole lines, so none saw it."""
     if path.exists():
         os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
 
@@ -46,8 +47,10 @@ def check_cursor(cursor: bytes) -> None:
 
 
 class LogReader:
+    """Reads a job's log in batches of whole lines, starting at a cursor."""
+
     def __init__(self, path: Path, cursor: bytes) -> None:
-        """Another job's cursor, such as the build's in a release, means that none of this log has been seen."""
+        # A release may be called with its build's cursor. A cursor from another job means "start at the beginning".
         job_id, _, offset = cursor.decode().partition(":")
         self._path = path
         self._offset = int(offset) if job_id == path.name else 0
@@ -57,7 +60,7 @@ class LogReader:
         return f"{self._path.name}:{self._offset}".encode()
 
     def read(self) -> list[str]:
-        """The next whole lines, if there are any."""
+        """Returns the next whole lines, or an empty list if there are none yet."""
         try:
             with self._path.open("rb") as file:
                 file.seek(self._offset)

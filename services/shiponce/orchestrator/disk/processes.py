@@ -1,4 +1,4 @@
-"""Runs a job's programs, and ends everything that they started."""
+"""Runs a job's programs, and kills every process that they started."""
 
 import asyncio
 import os
@@ -13,10 +13,11 @@ import psutil
 
 from shiponce.orchestrator.threads import in_thread
 
-# Children inherit it, so it finds those that left their parent and group, and those of an orchestrator that died.
-MARK = "SHIPONCE_JOB_ID"
-_LAST_OUTPUT_SECONDS = 2
-_DEATH_SECONDS = 30
+# Every process of a job inherits this environment variable. It identifies the processes that have left their parent
+# and process group, and those that were started by an orchestrator that has since died.
+JOB_ID_VARIABLE = "SHIPONCE_JOB_ID"
+_LAST_OUTPUT_SECONDS = 2  # How long to wait for remaining output after the program has exited.
+_KILL_TIMEOUT_SECONDS = 30
 
 
 async def run(
@@ -27,7 +28,10 @@ async def run(
     pass_fds: Sequence[int],
     write: Callable[[bytes], None],
 ) -> int:
-    """Returns the exit code, which is negative for a signal. Cancelling kills the whole tree."""
+    """Runs a program, passes its output to `write`, and returns its exit code, which is negative for a signal.
+
+    Cancelling this call kills the program and all of its descendants.
+    """
     loop = asyncio.get_running_loop()
     read_end, write_end = os.pipe()
     output_ended = asyncio.Event()
@@ -41,10 +45,10 @@ async def run(
 
     with os.fdopen(read_end, "rb", buffering=0):
         with os.fdopen(write_end, "wb", buffering=0):
-            # Not in a thread: bubblewrap dies with the thread that started it.
+            # This must not move to a worker thread, because bubblewrap exits when the thread that started it ends.
             process = subprocess.Popen(
                 command,
-                env={**environment, MARK: job_id},
+                env={**environment, JOB_ID_VARIABLE: job_id},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=write_end,
@@ -83,7 +87,7 @@ def terminate_jobs(job_ids: Collection[str]) -> None:
 
 def kill_jobs(job_ids: Collection[str], session: int | None = None) -> None:
     """Kills the processes of these jobs, and blocks until they are gone."""
-    deadline = time.monotonic() + _DEATH_SECONDS
+    deadline = time.monotonic() + _KILL_TIMEOUT_SECONDS
     sessions = {session} if session else set()
     while job_ids and time.monotonic() < deadline and (found := _processes_of(job_ids, sessions)):
         for process in found:
@@ -94,19 +98,22 @@ def kill_jobs(job_ids: Collection[str], session: int | None = None) -> None:
 
 
 def _processes_of(job_ids: Collection[str], sessions: set[int]) -> set[psutil.Process]:
-    """Those with the mark or in a job's session, and their descendants. Adds to `sessions`."""
+    """Finds the processes that have one of these job ids or are in one of these sessions, and their descendants.
+
+    The session of each process that is found is added to `sessions`, so that a later call finds its other members.
+    """
     found: set[psutil.Process] = set()
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
             process, session = psutil.Process(pid), os.getsid(pid)
-            if process not in found and (session in sessions or process.environ().get(MARK) in job_ids):
+            if process not in found and (session in sessions or process.environ().get(JOB_ID_VARIABLE) in job_ids):
                 sessions.add(session)
                 found.update([process, *process.children(recursive=True)])
     return set(filter(is_alive, found))
 
 
 def is_alive(process: psutil.Process) -> bool:
-    """False too if its pid now belongs to another process."""
+    """Returns False if the process has exited, is a zombie, or its pid now belongs to another process."""
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:

@@ -1,8 +1,10 @@
-"""What is remembered about an app, in one file that is replaced whole.
+"""The stored state of each app. It is one JSON file, which is replaced atomically on every change.
 
-apps/<hash of the project id>/app.json          the record
-                              logs/<job id>     a job's lines
-                              artifacts/<id>/   what the build with that job id left
+apps/<hash of the project id>/app.json          the AppRecord
+                              logs/<job id>     a job's log
+                              artifacts/<id>/   the output of the build with that job id
+
+The field names of these models are the file format, so they must not be renamed.
 """
 
 import asyncio
@@ -23,20 +25,24 @@ _REMEMBERED_DEPLOYMENTS = 10
 
 
 class Outcome(BaseModel):
-    failure_kind: int = 0  # Zero for success.
+    """How a job ended."""
+
+    failure_kind: int = 0  # A FailureKind, or zero for success.
     message: str = ""
     url: str = ""
-    retained: list[str] = []
+    retained: list[str] = []  # After a release, the artifacts that can still be released.
 
 
 class Switch(BaseModel):
-    """A job has passed the point of no return. This is what it takes to finish it after a crash."""
+    """Stored when a job begins to move traffic and can no longer be stopped, so that it can finish after a crash."""
 
-    request: str  # Base64, without the variables.
-    sealed_variables: str
+    request: str  # The serialised request in base64, without its variables.
+    sealed_variables: str  # The request's variables, encrypted.
 
 
 class JobRecord(BaseModel):
+    """The stored state of one build, release or removal. The job is unfinished until it has an outcome."""
+
     id: str = Field(default_factory=lambda: secrets.token_hex(8))
     artifact: str = ""
     switch: Switch | None = None
@@ -44,24 +50,31 @@ class JobRecord(BaseModel):
 
 
 class DeploymentRecord(BaseModel):
+    """The jobs of one deployment. Once it is `stopped`, no further job of it may start."""
+
     stopped: bool = False
     jobs: dict[Step, JobRecord] = {}
 
 
 class AppRecord(BaseModel):
+    """Everything that is stored about one app."""
+
     format: Literal[1] = 1
     project_id: str
     fence: int = 0
-    slug: str = ""  # That it is live under.
-    released: list[str] = []  # Artifacts, the most recently live first.
+    slug: str = ""  # The slug under which the app is live, or empty.
+    released: list[str] = []  # The artifacts that have been live, the most recent first.
     unreleased: str = ""  # The newest build's artifact, until it is released.
-    deployments: dict[str, DeploymentRecord] = {}  # Oldest first.
+    deployments: dict[str, DeploymentRecord] = {}  # By deployment id, the oldest first.
 
     def jobs(self) -> list[JobRecord]:
         return [job for deployment in self.deployments.values() for job in deployment.jobs.values()]
 
     def deployment(self, deployment_id: str) -> DeploymentRecord:
-        """Finds or adds one. Old ones are forgotten: by then the fence refuses their callers."""
+        """Returns a deployment's record, adding it if it is new.
+
+        Adding one drops the oldest finished deployments. That is safe, because their callers' fences are stale by now.
+        """
         if deployment_id not in self.deployments:
             for old in list(self.deployments)[: 1 - _REMEMBERED_DEPLOYMENTS]:
                 if all(job.outcome for job in self.deployments[old].jobs.values()):
@@ -70,6 +83,7 @@ class AppRecord(BaseModel):
         return self.deployments[deployment_id]
 
     def forget_before(self, deployment_id: str) -> None:
+        """Drops the finished deployments that are older than this one."""
         for name, deployment in list(self.deployments.items()):
             if name == deployment_id:
                 break
@@ -78,14 +92,17 @@ class AppRecord(BaseModel):
 
 
 class App:
-    """A record is changed in memory, with no await between a check and its change, and then saved."""
+    """An app's record in memory, and the folder in which it is saved.
+
+    Callers check and change the record with no `await` in between, so they need no lock. They then call `save`.
+    """
 
     def __init__(self, root: Path, record: AppRecord) -> None:
         self.record = record
-        # A hash, because project ids differ by case and some file systems do not.
+        # The name is a hash, because two project ids may differ only by case, which some file systems ignore.
         self.folder = root / hashlib.sha256(record.project_id.encode()).hexdigest()[:32]
         self.logs, self.artifacts = self.folder / "logs", self.folder / "artifacts"
-        self.tidying = asyncio.Lock()
+        self.cleanup_lock = asyncio.Lock()
         self._saving = asyncio.Lock()
         self._saved = b""
 
@@ -118,8 +135,8 @@ def load_apps(root: Path) -> dict[str, App]:
     return apps
 
 
-def unended_jobs(root: Path) -> set[str]:
-    """The ids of jobs that may have left processes. A damaged record hides only its own."""
+def unfinished_job_ids(root: Path) -> set[str]:
+    """Returns the ids of the jobs that have no outcome, and so may have left processes. Damaged records are skipped."""
     ids: set[str] = set()
     for path in root.glob("*/app.json"):
         with suppress(ValidationError):

@@ -1,4 +1,4 @@
-"""Deletes the artifacts and logs that an app's record no longer names."""
+"""Deletes the artifacts and logs that an app's record no longer refers to."""
 
 import structlog
 
@@ -10,12 +10,12 @@ from shiponce.orchestrator.threads import in_thread
 log = structlog.get_logger()
 
 
-async def tidy(app: App, hosting: Hosting) -> None:
-    """Never fails: what it cannot delete now, it tries again after the app's next job."""
+async def delete_unused(app: App, hosting: Hosting) -> None:
+    """Logs errors instead of raising them. Whatever could not be deleted is tried again after the app's next job."""
     record = app.record
     try:
-        async with app.tidying:
-            # Listed before the record is read, so that nothing newer than the record can look unwanted.
+        async with app.cleanup_lock:
+            # The files are listed before the record is read, so that a new job's files cannot be taken for unused.
             artifacts, logs = await in_thread(lambda: (files.names_in(app.artifacts), files.names_in(app.logs)))
             in_use = [job.artifact for job in record.jobs() if not job.outcome]
             old_artifacts = set(artifacts) - {*record.released, record.unreleased, *in_use}

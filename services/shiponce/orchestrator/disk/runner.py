@@ -1,4 +1,4 @@
-"""Takes one job from its start to a recorded outcome."""
+"""Runs one job, from its start until its outcome is saved."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -12,7 +12,7 @@ from shiponce.orchestrator.disk.hosting import Hosting
 from shiponce.orchestrator.disk.job import Job
 from shiponce.orchestrator.disk.records import App, JobRecord, Outcome, Step
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed
-from shiponce.orchestrator.output import cut
+from shiponce.orchestrator.output import truncate_line
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 
@@ -24,6 +24,12 @@ INTERRUPTED = "The orchestrator restarted during this deployment. Nothing is wro
 
 @dataclass(eq=False)
 class Runner:
+    """Calls the hosting's methods for one job, applies its deadlines, and records its outcome.
+
+    A job can be stopped until it commits to the switch, which is the step that moves traffic. After that it always
+    runs to its end, if necessary after a restart.
+    """
+
     step: Step
     job: Job
     record: JobRecord
@@ -31,12 +37,13 @@ class Runner:
     hosting: Hosting
     settings: OrchestratorSettings
     build_slots: asyncio.Semaphore
-    ended: asyncio.Event = field(default_factory=asyncio.Event)  # Nothing of it runs, and its outcome is on disk.
+    # Set when nothing of the job runs any more and its outcome is on disk.
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
     _stopped_by: Failed | None = None
-    _scope: asyncio.Timeout | None = None
+    _scope: asyncio.Timeout | None = None  # Present while the job is inside a `_stoppable` block.
 
     def stop(self, reason: Failed) -> None:
-        """From this moment the job cannot switch. If it has begun to, it goes on to its end."""
+        """Makes the job fail with `reason`, unless it has already committed to the switch."""
         if self._stopped_by or self.record.switch:
             return
         self._stopped_by = reason
@@ -48,7 +55,7 @@ class Runner:
         steps = {"build": self._build, "release": self._release, "remove": self._remove}
         try:
             if not self.job.resumed:
-                await self.app.save()  # Recorded before it starts, so that it can never start twice.
+                await self.app.save()  # The job is saved before it starts, so that a restart cannot start it again.
                 async with self._stoppable():
                     for other in earlier:
                         await other.ended.wait()
@@ -63,11 +70,11 @@ class Runner:
                 self.job.say(f"Waiting for another build to end: {self.settings.max_builds} can run at once.")
             async with self.build_slots:
                 seconds = self.settings.build_timeout_seconds
-                late = BuildFailed(
+                timeout_failure = BuildFailed(
                     f"The build passed its deadline of {seconds:g} seconds and was ended. Check that it exits by "
                     "itself, and does not watch files or wait for input."
                 )
-                async with self._deadline(seconds, late):
+                async with self._deadline(seconds, timeout_failure):
                     await in_thread(self.job.folder.mkdir, parents=True)
                     await self.hosting.build(self.job)
         self.app.record.unreleased = self.job.artifact
@@ -77,10 +84,10 @@ class Runner:
         app, artifact = self.app.record, self.job.artifact
         if not self.job.resumed:
             if not artifact or artifact not in (*app.released, app.unreleased):
-                raise PlatformFailed("This app has no such artifact, or no longer. Publish its source again.")
+                raise PlatformFailed("This app has no such artifact, or it was deleted. Publish its source again.")
             seconds = self.settings.release_timeout_seconds
-            late = PlatformFailed(f"The release was not ready within {seconds:g} seconds. Try again.")
-            async with self._stoppable(), self._deadline(seconds, late):
+            timeout_failure = PlatformFailed(f"The release was not ready within {seconds:g} seconds. Try again.")
+            async with self._stoppable(), self._deadline(seconds, timeout_failure):
                 await self.hosting.prepare(self.job)
             await self._commit_to_switch()
         url = await self.hosting.release(self.job)
@@ -96,22 +103,28 @@ class Runner:
         await self.hosting.remove(self.job)
         app = self.app.record
         app.slug, app.released, app.unreleased = "", [], ""
-        app.forget_before(self.job.deployment_id)  # And so their logs, which no later deployment may push out.
-        await retention.tidy(self.app, self.hosting)
+        # This lets their logs be deleted now. A removed app may never have the later deployments that would drop them.
+        app.forget_before(self.job.deployment_id)
+        await retention.delete_unused(self.app, self.hosting)
         return Outcome()
 
     async def _commit_to_switch(self) -> None:
-        """The point of no return. A newer fence calls `stop` as it is admitted, and no await parts check from mark."""
+        """Marks the job as one that can no longer be stopped.
+
+        A call with a newer fence calls `stop` as soon as it is admitted. There is no `await` between checking for a
+        stop and marking the switch, so no newer call can come between them.
+        """
         self._raise_if_stopped()
         self.record.switch = sealing.to_switch(self.job.request, self.settings)
         await self.app.save()
 
     async def _fail(self, error: Exception) -> Outcome:
+        """Undoes what a failed release had prepared, and returns the outcome for this error."""
         if not isinstance(error, Failed):
             log.error("job failed", deployment_id=self.job.deployment_id, error=self.job.output.mask(repr(error)))
             cause = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
             error = PlatformFailed(
-                f"The {self.step} failed inside the orchestrator{cause}. Try again; if it lasts, tell the "
+                f"The {self.step} failed inside the orchestrator{cause}. Try again; if it happens again, tell the "
                 "platform's operator."
             )
         if self.step == "release" and self.job.artifact:
@@ -119,7 +132,7 @@ class Runner:
                 await self.hosting.abandon(self.job)
             except Exception as problem:
                 log.error("cannot undo a release", error=self.job.output.mask(repr(problem)))
-        return Outcome(failure_kind=error.kind, message=cut(self.job.output.mask(str(error))))
+        return Outcome(failure_kind=error.kind, message=truncate_line(self.job.output.mask(str(error))))
 
     async def _end(self, outcome: Outcome) -> None:
         self.job.log.append(self.job.output.close())
@@ -130,7 +143,7 @@ class Runner:
                 break
             except OSError as error:
                 log.error("cannot record an outcome; trying again", error=str(error))
-                await retention.tidy(self.app, self.hosting)  # It may be this job that filled the disk.
+                await retention.delete_unused(self.app, self.hosting)  # It may be this job that filled the disk.
                 await asyncio.sleep(1)
         self.ended.set()
         self.job.log.wake_readers()
@@ -142,7 +155,11 @@ class Runner:
 
     @asynccontextmanager
     async def _stoppable(self) -> AsyncIterator[None]:
-        """`stop` cancels this block, and only this block."""
+        """Lets `stop` cancel the code in this block, which then raises the reason for the stop.
+
+        It uses a timeout with no deadline, which `stop` reschedules to expire at once. Unlike cancelling the task,
+        that leaves the code after the block free to undo the work and record the outcome.
+        """
         self._raise_if_stopped()
         try:
             async with asyncio.timeout(None) as self._scope:

@@ -1,4 +1,4 @@
-"""Keeps a request on disk, with its variables encrypted, so that its job can be finished after a crash."""
+"""Encrypts ("seals") variables for storage, and stores a request so that its job can be finished after a crash."""
 
 import base64
 from collections.abc import Iterable
@@ -15,6 +15,7 @@ from shiponce.v1.deployment_pb2 import Variable
 
 
 def _cipher(settings: OrchestratorSettings) -> MultiFernet:
+    """The first key encrypts, and any of them decrypts, so that keys can be rotated."""
     return keys.cipher([*settings.secret_key, settings.orchestrator_token, *settings.extra_orchestrator_tokens])
 
 

@@ -1,4 +1,4 @@
-"""The calls that this back end makes to the API server, on plain dictionaries."""
+"""The calls that this back end makes to the Kubernetes API server. Objects are plain dictionaries."""
 
 import asyncio
 import json
@@ -25,62 +25,65 @@ log = structlog.get_logger()
 Object = dict[str, Any]
 Kind = Any  # One of lightkube's resource classes.
 _TIMEOUT = httpx2.Timeout(30)
-_THROTTLED_TRIES = 10
+_MAX_THROTTLED_ATTEMPTS = 10
 _WATCH_SECONDS = 300
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
 
 
-class Unavailable(Refusal):
-    """The caller attaches again, perhaps through another replica."""
+class ClusterUnavailable(Refusal):
+    """A call to the API server failed. Our caller gets UNAVAILABLE and calls again, perhaps on another replica."""
 
-    def __init__(self, why: object) -> None:
-        super().__init__(grpc.StatusCode.UNAVAILABLE, f"A call to Kubernetes failed: {why}. Try again.")
-        self.why = why
+    def __init__(self, cause: object) -> None:
+        super().__init__(grpc.StatusCode.UNAVAILABLE, f"A call to Kubernetes failed: {cause}. Try again.")
+        self.cause = cause
 
 
-class Conflict(Unavailable):
+class ObjectConflict(ClusterUnavailable):
     """The object exists already, or has changed or gone since it was read."""
 
 
-class Rejected(Unavailable):
-    """Refused by RBAC, a quota, an admission policy or validation."""
+class RequestRejected(ClusterUnavailable):
+    """The API server refused the request because of RBAC, a quota, an admission policy or validation."""
 
 
 class Namespace:
+    """Reads and writes the objects in one namespace. Every failure is raised as a ClusterUnavailable."""
+
     def __init__(self, name: str, client: AsyncClient, http: httpx2.AsyncClient) -> None:
-        """`http` is for what lightkube lacks: a delete with preconditions, and logs and watches as bytes."""
+        """`http` is used for what lightkube lacks: deletes with preconditions, and logs and watches as raw bytes."""
         self.name, self._http = name, http
         self._client: Any = client
 
     async def get(self, kind: Kind, name: str) -> Object | None:
-        with suppress(Conflict), _translated():
+        with suppress(ObjectConflict), _translate_errors():
             return dict((await self._client.get(kind, name, namespace=self.name)).to_dict())
         return None
 
     async def list(self, kind: Kind, labels: dict[str, str | None]) -> list[Object]:
-        """A label whose value is None need only exist."""
-        with _translated():
+        """Lists the objects that have these labels. A value of None matches any value of that label."""
+        with _translate_errors():
             found = self._client.list(kind, namespace=self.name, labels=labels, chunk_size=500)
             return [each.to_dict() async for each in found]
 
     async def create(self, kind: Kind, body: Object) -> None:
-        """Raises Conflict only if the object exists: not if the namespace is missing, or a quota is contended."""
-        with _translated(creating=True):
+        """Raises ObjectConflict only if the object exists, and not for a missing namespace or a contended quota."""
+        with _translate_errors(creating=True):
             await self._client.create(kind.from_dict(body), namespace=self.name)
 
     async def replace(self, kind: Kind, body: Object) -> None:
-        with _translated():
+        with _translate_errors():
             await self._client.replace(kind.from_dict(body), namespace=self.name)
 
     async def patch(self, kind: Kind, name: str, body: Object) -> None:
-        with _translated():
+        with _translate_errors():
             await self._client.patch(kind, name, body, namespace=self.name, patch_type=PatchType.MERGE)
 
     async def delete(self, kind: Kind, found: Object, if_same: str = "uid", **options: object) -> None:
-        """Does nothing if the object has gone, or if that field of its metadata has changed since it was found."""
+        """Deletes an object, unless it is gone or its metadata field `if_same` has changed since it was read."""
         metadata = found["metadata"]
-        url, body = f"{self._path(kind)}/{metadata['name']}", {"preconditions": {if_same: metadata[if_same]}, **options}
-        with suppress(Conflict), _translated():
+        url = f"{self._path(kind)}/{metadata['name']}"
+        body = {"preconditions": {if_same: metadata[if_same]}, **options}
+        with suppress(ObjectConflict), _translate_errors():
             (await self._http.request("DELETE", url, json=body)).raise_for_status()
 
     def log(self, pod: str, **parameters: str | int) -> AsyncGenerator[bytes, None]:
@@ -92,25 +95,27 @@ class Namespace:
         since: dict[str, str] = {}
         while True:
             options = {"params": asked | since, "headers": _METADATA_ONLY, "timeout": _WATCH_SECONDS + 30}
-            unended = b""
+            incomplete_line = b""
             try:
                 async with aclosing(self._stream(self._path(kind), **options)) as stream:
                     async for data in stream:
-                        *lines, unended = (unended + data).split(b"\n")  # As text, an app's U+0085 would end a line.
+                        *lines, incomplete_line = (incomplete_line + data).split(
+                            b"\n"
+                        )  # As text, an app's U+0085 would end a line.
                         for event in map(json.loads, lines):
                             if event["type"] == "ERROR":
-                                raise Unavailable(event["object"].get("message"))
+                                raise ClusterUnavailable(event["object"].get("message"))
                             metadata = event["object"]["metadata"]
                             since = {"resourceVersion": metadata["resourceVersion"]}
                             if event["type"] != "BOOKMARK":
                                 yield metadata.get("labels", {}).get(label, "")
-            except (Unavailable, ValueError) as error:
-                log.info("a watch of the cluster starts again", why=str(error))
+            except (ClusterUnavailable, ValueError) as error:
+                log.info("a watch of the cluster starts again", cause=str(error))
                 since = {}
             await asyncio.sleep(1)
 
     async def _stream(self, url: str, **options: Any) -> AsyncGenerator[bytes, None]:
-        with _translated():
+        with _translate_errors():
             async with self._http.stream("GET", url, **options) as response:
                 if response.is_error:
                     await response.aread()
@@ -124,24 +129,28 @@ class Namespace:
 
 
 @contextmanager
-def _translated(creating: bool = False) -> Iterator[None]:
+def _translate_errors(creating: bool = False) -> Iterator[None]:
+    """Translates HTTP errors to ClusterUnavailable and its subclasses."""
     try:
         yield
     except httpx2.HTTPStatusError as error:
         status = ApiError(request=error.request, response=error.response).status
         code, message = error.response.status_code, str(status.message)[:500].rstrip(".")
         if status.reason == "AlreadyExists" or (code in (404, 409) and not creating):
-            raise Conflict(message) from error
-        raise (Rejected if code in (400, 403, 404, 422) else Unavailable)(message) from error
+            raise ObjectConflict(message) from error
+        raise (RequestRejected if code in (400, 403, 404, 422) else ClusterUnavailable)(message) from error
     except (httpx2.HTTPError, OSError) as error:
-        raise Unavailable(repr(error)) from error
+        raise ClusterUnavailable(repr(error)) from error
 
 
-class _Patient(httpx2.AsyncHTTPTransport):
-    """Waits as long as the API server asks when it throttles. It has not acted on a request that it answers so."""
+class _RetryWhenThrottled(httpx2.AsyncHTTPTransport):
+    """Repeats a request that got status 429, after the pause that the API server asks for.
+
+    That is safe for any request, because the API server has not acted on one that it throttled.
+    """
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        for _ in range(_THROTTLED_TRIES - 1):
+        for _ in range(_MAX_THROTTLED_ATTEMPTS - 1):
             response = await super().handle_async_request(request)
             if response.status_code != 429:
                 return response
@@ -153,18 +162,20 @@ class _Patient(httpx2.AsyncHTTPTransport):
 
 @asynccontextmanager
 async def connect(settings: KubernetesSettings) -> AsyncIterator[tuple[Namespace, Namespace]]:
-    """The apps' namespace, and the builds'."""
+    """Connects to the cluster, and yields the apps' namespace and the builds' namespace."""
     try:
         file = settings.kubernetes_config
         config = (KubeConfig.from_file(file) if file else KubeConfig.from_service_account()).get()
         if not (config and config.user):
             raise ConfigError("it has no current context with a user")
         trust: ssl.SSLContext = verify_cluster(config.cluster, config.user, config.abs_file)
-    except Exception as error:  # A file that is not a kubeconfig fails in many ways.
+    except Exception as error:  # lightkube raises many kinds of error for a file that is not a kubeconfig.
         advice = "Run in a pod with a service account, or set SHIPONCE_KUBERNETES_CONFIG to a kubeconfig file."
         raise SetupError(f"Cannot find the cluster ({type(error).__name__}). {advice}") from error
-    # Each running build holds a connection for its log, so a limit would let builds starve the calls that stop them.
-    transport = _Patient(verify=trust, limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20))
+    # Each running build holds a connection for its log. With a limit, builds could block the calls that stop them.
+    transport = _RetryWhenThrottled(
+        verify=trust, limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20)
+    )
     client = AsyncClient(config, timeout=_TIMEOUT, transport=transport)
     server, auth = config.cluster.server, user_auth(config.user)
     async with httpx2.AsyncClient(base_url=server, auth=auth, timeout=_TIMEOUT, transport=transport) as http:

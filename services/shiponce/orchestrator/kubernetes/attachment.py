@@ -1,4 +1,4 @@
-"""One caller's hold on a build, release or removal. Any number of them, on any replicas, may drive the same work."""
+"""The state and the operations that Build, Release and Remove calls have in common."""
 
 import re
 from collections.abc import Callable
@@ -9,11 +9,18 @@ from typing import Generic, TypeVar
 from lightkube.resources.core_v1 import Secret
 
 from shiponce.orchestrator.failures import Failed, PlatformFailed
-from shiponce.orchestrator.kubernetes import records
-from shiponce.orchestrator.kubernetes.api import Conflict, Kind, Namespace, Object, Rejected, Unavailable
-from shiponce.orchestrator.kubernetes.changes import Changes
-from shiponce.orchestrator.kubernetes.collector import Collector
-from shiponce.orchestrator.kubernetes.record import Record, Step, Work, app_name
+from shiponce.orchestrator.kubernetes import record_store
+from shiponce.orchestrator.kubernetes.api import (
+    ClusterUnavailable,
+    Kind,
+    Namespace,
+    Object,
+    ObjectConflict,
+    RequestRejected,
+)
+from shiponce.orchestrator.kubernetes.garbage_collector import GarbageCollector
+from shiponce.orchestrator.kubernetes.notifier import ChangeNotifier
+from shiponce.orchestrator.kubernetes.record import ClusterAppRecord, Step, WorkRecord, app_name
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.rpc.errors import invalid
@@ -25,105 +32,123 @@ Request = TypeVar("Request", pb.BuildRequest, pb.ReleaseRequest, pb.RemoveReques
 
 @dataclass(frozen=True)
 class Cluster:
+    """The connections and settings that all calls share."""
+
     apps: Namespace
     builds: Namespace
-    changes: Changes
-    collector: Collector
+    notifier: ChangeNotifier
+    collector: GarbageCollector
     settings: OrchestratorSettings
-    own: KubernetesSettings
+    kubernetes_settings: KubernetesSettings
 
 
 @dataclass
 class Cursor:
-    notes: int = 0  # How many of the record's notes were sent.
-    stage: int = 0  # Which of a build's containers is being read,
-    line: int = 0  # the number of its last line that was sent,
-    size: int = 0  # and how many of its bytes were.
+    """A caller's position in a log. It is sent to the caller as four numbers separated by colons."""
+
+    notes: int = 0  # How many of the work's notes have been sent.
+    stage: int = 0  # The index of the build container that is being read.
+    line: int = 0  # The number of the last line that was sent from that container.
+    size: int = 0  # How many bytes have been sent from that container.
 
     def __bytes__(self) -> bytes:
         return f"{self.notes}:{self.stage}:{self.line}:{self.size}".encode()
 
 
 class Attachment(Generic[Request]):
+    """One call's connection to a build, release or removal.
+
+    The work has no task of its own: the attached calls advance it. Any number of them, on any replicas, may do so at
+    once, because every step is safe to repeat.
+    """
+
     def __init__(self, cluster: Cluster, step: Step, request: Request) -> None:
-        if not (place := re.fullmatch(rb"(\d{1,9}):(\d):(\d{1,9}):(\d{1,18})", request.cursor or bytes(Cursor()))):
+        if not (numbers := re.fullmatch(rb"(\d{1,9}):(\d):(\d{1,9}):(\d{1,18})", request.cursor or bytes(Cursor()))):
             raise invalid("cursor", "must be empty, or one that an earlier response had.")
-        self.cursor = Cursor(*map(int, place.groups()))
+        self.cursor = Cursor(*map(int, numbers.groups()))
         self.cluster, self.app = cluster, app_name(request.claim.project_id)
         self.request: Request = request
         self._step = step
 
-    async def begin(self) -> Work:
+    async def begin(self) -> WorkRecord:
         """Records the fence and the work, and stops the app's other work."""
         claim, deployment_id = self.request.claim, self.request.deployment_id
         slug = self.request.slug if self._step == "release" else ""
-        work = await records.change(
+        work = await record_store.change(
             self.cluster.apps,
             claim.project_id,
             lambda record: record.begin(claim.fence, deployment_id, self._step, slug),
         )
         if not work.uid:
-            # If a lost node keeps an old pod, go on: that pod can get no traffic, and the app must not be stuck.
-            await self.cluster.collector.halt(self.app)
+            # The result is ignored. An old pod on a lost node gets no traffic, and must not block the app for ever.
+            await self.cluster.collector.stop_aborted_work(self.app)
         return work
 
-    async def change(self, rule: Callable[[Record, Work], object]) -> Work:
-        def apply(record: Record) -> Work:
-            rule(record, work := record.work(self.request.deployment_id, self._step))
+    async def change(self, update: Callable[[ClusterAppRecord, WorkRecord], object]) -> WorkRecord:
+        """Applies `update` to the app's record and this work in one atomic write, and returns the updated work."""
+
+        def apply(record: ClusterAppRecord) -> WorkRecord:
+            work = record.work(self.request.deployment_id, self._step)
+            update(record, work)
             return work
 
-        return await records.change(self.cluster.apps, self.request.claim.project_id, apply)
+        return await record_store.change(self.cluster.apps, self.request.claim.project_id, apply)
 
-    async def read(self) -> Work:
+    async def read(self) -> WorkRecord:
         return await self.change(lambda record, work: None)
 
-    async def note(self, text: str) -> Work:
+    async def note(self, text: str) -> WorkRecord:
         return await self.change(lambda _, work: work.note(text))
 
-    async def fail(self, error: Failed, has_log: bool = False, notes: list[str] | None = None) -> Work:
-        def rule(record: Record, work: Work) -> None:
+    async def fail(self, error: Failed, has_log: bool = False, notes: list[str] | None = None) -> WorkRecord:
+        """Records a failure, unless the work already has an outcome."""
+
+        def update(record: ClusterAppRecord, work: WorkRecord) -> None:
             if not work.outcome:
                 work.notes += notes or []
                 work.fail(error, has_log)
 
-        return await self.change(rule)
+        return await self.change(update)
 
     async def start(
-        self, work: Work, namespace: Namespace, kind: Kind, body: Object, held: str, secret: Object
+        self, work: WorkRecord, namespace: Namespace, kind: Kind, body: Object, pause_field: str, secret: Object
     ) -> None:
-        """Creates an object that the field `held` keeps from running, and lets it go once the record names its uid.
+        """Creates the work's Kubernetes object and its Secret, and lets it run. It is safe to repeat from any point.
 
-        So one that a frozen replica creates after a stop never runs. Safe to repeat from any point.
+        `body` has the spec field `pause_field` set, so the object is created paused. It is resumed only after the
+        record has stored its uid. If a stalled replica creates the object after a stop, it therefore never runs.
         """
         try:
             if not work.uid:
-                with suppress(Conflict):
+                with suppress(ObjectConflict):
                     await namespace.create(kind, body)
             found = await namespace.get(kind, work.name)
-            if not found or not found["spec"].get(held):
+            if not found or not found["spec"].get(pause_field):
                 return
             uid = found["metadata"]["uid"]
             owner = {"apiVersion": found["apiVersion"], "kind": found["kind"], "name": work.name, "uid": uid}
             secret["metadata"] |= {"name": work.name, "labels": body["metadata"]["labels"], "ownerReferences": [owner]}
-            with suppress(Conflict):
+            with suppress(ObjectConflict):
                 await namespace.create(Secret, {**secret, "immutable": True})
-            work = await self.change(lambda _, work: setattr(work, "uid", work.uid or uid))
+            work = await self.change(lambda _, work: work.set_uid_once(uid))
             if work.uid == uid and not work.outcome:
-                with suppress(Conflict):
-                    await namespace.patch(kind, work.name, {"metadata": {"uid": uid}, "spec": {held: False}})
-        except Rejected as error:
-            await self.fail(refused(error))
+                with suppress(ObjectConflict):
+                    await namespace.patch(kind, work.name, {"metadata": {"uid": uid}, "spec": {pause_field: False}})
+        except RequestRejected as error:
+            await self.fail(refusal_failure(error))
 
-    def new_notes(self, work: Work) -> list[LogLine]:
-        notes, self.cursor.notes = work.notes[self.cursor.notes :], max(self.cursor.notes, len(work.notes))
+    def new_notes(self, work: WorkRecord) -> list[LogLine]:
+        """Returns the notes that this caller has not received yet, and moves the cursor past them."""
+        notes = work.notes[self.cursor.notes :]
+        self.cursor.notes += len(notes)
         return [LogLine(text=note) for note in notes]
 
 
-def refused(error: Unavailable) -> PlatformFailed:
-    return PlatformFailed(f"The cluster refused this deployment: {error.why}. Tell the platform's operator.")
+def refusal_failure(error: ClusterUnavailable) -> PlatformFailed:
+    return PlatformFailed(f"The cluster refused this deployment: {error.cause}. Tell the platform's operator.")
 
 
-def failure_of(work: Work) -> Failure | None:
+def failure_of(work: WorkRecord) -> Failure | None:
     if work.outcome and work.outcome.failure_kind:
         return Failure(kind=FailureKind.ValueType(work.outcome.failure_kind), message=work.outcome.message)
     return None

@@ -1,4 +1,4 @@
-"""The back end's five calls."""
+"""Opens the kubernetes back end, and implements its five calls."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 from lightkube.resources.core_v1 import Pod, Secret, Service
 
 from shiponce.orchestrator.backend import Backend
-from shiponce.orchestrator.kubernetes import api, build, manifests, records, release, verdicts
+from shiponce.orchestrator.kubernetes import api, build, manifests, pod_status, record_store, release
 from shiponce.orchestrator.kubernetes.attachment import Attachment, Cluster, failure_of
-from shiponce.orchestrator.kubernetes.changes import Changes
-from shiponce.orchestrator.kubernetes.collector import Collector
+from shiponce.orchestrator.kubernetes.garbage_collector import GarbageCollector
+from shiponce.orchestrator.kubernetes.notifier import ChangeNotifier
 from shiponce.orchestrator.kubernetes.record import MAX_RETAINED, app_name
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -22,32 +22,40 @@ _REQUIRED = ("kubernetes_registry", "kubernetes_builder_image", "kubernetes_runt
 
 @asynccontextmanager
 async def reach_cluster(
-    settings: OrchestratorSettings, own: KubernetesSettings
+    settings: OrchestratorSettings, kubernetes_settings: KubernetesSettings
 ) -> AsyncIterator[tuple[api.Namespace, api.Namespace]]:
-    """The apps' and the builds' namespaces, or a SetupError. It changes nothing, so `doctor` uses it too."""
-    if missing := [f"SHIPONCE_{name.upper()}" for name in _REQUIRED if not getattr(own, name)]:
+    """Checks the settings and the connection, and yields the apps' and the builds' namespaces.
+
+    It raises SetupError if anything is wrong. It changes nothing, so `shiponce doctor` uses it too.
+    """
+    if missing := [f"SHIPONCE_{name.upper()}" for name in _REQUIRED if not getattr(kubernetes_settings, name)]:
         raise SetupError(f"The kubernetes back end needs {' and '.join(missing)}. See docs/kubernetes.md.")
     if settings.retained_releases > MAX_RETAINED:
         raise SetupError(f"With the kubernetes back end, set SHIPONCE_RETAINED_RELEASES to at most {MAX_RETAINED}.")
-    async with api.connect(own) as (apps, builds):
+    async with api.connect(kubernetes_settings) as (apps, builds):
         try:
             await apps.get(Service, app_name(""))
-        except api.Unavailable as error:
+        except api.ClusterUnavailable as error:
             raise SetupError(
-                f"{error.message} If it lasts, check the cluster's address and the chart's roles."
+                f"{error.message} If it happens again, check the cluster's address and the chart's roles."
             ) from error
         yield apps, builds
 
 
 @asynccontextmanager
 async def open_backend(settings: OrchestratorSettings) -> AsyncIterator[Backend]:
-    own = KubernetesSettings.load()
-    async with reach_cluster(settings, own) as (apps, builds):
-        changes, collector = Changes(), Collector(apps, builds)
-        chores = (collector.run(), changes.watch(apps, Service), changes.watch(apps, Pod), changes.watch(builds, Pod))
+    kubernetes_settings = KubernetesSettings.load()
+    async with reach_cluster(settings, kubernetes_settings) as (apps, builds):
+        notifier, collector = ChangeNotifier(), GarbageCollector(apps, builds)
+        chores = (
+            collector.run(),
+            notifier.watch(apps, Service),
+            notifier.watch(apps, Pod),
+            notifier.watch(builds, Pod),
+        )
         tasks = [asyncio.create_task(chore, name="kubernetes") for chore in chores]
         try:
-            yield KubernetesBackend(Cluster(apps, builds, changes, collector, settings, own))
+            yield KubernetesBackend(Cluster(apps, builds, notifier, collector, settings, kubernetes_settings))
         finally:
             for task in tasks:
                 task.cancel()
@@ -55,6 +63,8 @@ async def open_backend(settings: OrchestratorSettings) -> AsyncIterator[Backend]
 
 
 class KubernetesBackend:
+    """The `Backend` that builds and runs apps in a Kubernetes cluster."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
@@ -82,17 +92,21 @@ class KubernetesBackend:
 
     async def stop(self, request: pb.StopRequest) -> None:
         claim = request.claim
-        await records.change(self._cluster.apps, claim.project_id, lambda r: r.stop(claim.fence, request.deployment_id))
-        if not await self._cluster.collector.halt(app_name(claim.project_id)):
-            raise api.Unavailable("a node has not yet confirmed that the deployment's pod has ended")
+        await record_store.change(
+            self._cluster.apps, claim.project_id, lambda record: record.stop(claim.fence, request.deployment_id)
+        )
+        if not await self._cluster.collector.stop_aborted_work(app_name(claim.project_id)):
+            raise api.ClusterUnavailable("a node has not yet confirmed that the deployment's pod has ended")
 
     async def get_output(self, request: pb.GetOutputRequest) -> list[str]:
         apps = self._cluster.apps
-        record = await records.read(apps, app_name(request.project_id))
-        # Without the Secret, its values could not be masked.
-        if not (record and record.live and (secret := await apps.get(Secret, record.live))):
+        record = await record_store.read(apps, app_name(request.project_id))
+        if not record or not record.live:
             return []
-        pods = [pod for pod in await apps.list(Pod, {manifests.WORK: record.live}) if verdicts.has_run(pod)]
+        secret = await apps.get(Secret, record.live)
+        if not secret:  # Without the Secret, its values could not be masked in the output.
+            return []
+        pods = [pod for pod in await apps.list(Pod, {manifests.WORK_LABEL: record.live}) if pod_status.has_run(pod)]
         if not pods:
             return []
         newest = max(pods, key=lambda pod: (pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]))

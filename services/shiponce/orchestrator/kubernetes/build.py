@@ -1,25 +1,25 @@
-"""A build is a Job. It runs with no replica's help; whoever is attached copies its log and records its outcome."""
+"""Runs a build as a Kubernetes Job. The Job needs no replica; an attached call copies its log and records its end."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from lightkube.resources.batch_v1 import Job
+from lightkube.resources import batch_v1
 from lightkube.resources.core_v1 import Pod
 
 from shiponce.orchestrator.failures import BuildFailed
-from shiponce.orchestrator.kubernetes import changes, manifests, verdicts
+from shiponce.orchestrator.kubernetes import manifests, notifier, pod_status
 from shiponce.orchestrator.kubernetes.api import Object
 from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of
 from shiponce.orchestrator.kubernetes.build_log import BuildLog
 from shiponce.orchestrator.kubernetes.builder import STAGES
-from shiponce.orchestrator.kubernetes.record import Artifact, Work
+from shiponce.orchestrator.kubernetes.record import Artifact, WorkRecord
 from shiponce.v1.deployment_pb2 import LogLine
 from shiponce.v1.orchestrator_pb2 import BuildRequest, BuildResponse
 
-Build = Attachment[BuildRequest]
+BuildAttachment = Attachment[BuildRequest]
 
 
-async def start(build: Build) -> None:
+async def start(build: BuildAttachment) -> None:
     cluster, request = build.cluster, build.request
     work = await build.begin()
     if request.source.reference:
@@ -27,22 +27,24 @@ async def start(build: Build) -> None:
             BuildFailed("This platform builds uploaded sources, not references. Publish a folder or an archive.")
         )
     elif not work.outcome:
-        job = manifests.job(request, work.name, cluster.settings, cluster.own)
-        await build.start(work, cluster.builds, Job, job, "suspend", manifests.build_secret(request.variables))
+        job = manifests.build_job(request, work.name, cluster.settings, cluster.kubernetes_settings)
+        await build.start(work, cluster.builds, batch_v1.Job, job, "suspend", manifests.build_secret(request.variables))
 
 
-async def follow(build: Build) -> AsyncGenerator[BuildResponse, None]:
+async def follow(build: BuildAttachment) -> AsyncGenerator[BuildResponse, None]:
     cluster = build.cluster
     log = BuildLog(cluster.builds, build.cursor, cluster.settings.max_log_bytes)
     while True:
-        change = cluster.changes.next(build.app)
-        # Each is read after the one that it brings about, so a pod is never older than the news of its end.
+        change = cluster.notifier.next_change(build.app)
+        # The record is read first and the pod last, so the pod's status is at least as new as a recorded outcome.
         work = await build.read()
-        job = None if work.outcome else await cluster.builds.get(Job, work.name)
+        job = None if work.outcome else await cluster.builds.get(batch_v1.Job, work.name)
         pods = await cluster.builds.list(Pod, {"batch.kubernetes.io/controller-uid": work.uid}) if work.uid else []
         pod = pods[0] if pods else None
-        if not work.outcome and (work := await _judge(build, work, job, pod)).outcome:
-            continue
+        if not work.outcome:
+            work = await _record_progress(build, work, job, pod)
+            if work.outcome:
+                continue  # Another replica may have recorded it after our read of the pod, so the pod is read again.
         if notes := build.new_notes(work):
             yield BuildResponse(lines=notes, cursor=bytes(build.cursor))
         if work.outcome and not work.outcome.has_log:
@@ -52,7 +54,7 @@ async def follow(build: Build) -> AsyncGenerator[BuildResponse, None]:
                 yield BuildResponse(lines=[LogLine(text=line) for line in lines], cursor=bytes(build.cursor))
         if work.outcome and log.is_read(pod):
             break
-        await changes.wait(change)
+        await notifier.wait(change)
     if failure := failure_of(work):
         await cluster.collector.collect(build.app)
         yield BuildResponse(failure=failure, cursor=bytes(build.cursor))
@@ -60,21 +62,25 @@ async def follow(build: Build) -> AsyncGenerator[BuildResponse, None]:
         yield BuildResponse(artifact=work.name, cursor=bytes(build.cursor))
 
 
-async def _judge(build: Build, work: Work, job: Object | None, pod: Object | None) -> Work:
-    """Records the outcome, if there is one yet."""
+async def _record_progress(
+    build: BuildAttachment, work: WorkRecord, job: Object | None, pod: Object | None
+) -> WorkRecord:
+    """Records the build's outcome if it has ended, or a note if it is waiting. Returns the updated work."""
     phase = pod.get("status", {}).get("phase") if pod else None
     if pod and phase == "Succeeded":
-        image, health_path = verdicts.result_of(pod, "push").image, verdicts.result_of(pod, "fetch").health_path
-        return await build.change(
-            lambda record, work: record.built(work, Artifact(image=image, health_path=health_path))
+        artifact = Artifact(
+            image=pod_status.result_of(pod, "push").image, health_path=pod_status.result_of(pod, "fetch").health_path
         )
-    if pod and (failure := verdicts.of_build(pod)):
-        has_ended = phase == "Failed" or any(verdicts.exit_code(pod, stage) for stage in STAGES)
+        return await build.change(lambda record, work: record.finish_build(work, artifact))
+    if pod and (failure := pod_status.build_failure(pod)):
+        has_ended = phase == "Failed" or any(pod_status.exit_code(pod, stage) for stage in STAGES)
         return await build.fail(failure, has_log=has_ended and "deletionTimestamp" not in pod["metadata"])
     if not job or job["metadata"]["uid"] != work.uid:
-        return await build.fail(verdicts.platform("The build's Job was deleted"))
-    if not pod and (verdicts.condition(job, "Failed") or verdicts.condition(job, "Complete")):
-        return await build.fail(verdicts.platform("The build's pod was lost, or the cluster never had room for it"))
-    if verdicts.waits_for_room(job, [pod] if pod else []):
+        return await build.fail(pod_status.platform_failure("The build's Job was deleted"))
+    if not pod and (pod_status.condition(job, "Failed") or pod_status.condition(job, "Complete")):
+        return await build.fail(
+            pod_status.platform_failure("The build's pod was lost, or the cluster never had room for it")
+        )
+    if pod_status.waits_for_room(job, [pod] if pod else []):
         return await build.note("Waiting for room in the cluster, or for another build to end.")
     return work

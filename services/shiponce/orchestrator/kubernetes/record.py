@@ -1,4 +1,7 @@
-"""All that is known about one app, and the rules by which that changes. No I/O."""
+"""The stored state of one app, and the rules by which it changes. This module does no I/O.
+
+The field names of these models are stored in the cluster, so they must not be renamed.
+"""
 
 import hashlib
 import re
@@ -13,11 +16,11 @@ from shiponce.orchestrator.failures import Failed, PlatformFailed
 Step = Literal["build", "release", "remove"]
 STOPPED = "This deployment was stopped before it went live. Try again if you still want it."
 MAX_RETAINED = 20  # With more artifacts, a record could outgrow an annotation's 256 KiB.
-_REMEMBERED_DEPLOYMENTS = 4  # Older ones' callers are refused by the fence.
+_REMEMBERED_DEPLOYMENTS = 4  # Older deployments can be dropped, because their callers' fences are stale.
 
 
 def app_name(project_id: str) -> str:
-    """A hash, because project ids differ by case and may hold characters that names may not."""
+    """Returns the name of an app's Service. It is a hash, because a project id may not be a valid Kubernetes name."""
     return f"app-{hashlib.sha256(project_id.encode()).hexdigest()[:32]}"
 
 
@@ -27,24 +30,33 @@ def work_name(step: Step, project_id: str, deployment_id: str) -> str:
 
 
 class Artifact(BaseModel):
+    """The result of a successful build."""
+
     image: str
     health_path: str = ""
 
 
-class Outcome(BaseModel):
-    failure_kind: int = 0  # Zero for success.
+class WorkOutcome(BaseModel):
+    """How a build, release or removal ended."""
+
+    failure_kind: int = 0  # A FailureKind, or zero for success.
     message: str = ""
     url: str = ""
     retained: list[str] = []
-    has_log: bool = False  # A build's pod ended by itself, and is kept for its log.
+    has_log: bool = False  # True if a build's pod ended by itself. That pod is kept so that its log can be read.
 
 
-class Work(BaseModel):
-    name: str  # Of its Job or Deployment, and of a build's artifact.
+class WorkRecord(BaseModel):
+    """The stored state of one build, release or removal. It is unfinished until it has an outcome."""
+
+    name: str  # The name of its Kubernetes Job or Deployment. For a build, this is also the artifact's name.
     slug: str = ""
-    uid: str = ""  # Of that object. Set before it may run, so that it is never made twice.
-    notes: list[str] = []  # The platform's own lines of the log.
-    outcome: Outcome | None = None
+    uid: str = ""  # That object's uid. It is stored before the object may run, so that the work never runs twice.
+    notes: list[str] = []  # The log lines that the platform wrote, as opposed to the build's output.
+    outcome: WorkOutcome | None = None
+
+    def set_uid_once(self, uid: str) -> None:
+        self.uid = self.uid or uid
 
     def note(self, text: str) -> None:
         """Adds a line once, however many callers ask."""
@@ -52,64 +64,81 @@ class Work(BaseModel):
             self.notes.append(text)
 
     def fail(self, error: Failed, has_log: bool = False) -> None:
-        """The first outcome stands."""
-        self.outcome = self.outcome or Outcome(failure_kind=error.kind, message=str(error), has_log=has_log)
+        """Records a failure, unless the work already has an outcome."""
+        self.outcome = self.outcome or WorkOutcome(failure_kind=error.kind, message=str(error), has_log=has_log)
 
 
-class Deployment(BaseModel):
+class DeploymentSteps(BaseModel):
+    """The work of one shiponce deployment. Once it is `stopped`, no further step of it may start."""
+
     stopped: bool = False
-    steps: dict[Step, Work] = {}
+    steps: dict[Step, WorkRecord] = {}
+
+    def all_work(self) -> list[WorkRecord]:
+        return list(self.steps.values())
 
 
-class Record(BaseModel):
+class ClusterAppRecord(BaseModel):
+    """Everything that is stored about one app."""
+
     format: Literal[1] = 1
     project_id: str
     fence: int = 0
-    live: str = ""  # The release that gets the traffic.
-    slug: str = ""  # That it is live under.
-    draining: dict[str, float] = {}  # Earlier releases, and until when they run.
+    live: str = ""  # The name of the release that gets the traffic, or empty.
+    slug: str = ""  # The slug under which the app is live, or empty.
+    draining: dict[str, float] = {}  # The names of earlier releases, each with the Unix time until which it runs.
     artifacts: dict[str, Artifact] = {}
-    released: list[str] = []  # Artifacts, the most recently live first.
-    deployments: dict[str, Deployment] = {}  # Oldest first.
+    released: list[str] = []  # The artifacts that have been live, the most recent first.
+    deployments: dict[str, DeploymentSteps] = {}  # By deployment id, the oldest first.
 
     def check_fence(self, fence: int) -> None:
         if fence < self.fence:
             raise stale_fence(self.fence)
 
-    def admit(self, fence: int, deployment_id: str) -> Deployment:
-        """Checks the fence. A higher one stops other deployments' work."""
+    def admit(self, fence: int, deployment_id: str) -> DeploymentSteps:
+        """Rejects a stale fence and records a newer one. Returns the deployment, adding it if it is new.
+
+        A newer fence stops the work of other deployments only. If it comes with the same deployment, another Publish
+        replica has resumed that deployment, and its work must continue.
+        """
         self.check_fence(fence)
         if fence > self.fence:
             self.fence = fence
-            self._stop([work for key, each in self.deployments.items() if key != deployment_id for work in _of(each)])
-        for old in list(self.deployments)[:-_REMEMBERED_DEPLOYMENTS]:
-            if old != deployment_id and all(work.outcome for work in _of(self.deployments[old])):
-                del self.deployments[old]
-        return self.deployments.setdefault(deployment_id, Deployment())
+            for other_id, other in self.deployments.items():
+                if other_id != deployment_id:
+                    self._stop(other.all_work())
+        for old_id in list(self.deployments)[:-_REMEMBERED_DEPLOYMENTS]:
+            if old_id != deployment_id and all(work.outcome for work in self.deployments[old_id].all_work()):
+                del self.deployments[old_id]
+        return self.deployments.setdefault(deployment_id, DeploymentSteps())
 
-    def begin(self, fence: int, deployment_id: str, step: Step, slug: str) -> Work:
-        """Finds the work, or adds it in place of any other."""
+    def begin(self, fence: int, deployment_id: str, step: Step, slug: str) -> WorkRecord:
+        """Returns the work for this step. If it is new, it is added, and the app's unfinished work is stopped."""
         deployment = self.admit(fence, deployment_id)
         if step not in deployment.steps:
-            work = Work(name=work_name(step, self.project_id, deployment_id), slug=slug)
-            self._stop([work] if deployment.stopped else self.works())
+            work = WorkRecord(name=work_name(step, self.project_id, deployment_id), slug=slug)
+            if deployment.stopped:
+                self._stop([work])
+            else:
+                self._stop(self.all_work())
             deployment.steps[step] = work
         return deployment.steps[step]
 
     def stop(self, fence: int, deployment_id: str) -> None:
         deployment = self.admit(fence, deployment_id)
         deployment.stopped = True
-        self._stop(_of(deployment))
+        self._stop(deployment.all_work())
 
-    def built(self, work: Work, artifact: Artifact) -> None:
+    def finish_build(self, work: WorkRecord, artifact: Artifact) -> None:
+        """Records a successful build. Its artifact replaces any earlier one that was never released."""
         if not work.outcome:
             self.artifacts = {name: self.artifacts[name] for name in self.released} | {work.name: artifact}
-            work.outcome = Outcome(has_log=True)
+            work.outcome = WorkOutcome(has_log=True)
 
-    def switch(self, work: Work, fence: int, artifact: str, url: str, retain: int, drain_seconds: float) -> None:
-        """Moves traffic, to a release that is ready."""
+    def switch(self, work: WorkRecord, fence: int, artifact: str, url: str, retain: int, drain_seconds: float) -> None:
+        """Moves traffic to a release that is ready. Only a caller with the current fence may do so."""
         if work.outcome:
-            return  # It was stopped, or failed, or another replica switched to it.
+            return  # The release was stopped or has failed, or another replica has already switched to it.
         self.check_fence(fence)
         now = time.time()
         self.draining = {name: until for name, until in self.draining.items() if until > now}
@@ -118,28 +147,30 @@ class Record(BaseModel):
         self.live, self.slug = work.name, work.slug
         self.released = list(dict.fromkeys([artifact, *self.released]))[:retain]
         work.notes.append(f"Serving at {url}")
-        work.outcome = Outcome(url=url, retained=self.released)
+        work.outcome = WorkOutcome(url=url, retained=self.released)
 
-    def go_offline(self, work: Work, fence: int) -> None:
+    def go_offline(self, work: WorkRecord, fence: int) -> None:
+        """Completes a removal. Only a caller with the current fence may do so."""
         if not work.outcome:
             self.check_fence(fence)
             self.live, self.slug, self.draining, self.artifacts, self.released = "", "", {}, {}, []
-            work.outcome = Outcome()
+            work.outcome = WorkOutcome()
 
-    def works(self) -> list[Work]:
-        return [work for deployment in self.deployments.values() for work in _of(deployment)]
+    def all_work(self) -> list[WorkRecord]:
+        return [work for deployment in self.deployments.values() for work in deployment.all_work()]
 
-    def work(self, deployment_id: str, step: Step) -> Work:
+    def work(self, deployment_id: str, step: Step) -> WorkRecord:
+        """Returns the work for this step. Work that has been dropped from the record is reported as stopped."""
         if deployment_id in self.deployments and step in self.deployments[deployment_id].steps:
             return self.deployments[deployment_id].steps[step]
-        forgotten = Work(name=work_name(step, self.project_id, deployment_id))
+        forgotten = WorkRecord(name=work_name(step, self.project_id, deployment_id))
         self._stop([forgotten])
         return forgotten
 
     def wanted(self, now: float) -> set[str]:
-        """The names of the Jobs, Deployments and Ingresses that should exist."""
-        running = [work for work in self.works() if not work.outcome]
-        latest = [work for deployment in list(self.deployments.values())[-1:] for work in _of(deployment)]
+        """Returns the names of the Kubernetes Jobs, Deployments and Ingresses that should exist."""
+        running = [work for work in self.all_work() if not work.outcome]
+        latest = [work for deployment in list(self.deployments.values())[-1:] for work in deployment.all_work()]
         return {
             *(work.name for work in running),
             *(work.name for work in latest if work.outcome and work.outcome.has_log),
@@ -148,19 +179,19 @@ class Record(BaseModel):
             self.live,
         }
 
-    def cut_short(self) -> set[str]:
-        """The names of work that has failed, but whose pods may still run."""
-        return {w.name for w in self.works() if w.outcome and w.outcome.failure_kind and not w.outcome.has_log}
+    def aborted_work(self) -> set[str]:
+        """Returns the names of the work that has failed or was stopped, but whose pods may still be running."""
+        return {
+            work.name
+            for work in self.all_work()
+            if work.outcome and work.outcome.failure_kind and not work.outcome.has_log
+        }
 
     @staticmethod
-    def _stop(works: list[Work]) -> None:
+    def _stop(works: list[WorkRecord]) -> None:
         for work in works:
             work.fail(PlatformFailed(STOPPED))
 
 
 def route_name(slug: str) -> str:
     return f"route-{slug}"
-
-
-def _of(deployment: Deployment) -> list[Work]:
-    return list(deployment.steps.values())

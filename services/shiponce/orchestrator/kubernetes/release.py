@@ -1,45 +1,54 @@
-"""A release is a Deployment: start it, wait until it is ready, claim the route, switch, let the old one drain."""
+"""Runs a release as a Kubernetes Deployment.
+
+The steps are: start it, wait until its pods are ready, create the Ingress, switch, and let the old release drain.
+"""
 
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
 
-from lightkube.resources.apps_v1 import Deployment
+from lightkube.resources import apps_v1
 from lightkube.resources.core_v1 import Pod
 from lightkube.resources.networking_v1 import Ingress
 
 from shiponce.orchestrator.failures import PlatformFailed, Unhealthy
-from shiponce.orchestrator.kubernetes import changes, manifests, records, verdicts
-from shiponce.orchestrator.kubernetes.api import Conflict, Namespace, Object, Rejected, Unavailable
-from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of, refused
-from shiponce.orchestrator.kubernetes.record import Work
+from shiponce.orchestrator.kubernetes import manifests, notifier, pod_status, record_store
+from shiponce.orchestrator.kubernetes.api import ClusterUnavailable, Namespace, Object, ObjectConflict, RequestRejected
+from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of, refusal_failure
+from shiponce.orchestrator.kubernetes.record import WorkRecord
 from shiponce.orchestrator.output import Output
 from shiponce.v1.deployment_pb2 import Variable
 from shiponce.v1.orchestrator_pb2 import ReleaseRequest, ReleaseResponse
 
-Release = Attachment[ReleaseRequest]
+ReleaseAttachment = Attachment[ReleaseRequest]
 
 # A failed release's last output goes in the record, which must stay well below an annotation's 256 KiB.
 _LAST_LINES, _LAST_LINE_CHARACTERS = 20, 200
 _MAX_OUTPUT_BYTES = 4 << 20
 
 
-async def start(release: Release) -> None:
+async def start(release: ReleaseAttachment) -> None:
     cluster, request = release.cluster, release.request
     work = await release.begin()
     if work.outcome:
         return
-    record = await records.read(cluster.apps, release.app)
+    record = await record_store.read(cluster.apps, release.app)
     if not record or request.artifact not in record.artifacts:
-        await release.fail(PlatformFailed("This app has no such artifact, or no longer. Publish its source again."))
+        await release.fail(
+            PlatformFailed("This app has no such artifact, or it was deleted. Publish its source again.")
+        )
         return
     await release.note("Starting the app")
-    body = manifests.deployment(request, work.name, record.artifacts[request.artifact], cluster.settings, cluster.own)
-    await release.start(work, cluster.apps, Deployment, body, "paused", manifests.release_secret(request.variables))
+    body = manifests.release_deployment(
+        request, work.name, record.artifacts[request.artifact], cluster.settings, cluster.kubernetes_settings
+    )
+    await release.start(
+        work, cluster.apps, apps_v1.Deployment, body, "paused", manifests.release_secret(request.variables)
+    )
 
 
-async def follow(release: Release) -> AsyncGenerator[ReleaseResponse, None]:
+async def follow(release: ReleaseAttachment) -> AsyncGenerator[ReleaseResponse, None]:
     while True:
-        change = release.cluster.changes.next(release.app)
+        change = release.cluster.notifier.next_change(release.app)
         work = await release.read()
         if not work.outcome:
             work = await _advance(release, work)
@@ -47,8 +56,9 @@ async def follow(release: Release) -> AsyncGenerator[ReleaseResponse, None]:
             yield ReleaseResponse(lines=notes, cursor=bytes(release.cursor))
         if work.outcome:
             break
-        await changes.wait(change)
-    await release.cluster.collector.collect(release.app)  # The caller frees an old slug as soon as it hears.
+        await notifier.wait(change)
+    # This deletes the Ingress of an old slug. It must come first, because Publish frees that slug on the response.
+    await release.cluster.collector.collect(release.app)
     if failure := failure_of(work):
         yield ReleaseResponse(failure=failure, cursor=bytes(release.cursor))
     else:
@@ -56,46 +66,54 @@ async def follow(release: Release) -> AsyncGenerator[ReleaseResponse, None]:
         yield ReleaseResponse(url=outcome.url, retained_artifacts=outcome.retained, cursor=bytes(release.cursor))
 
 
-async def _advance(release: Release, work: Work) -> Work:
+async def _advance(release: ReleaseAttachment, work: WorkRecord) -> WorkRecord:
+    """Switches to the release if it is ready, or fails it if it cannot become ready. Returns the updated work."""
     cluster = release.cluster
-    deployment = await cluster.apps.get(Deployment, work.name)
+    deployment = await cluster.apps.get(apps_v1.Deployment, work.name)
     if not deployment or deployment["metadata"]["uid"] != work.uid:
-        return await release.fail(verdicts.platform("The release's Deployment was deleted"))
-    pods = await cluster.apps.list(Pod, {manifests.WORK: work.name})
-    is_overdue = verdicts.age(deployment["metadata"]["creationTimestamp"]) > cluster.settings.release_timeout_seconds
-    if sum(map(verdicts.is_ready, pods)) >= max(1, deployment["spec"]["replicas"]):
+        return await release.fail(pod_status.platform_failure("The release's Deployment was deleted"))
+    pods = await cluster.apps.list(Pod, {manifests.WORK_LABEL: work.name})
+    is_overdue = pod_status.age(deployment["metadata"]["creationTimestamp"]) > cluster.settings.release_timeout_seconds
+    if sum(map(pod_status.is_ready, pods)) >= max(1, deployment["spec"]["replicas"]):
         try:
             return await _go_live(release, work)
-        except Unavailable as error:
-            # If the switch was made and only its answer was lost, that outcome stands.
-            if isinstance(error, Rejected) or is_overdue:
-                return await release.fail(refused(error))
+        except ClusterUnavailable as error:
+            # The switch may have been written although its reply was lost. `fail` then keeps the recorded success.
+            if isinstance(error, RequestRejected) or is_overdue:
+                return await release.fail(refusal_failure(error))
             raise
     for pod in pods:
         health_path = pod["spec"]["containers"][0]["readinessProbe"].get("httpGet", {}).get("path", "")
-        if failure := verdicts.of_release(pod, health_path, cluster.settings.health_timeout_seconds):
-            lines = []
-            if isinstance(failure, Unhealthy):
-                with suppress(Unavailable):
-                    lines = await output_of(cluster.apps, pod, release.request.variables, _LAST_LINES)
-            notes = [
-                line if len(line) <= _LAST_LINE_CHARACTERS else f"{line[:_LAST_LINE_CHARACTERS]} [cut]"
-                for line in lines
-            ]
-            return await release.fail(failure, notes=["The app's last output:", *notes] if notes else [])
-    waiting = verdicts.waits_for_room(deployment, pods)
+        if failure := pod_status.release_failure(pod, health_path, cluster.settings.health_timeout_seconds):
+            notes = await _last_output_notes(release, pod) if isinstance(failure, Unhealthy) else []
+            return await release.fail(failure, notes=notes)
+    waiting = pod_status.waits_for_room(deployment, pods)
     if is_overdue:
-        why = "The cluster had no room for the app" if waiting else "The cluster did not start the app in time"
-        return await release.fail(verdicts.platform(why))
+        cause = "The cluster had no room for the app" if waiting else "The cluster did not start the app in time"
+        return await release.fail(pod_status.platform_failure(cause))
     return await release.note("Waiting for room in the cluster.") if waiting else work
 
 
-async def _go_live(release: Release, work: Work) -> Work:
-    settings, own, request = release.cluster.settings, release.cluster.own, release.request
-    if not await _claim_route(release, work):
+async def _last_output_notes(release: ReleaseAttachment, pod: Object) -> list[str]:
+    """Returns the end of an unhealthy pod's output, shortened to fit in the record."""
+    try:
+        lines = await output_of(release.cluster.apps, pod, release.request.variables, _LAST_LINES)
+    except ClusterUnavailable:
+        return []
+    notes = [line if len(line) <= _LAST_LINE_CHARACTERS else f"{line[:_LAST_LINE_CHARACTERS]} [cut]" for line in lines]
+    return ["The app's last output:", *notes] if notes else []
+
+
+async def _go_live(release: ReleaseAttachment, work: WorkRecord) -> WorkRecord:
+    settings, kubernetes_settings, request = (
+        release.cluster.settings,
+        release.cluster.kubernetes_settings,
+        release.request,
+    )
+    if not await _ensure_ingress(release, work):
         taken = f"Another app is being served as {request.slug}. Choose another slug, or delete that app."
         return await release.fail(PlatformFailed(taken))
-    scheme = "https" if own.kubernetes_ingress_tls_secret else "http"
+    scheme = "https" if kubernetes_settings.kubernetes_ingress_tls_secret else "http"
     url = (settings.app_url or f"{scheme}://{{slug}}.{settings.app_domain}").replace("{slug}", request.slug)
     return await release.change(
         lambda record, work: record.switch(
@@ -104,21 +122,26 @@ async def _go_live(release: Release, work: Work) -> Work:
     )
 
 
-async def _claim_route(release: Release, work: Work) -> bool:
-    """An Ingress is named after its slug and labelled with its app, and no other app changes it."""
+async def _ensure_ingress(release: ReleaseAttachment, work: WorkRecord) -> bool:
+    """Creates or updates the slug's Ingress. Returns False if another app owns it.
+
+    An Ingress is named after its slug and labelled with its app, so two apps can never both have one slug.
+    """
     cluster = release.cluster
-    body = manifests.ingress(release.request, work.name, cluster.settings, cluster.own)
-    name, asked_owner = body["metadata"]["name"], False
+    body = manifests.ingress(release.request, work.name, cluster.settings, cluster.kubernetes_settings)
+    name = body["metadata"]["name"]
+    has_collected_owner = False
     while True:
         found = await cluster.apps.get(Ingress, name)
-        owner = found["metadata"].get("labels", {}).get(manifests.APP, "") if found else release.app
+        owner = found["metadata"].get("labels", {}).get(manifests.APP_LABEL, "") if found else release.app
         if owner != release.app:
-            if asked_owner or not owner:
+            if has_collected_owner or not owner:
                 return False
-            await cluster.collector.collect(owner)  # It may be a leftover.
-            asked_owner = True
+            # The other app may no longer use this Ingress, in which case collecting that app deletes it.
+            await cluster.collector.collect(owner)
+            has_collected_owner = True
             continue
-        with suppress(Conflict):
+        with suppress(ObjectConflict):
             if found:
                 version = {"resourceVersion": found["metadata"]["resourceVersion"]}
                 await cluster.apps.patch(Ingress, name, {**body, "metadata": body["metadata"] | version})
@@ -128,7 +151,7 @@ async def _claim_route(release: Release, work: Work) -> bool:
 
 
 async def output_of(apps: Namespace, pod: Object, variables: Iterable[Variable], max_lines: int) -> list[str]:
-    """A pod's last lines, masked. While it waits to be restarted, the node serves those of its last run."""
+    """Returns a pod's last lines with secrets masked. If it is waiting to restart, they are from its previous run."""
     output, lines = Output(variables, _MAX_OUTPUT_BYTES), []
     async for data in apps.log(pod["metadata"]["name"], tailLines=max_lines):
         lines += output.feed(data)

@@ -1,4 +1,4 @@
-"""The settings that only this back end reads. The Helm chart sets them."""
+"""The settings that only the kubernetes back end reads."""
 
 from typing import Annotated, Any
 
@@ -10,6 +10,8 @@ Name = Annotated[str, Field(pattern=r"^([a-z0-9]([a-z0-9.-]*[a-z0-9])?)?$")]
 
 
 class KubernetesSettings(Settings):
+    """The SHIPONCE_KUBERNETES_* settings, which the Helm chart sets from its values."""
+
     kubernetes_config: FilePath | None = None  # Without it, the pod's service account is used.
     kubernetes_apps_namespace: Name = "shiponce-apps"
     kubernetes_builds_namespace: Name = "shiponce-builds"
@@ -18,7 +20,7 @@ class KubernetesSettings(Settings):
     kubernetes_registry_insecure: bool = False
     kubernetes_builder_image: str = ""
     kubernetes_runtime_image: str = ""
-    # Secrets that the operator provides: the first two in the builds' namespace, the third in both.
+    # The operator creates these Secrets. The first two are in the builds' namespace, and the third is in both.
     kubernetes_source_secret: Name = ""
     kubernetes_push_secret: Name = ""
     kubernetes_pull_secret: Name = ""

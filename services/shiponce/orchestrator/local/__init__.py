@@ -1,6 +1,7 @@
 """The `local` back end: builds in a sandbox on this host, runs servers under supervisord, and serves through Caddy.
 
-Imports are late here, because each running app's keeper is in this package and must stay small.
+The imports are inside the functions because every running app has a `keeper` process, which imports this package and
+must use little memory.
 """
 
 from contextlib import AbstractAsyncContextManager
@@ -20,12 +21,12 @@ def open_backend(settings: "OrchestratorSettings") -> AbstractAsyncContextManage
 
 
 def shut_down(data_dir: Path) -> None:
-    """Stops what an orchestrator, itself stopped, left running from this data folder. Blocks."""
+    """Stops the builds, gateway and apps of this data folder. Stop its orchestrator first. This function blocks."""
     from shiponce.orchestrator.disk.processes import kill_jobs
-    from shiponce.orchestrator.disk.records import unended_jobs
+    from shiponce.orchestrator.disk.records import unfinished_job_ids
     from shiponce.orchestrator.local import gateway, images, supervisor
 
-    kill_jobs(unended_jobs(data_dir / "apps"))
+    kill_jobs(unfinished_job_ids(data_dir / "apps"))
     images.clear_builds(data_dir)
-    gateway.stop(data_dir)  # First, so that no route outlives the app that holds its port.
+    gateway.stop(data_dir)  # The gateway stops first, so that it never routes to a port that an app has given up.
     supervisor.stop_all(data_dir)

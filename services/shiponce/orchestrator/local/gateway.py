@@ -1,4 +1,4 @@
-"""Caddy, which serves the apps. It outlives the orchestrator, and the next one adopts it."""
+"""Runs Caddy, which serves the apps. Caddy keeps running when the orchestrator exits, and the next one adopts it."""
 
 import asyncio
 import hashlib
@@ -27,14 +27,15 @@ _STOP_SECONDS = 10
 
 
 class Gateway:
+    """The Caddy process of one data folder. Creating this object blocks, and may download Caddy."""
+
     def __init__(self, settings: OrchestratorSettings) -> None:
-        """Blocks, and may fetch Caddy."""
         self.folder = _folder(settings.data_dir)
         self.folder.mkdir(mode=0o700, exist_ok=True)
         self._caddy = programs.find("caddy")
         self._address = split_address(settings.gateway_address)
         self._text = _configuration(*self._address, settings.app_domain)
-        # Named after its text, so that a running gateway's command line says whether it is up to date.
+        # The file is named by its hash, so a running gateway's command line shows whether its configuration is current.
         self._config = self.folder / f"{hashlib.sha256(self._text.encode()).hexdigest()[:16]}.caddyfile"
         self._process: psutil.Process | None = None
         self._child: subprocess.Popen[bytes] | None = None
@@ -57,11 +58,11 @@ class Gateway:
     def _adopt_or_start(self) -> psutil.Process:
         if self._child:
             with suppress(subprocess.TimeoutExpired):
-                self._child.wait(_STOP_SECONDS)  # Its port is free only once its last thread has gone.
-        for process, config in _find(self.folder):
+                self._child.wait(_STOP_SECONDS)  # The old process holds the port until its last thread has exited.
+        for process, config in _find_gateways(self.folder):
             if config == self._config:
-                return self._once_listening(process)
-            _end(process)
+                return self._wait_until_listening(process)
+            _end_process(process)
         self._require_free_port()
         for old in self.folder.glob("*.caddyfile"):
             old.unlink()
@@ -77,10 +78,10 @@ class Gateway:
                 start_new_session=True,
             )
         log.info("started the gateway", pid=self._child.pid)
-        return self._once_listening(psutil.Process(self._child.pid))
+        return self._wait_until_listening(psutil.Process(self._child.pid))
 
     def _require_free_port(self) -> None:
-        """Caddy would share the port with another Caddy, and each would get half of the requests."""
+        """Caddy sets SO_REUSEPORT. Without this check, two gateways would share a port and split the requests."""
         host, port = self._address
         try:
             socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
@@ -90,20 +91,20 @@ class Gateway:
                 "set SHIPONCE_GATEWAY_ADDRESS to another."
             ) from error
 
-    def _once_listening(self, process: psutil.Process) -> psutil.Process:
+    def _wait_until_listening(self, process: psutil.Process) -> psutil.Process:
         deadline = time.monotonic() + _START_SECONDS
         while is_alive(process) and time.monotonic() < deadline:
             with suppress(OSError), socket.create_connection(self._address, timeout=5):
                 return process
             time.sleep(0.02)
-        _end(process)
-        said = (self.folder / "start.log").read_text(errors="replace").strip().rpartition("\n")[2]
-        raise SetupError(f"The gateway did not start: {said}\nIts logs are in {self.folder}.")
+        _end_process(process)
+        last_line = (self.folder / "start.log").read_text(errors="replace").strip().rpartition("\n")[2]
+        raise SetupError(f"The gateway did not start: {last_line}\nIts logs are in {self.folder}.")
 
 
 def stop(data_dir: Path) -> None:
-    for process, _ in _find(_folder(data_dir)):
-        _end(process)
+    for process, _ in _find_gateways(_folder(data_dir)):
+        _end_process(process)
 
 
 def _folder(data_dir: Path) -> Path:
@@ -111,18 +112,22 @@ def _folder(data_dir: Path) -> Path:
 
 
 def _configuration(host: str, port: int, domain: str) -> str:
-    words = {
+    """Fills in the Caddyfile. Any edit to that file, even to a comment, restarts the gateway at the next upgrade."""
+    placeholders = {
         "HOST": f"[{host}]" if ":" in host else host,
         "PORT": str(port),
         "DOMAIN": domain.replace(".", r"\."),
         "SLUG_LABEL": str(domain.count(".") + 1),  # Caddy counts a host's labels from the right.
     }
     template = Path(__file__).with_name("Caddyfile").read_text()
-    return re.sub("@([A-Z_]+)@", lambda found: words.get(found[1], found[0]), template)
+    return re.sub("@([A-Z_]+)@", lambda found: placeholders.get(found[1], found[0]), template)
 
 
-def _find(folder: Path) -> list[tuple[psutil.Process, Path]]:
-    """This folder's gateways and their configurations. Unlike a pid file, a command line is never stale or missing."""
+def _find_gateways(folder: Path) -> list[tuple[psutil.Process, Path]]:
+    """Returns this folder's running gateways, each with the path of its configuration.
+
+    They are found by their command lines, because a pid file could be stale or missing.
+    """
     found = []
     for pid in psutil.pids():
         with suppress(psutil.Error):
@@ -134,11 +139,11 @@ def _find(folder: Path) -> list[tuple[psutil.Process, Path]]:
     return found
 
 
-def _end(process: psutil.Process) -> None:
-    for signal_it in (process.terminate, process.kill):
+def _end_process(process: psutil.Process) -> None:
+    for send_signal in (process.terminate, process.kill):
         with suppress(psutil.NoSuchProcess):
-            signal_it()
+            send_signal()
             deadline = time.monotonic() + _STOP_SECONDS
-            # It shows as a zombie while its other threads still hold the port.
+            # A process can show as a zombie while its other threads still hold the port.
             while (is_alive(process) or process.num_threads() > 1) and time.monotonic() < deadline:
                 time.sleep(0.01)

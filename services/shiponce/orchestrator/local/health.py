@@ -1,4 +1,4 @@
-"""Waits until a new instance answers, or says why it does not."""
+"""Waits until a new instance answers HTTP requests, or explains why it does not."""
 
 import asyncio
 import re
@@ -15,67 +15,70 @@ from shiponce.orchestrator.local.instances import Instance
 from shiponce.orchestrator.threads import in_thread
 
 _PORT_TAKEN = "Another program took this release's port. Nothing is wrong with the app: try again."
-NOT_FOUND = (
+COMMAND_NOT_FOUND_ADVICE = (
     "A command was not found. Check its spelling, that it is among the app's dependencies and, if it is a script, "
     "that it is saved with Unix (LF) line ends."
 )
 _EXIT_CAUSES = {
     0: "A server must keep running in the foreground, and listen on $PORT.",
     126: "Its start command is not executable. Check the file's permissions and its first line.",
-    127: NOT_FOUND,
+    127: COMMAND_NOT_FOUND_ADVICE,
     137: "It was killed, most likely for using too much memory.",
 }
 
 
 async def wait_until_healthy(instance: Instance, folder: Path, host: str, seconds: float) -> None:
+    """Returns once the instance is healthy. Raises Unhealthy or PlatformFailed if it exits or `seconds` pass first."""
     path = instance.recipe.health_path
     deadline, status = time.monotonic() + seconds, None
-    # verify=False only saves loading certificates: this is plain HTTP.
-    async with httpx2.AsyncClient(trust_env=False, verify=False, timeout=None, headers={"host": host}) as web:
+    # The requests are plain HTTP, so verify=False only saves the time that loading the certificates would take.
+    async with httpx2.AsyncClient(trust_env=False, verify=False, timeout=None, headers={"host": host}) as client:
         while not (ended := keeper.Exit.read(folder)) and time.monotonic() < deadline:
             with suppress(httpx2.HTTPError, TimeoutError):
                 async with (
                     asyncio.timeout(min(deadline - time.monotonic(), 10)),
-                    web.stream("GET", f"http://127.0.0.1:{instance.port}{path or '/'}") as response,
+                    client.stream("GET", f"http://127.0.0.1:{instance.port}{path or '/'}") as response,
                 ):
                     status = response.status_code
-                    async for _ in response.aiter_raw():  # Hanging up early would put an error in the app's output.
+                    # The whole body is read, because disconnecting early would put an error in the app's output.
+                    async for _ in response.aiter_raw():
                         pass
             if status and status < (400 if path else 500):
-                listening = await in_thread(_listening, instance, folder)
+                # The answer counts only if it came from this app, and not from another program on the same port.
+                listening = await in_thread(_listening_addresses, instance, folder)
                 if listening is None or instance.port in (port for _, port in listening):
                     return
                 if not ports.is_free(instance.port):
                     raise PlatformFailed(_PORT_TAKEN)
-                status = None  # It answered, and then exited.
+                status = None  # The app answered and then exited.
             await asyncio.sleep(0.25 if status else 0.05)
     if ended and ended.code is None:
-        raise PlatformFailed("The platform could not start the app. Try again; if it lasts, tell its operator.")
+        raise PlatformFailed("The platform could not start the app. Try again; if it happens again, tell its operator.")
     if ended:
         cause = _EXIT_CAUSES.get(ended.code or 0, "Fix the error in its output, and publish again.")
         raise Unhealthy(f"The app {ended} before it answered. {cause}")
     if not (folder / "pid").exists():
         raise PlatformFailed(f"The platform did not start the app within {seconds:g} seconds. Try again.")
-    cause = _cause(instance, status, await in_thread(_listening, instance, folder))
+    cause = _explain_unhealthy(instance, status, await in_thread(_listening_addresses, instance, folder))
     raise Unhealthy(f"The app was not healthy within {seconds:g} seconds. {cause}")
 
 
-def _cause(instance: Instance, status: int | None, listening: set[tuple[str, int]] | None) -> str:
+def _explain_unhealthy(instance: Instance, status: int | None, listening: set[tuple[str, int]] | None) -> str:
     path = instance.recipe.health_path
     if status:
-        cure = "Fix that page, or correct health_path" if path else "Fix that page, or name another as health_path"
-        return f"It answers {path or '/'} with status {status}. {cure} in shiponce.toml."
-    cure = f"Make it listen on 127.0.0.1 or 0.0.0.0, at the port in $PORT ({instance.port} this time)."
+        advice = "Fix that page, or correct health_path" if path else "Fix that page, or name another as health_path"
+        return f"It answers {path or '/'} with status {status}. {advice} in shiponce.toml."
+    advice = f"Make it listen on 127.0.0.1 or 0.0.0.0, at the port in $PORT ({instance.port} this time)."
     if not listening:
-        return f"It does not seem to listen on any port. {cure}"
+        return f"It does not seem to listen on any port. {advice}"
     if any(port == instance.port and re.fullmatch(r"(::ffff:)?127.0.0.1|0.0.0.0|::", ip) for ip, port in listening):
         return f"It listens on $PORT, but does not answer {path or '/'}. Check that it speaks plain HTTP."
     places = ", ".join(f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}" for ip, port in sorted(listening)[:5])
-    return f"It listens on {places}. {cure}"
+    return f"It listens on {places}. {advice}"
 
 
-def _listening(instance: Instance, folder: Path) -> set[tuple[str, int]] | None:
-    """Where the app's own processes listen, or None if the system will not say."""
+def _listening_addresses(instance: Instance, folder: Path) -> set[tuple[str, int]] | None:
+    """Returns the addresses on which the app's processes listen, or None if the system denies access to them."""
     pid_file = folder / "pid" if instance.recipe.start else podman.Podman(instance.id).scratch / "pid"
     found: set[tuple[str, int]] = set()
     try:

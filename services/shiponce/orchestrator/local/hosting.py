@@ -1,4 +1,4 @@
-"""How this host builds, releases and removes an app."""
+"""The Hosting of the local back end, which connects its builds, servers, routes and gateway."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -10,7 +10,7 @@ from shiponce.orchestrator.disk import Hosting, Job, files
 from shiponce.orchestrator.failures import PlatformFailed
 from shiponce.orchestrator.local.builds import Builds
 from shiponce.orchestrator.local.gateway import Gateway
-from shiponce.orchestrator.local.instances import RECIPE, Recipe
+from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
 from shiponce.orchestrator.local.podman import PodmanError
 from shiponce.orchestrator.local.routes import Routes
 from shiponce.orchestrator.local.sandbox import Sandbox
@@ -38,6 +38,8 @@ async def open_hosting(settings: OrchestratorSettings) -> AsyncIterator[Hosting]
 
 
 class LocalHosting(Hosting):
+    """Builds apps on this machine, and serves them through its gateway."""
+
     def __init__(
         self, settings: OrchestratorSettings, builds: Builds, servers: Servers, gateway: Gateway, routes: Routes
     ) -> None:
@@ -64,7 +66,7 @@ class LocalHosting(Hosting):
             await self._servers.switch(job)
         else:
             await in_thread(self._routes.serve_site, job.project_id, job.slug, job.folder / "site", job.old_slugs)
-        self._servers.settle(job)
+        self._servers.retire_replaced(job)
         url = self._url(job.slug)
         job.say(f"Serving at {url}")
         return url
@@ -73,12 +75,12 @@ class LocalHosting(Hosting):
         slugs = {job.slug, *job.old_slugs, *self._servers.slugs(job.project_id)} - {""}
         await in_thread(self._routes.drop, job.project_id, slugs)
         await self._servers.stop(job, everything=True)
-        with suppress(PodmanError):  # The app is gone, even if podman cannot tidy up.
-            await self._servers.collect(job.app_folder, removed=True)
+        with suppress(PodmanError):  # The app is offline, so the removal succeeds even if its images remain.
+            await self._servers.delete_unused(job.app_folder, removed=True)
 
     async def discard(self, project_id: str, folder: Path) -> None:
         await in_thread(files.delete, folder)
-        await self._servers.collect(folder.parent.parent)
+        await self._servers.delete_unused(folder.parent.parent)
 
     async def output(self, project_id: str, max_lines: int) -> list[str]:
         return await self._servers.output(project_id, max_lines)
@@ -90,11 +92,11 @@ class LocalHosting(Hosting):
         return f"http://{slug}.{self._settings.app_domain}" + ("" if port == 80 else f":{port}")
 
 
-def _recipe(artifact: Path) -> Recipe | None:
-    """None for a static site."""
+def _recipe(artifact: Path) -> ServerRecipe | None:
+    """Returns how to run an artifact's server, or None if the artifact is a static site."""
     if (artifact / "site").is_dir():
         return None
     try:
-        return Recipe.model_validate_json((artifact / RECIPE).read_bytes())
+        return ServerRecipe.model_validate_json((artifact / RECIPE_FILE).read_bytes())
     except FileNotFoundError:
         raise PlatformFailed("This artifact's files are gone from the platform. Publish its source again.") from None

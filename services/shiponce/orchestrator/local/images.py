@@ -1,4 +1,4 @@
-"""Builds Dockerfiles. Each app has an image store to itself, which is also its layer cache."""
+"""Builds Dockerfiles with podman. Each app has its own image store, which is also its layer cache."""
 
 import hashlib
 import json
@@ -25,7 +25,10 @@ _REPOSITORY = "localhost/shiponce"
 
 
 class Images:
-    """One app's. Only one of `build`, `keep_only` and `delete` may run at a time, and all but `build` block."""
+    """One app's container images.
+
+    Only one of `build`, `keep_only` and `delete` may run at a time. Every method except `build` blocks.
+    """
 
     def __init__(self, app_folder: Path, settings: OrchestratorSettings) -> None:
         self.folder, self._settings = app_folder / "images", settings
@@ -35,12 +38,12 @@ class Images:
         return podman.Container(str(self.folder / "store"), f"{_REPOSITORY}:{artifact}", self._run_options())
 
     def _run_options(self) -> list[str]:
-        limits = podman.confinement(self._settings.container_memory_bytes)
+        limits = podman.limit_options(self._settings.container_memory_bytes)
         return [*limits, f"--pids-limit={self._settings.container_processes}", "--security-opt=no-new-privileges"]
 
     async def build(self, job: Job, source: Path, dockerfile: str) -> None:
         try:
-            await in_thread(self._begin)
+            await in_thread(self._prepare_build)
             info = json.loads(await in_thread(self._podman.call, "info", "--format=json"))
             _require_limits(info["host"])
             await in_thread(self.require_containers)
@@ -50,26 +53,33 @@ class Images:
             job.say(f"Building {dockerfile}")
             tag = f"{_REPOSITORY}:{job.artifact}"
             command = self._podman.command(
-                *("build", "--layers", "--force-rm", "--format=docker", f"--tag={tag}"),
-                *(f"--file={self._podman.scratch}/Dockerfile", f"--signature-policy={self._podman.scratch}/policy"),
-                *(*podman.confinement(self._settings.container_build_memory_bytes), *options, "."),
+                "build",
+                "--layers",
+                "--force-rm",
+                "--format=docker",
+                f"--tag={tag}",
+                f"--file={self._podman.scratch}/Dockerfile",
+                f"--signature-policy={self._podman.scratch}/policy",
+                *podman.limit_options(self._settings.container_build_memory_bytes),
+                *options,
+                ".",
             )
-            # podman keeps `RUN --mount=type=cache` under TMPDIR, where other apps must not find it.
+            # podman stores `RUN --mount=type=cache` under TMPDIR. Each app gets its own, so that caches are not shared.
             environment |= podman.environment() | {"TMPDIR": str(self.folder / "tmp")}
             if not (info.get("registries") or {}).get("search"):
-                environment["CONTAINERS_REGISTRIES_CONF"] = await in_thread(self._search_docker_hub)
+                environment["CONTAINERS_REGISTRIES_CONF"] = await in_thread(self._write_registries_conf)
             if await job.run(command, environment, source):
                 raise BuildFailed(
                     f"{dockerfile} could not be built. Read its output in the log, fix it and publish again."
                 )
-            await in_thread(self._finish, tag, dockerfile)
+            await in_thread(self._finish_build, tag, dockerfile)
         except PodmanError as error:
-            raise _lacking(str(error)) from error
+            raise _platform_lacks(str(error)) from error
         finally:
             await in_thread(self._podman.clear)
 
     def require_containers(self) -> None:
-        """Runs this host's shell in a container, so that the host's faults are never blamed on a Dockerfile."""
+        """Raises PlatformFailed unless a trial container runs, so that a broken host is not blamed on a Dockerfile."""
         trial = Podman(secrets.token_hex(8))
         try:
             trial.reset()
@@ -79,26 +89,27 @@ class Images:
             options = ["--rm", "--log-driver=none", "--security-opt=label=disable", *self._run_options(), *mounts]
             trial.call("run", *options, "--rootfs", f"{trial.scratch}/empty:O", "/bin/sh", "-c", ":")
         except PodmanError as error:
-            raise _lacking(f"a trial container failed with {str(error)!r}") from error
+            raise _platform_lacks(f"a trial container failed with {str(error)!r}") from error
         finally:
             trial.clear()
 
-    def _begin(self) -> None:
+    def _prepare_build(self) -> None:
         if not self._settings.containers:
-            raise _lacking("SHIPONCE_CONTAINERS is off")
+            raise _platform_lacks("SHIPONCE_CONTAINERS is off")
         if not shutil.which("podman"):
-            raise _lacking("podman is not installed")
+            raise _platform_lacks("podman is not installed")
         if not self._podman.scratch.parent.is_dir():
-            raise _lacking("it needs Linux, with /dev/shm")
+            raise _platform_lacks("it needs Linux, with /dev/shm")
         if re.search("[,:]", str(self.folder)):
-            raise _lacking("the data folder's path has a comma or a colon, which overlay mounts cannot take")
+            raise _platform_lacks("the data folder's path has a comma or a colon, which overlay mounts cannot take")
         self._open()
-        (self._podman.scratch / "policy").write_text(json.dumps(_policy()))
+        (self._podman.scratch / "policy").write_text(json.dumps(_signature_policy()))
 
     def _open(self) -> None:
         self._podman.reset()
         (self.folder / "tmp").mkdir(parents=True, exist_ok=True)
-        files.delete(self.folder / "store" / "libpod")  # It has no containers, but would refuse to be moved.
+        # This database lists no containers, but it records the store's path, and podman fails if the folder has moved.
+        files.delete(self.folder / "store" / "libpod")
 
     @contextmanager
     def _opened(self) -> Iterator[None]:
@@ -108,27 +119,31 @@ class Images:
         finally:
             self._podman.clear()
 
-    def _search_docker_hub(self) -> str:
-        """Debian's podman searches no registry, so `FROM nginx` would fail. Returns the host's settings, with one."""
+    def _write_registries_conf(self) -> str:
+        """Writes a copy of the host's registry settings that also searches Docker Hub, and returns its path.
+
+        Debian's podman searches no registry by default, so `FROM nginx` would fail.
+        """
         named = os.environ.get("CONTAINERS_REGISTRIES_CONF")
         paths = [Path(named)] if named else _config_paths("registries.conf")
         text = next((path.read_text() for path in paths if os.path.isfile(path)), "")  # noqa: PTH113 (never raises)
-        if not tomllib.loads(text).keys() & {"unqualified-search-registries", "registries"}:  # Else it is a choice.
+        # If the operator has set either key, even to an empty list, that choice is respected.
+        if not tomllib.loads(text).keys() & {"unqualified-search-registries", "registries"}:
             text = f'unqualified-search-registries = ["docker.io"]\n{text}'
         (path := self._podman.scratch / "registries.conf").write_text(text)
         return str(path)
 
     def _copy_dockerfile(self, source: Path, name: str) -> str:
-        """Under a name of our own: podman passes one that ends in .in through the host's C preprocessor."""
+        """Copies the file to a fixed name, since podman runs the host's C preprocessor on a name that ends in .in."""
         text = read_dockerfile(source, name)
         (self._podman.scratch / "Dockerfile").write_text(text, encoding="utf-8")
         return text
 
-    def _finish(self, tag: str, dockerfile: str) -> None:
+    def _finish_build(self, tag: str, dockerfile: str) -> None:
         config = json.loads(self._podman.call("image", "inspect", tag))[0]["Config"]
         if not config.get("Cmd") and not config.get("Entrypoint"):
             raise BuildFailed(f"{dockerfile} has no CMD or ENTRYPOINT. Add one that starts a server on $PORT.")
-        # Earlier stages, and what failed builds left, stay cached for as long as this artifact is kept.
+        # Tagging the layers of earlier stages and failed builds keeps them cached for as long as this artifact is kept.
         for number, image in enumerate(self._podman.call("images", "--quiet", "--filter=dangling=true").split()):
             self._podman.call("tag", image, f"{tag}-{number}")
 
@@ -139,7 +154,7 @@ class Images:
                     self._podman.call("rmi", f"{_REPOSITORY}:{tag}")
 
     def is_only_a_cache(self) -> bool:
-        """True if it works and no build has succeeded yet, as while a first Dockerfile is being mended."""
+        """Returns True if the store works but has no finished image, as while an app's first Dockerfile still fails."""
         with suppress(PodmanError), self._opened():
             return not self._tags()
         return False
@@ -150,13 +165,13 @@ class Images:
 
     def delete(self) -> None:
         if shutil.which("podman"):
-            with self._opened():  # Without root, only podman may delete its layers.
+            with self._opened():  # Without root, the layers belong to mapped user ids and only podman can delete them.
                 self._podman.call("rmi", "--all", "--force", check=False)
         files.delete(self.folder)
 
 
 def clear_builds(data_dir: Path) -> None:
-    """Unmounts what the builds of a killed orchestrator left."""
+    """Removes the containers and mounts that the builds of a killed orchestrator left behind."""
     for folder in data_dir.resolve().glob("apps/*/images"):
         _podman_of(folder).clear()
 
@@ -166,26 +181,28 @@ def _podman_of(folder: Path) -> Podman:
 
 
 def _require_limits(host: dict[str, Any]) -> None:
-    """Without these controllers podman only warns, and runs the container with no limit."""
+    """Requires the cgroup controllers. Without them podman only warns, and runs the container with no limit."""
     if missing := sorted({"memory", "pids"} - set(host.get("cgroupControllers") or [])):
-        raise _lacking(f"the orchestrator's user has no {' or '.join(missing)} cgroup controller to limit one with")
+        raise _platform_lacks(
+            f"the orchestrator's user has no {' or '.join(missing)} cgroup controller to limit one with"
+        )
 
 
 def _config_paths(name: str) -> list[Path]:
     return [Path.home() / ".config/containers" / name, Path("/etc/containers", name)]
 
 
-def _policy() -> object:
-    """The host's signature policy, but `FROM` may name no file or folder of the host's."""
+def _signature_policy() -> object:
+    """Returns the host's signature policy, changed so that `FROM` cannot read a file or folder on the host."""
     if not (path := next(filter(os.path.isfile, _config_paths("policy.json")), None)):
-        raise _lacking("podman has no /etc/containers/policy.json")
+        raise _platform_lacks("podman has no /etc/containers/policy.json")
     policy = json.loads(path.read_bytes())
     local = ("dir", "oci", "oci-archive", "docker-archive", "docker-daemon", "tarball", "sif", "containers-storage")
     policy.setdefault("transports", {}).update({name: {"": [{"type": "reject"}]} for name in local})
     return policy
 
 
-def _lacking(what: str) -> PlatformFailed:
+def _platform_lacks(what: str) -> PlatformFailed:
     return PlatformFailed(
         f"This platform cannot run containers: {what}. The Dockerfile is not at fault. Tell the platform's operator, "
         "or publish the app with a Procfile."

@@ -1,4 +1,7 @@
-"""An instance is one release of a server: a build, its variables and a port. All of this blocks."""
+"""Stores the records of instances. An instance is one release of a server: a build, its variables and a port.
+
+The field names of these models are the file format, so they must not be renamed.
+"""
 
 import secrets
 from pathlib import Path
@@ -8,30 +11,35 @@ from pydantic import BaseModel, Field, ValidationError
 
 from shiponce.orchestrator.disk import files
 
-RECIPE = "server.json"
+RECIPE_FILE = "server.json"
 
 
-class Recipe(BaseModel):
-    """How to run an artifact. It has a `start` command or else an image."""
+class ServerRecipe(BaseModel):
+    """How to run an artifact. If `start` is empty, the artifact is a container image."""
 
     start: str = ""
     health_path: str = ""
 
 
 class Instance(BaseModel):
+    """The stored record of one release of a server, from before it starts until after it has stopped."""
+
     id: str = Field(default_factory=lambda: secrets.token_hex(8))
     job_id: str
     project_id: str
     slug: str
-    app_folder: str  # Its name alone, so that the data folder can move.
+    app_folder: str  # This is the folder's name and not its path, so that the data folder can be moved.
     artifact: str
-    recipe: Recipe
-    port: int  # No other instance gets it while this record exists, and the record outlives its route.
+    recipe: ServerRecipe
+    # No other instance gets this port while this record exists, and the record is deleted only after its route.
+    port: int
     sealed_variables: str
-    drain_until: float | None = None  # By the wall clock, which a restart does not reset.
+    drain_until: float | None = None  # This is a Unix time, so that it stays valid across a restart.
 
 
 class InstanceFiles:
+    """Reads and writes the instances' folders. All of its methods block."""
+
     def __init__(self, servers_folder: Path) -> None:
         self._root = servers_folder / "instances"
 
@@ -43,7 +51,7 @@ class InstanceFiles:
         for name in files.names_in(self._root):
             try:
                 found.append(Instance.model_validate_json((self._root / name / "instance.json").read_bytes()))
-            except FileNotFoundError:  # Half made, or half deleted.
+            except FileNotFoundError:  # A crash interrupted the creation or deletion of this folder.
                 files.delete(self._root / name)
             except ValidationError:
                 structlog.get_logger().error("a server's record is damaged; publish it again", instance=name)

@@ -1,11 +1,12 @@
-"""What supervisord runs for each instance: starts the app once, masks its output, and stops it gracefully.
+"""The process that supervisord runs for each instance. It runs the app once, masks its output and stops it gracefully.
 
-It is here so that secrets are neither in supervisord's configuration nor in its logs. In the instance's folder:
+supervisord does not run the app directly, because secrets would then be in its configuration and its logs. Stored
+configuration starts this module by name, so it must not be moved. It uses these files in the instance's folder:
 
-launch              the encrypted Order, whose key is only in supervisord's environment
-pid                 of the app's first process, once it has been started
-exit                how its last run ended
-output, output.1    what it printed, masked
+launch              the encrypted RunSpec, whose key is only in supervisord's environment
+pid                 the id of the app's first process, once that has started
+exit                how the app's last run ended
+output, output.1    what the app printed, with secrets masked
 """
 
 import json
@@ -28,16 +29,19 @@ from shiponce.orchestrator.local.launch import Launch
 from shiponce.orchestrator.output import Output
 from shiponce.v1.deployment_pb2 import Variable
 
-KEY = "SHIPONCE_KEEPER_KEY"
-MARK = "SHIPONCE_INSTANCE"
+KEY = "SHIPONCE_KEEPER_KEY"  # The environment variable that holds the key to the `launch` file.
+MARK = "SHIPONCE_INSTANCE"  # The environment variable by which an instance's processes are found.
 OUTPUT_FILE_BYTES = 1 << 20
-_STABLE_SECONDS = 10
+_STABLE_SECONDS = 10  # A run that is shorter than this counts as a quick exit.
 _LONGEST_PAUSE_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Order:
-    """Has a `launch` or a `container`."""
+class RunSpec:
+    """Everything that a keeper needs to run an app. Exactly one of `launch` and `container` is set.
+
+    The field names are the format of the `launch` file, so they must not be renamed.
+    """
 
     folder: str
     stop_seconds: float
@@ -56,10 +60,15 @@ class Order:
         return cls(**fields, launch=launch and Launch(**launch), container=container and podman.Container(**container))
 
 
+Order = RunSpec  # The released name of this class, which must stay importable.
+
+
 @dataclass(frozen=True)
 class Exit:
-    code: int | None  # None if the platform could not start it.
-    quick_exits: int  # In a row.
+    """How an app's last run ended, as stored in the `exit` file."""
+
+    code: int | None  # This is None if the platform could not start the app.
+    quick_exits: int  # The number of consecutive quick exits, which sets the pause before the next start.
 
     @classmethod
     def read(cls, folder: Path) -> "Exit | None":
@@ -75,10 +84,12 @@ class Exit:
 
 
 class Keeper:
-    def __init__(self, folder: Path, order: Order) -> None:
-        self._folder, self._order = folder, order
+    """Runs an app until it exits or the keeper gets SIGTERM. If the app exits, supervisord starts a new keeper."""
+
+    def __init__(self, folder: Path, spec: RunSpec) -> None:
+        self._folder, self._spec = folder, spec
         self._podman = podman.Podman(folder.name)
-        masked = [Variable(value=value) for name, value in order.variables.items() if name not in order.unmasked]
+        masked = [Variable(value=value) for name, value in spec.variables.items() if name not in spec.unmasked]
         self._output = Output(masked, max_bytes=sys.maxsize, max_lines=sys.maxsize)
         self._stopping = False
 
@@ -86,63 +97,67 @@ class Keeper:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_stopping", True))
         last = Exit.read(self._folder)
         quick_exits = last.quick_exits if last else 0
-        resume = time.monotonic() + (min(2 ** (quick_exits - 2), _LONGEST_PAUSE_SECONDS) if quick_exits > 1 else 0)
-        while time.monotonic() < resume and not self._stopping:
+        pause = min(2 ** (quick_exits - 2), _LONGEST_PAUSE_SECONDS) if quick_exits > 1 else 0
+        start_at = time.monotonic() + pause
+        while time.monotonic() < start_at and not self._stopping:
             time.sleep(0.1)
         if self._stopping:
             return
         began, code = time.monotonic(), None
         try:
-            clear(self._folder)  # The last keeper may have been killed.
+            clear(self._folder)  # If the previous keeper was killed, its app may still be running.
             code = self._run_app()
         except (OSError, podman.PodmanError) as error:
-            self._keep(self._output.say(f"[shiponce] {error}"))
+            self._store_lines(self._output.say(f"[shiponce] {error}"))
         if not self._stopping:
-            ended = Exit(code, min(quick_exits + 1, 10) if time.monotonic() - began < _STABLE_SECONDS else 0)
-            self._keep([f"[shiponce] The app {ended}."])
+            was_quick = time.monotonic() - began < _STABLE_SECONDS
+            ended = Exit(code, quick_exits=min(quick_exits + 1, 10) if was_quick else 0)
+            self._store_lines([f"[shiponce] The app {ended}."])
             (self._folder / "exit").write_text(json.dumps(asdict(ended)))
         clear(self._folder)
 
     def _run_app(self) -> int:
-        order = self._order
-        launch = order.launch
-        if order.container:
-            launch = Launch(podman.prepare_run(self._podman, order.container, order.variables), podman.environment())
+        spec = self._spec
+        launch = spec.launch
+        if spec.container:
+            launch = Launch(podman.prepare_run(self._podman, spec.container, spec.variables), podman.environment())
         assert launch
         with launch.opened() as (command, pass_fds):
             app = subprocess.Popen(
                 command,
-                env=launch.environment if order.container else {**launch.environment, MARK: self._folder.name},
-                cwd=order.folder,
+                env=launch.environment if spec.container else {**launch.environment, MARK: self._folder.name},
+                cwd=spec.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=pass_fds,
                 start_new_session=True,
             )
-        with suppress(OSError):  # A full disk is no reason to be down.
+        with suppress(OSError):  # The app must keep running even if the disk is full.
             (self._folder / "pid").write_text(str(app.pid))
         while app.poll() is None and not self._stopping:
-            self._relay(app, 0.1)
+            self._copy_output(app, 0.1)
         if app.returncode is None:
             self._stop(app, sandboxed=bool(launch.sandbox_options))
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(app.pid, signal.SIGKILL)
-        last_moment = time.monotonic() + 1
-        while self._relay(app, 0.1) and time.monotonic() < last_moment:
+        read_until = time.monotonic() + 1
+        while self._copy_output(app, 0.1) and time.monotonic() < read_until:
             pass
-        self._keep(self._output.flush())
+        self._store_lines(self._output.flush())
         return app.wait()
 
     def _stop(self, app: "subprocess.Popen[bytes]", sandboxed: bool) -> None:
-        first, seconds = psutil.Process(app.pid), self._order.stop_seconds
-        if self._order.container:
+        """Asks the app to exit, and waits for it for up to `stop_seconds`."""
+        first, seconds = psutil.Process(app.pid), self._spec.stop_seconds
+        if self._spec.container:
             command = podman.stop_command(self._podman, math.ceil(seconds))
             stop = subprocess.Popen(command, env=podman.environment(), stdout=subprocess.DEVNULL)
             awaited, seconds = [psutil.Process(stop.pid)], seconds + 5
         else:
             if sandboxed:
-                # bubblewrap would end the sandbox with its first process, a shell that may not wait for the server.
+                # bubblewrap kills the whole sandbox when its first process exits, and that may be a shell which does
+                # not wait for the server. Suspending bubblewrap gives the server time to finish.
                 first.suspend()
             awaited = first.children(recursive=True) + ([] if sandboxed else [first])
             for process in awaited:
@@ -150,20 +165,20 @@ class Keeper:
                     process.terminate()
         deadline = time.monotonic() + seconds
         while any(map(_is_alive, awaited)) and time.monotonic() < deadline:
-            self._relay(app, 0.02)
+            self._copy_output(app, 0.02)
 
-    def _relay(self, app: "subprocess.Popen[bytes]", seconds: float) -> bool:
-        """False if there was nothing to read."""
+    def _copy_output(self, app: "subprocess.Popen[bytes]", seconds: float) -> bool:
+        """Waits up to `seconds` for output from the app and stores it. Returns False if there was none."""
         assert app.stdout
         if not select.select([app.stdout], [], [], seconds)[0]:
             return False
         if data := os.read(app.stdout.fileno(), 64 * 1024):
-            self._keep(self._output.feed(data))
+            self._store_lines(self._output.feed(data))
         else:
             time.sleep(min(seconds, 0.05))
         return bool(data)
 
-    def _keep(self, lines: list[str]) -> None:
+    def _store_lines(self, lines: list[str]) -> None:
         if not lines:
             return
         path = self._folder / "output"
@@ -205,4 +220,4 @@ def _is_alive(process: psutil.Process) -> bool:
 
 if __name__ == "__main__":
     instance = Path(sys.argv[1]).absolute()
-    Keeper(instance, Order.unseal((instance / "launch").read_bytes(), os.environ[KEY])).run()
+    Keeper(instance, RunSpec.unseal((instance / "launch").read_bytes(), os.environ[KEY])).run()

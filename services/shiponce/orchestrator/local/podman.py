@@ -1,7 +1,7 @@
-"""podman's command lines. All of this blocks.
+"""Builds and runs podman's command lines. The functions that run podman block.
 
-podman writes a container's variables into its own records, so each container has a store to itself, in memory. It
-reads the image from its app's store, which is on disk.
+podman writes a container's variables into its own records. To keep them off the disk, each container has its own
+store in memory, and reads its image from the app's store on disk.
 """
 
 import os
@@ -22,24 +22,29 @@ _CLEANUP_SECONDS = 20
 
 
 class PodmanError(Exception):
-    pass
+    """podman could not be run, or a podman command failed."""
 
 
 @dataclass(frozen=True)
 class Podman:
-    """`name` is that of its folder in memory. Without a `root`, the store is in that folder too."""
+    """Runs podman with a private state folder in memory, which is named after `name`.
+
+    `root` is the image store. If it is not given, the store is in the state folder too.
+    """
 
     name: str
     root: Path | None = None
 
     @property
     def scratch(self) -> Path:
-        return _MEMORY / f"shiponce-{self.name}"  # Short: podman refuses a --runroot of over 50 characters.
+        # The path must be short, because podman refuses a --runroot of more than 50 characters.
+        return _MEMORY / f"shiponce-{self.name}"
 
     def command(self, *arguments: str) -> list[str]:
         folders = [f"--root={self.root or self.scratch / 'root'}", f"--runroot={self.scratch}/run"]
         options = [f"--tmpdir={self.scratch}/tmp", "--storage-driver=overlay", "--events-backend=none"]
-        options.append("--storage-opt=overlay.skip_mount_home=true")  # A podman that fails would leave it mounted.
+        # Without this option, a podman command that fails leaves the store mounted.
+        options.append("--storage-opt=overlay.skip_mount_home=true")
         return [shutil.which("podman") or "podman", *folders, *options, *arguments]
 
     def call(self, *arguments: str, text: str = "", check: bool = True) -> str:
@@ -55,10 +60,10 @@ class Podman:
 
     def reset(self) -> None:
         self.clear()
-        self.scratch.mkdir(mode=0o700)  # Fails if another user has taken the name.
+        self.scratch.mkdir(mode=0o700)  # This fails if another user has created the folder, which is intended.
 
     def clear(self) -> None:
-        """Removes the containers, a killed build's too, and the folder in memory."""
+        """Removes all containers, including those of a killed build, and then the state folder."""
         if not self.scratch.exists() or self.scratch.lstat().st_uid != os.geteuid():
             return
         if (self.scratch / "run").exists() and shutil.which("podman"):
@@ -71,24 +76,32 @@ class Podman:
 
 @dataclass(frozen=True)
 class Container:
+    """What is needed to run a container: the path of its image store, its image, and options for `podman run`."""
+
     store: str
     image: str
     options: list[str]
 
 
 def wait_for_cleanup(runroot: Path) -> None:
-    """A container's monitor outlives `podman rm`, and runs podman once more, which would make its folders again."""
+    """Waits until no process uses this runroot.
 
-    def is_named() -> bool:
+    A container's monitor outlives `podman rm` and runs podman once more, which would recreate the deleted folders.
+    """
+
+    def is_in_use() -> bool:
         return any(str(runroot) in (process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"]))
 
     deadline = time.monotonic() + _CLEANUP_SECONDS
-    while is_named() and time.monotonic() < deadline:
+    while is_in_use() and time.monotonic() < deadline:
         time.sleep(0.05)
 
 
 def environment() -> dict[str, str]:
-    """podman's own. An app's variables never go in it: LD_PRELOAD would run the app's code outside the container."""
+    """Returns the environment of podman itself.
+
+    An app's variables must never be added to it, because LD_PRELOAD would run the app's code outside the container.
+    """
     return {
         name: value
         for name, value in os.environ.items()
@@ -96,8 +109,11 @@ def environment() -> dict[str, str]:
     }
 
 
-def confinement(memory_bytes: int) -> list[str]:
-    """For builds and apps alike. podman's default ulimits may be above ours, and then nothing starts."""
+def limit_options(memory_bytes: int) -> list[str]:
+    """Returns the options that limit both builds and apps.
+
+    The ulimits are explicit because podman's defaults may exceed our hard limits, and then no container starts.
+    """
     options = ["--network=host", "--cap-drop=NET_RAW", f"--memory={memory_bytes}", f"--memory-swap={memory_bytes}"]
     for name, kind, most in (("nofile", resource.RLIMIT_NOFILE, 65536), ("nproc", resource.RLIMIT_NPROC, 16384)):
         hard = resource.getrlimit(kind)[1]
@@ -113,7 +129,8 @@ def prepare_run(podman: Podman, container: Container, variables: Mapping[str, st
     lines: list[str] = []
     secrets: list[str] = []
     for name, value in variables.items():
-        if "\n" in value or "\r" in value or len(value.encode()) > 32768:  # More than an env file can say.
+        # An env file cannot hold a multi-line or very long value, so such a value is passed as a podman secret.
+        if "\n" in value or "\r" in value or len(value.encode()) > 32768:
             podman.call("secret", "create", f"v{len(secrets)}", "-", text=value)
             secrets.append(f"--secret=v{len(secrets)},type=env,target={name}")
         else:
@@ -129,5 +146,5 @@ def prepare_run(podman: Podman, container: Container, variables: Mapping[str, st
 
 
 def stop_command(podman: Podman, seconds: int) -> list[str]:
-    """Sends the image's STOPSIGNAL."""
+    """Returns the command that sends the image's STOPSIGNAL, and kills the container after `seconds`."""
     return podman.command(f"--storage-opt=overlay.imagestore={podman.scratch}/images", "stop", f"-t={seconds}", _NAME)

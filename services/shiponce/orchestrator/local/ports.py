@@ -1,4 +1,4 @@
-"""The ports that apps listen on. All of this blocks."""
+"""Allocates the ports that apps listen on. Everything here blocks."""
 
 import random
 import socket
@@ -11,35 +11,40 @@ from shiponce.orchestrator.failures import PlatformFailed
 
 
 class Ports:
-    """Holds the UDP port of each one's number, so that another data folder's orchestrator passes it over."""
+    """Reserves TCP ports for apps.
+
+    The app must bind the TCP port itself, so a reservation binds the UDP port with the same number. An orchestrator
+    with another data folder on this machine then skips that port.
+    """
 
     def __init__(self, first: int, last: int) -> None:
         self._range = range(first, last + 1)
-        self._held: dict[int, socket.socket] = {}
+        self._reservations: dict[int, socket.socket] = {}
 
-    def take(self, recorded: Collection[int]) -> int:
+    def allocate(self, recorded: Collection[int]) -> int:
+        """Reserves and returns a free port that is not among the `recorded` ones."""
         for port in random.sample(self._range, len(self._range)):
-            if port not in recorded and is_free(port) and self.hold(port):
+            if port not in recorded and is_free(port) and self.reserve(port):
                 return port
         raise PlatformFailed("No port is free for this app. Ask the platform's operator to widen SHIPONCE_APP_PORTS.")
 
-    def hold(self, port: int) -> bool:
+    def reserve(self, port: int) -> bool:
         reservation = socket.socket(type=socket.SOCK_DGRAM)
         try:
             reservation.bind(("127.0.0.1", port))
         except OSError:
             reservation.close()
             return False
-        self._held[port] = reservation
+        self._reservations[port] = reservation
         return True
 
-    def give_back(self, port: int) -> None:
-        if reservation := self._held.pop(port, None):
+    def release(self, port: int) -> None:
+        if reservation := self._reservations.pop(port, None):
             reservation.close()
 
     def close(self) -> None:
-        for port in list(self._held):
-            self.give_back(port)
+        for port in list(self._reservations):
+            self.release(port)
 
 
 def is_free(port: int) -> bool:
@@ -52,8 +57,8 @@ def is_free(port: int) -> bool:
     return True
 
 
-def has_visitors(port: int) -> bool:
-    """True too where the system will not say."""
+def has_connections(port: int) -> bool:
+    """Returns whether any connection to this port is open. If the system denies access, it assumes that one is."""
     with suppress(psutil.AccessDenied):
         return any(
             each.status in (psutil.CONN_ESTABLISHED, psutil.CONN_SYN_SENT) and each.raddr and each.raddr.port == port

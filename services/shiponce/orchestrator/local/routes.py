@@ -1,11 +1,11 @@
-"""The gateway's routes are files, which it reads on every request. All of this blocks, and is repeatable.
+"""The gateway's routes, which are files that it reads on every request. Every method blocks, and is safe to repeat.
 
-owners/<slug>         a symlink whose text is the project's id
+owners/<slug>         a symlink whose target is the id of the project that owns the slug
 sites/<slug>          a symlink to the folder to serve
-ports/<slug>/<port>   if there is one, requests go to the newest such port instead
+ports/<slug>/<port>   an empty file. If a slug has any, its requests go to the newest port instead of to its site
 
-A request looks at `ports` and then at `sites`, and may be between two looks at a switch. So what it could still be led
-to is left in place: a server's port until it has drained, and a site's link for good.
+The gateway checks `ports` and then `sites`, and a switch may happen between those two checks. The previous target is
+therefore left in place: a server's port file until the server has drained, and a site's link until it is replaced.
 """
 
 import os
@@ -23,6 +23,8 @@ log = structlog.get_logger()
 
 
 class Routes:
+    """Decides which folder or port the gateway serves for each slug."""
+
     def __init__(self, folder: Path) -> None:
         self._owners, self._sites, self._ports = folder / "owners", folder / "sites", folder / "ports"
         for part in (self._owners, self._sites, self._ports):
@@ -30,29 +32,34 @@ class Routes:
 
     def serve_site(self, project_id: str, slug: str, site: Path, old_slugs: Iterable[str]) -> None:
         with self._switching(project_id, slug, old_slugs):
-            draft = self._sites / f".{slug}"
-            draft.unlink(missing_ok=True)
-            draft.symlink_to(os.path.relpath(site, self._sites))  # Relative, so that the data folder can move.
-            draft.replace(self._sites / slug)  # The switch, unless a server was live.
+            temporary = self._sites / f".{slug}"
+            temporary.unlink(missing_ok=True)
+            temporary.symlink_to(os.path.relpath(site, self._sites))  # Relative, so that the data folder can move.
+            temporary.replace(self._sites / slug)  # This moves the traffic, unless a server is live.
             if ports := self._ports_of(slug):
                 files.sync_folder(self._sites)
                 for _, port in ports:
-                    (self._ports / slug / str(port)).unlink(missing_ok=True)  # The last one is the switch.
+                    # Deleting the last port file moves the traffic from the server to the site.
+                    (self._ports / slug / str(port)).unlink(missing_ok=True)
 
     def serve_port(self, project_id: str, slug: str, port: int, old_slugs: Iterable[str]) -> None:
         with self._switching(project_id, slug, old_slugs):
             (self._ports / slug).mkdir(exist_ok=True)
-            # The newest, whatever the clock has done and however coarse the file system's times are.
+            # The file must be the newest, even if the clock was set back or the file system's times are coarse.
             stamp = max([int(time.time()), *(older + 2 for older, _ in self._ports_of(slug))])
-            draft = self._ports / f".{slug}"
-            draft.touch()
-            os.utime(draft, (stamp, stamp))
-            draft.replace(self._ports / slug / str(port))  # The switch.
+            temporary = self._ports / f".{slug}"
+            temporary.touch()
+            os.utime(temporary, (stamp, stamp))
+            temporary.replace(self._ports / slug / str(port))  # This moves the traffic.
 
     @contextmanager
     def _switching(self, project_id: str, slug: str, old_slugs: Iterable[str]) -> Iterator[None]:
-        """The block's last step moves the traffic, and nothing after it raises."""
-        is_new = self._claim(project_id, slug)
+        """Takes ownership of the slug before the block, and removes the old slugs after it.
+
+        The block's last step must be the one that moves traffic. File errors after that are only logged, because the
+        release is live and must not be reported as failed.
+        """
+        is_new = self._take_ownership(project_id, slug)
         try:
             yield
         except OSError:
@@ -64,7 +71,7 @@ class Routes:
                 files.sync_folder(folder)
             self.drop(project_id, old_slugs)
         except OSError:
-            log.exception("a release is live, but tidying its routes failed", slug=slug)
+            log.exception("a release is live, but cleaning up its routes failed", slug=slug)
 
     def live_port(self, slug: str) -> int | None:
         ports = self._ports_of(slug)
@@ -76,13 +83,13 @@ class Routes:
             files.sync_folder(self._ports / slug)
 
     def keep_only_ports(self, recorded: Collection[tuple[str, int]]) -> None:
-        """A port whose instance's record was lost could be given to another app."""
+        """Removes the port routes that have no instance record, because their ports could be given to other apps."""
         for path in list(self._ports.glob("*/*")):
             if (path.parent.name, int(path.name)) not in recorded:
                 self.forget_port(path.parent.name, int(path.name))
 
     def _ports_of(self, slug: str) -> list[tuple[int, int]]:
-        """Each with its time, the oldest first."""
+        """Returns the slug's port files as pairs of modification time and port, the oldest first."""
         found = []
         for name in files.names_in(self._ports / slug):
             with suppress(FileNotFoundError):
@@ -90,7 +97,7 @@ class Routes:
         return sorted(found)
 
     def drop(self, project_id: str, slugs: Iterable[str]) -> None:
-        """Leaves alone any that is another project's."""
+        """Removes the routes of these slugs, except for any slug that belongs to another project."""
         for slug in slugs:
             if self._owner(slug) == project_id:
                 files.delete(self._sites / slug)
@@ -100,8 +107,8 @@ class Routes:
                 (self._owners / slug).unlink()
                 files.sync_folder(self._owners)
 
-    def _claim(self, project_id: str, slug: str) -> bool:
-        """True if the slug was free."""
+    def _take_ownership(self, project_id: str, slug: str) -> bool:
+        """Makes the project the slug's owner, or fails if another is. Returns True if the slug had no owner."""
         with suppress(FileExistsError):
             (self._owners / slug).symlink_to(project_id)
             files.sync_folder(self._owners)

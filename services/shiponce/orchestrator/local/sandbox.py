@@ -23,8 +23,9 @@ _ISOLATION = ("--unshare-all", "--share-net", "--cap-drop", "ALL", "--die-with-p
 
 
 class Sandbox:
+    """Wraps an app's commands in bubblewrap. Creating it blocks while it finds bubblewrap and checks that it works."""
+
     def __init__(self, settings: OrchestratorSettings) -> None:
-        """Blocks while it finds bubblewrap and tries it."""
         private = _private_paths(settings)
         folders = toolchains.search_path(private)
         self._path = os.pathsep.join(map(str, folders))
@@ -46,7 +47,7 @@ class Sandbox:
         return shutil.which(program, path=self._path) is not None
 
     def launch(self, script: str, folder: Path, home: Path, variables: Mapping[str, str]) -> Launch:
-        """How to run a shell command that can write only to `folder`, `home` and a /tmp of its own."""
+        """Returns the Launch for a shell command that can write only to `folder`, `home` and a private /tmp."""
         shell = ["/bin/sh", "-c", script]
         if not self._bwrap:
             return Launch(shell, self._environment(folder, home, variables))
@@ -70,6 +71,7 @@ class Sandbox:
 
 
 def _private_paths(settings: OrchestratorSettings) -> list[Path]:
+    """Returns the orchestrator's own files and folders, which an app must never see."""
     paths = [settings.data_dir, programs.cache_dir(), settings.tls_key_file]
     if (store := urlsplit(settings.source_store_url)).scheme == "file":
         paths.append(Path(unquote(store.path)))
@@ -83,7 +85,8 @@ def _mounts(readable: list[Path], private: list[Path]) -> list[str]:
         if any(real.is_relative_to(secret) for secret in private):
             continue
         options += ["--ro-bind-try", str(path), str(path)]
-        for secret in private:  # A data folder may be inside a toolchain's, as /usr/local/var is.
+        # A private path may lie inside a readable one, as /usr/local/var does. It is hidden by mounting over it.
+        for secret in private:
             if secret.is_relative_to(real) and secret.exists():
                 inside = str(path / secret.relative_to(real))
                 options += ["--tmpfs", inside] if secret.is_dir() else ["--ro-bind", "/dev/null", inside]

@@ -1,7 +1,7 @@
 """Starts, drains and stops the instances of process and container apps.
 
-The routes say which instance is live. Any other that no running job is starting gets drained and stopped, so an error
-or a crash at any point leaves nothing to guess.
+The routes are the only record of which instance is live. Every other instance is drained and stopped, unless a running
+job is starting it. The same rule therefore cleans up after an error or a crash at any point.
 """
 
 import asyncio
@@ -16,11 +16,11 @@ from typing import Any
 import structlog
 
 from shiponce.orchestrator.disk import Job, sealing
-from shiponce.orchestrator.disk.records import unended_jobs
+from shiponce.orchestrator.disk.records import unfinished_job_ids
 from shiponce.orchestrator.failures import Failed, Unhealthy
 from shiponce.orchestrator.local import builds, health, keeper, ports, supervisor
 from shiponce.orchestrator.local.images import Images
-from shiponce.orchestrator.local.instances import Instance, InstanceFiles, Recipe
+from shiponce.orchestrator.local.instances import Instance, InstanceFiles, ServerRecipe
 from shiponce.orchestrator.local.routes import Routes
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -30,31 +30,37 @@ from shiponce.v1.orchestrator_pb2 import ReleaseRequest
 
 log = structlog.get_logger()
 
-_QUIET_LOOKS = 3  # A request may have read the old route, and not have connected yet.
-_LOOK_SECONDS = 0.7
+# An instance has drained once it has had no connection at this many consecutive checks. One check is not enough,
+# because the gateway may have read the old route for a request and not have connected yet.
+_IDLE_CHECKS = 3
+_IDLE_CHECK_SECONDS = 0.7
 
 
 class Servers:
-    def __init__(self, settings: OrchestratorSettings, sandbox: Sandbox, routes: Routes, built: builds.Builds) -> None:
-        self._settings, self._sandbox, self._routes, self._builds = settings, sandbox, routes, built
+    """All instances on this machine. To retire an instance is to drain it, stop it and delete its files."""
+
+    def __init__(
+        self, settings: OrchestratorSettings, sandbox: Sandbox, routes: Routes, app_builds: builds.Builds
+    ) -> None:
+        self._settings, self._sandbox, self._routes, self._builds = settings, sandbox, routes, app_builds
         self._apps = settings.data_dir.resolve() / "apps"
         self._files = InstanceFiles(supervisor.folder_in(settings.data_dir))
         self._supervisor = supervisor.Supervisor(settings.data_dir)
         self._ports = ports.Ports(*settings.app_ports)
         self._instances: dict[str, Instance] = {}
         self._starting: set[str] = set()  # The ids of jobs that may yet switch to their instance.
-        self._retiring: dict[str, asyncio.Task[None]] = {}
+        self._retiring: dict[str, asyncio.Task[None]] = {}  # The task that retires each instance, by instance id.
         self._tasks: set[asyncio.Task[None]] = set()
-        self._changing = asyncio.Lock()
+        self._changing = asyncio.Lock()  # Held while instances are added to supervisord or switched to.
 
     async def open(self) -> None:
-        """Picks up where the last orchestrator left off. Call it before the gateway starts."""
+        """Takes over the instances that the previous orchestrator left. Call it before the gateway starts."""
         await in_thread(supervisor.folder_in(self._settings.data_dir).mkdir, mode=0o700, exist_ok=True)
         self._instances = {instance.id: instance for instance in await in_thread(self._files.load)}
-        self._starting = await in_thread(unended_jobs, self._apps)
+        self._starting = await in_thread(unfinished_job_ids, self._apps)
         await in_thread(self._routes.keep_only_ports, {(each.slug, each.port) for each in self._instances.values()})
         for instance in self._instances.values():
-            self._ports.hold(instance.port)
+            self._ports.reserve(instance.port)
             await in_thread(self._reseal, instance)
         if self._instances:
             async with self._changing:
@@ -62,13 +68,13 @@ class Servers:
         self._spawn(self._watch(), "supervisor")
 
     async def close(self) -> None:
-        """Leaves every app running, and drains to the next orchestrator."""
+        """Leaves every app running. The next orchestrator finishes any draining that was in progress."""
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._ports.close()
 
-    async def start(self, job: Job, recipe: Recipe) -> None:
+    async def start(self, job: Job, recipe: ServerRecipe) -> None:
         """Returns once the job's instance is healthy."""
         assert isinstance(job.request, ReleaseRequest)
         self._starting.add(job.id)
@@ -81,73 +87,80 @@ class Servers:
                 artifact=job.artifact,
                 app_folder=job.app_folder.name,
                 recipe=recipe,
-                port=self._take_port(),
+                port=self._allocate_port(),
                 sealed_variables=sealing.seal(job.request.variables, self._settings),
             )
             self._instances[instance.id] = instance
             await in_thread(self._files.save, instance)
-            await in_thread(self._supervisor.start, {instance.id: self._order(instance)})
+            await in_thread(self._supervisor.start, {instance.id: self._run_spec(instance)})
         job.say(f"Starting {f'`{recipe.start}`' if recipe.start else 'the container'} with PORT={instance.port}")
         folder, host = self._files.folder(instance), f"{job.slug}.{self._settings.app_domain}"
         try:
             await health.wait_until_healthy(instance, folder, host, self._settings.health_timeout_seconds)
         except Failed as failure:
-            with suppress(OSError):  # Until the app ends, its keeper holds back a line that has no end.
+            # The app is stopped before its output is read, because until then its keeper buffers an incomplete line.
+            with suppress(OSError):
                 await self._supervisor.stop(instance.id)
             lines = await in_thread(keeper.recent_output, folder, 100)
             job.log.append(lines)
             if not recipe.start:
                 await in_thread(Images(job.app_folder, self._settings).require_containers)
             if isinstance(failure, Unhealthy):
-                said = [line[:300] for line in lines if line.strip() and not line.startswith("[shiponce]")][-20:]
-                ending = ["Its last output:", *said] if said else ["It printed nothing."]
+                printed = [line[:300] for line in lines if line.strip() and not line.startswith("[shiponce]")][-20:]
+                ending = ["Its last output:", *printed] if printed else ["It printed nothing."]
                 raise Unhealthy("\n".join([str(failure), *ending])) from None
             raise
         job.say("The app is healthy")
 
     async def switch(self, job: Job) -> None:
+        """Routes the job's slug to the instance that the job started."""
         async with self._changing:
-            instance = next(each for each in reversed(self._of(job.project_id)) if self._is_for(each, job))
+            instance = next(
+                each for each in reversed(self._instances_of(job.project_id)) if self._belongs_to(each, job)
+            )
             await in_thread(self._routes.serve_port, job.project_id, job.slug, instance.port, job.old_slugs)
 
-    def settle(self, job: Job) -> None:
-        """Call when a release has switched, or never will. It neither waits nor fails."""
+    def retire_replaced(self, job: Job) -> None:
+        """Begins to retire the app's instances that are not live. It neither waits nor raises.
+
+        Call it once a release has switched, or is certain never to switch.
+        """
         self._starting.discard(job.id)
         try:
-            self._retire_unwanted(self._of(job.project_id))
+            self._retire_unwanted(self._instances_of(job.project_id))
         except OSError:
-            log.exception("cannot read an app's routes; its old release runs on", project_id=job.project_id)
+            log.exception("cannot read an app's routes; its old release keeps running", project_id=job.project_id)
 
     async def stop(self, job: Job, everything: bool = False) -> None:
-        """Stops the job's own instance, or all of its app's, without draining. One with a route is left alone."""
-        self.settle(job)
-        doomed = [each for each in self._of(job.project_id) if everything or each.job_id == job.id]
+        """Stops the job's instance, or with `everything` all of the app's, without draining. A live one is kept."""
+        self.retire_replaced(job)
+        to_stop = [each for each in self._instances_of(job.project_id) if everything or each.job_id == job.id]
         tasks = []
-        for instance in doomed:
+        for instance in to_stop:
             if instance.id in self._retiring:
                 instance.drain_until = 0
                 tasks.append(self._retiring[instance.id])
         if tasks:
             await asyncio.wait(tasks, timeout=self._settings.stop_seconds + 30)
 
-    async def collect(self, app_folder: Path, removed: bool = False) -> None:
+    async def delete_unused(self, app_folder: Path, removed: bool = False) -> None:
         def running() -> set[str]:
             return {each.artifact for each in self._instances.values() if each.app_folder == app_folder.name}
 
-        await self._builds.collect(app_folder, running, removed)
+        await self._builds.delete_unused(app_folder, running, removed)
 
     async def output(self, project_id: str, max_lines: int) -> list[str]:
-        for instance in filter(self._is_live, self._of(project_id)):
+        for instance in filter(self._is_live, self._instances_of(project_id)):
             return await in_thread(keeper.recent_output, self._files.folder(instance), max_lines)
         return []
 
     def slugs(self, project_id: str) -> set[str]:
-        return {instance.slug for instance in self._of(project_id)}
+        return {instance.slug for instance in self._instances_of(project_id)}
 
-    def _of(self, project_id: str) -> list[Instance]:
+    def _instances_of(self, project_id: str) -> list[Instance]:
         return [instance for instance in self._instances.values() if instance.project_id == project_id]
 
-    def _is_for(self, instance: Instance, job: Job) -> bool:
+    def _belongs_to(self, instance: Instance, job: Job) -> bool:
         return instance.job_id == job.id and instance.id not in self._retiring
 
     def _is_live(self, instance: Instance) -> bool:
@@ -156,26 +169,26 @@ class Servers:
     def _is_wanted(self, instance: Instance) -> bool:
         return instance.id not in self._retiring and (instance.job_id in self._starting or self._is_live(instance))
 
-    def _take_port(self) -> int:
-        return self._ports.take({instance.port for instance in self._instances.values()})
+    def _allocate_port(self) -> int:
+        return self._ports.allocate({instance.port for instance in self._instances.values()})
 
-    def _order(self, instance: Instance) -> keeper.Order:
+    def _run_spec(self, instance: Instance) -> keeper.RunSpec:
         given = sealing.unseal(instance.sealed_variables, self._settings)
         own = {variable.name: variable.value for variable in given}
         variables = {"HOST": "127.0.0.1", **own, "PORT": str(instance.port)}
         masked = {variable.name for variable in given if not variable.unmasked} - {"PORT"}
         unmasked = [name for name in variables if name not in masked]
-        order = partial(keeper.Order, stop_seconds=self._settings.stop_seconds, variables=variables, unmasked=unmasked)
+        spec = partial(keeper.RunSpec, stop_seconds=self._settings.stop_seconds, variables=variables, unmasked=unmasked)
         app_folder = self._apps / instance.app_folder
         built = builds.folder_of(app_folder, instance.artifact)
         if not instance.recipe.start:
-            return order(str(built), container=Images(app_folder, self._settings).container(instance.artifact))
+            return spec(str(built), container=Images(app_folder, self._settings).container(instance.artifact))
         environment = {"NODE_ENV": "production", **variables}
         launch = self._sandbox.launch(instance.recipe.start, built / "app", built / "home", environment)
-        return order(str(built / "app"), launch=launch)
+        return spec(str(built / "app"), launch=launch)
 
     def _reseal(self, instance: Instance) -> None:
-        """With the newest key, so that one restart is enough to retire an old key."""
+        """Encrypts the variables again with the newest key, so that an old key can be removed after one restart."""
         try:
             if variables := sealing.unseal(instance.sealed_variables, self._settings):
                 instance.sealed_variables = sealing.seal(variables, self._settings)
@@ -200,26 +213,26 @@ class Servers:
             return
         try:
             await in_thread(self._supervisor.adopt_or_start)
-            known, orders = await in_thread(self._supervisor.programs), {}
+            known, specs = await in_thread(self._supervisor.programs), {}
             for instance in list(self._instances.values()):
                 if instance.id in known or not self._is_wanted(instance):
                     continue
                 try:
-                    moved = instance if ports.is_free(instance.port) else await self._move(instance)
-                    orders[moved.id] = self._order(moved)
+                    moved = instance if ports.is_free(instance.port) else await self._move_to_free_port(instance)
+                    specs[moved.id] = self._run_spec(moved)
                 except (SetupError, Failed) as error:
                     log.error("cannot start an app", project_id=instance.project_id, error=str(error))
-            if orders:
-                await in_thread(self._supervisor.start, orders)
+            if specs:
+                await in_thread(self._supervisor.start, specs)
         except BaseException:
             self._supervisor.forget()  # So that all of this is tried again.
             raise
         self._retire_unwanted(list(self._instances.values()))
 
-    async def _move(self, old: Instance) -> Instance:
-        """While the app was down, something else took its port, and must not get its visitors."""
+    async def _move_to_free_port(self, old: Instance) -> Instance:
+        """Replaces an instance whose port was taken while it was down, so that its visitors reach no other program."""
         try:
-            new = old.model_copy(update={"id": secrets.token_hex(8), "port": self._take_port()})
+            new = old.model_copy(update={"id": secrets.token_hex(8), "port": self._allocate_port()})
         except Failed:
             if self._is_live(old):
                 await in_thread(self._routes.drop, old.project_id, [old.slug])
@@ -245,20 +258,21 @@ class Servers:
                 await self._supervisor.stop(instance.id)
                 await in_thread(self._files.delete, instance)
                 del self._instances[instance.id], self._retiring[instance.id]
-                self._ports.give_back(instance.port)
-                await self.collect(self._apps / instance.app_folder)
+                self._ports.release(instance.port)
+                await self.delete_unused(self._apps / instance.app_folder)
             except Exception as error:
                 log.error("cannot retire a release", project_id=instance.project_id, error=repr(error))
                 await asyncio.sleep(2)
 
     async def _drain(self, instance: Instance) -> None:
+        """Waits until the instance has no connections, or its time to drain has run out."""
         if instance.drain_until is None:
             instance.drain_until = time.time() + self._settings.drain_seconds
             await in_thread(self._files.save, instance)
-        quiet = 0
-        while quiet < _QUIET_LOOKS and (left := instance.drain_until - time.time()) > 0:
-            await asyncio.sleep(min(left, _LOOK_SECONDS))
-            quiet = 0 if await in_thread(ports.has_visitors, instance.port) else quiet + 1
+        idle_checks = 0
+        while idle_checks < _IDLE_CHECKS and (left := instance.drain_until - time.time()) > 0:
+            await asyncio.sleep(min(left, _IDLE_CHECK_SECONDS))
+            idle_checks = 0 if await in_thread(ports.has_connections, instance.port) else idle_checks + 1
 
     def _spawn(self, work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
         task = asyncio.create_task(work, name=name)

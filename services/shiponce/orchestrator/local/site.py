@@ -1,4 +1,4 @@
-"""Turns a build's output into a folder that is safe to serve whole. All of this blocks."""
+"""Turns a build's output into a folder in which every file is safe to serve. Everything here blocks."""
 
 import os
 import stat
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shiponce.orchestrator.disk import files
 from shiponce.orchestrator.failures import BuildFailed
-from shiponce.orchestrator.links import real_path
+from shiponce.orchestrator.symlinks import real_path
 
 _MAX_DEPTH = 64
 _MAX_NAME_BYTES = 255
@@ -24,7 +24,8 @@ def extract(source: Path, outputs: Sequence[str], site: Path) -> list[str]:
     for link, target in links.items():
         link.unlink(missing_ok=True)
         if target and target.is_relative_to(output):
-            link.symlink_to(os.path.relpath(target, link.parent))  # Direct, so that it holds after the move.
+            # The new link is relative and has no intermediate links, so it still works after the folder is moved.
+            link.symlink_to(os.path.relpath(target, link.parent))
         elif len(notes) < 20:
             notes.append(f"Left out {str(link.relative_to(output))!r}, a link to nothing in the site.")
     if not count:
@@ -70,13 +71,14 @@ def _clean(folder: Path, links: dict[Path, Path | None], stamp: int, depth: int)
             count += _clean(path, links, stamp, depth + 1)
         elif stat.S_ISREG(mode):
             path.chmod(0o644)
-            # The gateway's ETag is a file's time and size, and builds may give every version the same of both.
+            # The gateway derives a file's ETag from its time and size, and two builds may produce the same of both.
             os.utime(path, ns=(stamp, stamp))
             count += 1
         else:
             path.unlink()
             continue
-        # A page may spell é as one character or as two, and macOS finds the file either way.
+        # Unicode can encode é as one character or as two. macOS finds the file under either name, so a page written
+        # there may use either. A link is added for the other form.
         for form in () if path.name.isascii() else ("NFC", "NFD"):
             name = unicodedata.normalize(form, path.name)
             if len(os.fsencode(name)) <= _MAX_NAME_BYTES and not os.path.lexists(folder / name):

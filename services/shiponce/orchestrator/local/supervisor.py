@@ -1,4 +1,4 @@
-"""supervisord, which keeps the apps running. It outlives the orchestrator, and the next one adopts it."""
+"""Runs supervisord, which keeps the apps running. It outlives the orchestrator, and the next orchestrator adopts it."""
 
 import asyncio
 import http.client
@@ -26,13 +26,13 @@ from shiponce.orchestrator.threads import in_thread
 from shiponce.problems import SetupError
 
 _START_SECONDS = 60
-_LONGEST_STOP_SECONDS = 90  # A keeper bounds its own stop, at 60 seconds or less. This is for one that hangs.
+_LONGEST_STOP_SECONDS = 90  # A keeper stops its app within 60 seconds. This limit is for a keeper that hangs.
 _SUPERVISORD = ("-P", "-m", "supervisor.supervisord")
 _KEEPER = ("-P", "-m", keeper.__name__)
-# A socket's path must be short, which a data folder's may not be.
+# A socket's path has a length limit that the data folder's path may exceed, so it is given through /proc.
 _SOCKET = "/proc/self/cwd/socket" if sys.platform == "linux" else "socket"
 
-_HEAD = f"""
+_MAIN_CONFIG = f"""
 [supervisord]
 nodaemon=true
 silent=true
@@ -45,8 +45,9 @@ file={_SOCKET}
 [rpcinterface:supervisor]
 supervisor.rpcinterface_factory=supervisor.rpcinterface:make_main_rpcinterface
 """
-# With startsecs=0 no exit is a failed start, so none leads to FATAL. The keeper pauses between quick exits.
-_PROGRAM = """
+# With startsecs=0, supervisord never counts an exit as a failed start, so it never gives up on a program. The keeper
+# itself pauses between quick exits.
+_PROGRAM_CONFIG = """
 [program:{name}]
 command={command} instances/{name}
 startsecs=0
@@ -65,7 +66,7 @@ def folder_in(data_dir: Path) -> Path:
 
 
 class Supervisor:
-    """Its programs are named after their instances."""
+    """Controls the data folder's supervisord. Each instance is one supervisord program, named by the instance's id."""
 
     def __init__(self, data_dir: Path) -> None:
         self._data_dir, self._folder = data_dir, folder_in(data_dir)
@@ -81,21 +82,26 @@ class Supervisor:
         self._process = None
 
     def adopt_or_start(self) -> None:
-        """Blocks."""
+        """Connects to the running supervisord, or starts one. This method blocks."""
         if self._child:
             self._child.poll()
-        for process in _find(self._folder, _SUPERVISORD):
+        for process in _find_processes(self._folder, _SUPERVISORD):
             if self._attach(process):
                 return
-        stop_all(self._data_dir)  # A supervisord that was killed leaves its keepers.
+        stop_all(self._data_dir)  # If the previous supervisord was killed, its keepers are still running.
         (self._folder / "socket").unlink(missing_ok=True)
         self._configure(set())
-        ours = {name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ}
+        inherited = {name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ}
         with (self._folder / "start.log").open("wb") as output:
             self._child = subprocess.Popen(
                 [sys.executable, *_SUPERVISORD, "-c", self._folder / "supervisord.conf"],
                 cwd=self._folder,
-                env={**podman.environment(), **ours, "PYTHONUTF8": "1", keeper.KEY: Fernet.generate_key().decode()},
+                env={
+                    **podman.environment(),
+                    **inherited,
+                    "PYTHONUTF8": "1",
+                    keeper.KEY: Fernet.generate_key().decode(),
+                },
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -115,23 +121,23 @@ class Supervisor:
         return False
 
     def programs(self) -> set[str]:
-        """Blocks."""
+        """Returns the names of the programs that supervisord has. This method blocks."""
         return {program["name"] for program in self._call("getAllProcessInfo")}
 
-    def start(self, orders: dict[str, keeper.Order]) -> None:
+    def start(self, specs: dict[str, keeper.RunSpec]) -> None:
         """Blocks, but not until the apps have started."""
         with self._configuring:
-            for name, order in orders.items():
+            for name, spec in specs.items():
                 folder = self._folder / "instances" / name
-                (folder / "launch").write_bytes(order.seal(self._key))
+                (folder / "launch").write_bytes(spec.seal(self._key))
                 (folder / "exit").unlink(missing_ok=True)
-            self._configure(set(orders))
+            self._configure(set(specs))
             self._call("reloadConfig")
-            for name in orders:
+            for name in specs:
                 self._call("addProcessGroup", name)
 
     async def stop(self, name: str) -> None:
-        """Returns once nothing of the instance runs."""
+        """Stops and removes a program, and returns once none of its processes is running."""
         while not await in_thread(self._try_to_remove, name):
             await asyncio.sleep(0.05)
         await in_thread(keeper.clear, self._folder / "instances" / name)
@@ -142,7 +148,7 @@ class Supervisor:
         except xmlrpc.client.Fault as fault:
             if fault.faultCode == Faults.STILL_RUNNING:
                 if self._call("getProcessInfo", name)["statename"] != "STOPPING":
-                    with suppress(xmlrpc.client.Fault):  # It has just ended.
+                    with suppress(xmlrpc.client.Fault):  # The program may have exited since the previous call.
                         self._call("stopProcess", name, False)
                 return False
             if fault.faultCode != Faults.BAD_NAME:
@@ -150,10 +156,15 @@ class Supervisor:
         return True
 
     def _configure(self, names: set[str]) -> None:
-        """The file lists only the programs being added: supervisord remembers the rest, and rereads slowly."""
+        """Writes a configuration with only the programs that are being added.
+
+        supervisord keeps the programs that it already has, and would be slow to reread all of them.
+        """
         command = shlex.join([sys.executable, *_KEEPER]).replace("%", "%%")
-        programs = [_PROGRAM.format(name=name, command=command, stop_seconds=_LONGEST_STOP_SECONDS) for name in names]
-        (self._folder / "supervisord.conf").write_text(_HEAD + "".join(programs), encoding="utf-8")
+        programs = [
+            _PROGRAM_CONFIG.format(name=name, command=command, stop_seconds=_LONGEST_STOP_SECONDS) for name in names
+        ]
+        (self._folder / "supervisord.conf").write_text(_MAIN_CONFIG + "".join(programs), encoding="utf-8")
 
     def _call(self, method: str, *arguments: object, process: psutil.Process | None = None) -> Any:
         process = process or self._process
@@ -165,7 +176,7 @@ class Supervisor:
 
 
 class _Transport(xmlrpc.client.Transport):
-    """Over a unix socket, which no app can reach, and with a time limit, which supervisor's own transport lacks."""
+    """XML-RPC over a unix socket, which apps cannot reach. Unlike supervisor's own transport, it has a timeout."""
 
     def __init__(self, path: str) -> None:
         super().__init__()
@@ -181,31 +192,33 @@ class _Transport(xmlrpc.client.Transport):
 
 
 def stop_all(data_dir: Path) -> None:
-    """Stops supervisord and every app, gracefully and all at once. Blocks."""
+    """Stops supervisord, and then gracefully stops all apps in parallel. This function blocks."""
     folder = folder_in(data_dir)
     if not folder.is_dir():
         return
-    _end(_find(folder, _SUPERVISORD), psutil.Process.kill)  # Asked nicely, it would stop one app after another.
-    _end(_find(folder, _KEEPER), psutil.Process.terminate)
-    _end(_find(folder, _KEEPER), psutil.Process.kill)
+    # supervisord is killed, because on SIGTERM it would stop the apps one after another.
+    _end_processes(_find_processes(folder, _SUPERVISORD), psutil.Process.kill)
+    _end_processes(_find_processes(folder, _KEEPER), psutil.Process.terminate)
+    _end_processes(_find_processes(folder, _KEEPER), psutil.Process.kill)
     for name in files.names_in(folder / "instances"):
         keeper.clear(folder / "instances" / name)
 
 
-def _find(folder: Path, arguments: tuple[str, ...]) -> list[psutil.Process]:
+def _find_processes(folder: Path, arguments: tuple[str, ...]) -> list[psutil.Process]:
     found = []
     for pid in psutil.pids():
         with suppress(psutil.Error):
             process = psutil.Process(pid)
             if tuple(process.cmdline()[1:4]) == arguments and process.cwd() == str(folder) and is_alive(process):
                 found.append(process)
-    return sorted(found, key=psutil.Process.create_time)  # A child that is about to become a keeper comes later.
+    # Between fork and exec, a new keeper has supervisord's command line. Sorting by age puts the real one first.
+    return sorted(found, key=psutil.Process.create_time)
 
 
-def _end(processes: list[psutil.Process], signal_it: Callable[[psutil.Process], None]) -> None:
+def _end_processes(processes: list[psutil.Process], send_signal: Callable[[psutil.Process], None]) -> None:
     for process in processes:
         with suppress(psutil.Error):
-            signal_it(process)
+            send_signal(process)
     deadline = time.monotonic() + _LONGEST_STOP_SECONDS
     while any(map(is_alive, processes)) and time.monotonic() < deadline:
         time.sleep(0.02)

@@ -1,4 +1,4 @@
-"""The parts of this host that a build may read, and the settings that it inherits."""
+"""Decides which of this host's files a build may read, and which environment variables it inherits."""
 
 import os
 import shutil
@@ -14,8 +14,20 @@ _ETC = (
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies"),
     *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
 )
-# What a toolchain keeps beside its bin or shims. Not the whole parent: ~/.cargo and ~/.local hold credentials too.
-_BESIDE = ("lib", "lib64", "libexec", "include", "ssl", "pyvenv.cfg", "versions", "version", "installs", "plugins")
+# A toolchain needs these entries beside its bin or shims folder. The parent folder as a whole is not exposed, because
+# some, such as ~/.cargo and ~/.local, also hold credentials.
+_TOOLCHAIN_PARTS = (
+    "lib",
+    "lib64",
+    "libexec",
+    "include",
+    "ssl",
+    "pyvenv.cfg",
+    "versions",
+    "version",
+    "installs",
+    "plugins",
+)
 _CERTIFICATES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
     *("GIT_SSL_CAINFO", "PIP_CERT", "NPM_CONFIG_CAFILE"),
@@ -32,7 +44,7 @@ def inherited_environment() -> dict[str, str]:
 
 
 def search_path(private: Sequence[Path]) -> list[Path]:
-    """The folders of our PATH that a build may use."""
+    """Returns the folders on the orchestrator's PATH that a build may use."""
     ours = [*private, Path(sys.prefix).resolve()] if sys.prefix != sys.base_prefix else list(private)
     folders = []
     for folder in map(Path, [*os.get_exec_path(), "/usr/local/bin", "/usr/bin", "/bin"]):
@@ -45,7 +57,7 @@ def search_path(private: Sequence[Path]) -> list[Path]:
 
 
 def readable(folders: Sequence[Path]) -> list[Path]:
-    """What to show read-only, given the search path. None is inside another."""
+    """Returns the paths to mount read-only for this search path. None of the results is inside another."""
     paths = [Path("/", name) for name in _SYSTEM] + [path for name in _ETC for path in Path("/etc").glob(name)]
     paths += [Path(value) for name, value in inherited_environment().items() if name.upper() in _CERTIFICATES]
     # A program on the path may be a link into the toolchain that it belongs to.
@@ -53,6 +65,6 @@ def readable(folders: Sequence[Path]) -> list[Path]:
     for folder in [*folders, *(Path(program).resolve().parent for program in programs if program)]:
         paths.append(folder)
         if folder.name in ("bin", "shims") and folder.parent != Path.home():
-            paths += [folder.parent / name for name in _BESIDE]
+            paths += [folder.parent / name for name in _TOOLCHAIN_PARTS]
     found = {path for path in paths if path.is_absolute() and os.path.exists(path)}  # noqa: PTH110
     return sorted(path for path in found if found.isdisjoint(path.parents))

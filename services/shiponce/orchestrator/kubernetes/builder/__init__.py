@@ -1,4 +1,8 @@
-"""The program that a build's pod runs, and what it and the orchestrator say to each other."""
+"""The program that a build's pod runs, and the formats in which it and the orchestrator exchange data.
+
+Stored Kubernetes Jobs start this package by name, and the builder's image may be of another version than the
+orchestrator. Neither the package nor the fields of these classes may be renamed.
+"""
 
 import json
 import re
@@ -11,8 +15,8 @@ MAX_FRAME_BYTES = 32 << 10
 
 
 @dataclass(frozen=True)
-class Order:
-    """What to build. The app's code can read it, so it holds no secret."""
+class BuildSpec:
+    """Tells the builder what to build. The app's code can read it, so it must hold no secret."""
 
     source_store: str
     digest: str
@@ -29,32 +33,41 @@ class Order:
 
 
 @dataclass
-class Result:
-    lines: int = 0
-    message: str = ""  # Why the stage failed.
+class StageResult:
+    """What a stage reports to the orchestrator when it ends, through RESULT_FILE."""
+
+    lines: int = 0  # The number of log lines that the stage wrote.
+    message: str = ""  # Why the stage failed, or empty if it succeeded.
     apps_fault: bool = False
-    health_path: str = ""  # From `fetch`.
-    image: str = ""  # From `push`, by digest.
+    health_path: str = ""  # The `fetch` stage sets this.
+    image: str = ""  # The `push` stage sets this to the image's name with its digest.
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), ensure_ascii=False)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        """Empty unless it is well formed: the app's code could have written it."""
+        """Returns an empty result unless the text is well formed, because the app's code could have written it."""
         try:
             result = cls(**json.loads(text))
-            result.message.encode()
+            result.message.encode()  # This raises for a lone surrogate, which could not be stored.
         except (ValueError, TypeError, AttributeError, RecursionError):
             return cls()
-        return result if all(type(value) is type(getattr(cls, key)) for key, value in vars(result).items()) else cls()
+        has_right_types = all(type(value) is type(getattr(cls, key)) for key, value in vars(result).items())
+        return result if has_right_types else cls()
+
+
+# These are the released names of the two classes, which must stay importable.
+Order = BuildSpec
+Result = StageResult
 
 
 def to_frame(number: int, line: str) -> bytes:
+    """Encodes a log line with its number, so that the reader can resume after it and notice missing lines."""
     return f"\x1e{number} {line}\n".encode()
 
 
 def from_frame(frame: bytes) -> tuple[int, str] | None:
-    """None for anything else, such as the part of a line that rotation left."""
+    """Returns a frame's number and text, or None if it is no frame, such as a line that log rotation cut in two."""
     found = re.fullmatch(rb"\x1e(\d{1,9}) (.*)", frame, re.DOTALL)
     return (int(found[1]), found[2].decode(errors="replace")) if found else None

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from shiponce.orchestrator.failures import Failed, PlatformFailed
-from shiponce.orchestrator.kubernetes.builder import Order, Result, to_frame
+from shiponce.orchestrator.kubernetes.builder import BuildSpec, StageResult, to_frame
 from shiponce.orchestrator.output import Output
 from shiponce.v1.deployment_pb2 import Variable
 
@@ -19,13 +19,16 @@ _DRAIN_SECONDS = 2
 
 
 class Stage:
-    """Output is masked here, so no secret reaches the node's disk or the cluster's log collector."""
+    """Runs one stage's programs and writes its log.
 
-    def __init__(self, order: Order, variables: Sequence[Variable], late: Failed) -> None:
-        self.order, self.result, self.folder = order, Result(), Path.cwd()
+    Output is masked here, so that no secret reaches the node's disk or the cluster's log collector.
+    """
+
+    def __init__(self, spec: BuildSpec, variables: Sequence[Variable], timeout_failure: Failed) -> None:
+        self.spec, self.result, self.folder = spec, StageResult(), Path.cwd()
         self.variables = variables
-        self.output = Output(variables, order.max_log_bytes)
-        self._deadline, self._late = time.monotonic() + order.timeout_seconds, late
+        self.output = Output(variables, spec.max_log_bytes)
+        self._deadline, self._timeout_failure = time.monotonic() + spec.timeout_seconds, timeout_failure
 
     def say(self, text: str) -> None:
         self.write(self.output.say(text))
@@ -36,18 +39,20 @@ class Stage:
             sys.stdout.buffer.write(to_frame(self.result.lines, line))
         sys.stdout.buffer.flush()
 
-    def must(self, problem: str, *command: str | Path) -> None:
-        """Runs a command of the platform's own. Only its errors are logged."""
+    def run_or_fail(self, problem: str, *command: str | Path) -> None:
+        """Runs one of the platform's commands, and raises PlatformFailed if it fails. Only its stderr is logged."""
         if self.run(["/bin/sh", "-c", 'exec "$@" >/dev/null', "sh", *command]):
-            raise PlatformFailed(f"{problem} Publish again, and tell the platform's operator if this lasts.")
+            raise PlatformFailed(f"{problem} Publish again, and tell the platform's operator if it happens again.")
 
-    def run(self, command: Sequence[str | Path], folder: Path | None = None, extra: Mapping[str, str] = {}) -> int:
-        """Logs a program's output and returns its exit code. What it left in the background ends with it."""
+    def run(
+        self, command: Sequence[str | Path], folder: Path | None = None, extra_environment: Mapping[str, str] = {}
+    ) -> int:
+        """Runs a program, logs its output and returns its exit code. Its background processes are killed."""
         environment = {name: value for name, value in os.environ.items() if not name.startswith("SHIPONCE_")}
         with subprocess.Popen(
             command,
             cwd=folder,
-            env={**environment, **extra},
+            env={**environment, **extra_environment},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -58,20 +63,20 @@ class Stage:
             try:
                 while process.poll() is None:
                     if time.monotonic() > self._deadline:
-                        raise self._late
-                    if not self._copy(pipe, 0.1):
+                        raise self._timeout_failure
+                    if not self._copy_output(pipe, 0.1):
                         with contextlib.suppress(subprocess.TimeoutExpired):
                             process.wait(0.05)
             finally:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 until = time.monotonic() + _DRAIN_SECONDS
-                while self._copy(pipe, 0) and time.monotonic() < until:
+                while self._copy_output(pipe, 0) and time.monotonic() < until:
                     pass
                 self.write(self.output.flush())
         return process.returncode
 
-    def _copy(self, pipe: int, seconds: float) -> bool:
+    def _copy_output(self, pipe: int, seconds: float) -> bool:
         data = os.read(pipe, 1 << 16) if select.select([pipe], [], [], seconds)[0] else b""
         self.write(self.output.feed(data))
         return bool(data)

@@ -1,50 +1,54 @@
-"""Reads from a pod's status whether it has failed, and whose fault that is. No I/O."""
+"""Reads from a pod's status whether it has failed, and whether the app or the platform is at fault. It does no I/O."""
 
 import time
 from datetime import datetime
 from typing import Any
 
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, Unhealthy
-from shiponce.orchestrator.kubernetes.builder import STAGES, Result
+from shiponce.orchestrator.kubernetes.builder import STAGES, StageResult
 
 Object = dict[str, Any]
 
-_AGAIN = "Nothing is wrong with the app: try again, and tell the platform's operator if this lasts."
-_USE_LESS = "Make it use less, or ask the operator for more."
-_NO_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
-_PATIENCE_SECONDS = 30
-_START_SECONDS = 600  # Includes pulling the builder's image.
+_RETRY_ADVICE = "Nothing is wrong with the app: try again, and tell the platform's operator if it happens again."
+_USE_LESS_ADVICE = "Make it use less, or ask the operator for more."
+_IMAGE_PULL_ERRORS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_SETTLE_SECONDS = 30  # A new object may be in a waiting state for this long before that counts as a problem.
+_START_SECONDS = 600  # This includes the time to pull the builder's image.
 
 
-def platform(what: str) -> PlatformFailed:
-    return PlatformFailed(f"{what.rstrip('.')[:1000]}. {_AGAIN}")
+def platform_failure(what: str) -> PlatformFailed:
+    return PlatformFailed(f"{what.rstrip('.')[:1000]}. {_RETRY_ADVICE}")
 
 
-def of_build(pod: Object) -> Failed | None:
+def build_failure(pod: Object) -> Failed | None:
+    """Returns why a build's pod has failed, or None if it has not."""
     if _filled_its_disk(pod):
-        return BuildFailed(f"The build ran out of disk space. {_USE_LESS}")
+        return BuildFailed(f"The build ran out of disk space. {_USE_LESS_ADVICE}")
     if disrupted := _disrupted(pod):
         return disrupted
     for stage in STAGES:
         ended = state(pod, stage).get("terminated")
         if ended and ended["exitCode"]:
             if stage == "build" and ended.get("reason") == "OOMKilled":
-                return BuildFailed(f"The build ran out of memory. {_USE_LESS}")
+                return BuildFailed(f"The build ran out of memory. {_USE_LESS_ADVICE}")
             if (result := result_of(pod, stage)).message:
                 return (BuildFailed if result.apps_fault else PlatformFailed)(result.message)
-            return platform(f"The builder ended with exit code {ended['exitCode']} ({ended.get('reason')}) in {stage}")
+            return platform_failure(
+                f"The builder ended with exit code {ended['exitCode']} ({ended.get('reason')}) in {stage}"
+            )
     return _cannot_start(pod) or _never_started(pod)
 
 
-def of_release(pod: Object, health_path: str, health_seconds: float) -> Failed | None:
+def release_failure(pod: Object, health_path: str, health_seconds: float) -> Failed | None:
+    """Returns why a release's pod has failed, or None if it is ready or may still become ready."""
     if _filled_its_disk(pod):
-        return Unhealthy(f"The app ran out of disk space as it started. {_USE_LESS}")
+        return Unhealthy(f"The app ran out of disk space as it started. {_USE_LESS_ADVICE}")
     if failure := _disrupted(pod) or _cannot_start(pod):
         return failure
     status = _status(pod, "app")
     if ended := status.get("state", {}).get("terminated") or status.get("lastState", {}).get("terminated"):
         if ended.get("reason") == "OOMKilled":
-            return Unhealthy(f"The app ran out of memory as it started. {_USE_LESS}")
+            return Unhealthy(f"The app ran out of memory as it started. {_USE_LESS_ADVICE}")
         if ended.get("reason") == "StartError":
             return Unhealthy("The app's command could not be run. Check the image's CMD and ENTRYPOINT.")
         return Unhealthy(f"The app exited with code {ended['exitCode']} as it started. Read its output in the log.")
@@ -63,46 +67,48 @@ def of_release(pod: Object, health_path: str, health_seconds: float) -> Failed |
 
 
 def waits_for_room(owner: Object, pods: list[Object]) -> bool:
-    """The scheduler has no node for a pod, or a quota keeps the controller from making one."""
+    """Returns True if the scheduler has no node for a pod, or a quota keeps the controller from creating one."""
     if not pods:
-        return (
-            bool(condition(owner, "ReplicaFailure")) or age(owner["metadata"]["creationTimestamp"]) > _PATIENCE_SECONDS
-        )
+        return bool(condition(owner, "ReplicaFailure")) or age(owner["metadata"]["creationTimestamp"]) > _SETTLE_SECONDS
     return any(condition(pod, "PodScheduled", "False") for pod in pods)
 
 
 def _filled_its_disk(pod: Object) -> bool:
-    """Only the words tell an eviction for the pod's own limit from one for the node's sake."""
+    """An eviction for the pod's own disk limit differs from one for a full node only in its message."""
     status = pod.get("status", {})
     return status.get("reason") == "Evicted" and " limit " in status.get("message", "")
 
 
 def _disrupted(pod: Object) -> Failed | None:
+    """Returns a platform failure if the cluster evicted, preempted or deleted the pod."""
     status = pod.get("status", {})
     if status.get("phase") == "Succeeded":
         return None
     if disruption := condition(pod, "DisruptionTarget"):
-        return platform(f"The cluster took the pod away ({disruption.get('reason')})")
+        return platform_failure(f"The cluster evicted the pod ({disruption.get('reason')})")
     if status.get("phase") == "Failed" and status.get("reason"):
-        return platform(f"The node ended the pod ({status['reason']}): {status.get('message', '')}")
+        return platform_failure(f"The node ended the pod ({status['reason']}): {status.get('message', '')}")
     if "deletionTimestamp" in pod["metadata"]:
-        return platform("The pod was deleted")
+        return platform_failure("The pod was deleted")
     return None
 
 
 def _cannot_start(pod: Object) -> Failed | None:
     for name in (*STAGES, "app"):
         waiting = state(pod, name).get("waiting", {})
-        if waiting.get("reason") in _NO_IMAGE:
-            return platform(f"The node cannot pull an image from the registry ({waiting['reason']})")
-        is_old = age(pod["metadata"]["creationTimestamp"]) > _PATIENCE_SECONDS
+        if waiting.get("reason") in _IMAGE_PULL_ERRORS:
+            return platform_failure(f"The node cannot pull an image from the registry ({waiting['reason']})")
+        is_old = age(pod["metadata"]["creationTimestamp"]) > _SETTLE_SECONDS
         if waiting.get("reason") == "CreateContainerConfigError" and is_old:
-            return platform(f"The pod cannot start: {waiting.get('message')}")
+            return platform_failure(f"The pod cannot start: {waiting.get('message')}")
     return None
 
 
 def _never_started(pod: Object) -> Failed | None:
-    """A node that cannot mount a Secret or make a user namespace says so only in events, and tries for ever."""
+    """Returns a failure if a container has waited too long to start.
+
+    A node that cannot mount a Secret or create a user namespace retries for ever, and reports that only in events.
+    """
     if not (scheduled := condition(pod, "PodScheduled")):
         return None
     since = scheduled["lastTransitionTime"]
@@ -112,7 +118,7 @@ def _never_started(pod: Object) -> Failed | None:
         elif "running" in state(pod, stage) or age(since) <= _START_SECONDS:
             return None
         else:
-            return platform(
+            return platform_failure(
                 f"The node did not start the build's pod {pod['metadata']['name']} in {_START_SECONDS} seconds. Its "
                 "events say why: often a Secret is missing from the builds' namespace, or user namespaces do not work"
             )
@@ -128,6 +134,7 @@ def has_run(pod: Object) -> bool:
 
 
 def condition(owner: Object, kind: str, status: str = "True") -> Object | None:
+    """Returns the object's status condition of this type, if it has this status."""
     conditions = owner.get("status", {}).get("conditions", [])
     return next((each for each in conditions if (each["type"], each["status"]) == (kind, status)), None)
 
@@ -141,11 +148,12 @@ def exit_code(pod: Object, container: str) -> int | None:
     return code
 
 
-def result_of(pod: Object, stage: str) -> Result:
-    return Result.from_json(state(pod, stage).get("terminated", {}).get("message", ""))
+def result_of(pod: Object, stage: str) -> StageResult:
+    return StageResult.from_json(state(pod, stage).get("terminated", {}).get("message", ""))
 
 
 def age(moment: datetime | str) -> float:
+    """Returns the seconds that have passed since a Kubernetes timestamp."""
     return time.time() - datetime.fromisoformat(str(moment)).timestamp()
 
 

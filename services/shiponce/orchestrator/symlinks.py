@@ -1,11 +1,11 @@
-"""Where a path in an app's files really leads."""
+"""Resolves symbolic links in an app's files, so that a link cannot expose a file from outside the app."""
 
 import os
 from pathlib import Path
 
 
 def real_path(path: Path) -> Path | None:
-    """None if it leads nowhere."""
+    """Returns the path with every link resolved, or None if it does not exist or cannot be resolved."""
     try:
         # Unless it is strict, realpath gives up at a loop or a long path, and leaves later links unresolved.
         return Path(os.path.realpath(path, strict=True))

@@ -1,7 +1,7 @@
 import pytest
 
+from shiponce.orchestrator.build_plan import BuildCommand, ContainerPlan, ProcessPlan, StaticSitePlan, detect
 from shiponce.orchestrator.failures import BuildFailed
-from shiponce.orchestrator.plan import Command, Container, Process, Site, detect
 
 
 @pytest.fixture
@@ -15,15 +15,15 @@ def plan(tmp_path):
 
 
 def test_each_file_outranks_those_before_it(plan):
-    assert plan({"index.html": ""}) == Site((), (".",))
+    assert plan({"index.html": ""}) == StaticSitePlan((), (".",))
     assert plan({"package.json": '{"scripts": {"build": "x"}}'}).outputs[0] == "dist"
     assert plan({"package.json": '\ufeff{"scripts": {"start": "x"}}'}).start == "npm start"
     process = plan({"Procfile": "\ufeffworker: a\r\n\r\nweb: b c:d\r\n", "requirements.txt": ""})
-    assert isinstance(process, Process) and process.start == "b c:d"
-    assert [command.needs for command in process.build] == ["python3", "", "npm"]
-    assert plan({"Dockerfile": ""}) == Container((), "Dockerfile")
-    assert plan({"Shiponce.toml": "\ufeffbuild = 'make'\r\noutput = '.\\a\\b'\r\n"}) == Site(
-        (Command("make"),), ("a/b",)
+    assert isinstance(process, ProcessPlan) and process.start == "b c:d"
+    assert [command.required_program for command in process.build] == ["python3", "", "npm"]
+    assert plan({"Dockerfile": ""}) == ContainerPlan((), "Dockerfile")
+    assert plan({"Shiponce.toml": "\ufeffbuild = 'make'\r\noutput = '.\\a\\b'\r\n"}) == StaticSitePlan(
+        (BuildCommand("make"),), ("a/b",)
     )
 
 

@@ -1,0 +1,109 @@
+"""Deletes the Kubernetes Jobs, Deployments and Ingresses that an app's record no longer needs.
+
+Kubernetes then deletes the Secrets and pods that they own.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import structlog
+from lightkube.resources import apps_v1, batch_v1
+from lightkube.resources.core_v1 import Pod, Service
+from lightkube.resources.networking_v1 import Ingress
+
+from shiponce.orchestrator.kubernetes import record_store
+from shiponce.orchestrator.kubernetes.api import Kind, Namespace, Object
+from shiponce.orchestrator.kubernetes.manifests import APP_LABEL, WORK_LABEL
+
+log = structlog.get_logger()
+
+_SWEEP_SECONDS = 600
+_STOP_WAIT_SECONDS = 20
+
+
+class GarbageCollector:
+    """Deletes an app's unwanted objects on request, and sweeps all apps periodically."""
+
+    def __init__(self, apps: Namespace, builds: Namespace) -> None:
+        self._apps, self._builds = apps, builds
+        # When to collect each app next, as a Unix time. A restart loses this, but a sweep then finds those apps again.
+        self._due: dict[str, float] = {}
+
+    async def collect(self, app: str) -> bool:
+        """Deletes an app's unwanted objects. Returns whether an object of failed or stopped work still existed."""
+        # The objects are listed before the record is read, so that a new object cannot be taken for an unwanted one.
+        found = await self._list(app)
+        if not (record := await record_store.read(self._apps, app)):
+            return False
+        now = time.time()
+        wanted = record.wanted(now)
+        aborted = record.aborted_work()
+        remains = False
+        for namespace, kind, each in found:
+            name = each["metadata"]["name"]
+            if name in wanted:
+                continue
+            if kind is Ingress:
+                # Only an Ingress can become wanted again, when a release reuses its slug. That release writes to it,
+                # which changes its resourceVersion, so this delete then does nothing.
+                await namespace.delete(kind, each, if_same="resourceVersion")
+            elif name not in aborted:
+                await namespace.delete(kind, each, propagationPolicy="Background")
+            else:
+                remains = True
+                if "deletionTimestamp" not in each["metadata"]:
+                    # With Foreground, the object exists until its last pod is gone, so that a stop can wait for it.
+                    await namespace.delete(kind, each, propagationPolicy="Foreground")
+                for pod in await namespace.list(Pod, {WORK_LABEL: name}):
+                    # The pod never received traffic, so it needs no time to finish requests.
+                    await namespace.delete(Pod, pod, gracePeriodSeconds=1)
+        if later := [until for until in record.draining.values() if until > now]:
+            self._due[app] = min(later)
+        return remains
+
+    async def stop_aborted_work(self, app: str) -> bool:
+        """Returns True once no failed or stopped work runs or can start, or False if no node confirms that in time."""
+        deadline, pause = time.monotonic() + _STOP_WAIT_SECONDS, 0.05
+        while await self.collect(app):
+            if time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(pause := min(pause * 1.5, 1))
+        return True
+
+    async def sweep(self) -> None:
+        """Schedules the collection of every app that has unwanted objects.
+
+        A replica leaves such objects if it dies, or if it stalls and creates one after its work was stopped.
+        """
+        found = await self._list(None)
+        wanted = set[tuple[str, str]]()
+        for service in await self._apps.list(Service, {APP_LABEL: None}):
+            with suppress(KeyError, ValueError):
+                wanted |= {
+                    (service["metadata"]["name"], name) for name in record_store.record_of(service).wanted(time.time())
+                }
+        present = {(each["metadata"]["labels"][APP_LABEL], each["metadata"]["name"]) for _, _, each in found}
+        self._due |= {app: 0 for app, _ in present - wanted}
+
+    async def run(self) -> None:
+        swept = -float("inf")
+        while True:
+            try:
+                if time.monotonic() - swept > _SWEEP_SECONDS:
+                    swept = time.monotonic()
+                    await self.sweep()
+                for app in [app for app, due in self._due.items() if due <= time.time()]:
+                    del self._due[app]
+                    await self.collect(app)
+            except Exception as error:
+                log.warning("cannot collect old objects; the next sweep tries again", error=repr(error))
+            await asyncio.sleep(1)
+
+    async def _list(self, app: str | None) -> list[tuple[Namespace, Kind, Object]]:
+        places = ((self._apps, Ingress), (self._apps, apps_v1.Deployment), (self._builds, batch_v1.Job))
+        return [
+            (namespace, kind, each)
+            for namespace, kind in places
+            for each in await namespace.list(kind, {APP_LABEL: app})
+        ]

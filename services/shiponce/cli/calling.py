@@ -84,7 +84,7 @@ def project_or_default(project: str | None, path: str = ".") -> str:
 
 def _report(screen: Screen, error: ShiponceError) -> Exit:
     code, message = Exit.ERROR, str(error)
-    if isinstance(error, Unavailable):
+    if isinstance(error, Unavailable):  # This includes InternalError: after either, the outcome is unknown.
         code = Exit.UNREACHABLE
         if error.request_id:
             message += f"\nIt may have started. To repeat it safely, add --request-id {error.request_id}"

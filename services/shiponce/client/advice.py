@@ -50,6 +50,11 @@ _BY_ERROR: list[tuple[type[errors.ShiponceError], Action, str]] = [
     (errors.FailedPrecondition, Action.READ_STATUS, "The app's state does not allow this. Read its status first."),
     (errors.Unauthenticated, Action.GET_TOKEN, "The token is wrong or has expired. Get a new one, then try again."),
     (errors.PermissionDenied, Action.GET_TOKEN, "The token does not allow this. Ask for one that does."),
+    (
+        errors.InternalError,
+        Action.STOP,
+        "The service had an internal error. Do not edit files and do not retry. Report it to whoever runs the service.",
+    ),
     (errors.Unavailable, Action.RETRY, "The service did not answer. Change nothing, and repeat the call shortly."),
     (errors.BadSource, Action.FIX_SOURCE, "The files cannot be packed. Fix what the error names, then publish again."),
     (errors.LimitExceeded, Action.FIX_REQUEST, "A limit was reached. Do as the error says, then try again."),

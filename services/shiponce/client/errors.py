@@ -11,6 +11,9 @@ from shiponce.v1 import errors_pb2
 Detail = TypeVar("Detail", bound=Message)
 DETAILS_KEY = "grpc-status-details-bin"
 
+# The first release attaches no details to an internal error, so this exact message is the only way to recognise one.
+_FIRST_RELEASE_INTERNAL_ERROR = "The service failed. Try again; if it lasts, read the service's log."
+
 
 class ShiponceError(Exception):
     """The base of every error here. Its message says what to do, and may quote text from the server."""
@@ -32,6 +35,14 @@ class Unavailable(ShiponceError):
 
     # Set for a call that starts a deployment: repeat it with this id, and it cannot deploy twice.
     request_id = ""
+
+
+class InternalError(Unavailable):
+    """The service answered that it failed with an unexpected error. The call may have taken effect.
+
+    The SDK does not retry it. It is a subclass of `Unavailable` because a caller handles both in the same way: by
+    repeating the call later, with the same `request_id`.
+    """
 
 
 class Unauthenticated(ShiponceError):
@@ -94,7 +105,7 @@ _BY_CODE: dict[grpc.StatusCode, type[ShiponceError]] = {
     grpc.StatusCode.FAILED_PRECONDITION: FailedPrecondition,
     grpc.StatusCode.OUT_OF_RANGE: OutOfRange,
     grpc.StatusCode.RESOURCE_EXHAUSTED: LimitExceeded,
-    # A connection that is cut midway shows as any of these five.
+    # gRPC or a proxy may report a broken connection with any of these five codes.
     grpc.StatusCode.UNAVAILABLE: Unavailable,
     grpc.StatusCode.CANCELLED: Unavailable,
     grpc.StatusCode.DEADLINE_EXCEEDED: Unavailable,
@@ -117,6 +128,11 @@ def translate(failed: grpc.RpcError) -> ShiponceError | PublishInProgress:
     elif bad := detail_of(failed, error_details_pb2.BadRequest):
         error = InvalidArgument(message)
         error.field = next((violation.field for violation in bad.field_violations), "")
+    elif _is_internal_error(failed):
+        error = InternalError(
+            "The Publish service had an internal error. Ask whoever runs it to read its log, and try again once the "
+            f"cause is fixed. The service said: {message}"
+        )
     elif code == grpc.StatusCode.UNIMPLEMENTED:
         error = ConfigurationError(
             f"The server does not offer this call ({message}). "
@@ -126,6 +142,15 @@ def translate(failed: grpc.RpcError) -> ShiponceError | PublishInProgress:
         error = _BY_CODE.get(code, ShiponceError)(message)
     error.code = code
     return error
+
+
+def _is_internal_error(failed: grpc.RpcError) -> bool:
+    """Whether the service itself sent INTERNAL. gRPC and proxies also use that code, for a stream that was reset."""
+    if failed.code() != grpc.StatusCode.INTERNAL:
+        return False
+    if info := detail_of(failed, error_details_pb2.ErrorInfo):
+        return bool(info.domain == "shiponce" and info.reason == "INTERNAL_ERROR")
+    return failed.details() == _FIRST_RELEASE_INTERNAL_ERROR
 
 
 def detail_of(failed: grpc.RpcError, kind: type[Detail]) -> Detail | None:

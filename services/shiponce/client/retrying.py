@@ -7,7 +7,7 @@ from typing import Any
 
 import grpc
 
-from shiponce.client.errors import Unavailable, translate
+from shiponce.client.errors import InternalError, Unavailable, translate
 from shiponce.client.transport import Transport
 
 log = logging.getLogger("shiponce.client")
@@ -50,7 +50,8 @@ class Backoff:
 
         Raises `error` if it is not an outage, or if the outage has lasted for `give_up_seconds`.
         """
-        if not isinstance(error, Unavailable):
+        is_outage = isinstance(error, Unavailable) and not isinstance(error, InternalError)
+        if not is_outage:
             raise error
         if self._first_failure_time is None:
             self._first_failure_time = time.monotonic()

@@ -18,6 +18,7 @@ _BY_ERROR: list[tuple[type[errors.ShiponceError], int, str]] = [
     (errors.FailedPrecondition, 409, "failed_precondition"),
     (errors.OutOfRange, 409, "out_of_range"),
     (errors.LimitExceeded, 413, "limit_exceeded"),
+    (errors.InternalError, 500, "internal_error"),
     (errors.Unavailable, 503, "unavailable"),
     (errors.ShiponceError, 500, "internal"),
 ]
@@ -31,6 +32,16 @@ def describe(error: errors.ShiponceError) -> dict[str, str | int]:
 def response(error: errors.ShiponceError) -> JSONResponse:
     problem = describe(error)
     return JSONResponse(problem, int(problem["status"]))
+
+
+def console_bug() -> errors.InternalError:
+    """What a browser is told about an unexpected error in the console itself. The cause goes only to the log."""
+    return errors.InternalError("The console had an internal error. Ask whoever runs it to read its log.")
+
+
+async def on_unexpected_error(_: Request, error: Exception) -> JSONResponse:
+    """Starlette's own answer is plain text, which pages would take for a proxy reporting an outage."""
+    return response(console_bug())
 
 
 async def on_error(_: Request, error: Exception) -> JSONResponse:

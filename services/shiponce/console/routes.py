@@ -62,7 +62,12 @@ def create_app(settings: ConsoleSettings, channel: grpc.aio.Channel, stopping: a
                 allow_headers=["authorization", "last-event-id"],
             ),
         ],
-        exception_handlers=dict.fromkeys([ShiponceError, HTTPException, ClientDisconnect], problems.on_error),
+        exception_handlers={
+            ShiponceError: problems.on_error,
+            HTTPException: problems.on_error,
+            ClientDisconnect: problems.on_error,
+            Exception: problems.on_unexpected_error,
+        },
     )
     app.state.settings, app.state.channel, app.state.stopping = settings, channel, stopping
     app.state.upload_slots = asyncio.Semaphore(uploads.MAX_UPLOADS)

@@ -6,6 +6,7 @@ import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
+import structlog
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -13,6 +14,8 @@ from starlette.types import Receive, Scope, Send
 from shiponce.client import AsyncClient, InvalidArgument, LogExpired, NotFound, OutOfRange, ShiponceError
 from shiponce.console import calls, problems, shapes
 from shiponce.console.callers import client_for
+
+log = structlog.get_logger()
 
 KEEP_ALIVE_SECONDS = 10
 
@@ -99,6 +102,9 @@ class _EventStream(Response):
                         await write(message)
             except ShiponceError as error:
                 await write(_message("problem", problems.describe(error)))
+            except Exception:
+                log.exception("event stream failed", path=scope["path"])
+                await write(_message("problem", problems.describe(problems.console_bug())))
 
         async def keep_alive() -> None:
             while True:

@@ -208,3 +208,14 @@ async def test_bad_usage_and_an_unreachable_service(shiponce):
         assert "Error: " in (await shiponce("publish", *arguments, code=2)).err
     shiponce.env |= {"SHIPONCE_PUBLISH_ADDRESS": free_address(), "SHIPONCE_RETRY_SECONDS": "0"}
     assert "--request-id" in (await shiponce("publish", "--reference", "v1", code=7)).err
+
+
+async def test_an_internal_error_is_reported_with_a_way_to_repeat_the_publish(shiponce, cluster):
+    await cluster.sql("ALTER TABLE events ADD CONSTRAINT refuse CHECK (false)")
+    ended = await shiponce("publish", "--json", code=7)
+    assert "had an internal error" in ended.err and "not answering" not in ended.err
+    assert (ended.json["error"], ended.json["next_action"]["action"]) == ("internal_error", "stop")
+
+    await cluster.sql("ALTER TABLE events DROP CONSTRAINT refuse")
+    request_id = ended.json["message"].rpartition("--request-id ")[2]
+    assert "Live at" in (await shiponce("publish", "--request-id", request_id)).out

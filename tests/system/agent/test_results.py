@@ -192,3 +192,12 @@ async def test_status_of_a_registered_and_a_deleted_app(replica, root):
         await replica.ended((await replica.DeleteApp(project_id="shop")).deployment.id)
         assert (await agent.status())["status"] == "not_published"
         assert (await agent.deploy())["status"] == "succeeded"
+
+
+async def test_an_internal_error_tells_the_agent_to_stop_and_report_it(cluster, replica, root):
+    await cluster.sql("ALTER TABLE events ADD CONSTRAINT refuse CHECK (false)")
+    async with agent_for(replica, root) as agent:
+        answer = await agent.publish()
+    assert (answer["status"], action(answer)) == ("error", "stop")
+    assert "had an internal error" in answer["message"]
+    assert "Do not edit files" in answer["next_action"]["sentence"]

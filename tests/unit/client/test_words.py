@@ -91,6 +91,7 @@ def deployment(state, kind=None, **fields):
         (client.LogExpired(), "read_status"),
         (client.Unauthenticated(), "get_token"),
         (client.Unavailable(), "retry"),
+        (client.InternalError(), "stop"),
         (client.BadSource(), "fix_source"),
         (client.ShiponceError(), "fix_request"),
     ],

@@ -46,6 +46,9 @@ export async function call(path, options) {
   }
 }
 
+/** Whether the server failed with an unexpected error. That is not retried, and the call may have taken effect. */
+export const isInternalError = (problem) => problem.reason === "internal_error";
+
 /** A refused token ends the sign-in, whichever call met it. */
 export function signedOutBy(problem) {
   if (problem.status === 401) dispatchEvent(new Event("signed-out"));

@@ -1,6 +1,6 @@
 // Asks for a publish, rollback or cancel, and says what came of it. Losing to another caller is a notice, not an error.
 
-import { appPath, call, newRequestId } from "./api.js";
+import { appPath, call, isInternalError, newRequestId } from "./api.js";
 import { element, fill } from "./dom.js";
 import { button, confirmed, notice } from "./widgets.js";
 import { shortId } from "./words.js";
@@ -54,9 +54,10 @@ export function changes(projectId, onAnswer) {
     } catch (problem) {
       forget();
       if (problem.reason === "slug_taken" || (asked.slug && problem.status === 400)) return askForSlug(asked, problem);
-      if (problem.status !== 503) return fail("Nothing was published", problem);
+      if (problem.status !== 503 && !isInternalError(problem)) return fail("Nothing was published", problem);
+      // The outcome is unknown, so the button sends the same request id and cannot publish twice.
       return fail(
-        "The publish got no answer",
+        isInternalError(problem) ? "The publish may not have started" : "The publish got no answer",
         problem,
         button("Try again", () => publish(asked)),
       );
@@ -128,7 +129,8 @@ export function changes(projectId, onAnswer) {
       else if (result.sameInputs) say(() => joined(result.deploymentId, "The same rollback is already on its way."));
       else tell("Another deployment came first", "Nothing was rolled back. Try again once it has ended.");
     } catch (problem) {
-      fail(problem.status === 503 ? "The rollback got no answer" : "Nothing was rolled back", problem);
+      if (isInternalError(problem)) fail("The rollback may not have started", problem);
+      else fail(problem.status === 503 ? "The rollback got no answer" : "Nothing was rolled back", problem);
     }
   }
 

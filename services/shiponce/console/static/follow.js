@@ -120,7 +120,8 @@ async function listen(path, { baseUrl = "", token, signal, onConnection = () => 
         if (name === "problem") {
           // A stream ends when its token does. A fresh token that is refused too is refused with a status.
           if (data.status === 401 && !data.atStart) return "again";
-          if (data.status >= 500 || data.status === 429) return "lost";
+          const isOutage = (data.status >= 500 && data.reason !== "internal_error") || data.status === 429;
+          if (isOutage) return "lost";
           throw new Problem(data);
         }
         if (failures) onConnection(true);

@@ -1,6 +1,6 @@
 // The list of apps, and the form for a new one.
 
-import { appPath, call, poll, request, signedOutBy } from "./api.js";
+import { appPath, call, isInternalError, poll, request, signedOutBy } from "./api.js";
 import { publishOnArrival } from "./changes.js";
 import { element, fill } from "./dom.js";
 import { publishForm } from "./publish-form.js";
@@ -22,6 +22,7 @@ export function listPage(session, signal) {
   let page;
 
   function draw() {
+    if (!page) return;
     const wanted = filter.value.trim().toLowerCase();
     const apps = page.apps.filter((app) => `${app.projectId} ${app.url}`.toLowerCase().includes(wanted));
     const isPaged = pageToken || page.nextPageToken;
@@ -45,6 +46,7 @@ export function listPage(session, signal) {
       draw();
     } catch (problem) {
       if (signedOutBy(problem).status === 503) onConnection(false);
+      if (isInternalError(problem)) page = null; // The list is out of date, so the error takes its place.
       if (!page) fill(list, notice("bad", "The apps cannot be listed", problem.message));
     }
   }, signal);

@@ -1,6 +1,6 @@
 // Signs in, and shows the page that the address names.
 
-import { forgetToken, pause, request, storedToken } from "./api.js";
+import { forgetToken, isInternalError, pause, request, storedToken } from "./api.js";
 import { appPage } from "./app-page.js";
 import { element, fill } from "./dom.js";
 import { listPage } from "./list-page.js";
@@ -69,10 +69,8 @@ async function start(link = takeLink()) {
     if (signal.aborted) return;
     if (problem.status === 401) return signOut(sessionToken ? ENDED : problem.message);
     const advice = element("p", "This page tries again by itself.");
-    fill(
-      main,
-      element("div.card", emptyState("alert", "shiponce cannot be reached", element("p", problem.message), advice)),
-    );
+    const title = isInternalError(problem) ? "shiponce had an internal error" : "shiponce cannot be reached";
+    fill(main, element("div.card", emptyState("alert", title, element("p", problem.message), advice)));
     await pause(2000);
     if (!signal.aborted) start(link);
   }

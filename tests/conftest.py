@@ -24,7 +24,6 @@ hypothesis.settings.load_profile("shiponce")
 SLOW_FIXTURES = ("installation", "built")
 
 
-@pytest.hookimpl(tryfirst=True)  # Before pytest-xdist reads the marks.
 def pytest_collection_modifyitems(items):
     """In a parallel run, sends all the tests of a slow fixture to one worker, so that it starts only once."""
     for item in items:

@@ -18,12 +18,13 @@ COMMANDS = {
     "remove_command": f'"{SCRIPT}"',
     "app_url": "https://{slug}.example.com",
 }
-APPS = ("one", "two")
+# Deleting an app clears its logs and artifacts, which would hide their growth. So one app is never deleted.
+APPS = ("long-lived", "recreated")
 ROUNDS = int(os.environ.get("LEVELS_OFF_ROUNDS", "8"))  # Of about 26 deployments each.
 TIMES = {"deployments": "end_time", "requests": "create_time", "sources": "use_time"}
 
 
-def live_a_little(client, app, folder, turn, noise):
+def deploy_every_kind(client, app, folder, turn, noise):
     """Thirteen deployments, of every kind and outcome, each with a source of its own."""
 
     def publish(script="", marker="healthy"):
@@ -41,7 +42,7 @@ def live_a_little(client, app, folder, turn, noise):
 
     if turn:
         end(client.rollback(app))  # Everything else of the last round has expired.
-    end(client.delete(app) if turn else publish())
+    end(client.delete(app) if turn and app == "recreated" else publish())
     end(publish())
     end(publish("exit 1"), "FAILED")
     cancelled = publish("sleep 600")
@@ -88,7 +89,7 @@ def test_use_levels_off(make_stack, tmp_path, monkeypatch, backend):
     with stack.client() as client:
         for turn in range(ROUNDS):
             for app in APPS:
-                live_a_little(client, app, tmp_path, turn, noise)
+                deploy_every_kind(client, app, tmp_path, turn, noise)
             uses.append(use(stack))
             print(backend, "round", turn + 1, uses[-1])
     half = len(uses) // 2

@@ -11,6 +11,7 @@ from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
 
 from shiponce.problems import SetupError
+from shiponce.sources import s3
 
 _PART_BYTES = 8 << 20
 
@@ -30,7 +31,7 @@ class SourceStore:
                 folder.mkdir(mode=0o700, exist_ok=True)
                 self._store = LocalStore(folder)
             elif parts.scheme == "s3":
-                self._store = S3Store.from_url(url)
+                self._store = s3.open_bucket(url)
             else:
                 raise SetupError("SHIPONCE_SOURCE_STORE must be file:///an/absolute/folder or s3://bucket/prefix.")
         except (OSError, BaseError) as error:
@@ -82,4 +83,8 @@ def _as_store_error() -> Iterator[None]:
     except FileNotFoundError as error:
         raise StoreError("the source is not in the store; do both services have the same SOURCE_STORE?") from error
     except (OSError, BaseError) as error:
-        raise StoreError(str(error).partition("\n")[0]) from error
+        # obstore's message is one line, and then a dump of its causes. Only the dump tells of a bad certificate.
+        summary, _, causes = str(error).partition("\n")
+        if "InvalidCertificate" in causes:
+            summary += ": the server's certificate is not accepted. If a private authority signed it, set AWS_CA_BUNDLE"
+        raise StoreError(summary) from error

@@ -10,6 +10,7 @@ import structlog
 import uvicorn
 
 from shiponce.client import Tls, connection
+from shiponce.console.connections import LimitedHttpProtocol
 from shiponce.console.routes import create_app
 from shiponce.console.settings import ConsoleSettings
 from shiponce.problems import SetupError
@@ -40,6 +41,7 @@ async def running(settings: ConsoleSettings) -> AsyncIterator[None]:
         config = uvicorn.Config(
             create_app(settings, channel, stopping),
             lifespan="off",
+            http=LimitedHttpProtocol,
             ws="none",
             log_config=None,
             access_log=False,

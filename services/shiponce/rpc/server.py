@@ -8,13 +8,14 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from shiponce import open_files
 from shiponce.client import connection
 from shiponce.problems import SetupError
 from shiponce.rpc.guard import Authorize, Guard
 from shiponce.settings import Settings
 
 _OPTIONS = [
-    # Otherwise a second server on the same port starts, and silently takes half of the calls.
+    # With port reuse, a second server on the same port starts, and silently takes half of the calls.
     ("grpc.so_reuseport", 0),
     ("grpc.enable_channelz", 0),
     ("grpc.keepalive_time_ms", 60_000),
@@ -26,12 +27,16 @@ _OPTIONS = [
 
 
 class Server:
+    """Serves one gRPC service on one address, beside the standard health and reflection services."""
+
     def __init__(
         self, name: str, address: str, settings: Settings, authorize: Authorize, add: Callable[[grpc.aio.Server], None]
     ) -> None:
         """Binds the port. `name` is the service's full name, and `add` registers its handlers."""
         self._name = name
-        self._server = grpc.aio.server(interceptors=[Guard(authorize)], options=_OPTIONS)
+        # gRPC closes a connection past this number as soon as it has accepted it, and the caller gets UNAVAILABLE.
+        connection_limit = ("grpc.max_allowed_incoming_connections", open_files.max_connections())
+        self._server = grpc.aio.server(interceptors=[Guard(authorize)], options=[*_OPTIONS, connection_limit])
         self._health = health.aio.HealthServicer()
         add(self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
@@ -71,7 +76,7 @@ class Server:
             await self._health.set(name, response.SERVING if healthy else response.NOT_SERVING)
 
     async def stop(self, grace_seconds: float) -> None:
-        """Refuses new calls, and ends those that outlast the grace with UNAVAILABLE."""
+        """Refuses new calls, and ends with UNAVAILABLE those that still run after `grace_seconds`."""
         await self._health.enter_graceful_shutdown()
         await self._server.stop(grace_seconds)
 

@@ -20,8 +20,12 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("shiponce")
 
 
-# Fixtures that several tests share, and that are slow to start: the Kubernetes cluster and the TypeScript build.
-SLOW_FIXTURES = ("installation", "built")
+# Fixtures that several tests share, and that are slow to start.
+SLOW_FIXTURES = (
+    "built",  # The TypeScript example.
+    "installation",  # The Kubernetes cluster.
+    "upgrade",  # The release's data, opened by today's code.
+)
 
 
 def pytest_collection_modifyitems(items):

@@ -31,6 +31,9 @@ class Backend(Protocol):
     generator of responses that begins at the request's cursor. Closing the generator must leave the work running.
     Any method may raise a Refusal, which the caller receives as a gRPC status.
 
+    A back end with background tasks may add `failing_tasks(self) -> list[str]`, to report in the health check those
+    that keep failing.
+
     Implement this for a back end that stores its own state. Otherwise it is much simpler to subclass `disk.Hosting`.
     """
 

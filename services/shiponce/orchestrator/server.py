@@ -1,19 +1,24 @@
 """Runs the orchestrator."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
 import structlog
 
+from shiponce.background import BackgroundTasks
 from shiponce.orchestrator import backend
 from shiponce.orchestrator.service import OrchestratorService
 from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.orchestrator.tasks import failing_tasks_of
 from shiponce.rpc.guard import service_tokens_only
 from shiponce.rpc.server import Server, stop_signal
 from shiponce.v1.orchestrator_pb2_grpc import add_OrchestratorServiceServicer_to_server
 
 log = structlog.get_logger()
+
+_HEALTH_SECONDS = 1
 
 
 @asynccontextmanager
@@ -35,10 +40,24 @@ async def running(
         await server.start()
         log.info("orchestrator is serving", address=settings.orchestrator_address, backend=settings.backend)
         try:
-            yield
+            async with BackgroundTasks() as tasks:
+                tasks.start("health", lambda: _report_health(server, opened))
+                yield
         finally:
             # A caller whose stream is cut calls again and attaches to the same work, so a short grace is enough.
             await server.stop(grace_seconds=0.2)
+
+
+async def _report_health(server: Server, opened: backend.Backend) -> None:
+    """Keeps the health check up to date. Calls are still served while a background task keeps failing."""
+    reported: list[str] = []
+    while True:
+        failing = failing_tasks_of(opened)
+        if failing and failing != reported:
+            log.error("background tasks keep failing", tasks=failing)
+        reported = failing
+        await server.set_healthy(can_serve=True, tasks_are_failing=bool(failing))
+        await asyncio.sleep(_HEALTH_SECONDS)
 
 
 async def serve(settings: OrchestratorSettings) -> None:

@@ -1,5 +1,7 @@
 """What tests ask about a running app."""
 
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
 from shiponce.v1.orchestrator_pb2 import GetOutputRequest
 from tests.support.waiting import eventually
 
@@ -26,3 +28,20 @@ async def serves(get, page, **where):
 def stored(settings, secret):
     files = [path for path in settings.data_dir.rglob("*") if path.is_file() and not path.is_symlink()]
     return [path for path in files if secret.encode() in path.read_bytes()]
+
+
+async def is_healthy(caller, service=""):
+    """Asks the standard health check. The empty name stands for the whole process."""
+    request = health_pb2.HealthCheckRequest(service=service)
+    response = await health_pb2_grpc.HealthStub(caller.channel).Check(request, wait_for_ready=True)
+    return response.status == health_pb2.HealthCheckResponse.SERVING
+
+
+async def health_becomes(caller, healthy):
+    """Waits for the process's health. The service's own name must say throughout that calls are served."""
+
+    async def has_changed():
+        assert await is_healthy(caller, "shiponce.v1.OrchestratorService")
+        return await is_healthy(caller) == healthy
+
+    await eventually(has_changed, interval=0.1)

@@ -1,12 +1,14 @@
 """Checks each call's fence, starts each job exactly once, and streams a job's log to any number of callers."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 
 import filelock
 
+from shiponce.background import BackgroundTasks
 from shiponce.orchestrator.backend import stale_fence
 from shiponce.orchestrator.disk import log, processes, retention, sealing
 from shiponce.orchestrator.disk.hosting import Hosting
@@ -15,6 +17,7 @@ from shiponce.orchestrator.disk.records import App, AppRecord, JobRecord, Outcom
 from shiponce.orchestrator.disk.runner import INTERRUPTED, STOPPED, Runner
 from shiponce.orchestrator.failures import PlatformFailed
 from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.orchestrator.tasks import RetriedTasks, failing_tasks_of
 from shiponce.orchestrator.threads import in_thread
 from shiponce.problems import SetupError
 from shiponce.sources.store import SourceStore
@@ -23,6 +26,7 @@ from shiponce.v1.deployment_pb2 import Failure, FailureKind, LogLine
 
 Response = TypeVar("Response", pb.BuildResponse, pb.ReleaseResponse, pb.RemoveResponse)
 _CLOSING_SECONDS = 15  # How long a shutdown waits for the running jobs.
+_CLEANUP_CLOSING_SECONDS = 5  # How long it then waits for the deletion of old artifacts.
 
 
 @asynccontextmanager
@@ -45,10 +49,12 @@ async def open_disk_backend(
         raise SetupError(f"Cannot use the data folder: {error}. Set SHIPONCE_DATA_DIR to a writable one.") from error
     try:
         async with open_hosting as hosting:
-            backend = DiskBackend(settings, hosting)
+            background = BackgroundTasks()
+            backend = DiskBackend(settings, hosting, background)
             try:
-                await backend.reconcile()
-                yield backend
+                async with background:
+                    await backend.reconcile()
+                    yield backend
             finally:
                 await backend.close()
     finally:
@@ -58,14 +64,16 @@ async def open_disk_backend(
 class DiskBackend:
     """The `Backend` that runs a `Hosting`'s jobs. Create it with `open_disk_backend`."""
 
-    def __init__(self, settings: OrchestratorSettings, hosting: Hosting) -> None:
+    def __init__(self, settings: OrchestratorSettings, hosting: Hosting, background: BackgroundTasks) -> None:
         self._settings, self._hosting = settings, hosting
         self._root = settings.data_dir.resolve() / "apps"
         self._store = SourceStore(settings.source_store_url)
         self._build_slots = asyncio.Semaphore(settings.max_builds)
         self._apps: dict[str, App] = {}
         self._runners: dict[str, Runner] = {}  # The runners of unfinished jobs, by job id.
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._job_tasks = RetriedTasks("job")
+        self._cleanup_tasks = RetriedTasks("delete old artifacts")
+        self._background = background
 
     async def build(self, request: pb.BuildRequest) -> AsyncGenerator[pb.BuildResponse, None]:
         app, job = await self._attach("build", request)
@@ -96,6 +104,14 @@ class DiskBackend:
 
     async def get_output(self, request: pb.GetOutputRequest) -> list[str]:
         return await self._hosting.output(request.project_id, request.max_lines)
+
+    def failing_tasks(self) -> list[str]:
+        return [
+            *self._job_tasks.failing(),
+            *self._cleanup_tasks.failing(),
+            *self._background.failing(),
+            *failing_tasks_of(self._hosting),
+        ]
 
     def _admit(self, claim: pb.Claim, deployment_id: str) -> tuple[App, list[Runner]]:
         """Rejects a stale fence and records a newer one. Returns the app, and the runners that were told to stop.
@@ -182,15 +198,12 @@ class DiskBackend:
         async def run() -> None:
             await runner.run(earlier)
             del self._runners[runner.job.id]
-            await retention.delete_unused(runner.app, self._hosting)
+            self._cleanup_tasks.start(
+                runner.job.project_id, partial(retention.delete_unused, runner.app, self._hosting)
+            )
 
         self._runners[runner.job.id] = runner
-        self._spawn(run(), f"{runner.step} {runner.job.deployment_id}")
-
-    def _spawn(self, work: Coroutine[Any, Any, None], name: str) -> None:
-        task = asyncio.create_task(work, name=name)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._job_tasks.start(f"{runner.job.project_id}/{runner.job.deployment_id}/{runner.job.id}", run)
 
     async def reconcile(self) -> None:
         """Recovers from a restart: finishes each job that had begun its switch, and fails the other unfinished ones."""
@@ -207,7 +220,7 @@ class DiskBackend:
             await in_thread(log.drop_incomplete_line, runner.app.logs / runner.job.id)
             runner.stop(PlatformFailed(INTERRUPTED))
             self._start(runner, [])
-        self._spawn(self._clean_up_all_apps(), "tidy")
+        self._background.start("clean up after a restart", self._clean_up_all_apps)
 
     def _recovered_request(self, step: Step, job: JobRecord, app: App, deployment_id: str) -> Request:
         if job.switch:
@@ -217,14 +230,12 @@ class DiskBackend:
 
     async def _clean_up_all_apps(self) -> None:
         for app in list(self._apps.values()):
-            await retention.delete_unused(app, self._hosting)
+            cleanup = partial(retention.delete_unused, app, self._hosting)
+            await self._cleanup_tasks.start_and_wait_briefly(app.record.project_id, cleanup)
 
     async def close(self) -> None:
         """Stops the running jobs. If a switch is still running after the wait, the next start finishes it."""
         for runner in self._runners.values():
             runner.stop(PlatformFailed(INTERRUPTED))
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=_CLOSING_SECONDS)
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._job_tasks.close(_CLOSING_SECONDS)
+        await self._cleanup_tasks.close(_CLEANUP_CLOSING_SECONDS)

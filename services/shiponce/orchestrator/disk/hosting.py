@@ -16,6 +16,9 @@ class Hosting(ABC):
     `release` and `remove` are never cancelled while the orchestrator runs, so they need timeouts of their own. If the
     orchestrator dies during one of them, it is called again at the next start with `job.resumed` set, so both must be
     safe to repeat.
+
+    A hosting with background tasks may add `failing_tasks(self) -> list[str]`, to report in the health check those that
+    keep failing.
     """
 
     @abstractmethod
@@ -42,7 +45,7 @@ class Hosting(ABC):
     async def discard(self, project_id: str, folder: Path) -> None:  # noqa: B027
         """Frees whatever an artifact uses outside its folder, just before that folder is deleted.
 
-        It is also called for the artifact of a build that failed.
+        It is also called for the artifact of a build that failed. If it raises, it is called again later.
         """
 
     async def output(self, project_id: str, max_lines: int) -> list[str]:

@@ -1,29 +1,29 @@
 """Deletes the artifacts and logs that an app's record no longer refers to."""
 
-import structlog
-
 from shiponce.orchestrator.disk import files
 from shiponce.orchestrator.disk.hosting import Hosting
 from shiponce.orchestrator.disk.records import App
 from shiponce.orchestrator.threads import in_thread
 
-log = structlog.get_logger()
-
 
 async def delete_unused(app: App, hosting: Hosting) -> None:
-    """Logs errors instead of raising them. Whatever could not be deleted is tried again after the app's next job."""
+    """Tries every artifact even if some fail, and then raises their errors together."""
     record = app.record
-    try:
-        async with app.cleanup_lock:
-            # The files are listed before the record is read, so that a new job's files cannot be taken for unused.
-            artifacts, logs = await in_thread(lambda: (files.names_in(app.artifacts), files.names_in(app.logs)))
-            in_use = [job.artifact for job in record.jobs() if not job.outcome]
-            old_artifacts = set(artifacts) - {*record.released, record.unreleased, *in_use}
-            old_logs = set(logs) - {job.id for job in record.jobs()}
-            for name in old_logs:
-                await in_thread(files.delete, app.logs / name)
-            for name in old_artifacts:
+    async with app.cleanup_lock:
+        # The files are listed before the record is read, so that a new job's files cannot be taken for unused.
+        artifacts, logs = await in_thread(lambda: (files.names_in(app.artifacts), files.names_in(app.logs)))
+        in_use = [job.artifact for job in record.jobs() if not job.outcome]
+        old_artifacts = set(artifacts) - {*record.released, record.unreleased, *in_use}
+        old_logs = set(logs) - {job.id for job in record.jobs()}
+
+        for name in old_logs:
+            await in_thread(files.delete, app.logs / name)
+        errors = []
+        for name in old_artifacts:
+            try:
                 await hosting.discard(record.project_id, app.artifacts / name)
                 await in_thread(files.delete, app.artifacts / name)
-    except Exception:
-        log.exception("cannot delete old artifacts", project_id=record.project_id)
+            except Exception as error:
+                errors.append(error)
+        if errors:
+            raise ExceptionGroup("Some old artifacts could not be deleted.", errors)

@@ -14,6 +14,7 @@ from shiponce.orchestrator.disk.records import App, JobRecord, Outcome, Step
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed
 from shiponce.orchestrator.output import truncate_line
 from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.orchestrator.tasks import is_being_cancelled
 from shiponce.orchestrator.threads import in_thread
 
 log = structlog.get_logger()
@@ -39,6 +40,7 @@ class Runner:
     build_slots: asyncio.Semaphore
     # Set when nothing of the job runs any more and its outcome is on disk.
     ended: asyncio.Event = field(default_factory=asyncio.Event)
+    _has_started: bool = False
     _stopped_by: Failed | None = None
     _scope: asyncio.Timeout | None = None  # Present while the job is inside a `_stoppable` block.
 
@@ -52,6 +54,18 @@ class Runner:
             self._scope.reschedule(0)
 
     async def run(self, earlier: Sequence["Runner"]) -> None:
+        """Waits for the `earlier` jobs to end, does the job, and saves its outcome.
+
+        If this raises, call it again. The job itself is never repeated: a later call only saves the outcome.
+        """
+        if not self._has_started:
+            self._has_started = True
+            self._set_outcome(await self._execute(earlier))
+        elif not self.record.outcome:  # The first call raised while it was handling the job's failure.
+            self._set_outcome(Outcome(failure_kind=PlatformFailed.kind, message=str(self._internal_failure())))
+        await self._save_outcome()
+
+    async def _execute(self, earlier: Sequence["Runner"]) -> Outcome:
         steps = {"build": self._build, "release": self._release, "remove": self._remove}
         try:
             if not self.job.resumed:
@@ -59,10 +73,11 @@ class Runner:
                 async with self._stoppable():
                     for other in earlier:
                         await other.ended.wait()
-            outcome = await steps[self.step]()
-        except Exception as error:
-            outcome = await self._fail(error)
-        await self._end(outcome)
+            return await steps[self.step]()
+        except (Exception, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and is_being_cancelled():
+                raise
+            return await self._fail(error)
 
     async def _build(self) -> Outcome:
         async with self._stoppable():
@@ -105,7 +120,7 @@ class Runner:
         app.slug, app.released, app.unreleased = "", [], ""
         # This lets their logs be deleted now. A removed app may never have the later deployments that would drop them.
         app.forget_before(self.job.deployment_id)
-        await retention.delete_unused(self.app, self.hosting)
+        await self._try_to_delete_unused()
         return Outcome()
 
     async def _commit_to_switch(self) -> None:
@@ -118,15 +133,11 @@ class Runner:
         self.record.switch = sealing.to_switch(self.job.request, self.settings)
         await self.app.save()
 
-    async def _fail(self, error: Exception) -> Outcome:
+    async def _fail(self, error: BaseException) -> Outcome:
         """Undoes what a failed release had prepared, and returns the outcome for this error."""
         if not isinstance(error, Failed):
             log.error("job failed", deployment_id=self.job.deployment_id, error=self.job.output.mask(repr(error)))
-            cause = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
-            error = PlatformFailed(
-                f"The {self.step} failed inside the orchestrator{cause}. Try again; if it happens again, tell the "
-                "platform's operator."
-            )
+            error = self._internal_failure(error.strerror if isinstance(error, OSError) else None)
         if self.step == "release" and self.job.artifact:
             try:
                 await self.hosting.abandon(self.job)
@@ -134,20 +145,37 @@ class Runner:
                 log.error("cannot undo a release", error=self.job.output.mask(repr(problem)))
         return Outcome(failure_kind=error.kind, message=truncate_line(self.job.output.mask(str(error))))
 
-    async def _end(self, outcome: Outcome) -> None:
+    def _internal_failure(self, cause: str | None = None) -> PlatformFailed:
+        detail = f" ({cause})" if cause else ""
+        return PlatformFailed(
+            f"The {self.step} failed inside the orchestrator{detail}. Try again; if it happens again, tell the "
+            "platform's operator."
+        )
+
+    def _set_outcome(self, outcome: Outcome) -> None:
+        self.record.outcome = outcome
+        self.record.switch = None
         self.job.log.append(self.job.output.close())
-        self.record.outcome, self.record.switch = outcome, None
-        while True:  # Nobody hears an outcome that a restart could change.
-            try:
-                await self.app.save()
-                break
-            except OSError as error:
-                log.error("cannot record an outcome; trying again", error=str(error))
-                await retention.delete_unused(self.app, self.hosting)  # It may be this job that filled the disk.
-                await asyncio.sleep(1)
+
+    async def _save_outcome(self) -> None:
+        """Callers are told the outcome only once it is on disk, so that a restart cannot change what they were told."""
+        assert self.record.outcome
+        try:
+            await self.app.save()
+        except OSError:
+            await self._try_to_delete_unused()  # This job may have filled the disk, so this can help the next attempt.
+            raise
         self.ended.set()
         self.job.log.wake_readers()
-        log.info(f"{self.step} ended", deployment_id=self.job.deployment_id, failure=outcome.message or None)
+        failure = self.record.outcome.message or None
+        log.info(f"{self.step} ended", deployment_id=self.job.deployment_id, failure=failure)
+
+    async def _try_to_delete_unused(self) -> None:
+        """An error here must not change the job's outcome. The cleanup that follows every job tries again."""
+        try:
+            await retention.delete_unused(self.app, self.hosting)
+        except Exception:
+            log.exception("cannot delete old artifacts", project_id=self.job.project_id)
 
     def _raise_if_stopped(self) -> None:
         if self._stopped_by:

@@ -46,6 +46,10 @@ class RequestRejected(ClusterUnavailable):
     """The API server refused the request because of RBAC, a quota, an admission policy or validation."""
 
 
+class Expired(ClusterUnavailable):
+    """The API server answered 410 Gone: it no longer has the changes since the resourceVersion that was asked for."""
+
+
 class Namespace:
     """Reads and writes the objects in one namespace. Every failure is raised as a ClusterUnavailable."""
 
@@ -90,29 +94,39 @@ class Namespace:
         return self._stream(f"{self._path(Pod)}/{pod}/log", params=parameters)
 
     async def watch(self, kind: Kind, label: str) -> AsyncIterator[str]:
-        """The label's value on each object that changes. After 410 Gone or any other error, on each object there is."""
-        asked = {"watch": True, "labelSelector": label, "allowWatchBookmarks": True, "timeoutSeconds": _WATCH_SECONDS}
-        since: dict[str, str] = {}
+        """Yields the label's value for every existing object, and then for each object that changes.
+
+        It reconnects when the API server ends the stream, and starts from the existing objects again if its position
+        has expired. Any other error is raised.
+        """
+        query = {"watch": True, "labelSelector": label, "allowWatchBookmarks": True, "timeoutSeconds": _WATCH_SECONDS}
+        position: dict[str, str] = {}
         while True:
-            options = {"params": asked | since, "headers": _METADATA_ONLY, "timeout": _WATCH_SECONDS + 30}
-            incomplete_line = b""
             try:
-                async with aclosing(self._stream(self._path(kind), **options)) as stream:
-                    async for data in stream:
-                        *lines, incomplete_line = (incomplete_line + data).split(
-                            b"\n"
-                        )  # As text, an app's U+0085 would end a line.
-                        for event in map(json.loads, lines):
-                            if event["type"] == "ERROR":
-                                raise ClusterUnavailable(event["object"].get("message"))
-                            metadata = event["object"]["metadata"]
-                            since = {"resourceVersion": metadata["resourceVersion"]}
-                            if event["type"] != "BOOKMARK":
-                                yield metadata.get("labels", {}).get(label, "")
-            except (ClusterUnavailable, ValueError) as error:
-                log.info("a watch of the cluster starts again", cause=str(error))
-                since = {}
+                async with aclosing(self._watch_events(kind, query | position)) as events:
+                    async for event in events:
+                        metadata = event["object"]["metadata"]
+                        position = {"resourceVersion": metadata["resourceVersion"]}
+                        if event["type"] != "BOOKMARK":
+                            yield metadata.get("labels", {}).get(label, "")
+            except Expired as error:
+                log.info("a watch of the cluster has expired, and starts again", cause=str(error.cause))
+                position = {}
             await asyncio.sleep(1)
+
+    async def _watch_events(self, kind: Kind, query: Object) -> AsyncGenerator[Object, None]:
+        """Yields the events of one watch request, and raises the error that an ERROR event reports."""
+        chunks = self._stream(self._path(kind), params=query, headers=_METADATA_ONLY, timeout=_WATCH_SECONDS + 30)
+        incomplete_line = b""
+        async with aclosing(chunks):
+            async for data in chunks:
+                # Lines are split as bytes. Splitting text would also break at a U+0085 in an app's output.
+                *lines, incomplete_line = (incomplete_line + data).split(b"\n")
+                for event in map(json.loads, lines):
+                    if event["type"] == "ERROR":
+                        status = event["object"]
+                        raise (Expired if status.get("code") == 410 else ClusterUnavailable)(status.get("message"))
+                    yield event
 
     async def _stream(self, url: str, **options: Any) -> AsyncGenerator[bytes, None]:
         with _translate_errors():
@@ -138,6 +152,8 @@ def _translate_errors(creating: bool = False) -> Iterator[None]:
         code, message = error.response.status_code, str(status.message)[:500].rstrip(".")
         if status.reason == "AlreadyExists" or (code in (404, 409) and not creating):
             raise ObjectConflict(message) from error
+        if code == 410:
+            raise Expired(message) from error
         raise (RequestRejected if code in (400, 403, 404, 422) else ClusterUnavailable)(message) from error
     except (httpx2.HTTPError, OSError) as error:
         raise ClusterUnavailable(repr(error)) from error

@@ -1,11 +1,12 @@
 """Opens the kubernetes back end, and implements its five calls."""
 
-import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from lightkube.resources.core_v1 import Pod, Secret, Service
 
+from shiponce.background import BackgroundTasks
 from shiponce.orchestrator.backend import Backend
 from shiponce.orchestrator.kubernetes import api, build, manifests, pod_status, record_store, release
 from shiponce.orchestrator.kubernetes.attachment import Attachment, Cluster, failure_of
@@ -47,26 +48,28 @@ async def open_backend(settings: OrchestratorSettings) -> AsyncIterator[Backend]
     kubernetes_settings = KubernetesSettings.load()
     async with reach_cluster(settings, kubernetes_settings) as (apps, builds):
         notifier, collector = ChangeNotifier(), GarbageCollector(apps, builds)
-        chores = (
-            collector.run(),
-            notifier.watch(apps, Service),
-            notifier.watch(apps, Pod),
-            notifier.watch(builds, Pod),
-        )
-        tasks = [asyncio.create_task(chore, name="kubernetes") for chore in chores]
+        cluster = Cluster(apps, builds, notifier, collector, settings, kubernetes_settings)
         try:
-            yield KubernetesBackend(Cluster(apps, builds, notifier, collector, settings, kubernetes_settings))
+            async with BackgroundTasks() as background:
+                background.start("sweep the cluster", collector.keep_sweeping)
+                background.start("collect due apps", collector.keep_collecting)
+                background.start("watch Services", partial(notifier.watch, apps, Service))
+                background.start("watch app pods", partial(notifier.watch, apps, Pod))
+                background.start("watch build pods", partial(notifier.watch, builds, Pod))
+                yield KubernetesBackend(cluster, background)
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks, timeout=5)
+            await collector.close()
 
 
 class KubernetesBackend:
     """The `Backend` that builds and runs apps in a Kubernetes cluster."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, background: BackgroundTasks) -> None:
         self._cluster = cluster
+        self._background = background
+
+    def failing_tasks(self) -> list[str]:
+        return [*self._background.failing(), *self._cluster.collector.failing_tasks()]
 
     async def build(self, request: pb.BuildRequest) -> AsyncGenerator[pb.BuildResponse, None]:
         attachment = Attachment(self._cluster, "build", request)

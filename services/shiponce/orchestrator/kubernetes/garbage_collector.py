@@ -6,8 +6,8 @@ Kubernetes then deletes the Secrets and pods that they own.
 import asyncio
 import time
 from contextlib import suppress
+from functools import partial
 
-import structlog
 from lightkube.resources import apps_v1, batch_v1
 from lightkube.resources.core_v1 import Pod, Service
 from lightkube.resources.networking_v1 import Ingress
@@ -15,8 +15,7 @@ from lightkube.resources.networking_v1 import Ingress
 from shiponce.orchestrator.kubernetes import record_store
 from shiponce.orchestrator.kubernetes.api import Kind, Namespace, Object
 from shiponce.orchestrator.kubernetes.manifests import APP_LABEL, WORK_LABEL
-
-log = structlog.get_logger()
+from shiponce.orchestrator.tasks import RetriedTasks
 
 _SWEEP_SECONDS = 600
 _STOP_WAIT_SECONDS = 20
@@ -29,6 +28,7 @@ class GarbageCollector:
         self._apps, self._builds = apps, builds
         # When to collect each app next, as a Unix time. A restart loses this, but a sweep then finds those apps again.
         self._due: dict[str, float] = {}
+        self._collections = RetriedTasks("delete old cluster objects")
 
     async def collect(self, app: str) -> bool:
         """Deletes an app's unwanted objects. Returns whether an object of failed or stopped work still existed."""
@@ -79,26 +79,32 @@ class GarbageCollector:
         found = await self._list(None)
         wanted = set[tuple[str, str]]()
         for service in await self._apps.list(Service, {APP_LABEL: None}):
+            # An app whose record is unreadable is scheduled too. Its collection then fails, which reports the problem.
             with suppress(KeyError, ValueError):
-                wanted |= {
-                    (service["metadata"]["name"], name) for name in record_store.record_of(service).wanted(time.time())
-                }
+                names = record_store.record_of(service).wanted(time.time())
+                wanted |= {(service["metadata"]["name"], name) for name in names}
         present = {(each["metadata"]["labels"][APP_LABEL], each["metadata"]["name"]) for _, _, each in found}
         self._due |= {app: 0 for app, _ in present - wanted}
 
-    async def run(self) -> None:
-        swept = -float("inf")
+    async def keep_sweeping(self) -> None:
+        """Sweeps now and then periodically. It raises if a sweep fails, so run it as a background task."""
         while True:
-            try:
-                if time.monotonic() - swept > _SWEEP_SECONDS:
-                    swept = time.monotonic()
-                    await self.sweep()
-                for app in [app for app, due in self._due.items() if due <= time.time()]:
-                    del self._due[app]
-                    await self.collect(app)
-            except Exception as error:
-                log.warning("cannot collect old objects; the next sweep tries again", error=repr(error))
+            await self.sweep()
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+    async def keep_collecting(self) -> None:
+        """Collects each app when it is due. An app whose collection hangs or fails is left to a task of its own."""
+        while True:
+            for app in [app for app, due in self._due.items() if due <= time.time()]:
+                del self._due[app]
+                await self._collections.start_and_wait_briefly(app, partial(self.collect, app))
             await asyncio.sleep(1)
+
+    def failing_tasks(self) -> list[str]:
+        return self._collections.failing()
+
+    async def close(self) -> None:
+        await self._collections.close()
 
     async def _list(self, app: str | None) -> list[tuple[Namespace, Kind, Object]]:
         places = ((self._apps, Ingress), (self._apps, apps_v1.Deployment), (self._builds, batch_v1.Job))

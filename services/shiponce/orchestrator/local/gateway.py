@@ -47,13 +47,10 @@ class Gateway:
                 self._process = await in_thread(self._adopt_or_start)
 
     async def keep_running(self) -> None:
+        """Starts the gateway again whenever it exits. It raises if that fails, so run it as a background task."""
         while True:
             await asyncio.sleep(0.25)
-            try:
-                await self.ensure_running()
-            except (SetupError, OSError, psutil.Error) as error:
-                log.error("the gateway is down", error=str(error))
-                await asyncio.sleep(2)
+            await self.ensure_running()
 
     def _adopt_or_start(self) -> psutil.Process:
         if self._child:

@@ -1,10 +1,10 @@
 """The Hosting of the local back end, which connects its builds, servers, routes and gateway."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
+from shiponce.background import BackgroundTasks
 from shiponce.client.connection import split_address
 from shiponce.orchestrator.disk import Hosting, Job, files
 from shiponce.orchestrator.failures import PlatformFailed
@@ -31,20 +31,27 @@ async def open_hosting(settings: OrchestratorSettings) -> AsyncIterator[Hosting]
         opened.push_async_callback(servers.close)
         await servers.open()
         await gateway.ensure_running()
-        watching = asyncio.create_task(gateway.keep_running(), name="gateway")
-        opened.push_async_callback(asyncio.wait, [watching])
-        opened.callback(watching.cancel)
-        yield LocalHosting(settings, builds, servers, gateway, routes)
+        background = await opened.enter_async_context(BackgroundTasks())
+        background.start("keep the gateway running", gateway.keep_running)
+        background.start("keep supervisord running", servers.keep_supervisor_running)
+        yield LocalHosting(settings, builds, servers, gateway, routes, background)
 
 
 class LocalHosting(Hosting):
     """Builds apps on this machine, and serves them through its gateway."""
 
     def __init__(
-        self, settings: OrchestratorSettings, builds: Builds, servers: Servers, gateway: Gateway, routes: Routes
+        self,
+        settings: OrchestratorSettings,
+        builds: Builds,
+        servers: Servers,
+        gateway: Gateway,
+        routes: Routes,
+        background: BackgroundTasks,
     ) -> None:
         self._settings, self._builds, self._servers = settings, builds, servers
         self._gateway, self._routes = gateway, routes
+        self._background = background
 
     async def build(self, job: Job) -> None:
         await self._builds.build(job)
@@ -84,6 +91,9 @@ class LocalHosting(Hosting):
 
     async def output(self, project_id: str, max_lines: int) -> list[str]:
         return await self._servers.output(project_id, max_lines)
+
+    def failing_tasks(self) -> list[str]:
+        return [*self._background.failing(), *self._servers.failing_tasks()]
 
     def _url(self, slug: str) -> str:
         if self._settings.app_url:

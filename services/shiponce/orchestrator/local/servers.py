@@ -7,11 +7,10 @@ job is starting it. The same rule therefore cleans up after an error or a crash 
 import asyncio
 import secrets
 import time
-from collections.abc import Coroutine
+from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import structlog
 
@@ -24,6 +23,7 @@ from shiponce.orchestrator.local.instances import Instance, InstanceFiles, Serve
 from shiponce.orchestrator.local.routes import Routes
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.orchestrator.tasks import RetriedTasks
 from shiponce.orchestrator.threads import in_thread
 from shiponce.problems import SetupError
 from shiponce.v1.orchestrator_pb2 import ReleaseRequest
@@ -50,7 +50,8 @@ class Servers:
         self._instances: dict[str, Instance] = {}
         self._starting: set[str] = set()  # The ids of jobs that may yet switch to their instance.
         self._retiring: dict[str, asyncio.Task[None]] = {}  # The task that retires each instance, by instance id.
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._retire_tasks = RetriedTasks("retire a server")
+        self._restart_tasks = RetriedTasks("restart a server")
         self._changing = asyncio.Lock()  # Held while instances are added to supervisord or switched to.
 
     async def open(self) -> None:
@@ -65,13 +66,22 @@ class Servers:
         if self._instances:
             async with self._changing:
                 await self._ensure_supervised()
-        self._spawn(self._watch(), "supervisor")
+
+    async def keep_supervisor_running(self) -> None:
+        """Starts supervisord again whenever it exits. It raises if that fails, so run it as a background task."""
+        while True:
+            await asyncio.sleep(0.25)
+            async with self._changing:
+                if self._instances:
+                    await self._ensure_supervised()
+
+    def failing_tasks(self) -> list[str]:
+        return [*self._retire_tasks.failing(), *self._restart_tasks.failing()]
 
     async def close(self) -> None:
         """Leaves every app running. The next orchestrator finishes any draining that was in progress."""
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._restart_tasks.close()
+        await self._retire_tasks.close()
         self._ports.close()
 
     async def start(self, job: Job, recipe: ServerRecipe) -> None:
@@ -92,7 +102,8 @@ class Servers:
             )
             self._instances[instance.id] = instance
             await in_thread(self._files.save, instance)
-            await in_thread(self._supervisor.start, {instance.id: self._run_spec(instance)})
+            await in_thread(self._supervisor.write_launch_file, instance.id, self._run_spec(instance))
+            await in_thread(self._supervisor.start, [instance.id])
         job.say(f"Starting {f'`{recipe.start}`' if recipe.start else 'the container'} with PORT={instance.port}")
         folder, host = self._files.folder(instance), f"{job.slug}.{self._settings.app_domain}"
         try:
@@ -196,38 +207,53 @@ class Servers:
         except (SetupError, OSError) as error:
             log.error("cannot encrypt an app's variables again", project_id=instance.project_id, error=str(error))
 
-    async def _watch(self) -> None:
-        while True:
-            await asyncio.sleep(0.25)
-            try:
-                async with self._changing:
-                    if self._instances:
-                        await self._ensure_supervised()
-            except Exception as error:
-                log.error("apps are not supervised", error=str(error))
-                await asyncio.sleep(2)
-
     async def _ensure_supervised(self) -> None:
-        """Starts or adopts supervisord, and gives it the wanted instances that it lacks."""
+        """Starts or adopts supervisord if necessary, and then restarts the apps that it does not have.
+
+        An app that cannot be restarted is left to a task of its own, so that it does not keep the others down.
+        """
         if self._supervisor.is_running():
             return
+        instances_by_app = defaultdict(list)
+        for instance in self._instances.values():
+            instances_by_app[instance.project_id].append(instance)
         try:
             await in_thread(self._supervisor.adopt_or_start)
-            known, specs = await in_thread(self._supervisor.programs), {}
-            for instance in list(self._instances.values()):
-                if instance.id in known or not self._is_wanted(instance):
-                    continue
+            programs = await in_thread(self._supervisor.programs)
+            to_start = []
+            for project_id, instances in instances_by_app.items():
                 try:
-                    moved = instance if ports.is_free(instance.port) else await self._move_to_free_port(instance)
-                    specs[moved.id] = self._run_spec(moved)
-                except (SetupError, Failed) as error:
-                    log.error("cannot start an app", project_id=instance.project_id, error=str(error))
-            if specs:
-                await in_thread(self._supervisor.start, specs)
+                    to_start += await self._prepare_restart(instances, programs)
+                except Exception as error:
+                    log.error("cannot start an app", project_id=project_id, error=str(error))
+                    self._restart_tasks.start(project_id, partial(self._restart_app, project_id))
+            await in_thread(self._supervisor.start, to_start)
         except BaseException:
-            self._supervisor.forget()  # So that all of this is tried again.
+            self._supervisor.forget()  # This makes the next call repeat all of these steps.
             raise
-        self._retire_unwanted(list(self._instances.values()))
+
+    async def _restart_app(self, project_id: str) -> None:
+        async with self._changing:
+            await self._ensure_supervised()
+            programs = await in_thread(self._supervisor.programs)
+            to_start = await self._prepare_restart(self._instances_of(project_id), programs)
+            await in_thread(self._supervisor.start, to_start)
+
+    async def _prepare_restart(self, instances: list[Instance], programs: set[str]) -> list[str]:
+        """Retires an app's unwanted instances, and writes launch files for the wanted ones that supervisord lacks.
+
+        Returns the ids of the instances that are ready to start.
+        """
+        self._retire_unwanted(instances)
+        ready = []
+        for instance in instances:
+            if instance.id in programs or not self._is_wanted(instance):
+                continue
+            if not ports.is_free(instance.port):
+                instance = await self._move_to_free_port(instance)
+            await in_thread(self._supervisor.write_launch_file, instance.id, self._run_spec(instance))
+            ready.append(instance.id)
+        return ready
 
     async def _move_to_free_port(self, old: Instance) -> Instance:
         """Replaces an instance whose port was taken while it was down, so that its visitors reach no other program."""
@@ -242,27 +268,32 @@ class Servers:
         if self._is_live(old):
             await in_thread(self._routes.serve_port, new.project_id, new.slug, new.port, ())
         old.drain_until = 0
-        self._retiring[old.id] = self._spawn(self._retire(old), f"retire {old.id}")
+        self._begin_retiring(old)
         return new
 
     def _retire_unwanted(self, instances: list[Instance]) -> None:
         for instance in instances:
-            if instance.id not in self._retiring and not self._is_wanted(instance):
-                self._retiring[instance.id] = self._spawn(self._retire(instance), f"retire {instance.id}")
+            # The caller's list may be older than an `await`, during which an instance may have been deleted.
+            if instance.id in self._instances and instance.id not in self._retiring and not self._is_wanted(instance):
+                self._begin_retiring(instance)
+
+    def _begin_retiring(self, instance: Instance) -> None:
+        key = f"{instance.project_id}/{instance.id}"
+        self._retiring[instance.id] = self._retire_tasks.start(key, partial(self._retire, instance))
 
     async def _retire(self, instance: Instance) -> None:
-        while instance.id in self._instances:
-            try:
-                await self._drain(instance)
-                await in_thread(self._routes.forget_port, instance.slug, instance.port)
-                await self._supervisor.stop(instance.id)
-                await in_thread(self._files.delete, instance)
-                del self._instances[instance.id], self._retiring[instance.id]
-                self._ports.release(instance.port)
-                await self.delete_unused(self._apps / instance.app_folder)
-            except Exception as error:
-                log.error("cannot retire a release", project_id=instance.project_id, error=repr(error))
-                await asyncio.sleep(2)
+        """Every step is safe to repeat, because this is called again after an error."""
+        await self._drain(instance)
+        await in_thread(self._routes.forget_port, instance.slug, instance.port)
+        await self._supervisor.stop(instance.id)
+        await in_thread(self._files.delete, instance)
+        del self._instances[instance.id], self._retiring[instance.id]
+        self._ports.release(instance.port)
+        try:
+            await self.delete_unused(self._apps / instance.app_folder)
+        except Exception:
+            # The instance is gone, and a removal may be waiting for this task. The app's next cleanup tries again.
+            log.exception("cannot delete an old build", project_id=instance.project_id)
 
     async def _drain(self, instance: Instance) -> None:
         """Waits until the instance has no connections, or its time to drain has run out."""
@@ -273,9 +304,3 @@ class Servers:
         while idle_checks < _IDLE_CHECKS and (left := instance.drain_until - time.time()) > 0:
             await asyncio.sleep(min(left, _IDLE_CHECK_SECONDS))
             idle_checks = 0 if await in_thread(ports.has_connections, instance.port) else idle_checks + 1
-
-    def _spawn(self, work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
-        task = asyncio.create_task(work, name=name)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task

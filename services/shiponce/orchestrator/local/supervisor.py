@@ -79,6 +79,7 @@ class Supervisor:
         return self._process is not None and is_alive(self._process)
 
     def forget(self) -> None:
+        """Makes `is_running` return False until supervisord has been adopted again."""
         self._process = None
 
     def adopt_or_start(self) -> None:
@@ -124,16 +125,20 @@ class Supervisor:
         """Returns the names of the programs that supervisord has. This method blocks."""
         return {program["name"] for program in self._call("getAllProcessInfo")}
 
-    def start(self, specs: dict[str, keeper.RunSpec]) -> None:
-        """Blocks, but not until the apps have started."""
+    def write_launch_file(self, name: str, spec: keeper.RunSpec) -> None:
+        """Stores what an instance's keeper is to run, encrypted with this supervisord's key. This method blocks."""
+        folder = self._folder / "instances" / name
+        (folder / "launch").write_bytes(spec.seal(self._key))
+        (folder / "exit").unlink(missing_ok=True)
+
+    def start(self, names: list[str]) -> None:
+        """Adds the programs of instances whose launch files are written. It blocks, but does not wait for the apps."""
+        if not names:
+            return
         with self._configuring:
-            for name, spec in specs.items():
-                folder = self._folder / "instances" / name
-                (folder / "launch").write_bytes(spec.seal(self._key))
-                (folder / "exit").unlink(missing_ok=True)
-            self._configure(set(specs))
+            self._configure(set(names))
             self._call("reloadConfig")
-            for name in specs:
+            for name in names:
                 self._call("addProcessGroup", name)
 
     async def stop(self, name: str) -> None:

@@ -33,7 +33,9 @@ class _OperationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Operation.V
     OPERATION_RENAME: _Operation.ValueType  # 4
 
 class Operation(_Operation, metaclass=_OperationEnumTypeWrapper):
-    """What a deployment does. All of them take the app's claim."""
+    """What a deployment does. Every operation takes the app's claim, which is the
+    lock that lets only one of an app's deployments run at a time.
+    """
 
 OPERATION_UNSPECIFIED: Operation.ValueType  # 0
 OPERATION_PUBLISH: Operation.ValueType  # 1
@@ -89,7 +91,9 @@ class _FailureKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FailureKi
     FAILURE_KIND_PLATFORM: _FailureKind.ValueType  # 3
     """The platform failed, not the app. Publish the same source again."""
     FAILURE_KIND_ABANDONED: _FailureKind.ValueType  # 4
-    """Its owner died and a newer publish took the claim. Follow replaced_by."""
+    """The replica that ran it stopped renewing its claim, and a newer deployment
+    took the claim after it expired. Watch the deployment in replaced_by.
+    """
 
 class FailureKind(_FailureKind, metaclass=_FailureKindEnumTypeWrapper): ...
 
@@ -103,7 +107,9 @@ again.
 FAILURE_KIND_PLATFORM: FailureKind.ValueType  # 3
 """The platform failed, not the app. Publish the same source again."""
 FAILURE_KIND_ABANDONED: FailureKind.ValueType  # 4
-"""Its owner died and a newer publish took the claim. Follow replaced_by."""
+"""The replica that ran it stopped renewing its claim, and a newer deployment
+took the claim after it expired. Watch the deployment in replaced_by.
+"""
 Global___FailureKind: _TypeAlias = FailureKind  # noqa: Y015
 
 @_typing.final
@@ -157,24 +163,27 @@ class Deployment(_message.Message):
     slug: _builtins.str
     state: Global___DeploymentState.ValueType
     last_sequence: _builtins.int
-    """The newest event that this snapshot reflects. Of two snapshots, the one
-    with the higher number is newer. Watching from here skips earlier output.
+    """The sequence of the newest event that this snapshot includes. Of two
+    snapshots, the one with the higher number is newer. Pass it as after_sequence
+    to watch only later events.
     """
     url: _builtins.str
     """Set when the state is SUCCEEDED, unless the operation is DELETE."""
     requested_by: _builtins.str
-    """Who asked, in the caller's own words: "button", "agent"."""
+    """Free text from the request that says who made it, such as "button" or "agent"."""
     replaced_by: _builtins.str
     """Set when a newer deployment ended this one: follow that one instead."""
     operation: Global___Operation.ValueType
     restored_deployment_id: _builtins.str
     """For a rollback or rename, the deployment whose release it serves."""
     retained: _builtins.bool
-    """True if it succeeded and its release is still kept, so RollbackApp takes it."""
+    """True if it succeeded and its release is still kept, so that RollbackApp can
+    restore it.
+    """
     log_expired: _builtins.bool
     """True once retention has removed its log."""
     variables_changed: _builtins.bool
-    """True if the app's variables now differ from the values that it has."""
+    """True if the app's variables now differ from those that this deployment uses."""
     @_builtins.property
     def source(self) -> Global___Source: ...
     @_builtins.property
@@ -232,9 +241,10 @@ class Source(_message.Message):
     archive_digest: _builtins.str
     """"sha256:<hex>", as returned by UploadSource."""
     reference: _builtins.str
-    """Anything that the back end understands, such as a commit or an image. It
-    reaches the back end untouched. At most 2,048 bytes, without NUL. Equal
-    text counts as equal content, so do not name a branch or tag that moves.
+    """Anything that the back end understands, such as a commit or an image. It is
+    passed to the back end unchanged, and is at most 2,048 bytes, without NUL.
+    Two equal references are assumed to have the same content, so do not name a
+    branch or tag that can move.
     """
     def __init__(
         self,
@@ -254,7 +264,9 @@ Global___Source: _TypeAlias = Source  # noqa: Y015
 
 @_typing.final
 class Failure(_message.Message):
-    """Why a deployment failed, and so who should act."""
+    """Why a deployment failed. The kind says whether the app or the platform needs
+    to be fixed.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -291,8 +303,8 @@ class DeploymentEvent(_message.Message):
     event_id: _builtins.str
     """Unique, and the same on every delivery: use it to drop duplicates."""
     sequence: _builtins.int
-    """1 for a deployment's first event, then exactly one more each time. This is
-    the only order there is.
+    """1 for a deployment's first event, then exactly one more each time. Order
+    events by this field alone.
     """
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp:
@@ -391,7 +403,7 @@ class Variable(_message.Message):
     value: _builtins.str
     """Never returned by the Publish service."""
     unmasked: _builtins.bool
-    """True for a value that is no secret, and so may appear in logs."""
+    """True for a value that is not secret. Other values are masked in logs."""
     def __init__(
         self,
         *,

@@ -18,11 +18,11 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class PublishInProgress(_message.Message):
-    """Each message here travels in google.rpc.Status.details, beside a
+    """Each message here is sent in google.rpc.Status.details, together with a
     google.rpc.ErrorInfo whose reason is the message's name in UPPER_SNAKE_CASE.
 
-    With ABORTED: this app is already being published. Nothing failed: watch the
-    running deployment.
+    Sent with ABORTED when another deployment of this app is running. Nothing has
+    failed, and the caller can watch that deployment.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -32,8 +32,8 @@ class PublishInProgress(_message.Message):
     deployment_id: _builtins.str
     """The deployment that holds the claim."""
     same_inputs: _builtins.bool
-    """True if it has all of the caller's inputs: operation, source, slug and
-    configuration. If not, the caller's changes still need a publish after it.
+    """True if that deployment has the same operation, source, slug and configuration
+    as the request. If false, publish again after it ends to apply your changes.
     """
     def __init__(
         self,
@@ -51,7 +51,7 @@ Global___PublishInProgress: _TypeAlias = PublishInProgress  # noqa: Y015
 
 @_typing.final
 class SlugTaken(_message.Message):
-    """With ALREADY_EXISTS: another project has this slug. Choose a different one."""
+    """Sent with ALREADY_EXISTS when another project has this slug. Choose another."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -72,8 +72,8 @@ Global___SlugTaken: _TypeAlias = SlugTaken  # noqa: Y015
 
 @_typing.final
 class StaleFence(_message.Message):
-    """With FAILED_PRECONDITION, from the orchestrator: a newer claim exists, so the
-    caller no longer owns this app and must stop.
+    """Sent by the orchestrator with FAILED_PRECONDITION when it has seen a higher
+    fence. The caller no longer holds this app's claim, and must stop calling.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -95,8 +95,8 @@ Global___StaleFence: _TypeAlias = StaleFence  # noqa: Y015
 
 @_typing.final
 class LogExpired(_message.Message):
-    """With FAILED_PRECONDITION: retention has removed the events that were asked
-    for. Read a snapshot instead.
+    """Sent with FAILED_PRECONDITION when retention has deleted the requested events.
+    Call GetDeployment or GetApp for the current state instead.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

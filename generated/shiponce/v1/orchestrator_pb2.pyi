@@ -29,7 +29,9 @@ class Claim(_message.Message):
     FENCE_FIELD_NUMBER: _builtins.int
     project_id: _builtins.str
     fence: _builtins.int
-    """Rises every time the app's claim is taken or changes hands."""
+    """Increases every time the app's claim is taken or passes to another replica.
+    It is at least 1.
+    """
     def __init__(
         self,
         *,
@@ -116,9 +118,13 @@ class BuildResponse(_message.Message):
     FAILURE_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
     artifact: _builtins.str
-    """Opaque to the caller; pass it to Release."""
+    """Identifies what was built. It is opaque to the caller, who passes it to
+    Release.
+    """
     cursor: _builtins.bytes
-    """Opaque position after these lines. Store it in the same transaction."""
+    """An opaque position after these lines. Store it atomically with the lines,
+    and send it in the next call to continue from there.
+    """
     @_builtins.property
     def lines(self) -> _containers.RepeatedCompositeFieldContainer[_deployment_pb2.LogLine]: ...
     @_builtins.property
@@ -176,9 +182,13 @@ class ReleaseRequest(_message.Message):
     PREVIOUS_SLUG_FIELD_NUMBER: _builtins.int
     deployment_id: _builtins.str
     slug: _builtins.str
-    """If the app is live under another slug, that route goes with the switch."""
+    """The slug to serve the app under. If it is live under another slug, that route
+    is removed when traffic moves.
+    """
     artifact: _builtins.str
-    """From this deployment's build or, in a rollback or rename, an earlier one's."""
+    """The artifact that Build returned for this deployment or, in a rollback or
+    rename, for an earlier one.
+    """
     cursor: _builtins.bytes
     """The last cursor that the caller stored; empty starts from the first line."""
     previous_slug: _builtins.str
@@ -225,15 +235,17 @@ class ReleaseResponse(_message.Message):
     RETAINED_ARTIFACTS_FIELD_NUMBER: _builtins.int
     url: _builtins.str
     cursor: _builtins.bytes
-    """Opaque position after these lines. Store it in the same transaction."""
+    """An opaque position after these lines. Store it atomically with the lines,
+    and send it in the next call to continue from there.
+    """
     @_builtins.property
     def lines(self) -> _containers.RepeatedCompositeFieldContainer[_deployment_pb2.LogLine]: ...
     @_builtins.property
     def failure(self) -> _deployment_pb2.Failure: ...
     @_builtins.property
     def retained_artifacts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """With the url: the app's artifacts that can still be released, this one
-        included. Empty means all of them.
+        """Set together with url: the app's artifacts that can still be released,
+        including this one. Empty means that all of them can.
         """
 
     def __init__(
@@ -356,9 +368,11 @@ class RemoveResponse(_message.Message):
     FAILURE_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
     removed: _builtins.bool
-    """Always true."""
+    """Set to true once the app is offline."""
     cursor: _builtins.bytes
-    """Opaque position after these lines. Store it in the same transaction."""
+    """An opaque position after these lines. Store it atomically with the lines,
+    and send it in the next call to continue from there.
+    """
     @_builtins.property
     def lines(self) -> _containers.RepeatedCompositeFieldContainer[_deployment_pb2.LogLine]: ...
     @_builtins.property
@@ -389,7 +403,7 @@ class GetOutputRequest(_message.Message):
     MAX_LINES_FIELD_NUMBER: _builtins.int
     project_id: _builtins.str
     max_lines: _builtins.int
-    """From 1 to 1,000."""
+    """The most lines to return, from 1 to 1,000."""
     def __init__(
         self,
         *,

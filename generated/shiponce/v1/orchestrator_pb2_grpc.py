@@ -28,12 +28,24 @@ if _version_not_supported:
 class OrchestratorServiceStub:
     """Builds and releases apps. Only the Publish service calls it.
 
-    Work is keyed by deployment id and outlives the call: asking again attaches
-    to the same work, and never repeats it. Every call carries a Claim and fails
-    with StaleFence if a higher fence has been seen for that app. Attaching raises
-    the work's fence to the caller's. Work for one deployment starts only after
-    the app's other work has been stopped. A deployment's work ends at the switch:
-    the live release, and the draining of the old one, belong to the app.
+    "Work" is one build, release or removal. It is identified by its deployment id
+    and continues when the call ends. A repeated call attaches to the same work,
+    and never starts it again. An app's work starts only after its other work has
+    been stopped. A release's work ends when traffic moves, so a later Stop affects
+    neither the live release nor the draining of the old one.
+
+    Every call but GetOutput carries a Claim, and fails with StaleFence if a higher
+    fence has been seen for that app. A higher fence stops the work of the app's
+    other deployments. If it comes with the same deployment, another Publish
+    replica has resumed that deployment, and the work continues. The old owner may
+    still be calling. Its new calls fail with StaleFence, and a stream that it
+    already has open may either continue or fail with StaleFence.
+
+    A call that ends with INVALID_ARGUMENT, UNIMPLEMENTED, UNAUTHENTICATED or
+    PERMISSION_DENIED must have changed nothing: it recorded no fence, and started
+    or stopped no work. Publish relies on that, and ends a deployment as FAILED if
+    its first Release or Remove call is refused in this way. After any change,
+    report a problem as a failure outcome, or as UNAVAILABLE to be called again.
     """
 
     def __init__(self, channel):
@@ -72,12 +84,24 @@ class OrchestratorServiceStub:
 class OrchestratorServiceServicer:
     """Builds and releases apps. Only the Publish service calls it.
 
-    Work is keyed by deployment id and outlives the call: asking again attaches
-    to the same work, and never repeats it. Every call carries a Claim and fails
-    with StaleFence if a higher fence has been seen for that app. Attaching raises
-    the work's fence to the caller's. Work for one deployment starts only after
-    the app's other work has been stopped. A deployment's work ends at the switch:
-    the live release, and the draining of the old one, belong to the app.
+    "Work" is one build, release or removal. It is identified by its deployment id
+    and continues when the call ends. A repeated call attaches to the same work,
+    and never starts it again. An app's work starts only after its other work has
+    been stopped. A release's work ends when traffic moves, so a later Stop affects
+    neither the live release nor the draining of the old one.
+
+    Every call but GetOutput carries a Claim, and fails with StaleFence if a higher
+    fence has been seen for that app. A higher fence stops the work of the app's
+    other deployments. If it comes with the same deployment, another Publish
+    replica has resumed that deployment, and the work continues. The old owner may
+    still be calling. Its new calls fail with StaleFence, and a stream that it
+    already has open may either continue or fail with StaleFence.
+
+    A call that ends with INVALID_ARGUMENT, UNIMPLEMENTED, UNAUTHENTICATED or
+    PERMISSION_DENIED must have changed nothing: it recorded no fence, and started
+    or stopped no work. Publish relies on that, and ends a deployment as FAILED if
+    its first Release or Remove call is refused in this way. After any change,
+    report a problem as a failure outcome, or as UNAVAILABLE to be called again.
     """
 
     def Build(self, request, context):
@@ -97,23 +121,24 @@ class OrchestratorServiceServicer:
 
     def Stop(self, request, context):
         """Ends a deployment's work, and returns once none of it runs or can start.
-        Sent only after the deployment's terminal state is committed: an owner that
-        merely lost its claim hangs up, and leaves the work to its successor.
+        Publish sends it only after committing the deployment's terminal state. A
+        replica that has only lost its claim cancels its call instead, so that the
+        work continues for the new owner.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Remove(self, request, context):
-        """Takes an app offline, and removes its route and artifacts. Its fence stays.
-        Removing an app that is not there succeeds.
+        """Takes an app offline, and removes its route and artifacts. The app's fence is
+        kept. Removing an app that does not exist succeeds.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetOutput(self, request, context):
-        """Returns what the app's live release printed last. Needs no claim.
+        """Returns the last lines that the app's live release printed. It needs no claim.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -158,12 +183,24 @@ def add_OrchestratorServiceServicer_to_server(servicer, server):
 class OrchestratorService:
     """Builds and releases apps. Only the Publish service calls it.
 
-    Work is keyed by deployment id and outlives the call: asking again attaches
-    to the same work, and never repeats it. Every call carries a Claim and fails
-    with StaleFence if a higher fence has been seen for that app. Attaching raises
-    the work's fence to the caller's. Work for one deployment starts only after
-    the app's other work has been stopped. A deployment's work ends at the switch:
-    the live release, and the draining of the old one, belong to the app.
+    "Work" is one build, release or removal. It is identified by its deployment id
+    and continues when the call ends. A repeated call attaches to the same work,
+    and never starts it again. An app's work starts only after its other work has
+    been stopped. A release's work ends when traffic moves, so a later Stop affects
+    neither the live release nor the draining of the old one.
+
+    Every call but GetOutput carries a Claim, and fails with StaleFence if a higher
+    fence has been seen for that app. A higher fence stops the work of the app's
+    other deployments. If it comes with the same deployment, another Publish
+    replica has resumed that deployment, and the work continues. The old owner may
+    still be calling. Its new calls fail with StaleFence, and a stream that it
+    already has open may either continue or fail with StaleFence.
+
+    A call that ends with INVALID_ARGUMENT, UNIMPLEMENTED, UNAUTHENTICATED or
+    PERMISSION_DENIED must have changed nothing: it recorded no fence, and started
+    or stopped no work. Publish relies on that, and ends a deployment as FAILED if
+    its first Release or Remove call is refused in this way. After any change,
+    report a problem as a failure outcome, or as UNAVAILABLE to be called again.
     """
 
     @staticmethod

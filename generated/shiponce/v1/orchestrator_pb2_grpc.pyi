@@ -29,12 +29,24 @@ GRPC_VERSION: str
 class OrchestratorServiceStub:
     """Builds and releases apps. Only the Publish service calls it.
 
-    Work is keyed by deployment id and outlives the call: asking again attaches
-    to the same work, and never repeats it. Every call carries a Claim and fails
-    with StaleFence if a higher fence has been seen for that app. Attaching raises
-    the work's fence to the caller's. Work for one deployment starts only after
-    the app's other work has been stopped. A deployment's work ends at the switch:
-    the live release, and the draining of the old one, belong to the app.
+    "Work" is one build, release or removal. It is identified by its deployment id
+    and continues when the call ends. A repeated call attaches to the same work,
+    and never starts it again. An app's work starts only after its other work has
+    been stopped. A release's work ends when traffic moves, so a later Stop affects
+    neither the live release nor the draining of the old one.
+
+    Every call but GetOutput carries a Claim, and fails with StaleFence if a higher
+    fence has been seen for that app. A higher fence stops the work of the app's
+    other deployments. If it comes with the same deployment, another Publish
+    replica has resumed that deployment, and the work continues. The old owner may
+    still be calling. Its new calls fail with StaleFence, and a stream that it
+    already has open may either continue or fail with StaleFence.
+
+    A call that ends with INVALID_ARGUMENT, UNIMPLEMENTED, UNAUTHENTICATED or
+    PERMISSION_DENIED must have changed nothing: it recorded no fence, and started
+    or stopped no work. Publish relies on that, and ends a deployment as FAILED if
+    its first Release or Remove call is refused in this way. After any change,
+    report a problem as a failure outcome, or as UNAVAILABLE to be called again.
     """
 
     @_typing.overload
@@ -49,26 +61,39 @@ class OrchestratorServiceStub:
     """
     Stop: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.StopRequest, _orchestrator_pb2.StopResponse]
     """Ends a deployment's work, and returns once none of it runs or can start.
-    Sent only after the deployment's terminal state is committed: an owner that
-    merely lost its claim hangs up, and leaves the work to its successor.
+    Publish sends it only after committing the deployment's terminal state. A
+    replica that has only lost its claim cancels its call instead, so that the
+    work continues for the new owner.
     """
     Remove: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]
-    """Takes an app offline, and removes its route and artifacts. Its fence stays.
-    Removing an app that is not there succeeds.
+    """Takes an app offline, and removes its route and artifacts. The app's fence is
+    kept. Removing an app that does not exist succeeds.
     """
     GetOutput: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetOutputRequest, _orchestrator_pb2.GetOutputResponse]
-    """Returns what the app's live release printed last. Needs no claim."""
+    """Returns the last lines that the app's live release printed. It needs no claim."""
 
 @_typing.type_check_only
 class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
     """Builds and releases apps. Only the Publish service calls it.
 
-    Work is keyed by deployment id and outlives the call: asking again attaches
-    to the same work, and never repeats it. Every call carries a Claim and fails
-    with StaleFence if a higher fence has been seen for that app. Attaching raises
-    the work's fence to the caller's. Work for one deployment starts only after
-    the app's other work has been stopped. A deployment's work ends at the switch:
-    the live release, and the draining of the old one, belong to the app.
+    "Work" is one build, release or removal. It is identified by its deployment id
+    and continues when the call ends. A repeated call attaches to the same work,
+    and never starts it again. An app's work starts only after its other work has
+    been stopped. A release's work ends when traffic moves, so a later Stop affects
+    neither the live release nor the draining of the old one.
+
+    Every call but GetOutput carries a Claim, and fails with StaleFence if a higher
+    fence has been seen for that app. A higher fence stops the work of the app's
+    other deployments. If it comes with the same deployment, another Publish
+    replica has resumed that deployment, and the work continues. The old owner may
+    still be calling. Its new calls fail with StaleFence, and a stream that it
+    already has open may either continue or fail with StaleFence.
+
+    A call that ends with INVALID_ARGUMENT, UNIMPLEMENTED, UNAUTHENTICATED or
+    PERMISSION_DENIED must have changed nothing: it recorded no fence, and started
+    or stopped no work. Publish relies on that, and ends a deployment as FAILED if
+    its first Release or Remove call is refused in this way. After any change,
+    report a problem as a failure outcome, or as UNAVAILABLE to be called again.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -80,25 +105,38 @@ class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
     """
     Stop: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.StopRequest, _orchestrator_pb2.StopResponse]  # type: ignore[assignment]
     """Ends a deployment's work, and returns once none of it runs or can start.
-    Sent only after the deployment's terminal state is committed: an owner that
-    merely lost its claim hangs up, and leaves the work to its successor.
+    Publish sends it only after committing the deployment's terminal state. A
+    replica that has only lost its claim cancels its call instead, so that the
+    work continues for the new owner.
     """
     Remove: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]  # type: ignore[assignment]
-    """Takes an app offline, and removes its route and artifacts. Its fence stays.
-    Removing an app that is not there succeeds.
+    """Takes an app offline, and removes its route and artifacts. The app's fence is
+    kept. Removing an app that does not exist succeeds.
     """
     GetOutput: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetOutputRequest, _orchestrator_pb2.GetOutputResponse]  # type: ignore[assignment]
-    """Returns what the app's live release printed last. Needs no claim."""
+    """Returns the last lines that the app's live release printed. It needs no claim."""
 
 class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
     """Builds and releases apps. Only the Publish service calls it.
 
-    Work is keyed by deployment id and outlives the call: asking again attaches
-    to the same work, and never repeats it. Every call carries a Claim and fails
-    with StaleFence if a higher fence has been seen for that app. Attaching raises
-    the work's fence to the caller's. Work for one deployment starts only after
-    the app's other work has been stopped. A deployment's work ends at the switch:
-    the live release, and the draining of the old one, belong to the app.
+    "Work" is one build, release or removal. It is identified by its deployment id
+    and continues when the call ends. A repeated call attaches to the same work,
+    and never starts it again. An app's work starts only after its other work has
+    been stopped. A release's work ends when traffic moves, so a later Stop affects
+    neither the live release nor the draining of the old one.
+
+    Every call but GetOutput carries a Claim, and fails with StaleFence if a higher
+    fence has been seen for that app. A higher fence stops the work of the app's
+    other deployments. If it comes with the same deployment, another Publish
+    replica has resumed that deployment, and the work continues. The old owner may
+    still be calling. Its new calls fail with StaleFence, and a stream that it
+    already has open may either continue or fail with StaleFence.
+
+    A call that ends with INVALID_ARGUMENT, UNIMPLEMENTED, UNAUTHENTICATED or
+    PERMISSION_DENIED must have changed nothing: it recorded no fence, and started
+    or stopped no work. Publish relies on that, and ends a deployment as FAILED if
+    its first Release or Remove call is refused in this way. After any change,
+    report a problem as a failure outcome, or as UNAVAILABLE to be called again.
     """
 
     @_abc_1.abstractmethod
@@ -126,8 +164,9 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_orchestrator_pb2.StopResponse, _abc.Awaitable[_orchestrator_pb2.StopResponse]]:
         """Ends a deployment's work, and returns once none of it runs or can start.
-        Sent only after the deployment's terminal state is committed: an owner that
-        merely lost its claim hangs up, and leaves the work to its successor.
+        Publish sends it only after committing the deployment's terminal state. A
+        replica that has only lost its claim cancels its call instead, so that the
+        work continues for the new owner.
         """
 
     @_abc_1.abstractmethod
@@ -136,8 +175,8 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _orchestrator_pb2.RemoveRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.RemoveResponse], _abc.AsyncIterator[_orchestrator_pb2.RemoveResponse]]:
-        """Takes an app offline, and removes its route and artifacts. Its fence stays.
-        Removing an app that is not there succeeds.
+        """Takes an app offline, and removes its route and artifacts. The app's fence is
+        kept. Removing an app that does not exist succeeds.
         """
 
     @_abc_1.abstractmethod
@@ -146,6 +185,6 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _orchestrator_pb2.GetOutputRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_orchestrator_pb2.GetOutputResponse, _abc.Awaitable[_orchestrator_pb2.GetOutputResponse]]:
-        """Returns what the app's live release printed last. Needs no claim."""
+        """Returns the last lines that the app's live release printed. It needs no claim."""
 
 def add_OrchestratorServiceServicer_to_server(servicer: OrchestratorServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

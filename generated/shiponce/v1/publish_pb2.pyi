@@ -33,11 +33,12 @@ class _ConflictPolicyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Confli
     CONFLICT_POLICY_REJECT: _ConflictPolicy.ValueType  # 1
     """Fail with PublishInProgress."""
     CONFLICT_POLICY_QUEUE: _ConflictPolicy.ValueType  # 2
-    """Run next. One deployment waits at most: a newer one cancels it. If the last
-    in line, running or waiting, has the same inputs, join that one instead.
+    """Wait, and run after the current deployment. At most one deployment waits, so
+    a newer one cancels it. If the app's newest running or waiting deployment has
+    the same inputs, that one is returned and no new one is created.
     """
     CONFLICT_POLICY_REPLACE: _ConflictPolicy.ValueType  # 3
-    """As QUEUE, and cancel the running deployment unless it is releasing."""
+    """Like QUEUE, but also cancel the running deployment unless it is releasing."""
 
 class ConflictPolicy(_ConflictPolicy, metaclass=_ConflictPolicyEnumTypeWrapper):
     """What Publish does while another deployment of the app is running."""
@@ -47,11 +48,12 @@ CONFLICT_POLICY_UNSPECIFIED: ConflictPolicy.ValueType  # 0
 CONFLICT_POLICY_REJECT: ConflictPolicy.ValueType  # 1
 """Fail with PublishInProgress."""
 CONFLICT_POLICY_QUEUE: ConflictPolicy.ValueType  # 2
-"""Run next. One deployment waits at most: a newer one cancels it. If the last
-in line, running or waiting, has the same inputs, join that one instead.
+"""Wait, and run after the current deployment. At most one deployment waits, so
+a newer one cancels it. If the app's newest running or waiting deployment has
+the same inputs, that one is returned and no new one is created.
 """
 CONFLICT_POLICY_REPLACE: ConflictPolicy.ValueType  # 3
-"""As QUEUE, and cancel the running deployment unless it is releasing."""
+"""Like QUEUE, but also cancel the running deployment unless it is releasing."""
 Global___ConflictPolicy: _TypeAlias = ConflictPolicy  # noqa: Y015
 
 class _Scope:
@@ -64,7 +66,7 @@ class _ScopeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Scope.ValueType
     SCOPE_WATCH: _Scope.ValueType  # 1
     """Read snapshots, history and output, and watch."""
     SCOPE_PUBLISH: _Scope.ValueType  # 2
-    """As WATCH, and upload, publish, cancel and roll back."""
+    """Everything that WATCH allows, and also upload, publish, cancel and roll back."""
 
 class Scope(_Scope, metaclass=_ScopeEnumTypeWrapper):
     """What a project token may do with its project."""
@@ -73,7 +75,7 @@ SCOPE_UNSPECIFIED: Scope.ValueType  # 0
 SCOPE_WATCH: Scope.ValueType  # 1
 """Read snapshots, history and output, and watch."""
 SCOPE_PUBLISH: Scope.ValueType  # 2
-"""As WATCH, and upload, publish, cancel and roll back."""
+"""Everything that WATCH allows, and also upload, publish, cancel and roll back."""
 Global___Scope: _TypeAlias = Scope  # noqa: Y015
 
 @_typing.final
@@ -149,8 +151,8 @@ class PublishRequest(_message.Message):
     project_id: _builtins.str
     """The caller's own id for the app."""
     slug: _builtins.str
-    """The app's link name, one DNS label. Needed on the first publish; empty
-    keeps the current one.
+    """The app's name in its URL, which must be one DNS label. The first publish
+    needs it. After that, empty keeps the current slug.
     """
     request_id: _builtins.str
     """Makes a retry safe: once a request has been given a deployment, the same id
@@ -221,8 +223,8 @@ class WatchDeploymentRequest(_message.Message):
     AFTER_SEQUENCE_FIELD_NUMBER: _builtins.int
     deployment_id: _builtins.str
     after_sequence: _builtins.int
-    """The last sequence that the caller applied; 0 replays from the start. One
-    beyond the log is OUT_OF_RANGE.
+    """The last sequence that the caller applied; 0 replays from the start. A
+    sequence past the end of the log fails with OUT_OF_RANGE.
     """
     def __init__(
         self,
@@ -245,7 +247,7 @@ class WatchDeploymentResponse(_message.Message):
     EVENTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[_deployment_pb2.DeploymentEvent]:
-        """Consecutive events. Empty in a keep-alive."""
+        """Consecutive events. A response with none only keeps the stream alive."""
 
     def __init__(
         self,
@@ -340,7 +342,7 @@ Global___GetAppResponse: _TypeAlias = GetAppResponse  # noqa: Y015
 
 @_typing.final
 class App(_message.Message):
-    """A project's place online."""
+    """A project's app: where it is served, and which deployments are active."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -356,13 +358,13 @@ class App(_message.Message):
     url: _builtins.str
     """Empty until a deployment has succeeded, unless the app was registered."""
     live_deployment_id: _builtins.str
-    """The deployment that visitors are served."""
+    """The deployment whose release is being served to visitors."""
     running_deployment_id: _builtins.str
     """The deployment that holds the claim; empty when nobody is publishing."""
     waiting_deployment_id: _builtins.str
     """The deployment that runs next; empty when none waits."""
     last_sequence: _builtins.int
-    """The newest AppEvent that this snapshot reflects."""
+    """The sequence of the newest AppEvent that this snapshot includes."""
     def __init__(
         self,
         *,
@@ -623,7 +625,7 @@ class ListAppsRequest(_message.Message):
     page_size: _builtins.int
     """0 means 100; more than 1,000 means 1,000."""
     page_token: _builtins.str
-    """From the page before; empty for the first."""
+    """The previous response's next_page_token, or empty for the first page."""
     def __init__(
         self,
         *,
@@ -673,7 +675,7 @@ class ListDeploymentsRequest(_message.Message):
     page_size: _builtins.int
     """0 means 100; more than 200 means 200."""
     page_token: _builtins.str
-    """From the page before; empty for the first."""
+    """The previous response's next_page_token, or empty for the first page."""
     def __init__(
         self,
         *,
@@ -721,9 +723,10 @@ class WatchAppRequest(_message.Message):
     AFTER_SEQUENCE_FIELD_NUMBER: _builtins.int
     project_id: _builtins.str
     after_sequence: _builtins.int
-    """The last sequence that the caller applied, or App.last_sequence to hear only
-    what is new. One beyond the log is OUT_OF_RANGE, and one that retention has
-    passed is LogExpired: start again from GetApp.
+    """The last sequence that the caller applied, or App.last_sequence to receive
+    only new events. A sequence past the end of the log fails with OUT_OF_RANGE.
+    If retention has deleted the events after it, the call fails with LogExpired;
+    call GetApp and watch from its last_sequence.
     """
     def __init__(
         self,
@@ -746,7 +749,7 @@ class WatchAppResponse(_message.Message):
     EVENTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___AppEvent]:
-        """Consecutive events. Empty in a keep-alive."""
+        """Consecutive events. A response with none only keeps the stream alive."""
 
     def __init__(
         self,
@@ -775,8 +778,8 @@ class AppEvent(_message.Message):
     event_id: _builtins.str
     """The id of the same change in the deployment's own log."""
     sequence: _builtins.int
-    """1 for an app's first event, then exactly one more each time, also across a
-    delete.
+    """1 for an app's first event, then exactly one more each time. The count
+    continues if the app is deleted and published again.
     """
     deployment_id: _builtins.str
     @_builtins.property
@@ -838,7 +841,7 @@ class UpdateVariablesResponse(_message.Message):
     VARIABLES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def variables(self) -> _containers.RepeatedCompositeFieldContainer[_deployment_pb2.Variable]:
-        """All of the app's variables by name, without their values."""
+        """All of the app's variables sorted by name, without their values."""
 
     def __init__(
         self,
@@ -879,7 +882,7 @@ class ListVariablesResponse(_message.Message):
     VARIABLES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def variables(self) -> _containers.RepeatedCompositeFieldContainer[_deployment_pb2.Variable]:
-        """By name, without their values."""
+        """The app's variables sorted by name, without their values."""
 
     def __init__(
         self,

@@ -134,8 +134,8 @@ class PublishServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Publish(self, request, context):
-        """Claims the app and starts a deployment, which goes on whether or not the
-        caller stays. Fails with PublishInProgress or SlugTaken.
+        """Claims the app and starts a deployment, which continues even if the caller
+        disconnects. Fails with PublishInProgress or SlugTaken.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -166,7 +166,8 @@ class PublishServiceServicer:
     def CancelDeployment(self, request, context):
         """Cancels a deployment that has not begun to release, and frees its claim. A
         cancelled deployment never goes live, and cancelling it again succeeds.
-        Fails with FAILED_PRECONDITION when it is too late.
+        Fails with FAILED_PRECONDITION if it is releasing, has succeeded or has
+        failed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -190,7 +191,7 @@ class PublishServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteApp(self, request, context):
-        """Takes the app offline, frees its slug and forgets its variables. Fails with
+        """Takes the app offline, frees its slug and deletes its variables. Fails with
         PublishInProgress.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -207,7 +208,7 @@ class PublishServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListApps(self, request, context):
-        """Lists apps by project id. A project token sees its own app alone.
+        """Lists apps by project id. A project token sees only its own app.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -244,14 +245,14 @@ class PublishServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetAppOutput(self, request, context):
-        """Returns what the running app printed last.
+        """Returns the last lines that the running app printed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CreateToken(self, request, context):
-        """Mints a short-lived token for one project. Needs the service token.
+        """Creates a short-lived token for one project. It needs the service token.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

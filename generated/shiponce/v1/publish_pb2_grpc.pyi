@@ -36,8 +36,8 @@ class PublishServiceStub:
     UploadSource: _grpc.StreamUnaryMultiCallable[_publish_pb2.UploadSourceRequest, _publish_pb2.UploadSourceResponse]
     """Stores a .tar.gz or .zip of an app under the digest of its bytes."""
     Publish: _grpc.UnaryUnaryMultiCallable[_publish_pb2.PublishRequest, _publish_pb2.PublishResponse]
-    """Claims the app and starts a deployment, which goes on whether or not the
-    caller stays. Fails with PublishInProgress or SlugTaken.
+    """Claims the app and starts a deployment, which continues even if the caller
+    disconnects. Fails with PublishInProgress or SlugTaken.
     """
     WatchDeployment: _grpc.UnaryStreamMultiCallable[_publish_pb2.WatchDeploymentRequest, _publish_pb2.WatchDeploymentResponse]
     """Streams a deployment's events in sequence, past ones first, and ends with
@@ -50,7 +50,8 @@ class PublishServiceStub:
     CancelDeployment: _grpc.UnaryUnaryMultiCallable[_publish_pb2.CancelDeploymentRequest, _publish_pb2.CancelDeploymentResponse]
     """Cancels a deployment that has not begun to release, and frees its claim. A
     cancelled deployment never goes live, and cancelling it again succeeds.
-    Fails with FAILED_PRECONDITION when it is too late.
+    Fails with FAILED_PRECONDITION if it is releasing, has succeeded or has
+    failed.
     """
     RollbackApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.RollbackAppRequest, _publish_pb2.RollbackAppResponse]
     """Serves a retained release again, without building, with the variables that
@@ -62,7 +63,7 @@ class PublishServiceStub:
     serves until then. Fails with PublishInProgress or SlugTaken.
     """
     DeleteApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.DeleteAppRequest, _publish_pb2.DeleteAppResponse]
-    """Takes the app offline, frees its slug and forgets its variables. Fails with
+    """Takes the app offline, frees its slug and deletes its variables. Fails with
     PublishInProgress.
     """
     RegisterApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.RegisterAppRequest, _publish_pb2.RegisterAppResponse]
@@ -71,7 +72,7 @@ class PublishServiceStub:
     another slug or URL.
     """
     ListApps: _grpc.UnaryUnaryMultiCallable[_publish_pb2.ListAppsRequest, _publish_pb2.ListAppsResponse]
-    """Lists apps by project id. A project token sees its own app alone."""
+    """Lists apps by project id. A project token sees only its own app."""
     ListDeployments: _grpc.UnaryUnaryMultiCallable[_publish_pb2.ListDeploymentsRequest, _publish_pb2.ListDeploymentsResponse]
     """Lists an app's deployments, newest first."""
     WatchApp: _grpc.UnaryStreamMultiCallable[_publish_pb2.WatchAppRequest, _publish_pb2.WatchAppResponse]
@@ -85,9 +86,9 @@ class PublishServiceStub:
     ListVariables: _grpc.UnaryUnaryMultiCallable[_publish_pb2.ListVariablesRequest, _publish_pb2.ListVariablesResponse]
     """Lists an app's variables, without their values."""
     GetAppOutput: _grpc.UnaryUnaryMultiCallable[_publish_pb2.GetAppOutputRequest, _publish_pb2.GetAppOutputResponse]
-    """Returns what the running app printed last."""
+    """Returns the last lines that the running app printed."""
     CreateToken: _grpc.UnaryUnaryMultiCallable[_publish_pb2.CreateTokenRequest, _publish_pb2.CreateTokenResponse]
-    """Mints a short-lived token for one project. Needs the service token."""
+    """Creates a short-lived token for one project. It needs the service token."""
 
 @_typing.type_check_only
 class PublishServiceAsyncStub(PublishServiceStub):
@@ -97,8 +98,8 @@ class PublishServiceAsyncStub(PublishServiceStub):
     UploadSource: _aio.StreamUnaryMultiCallable[_publish_pb2.UploadSourceRequest, _publish_pb2.UploadSourceResponse]  # type: ignore[assignment]
     """Stores a .tar.gz or .zip of an app under the digest of its bytes."""
     Publish: _aio.UnaryUnaryMultiCallable[_publish_pb2.PublishRequest, _publish_pb2.PublishResponse]  # type: ignore[assignment]
-    """Claims the app and starts a deployment, which goes on whether or not the
-    caller stays. Fails with PublishInProgress or SlugTaken.
+    """Claims the app and starts a deployment, which continues even if the caller
+    disconnects. Fails with PublishInProgress or SlugTaken.
     """
     WatchDeployment: _aio.UnaryStreamMultiCallable[_publish_pb2.WatchDeploymentRequest, _publish_pb2.WatchDeploymentResponse]  # type: ignore[assignment]
     """Streams a deployment's events in sequence, past ones first, and ends with
@@ -111,7 +112,8 @@ class PublishServiceAsyncStub(PublishServiceStub):
     CancelDeployment: _aio.UnaryUnaryMultiCallable[_publish_pb2.CancelDeploymentRequest, _publish_pb2.CancelDeploymentResponse]  # type: ignore[assignment]
     """Cancels a deployment that has not begun to release, and frees its claim. A
     cancelled deployment never goes live, and cancelling it again succeeds.
-    Fails with FAILED_PRECONDITION when it is too late.
+    Fails with FAILED_PRECONDITION if it is releasing, has succeeded or has
+    failed.
     """
     RollbackApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.RollbackAppRequest, _publish_pb2.RollbackAppResponse]  # type: ignore[assignment]
     """Serves a retained release again, without building, with the variables that
@@ -123,7 +125,7 @@ class PublishServiceAsyncStub(PublishServiceStub):
     serves until then. Fails with PublishInProgress or SlugTaken.
     """
     DeleteApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.DeleteAppRequest, _publish_pb2.DeleteAppResponse]  # type: ignore[assignment]
-    """Takes the app offline, frees its slug and forgets its variables. Fails with
+    """Takes the app offline, frees its slug and deletes its variables. Fails with
     PublishInProgress.
     """
     RegisterApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.RegisterAppRequest, _publish_pb2.RegisterAppResponse]  # type: ignore[assignment]
@@ -132,7 +134,7 @@ class PublishServiceAsyncStub(PublishServiceStub):
     another slug or URL.
     """
     ListApps: _aio.UnaryUnaryMultiCallable[_publish_pb2.ListAppsRequest, _publish_pb2.ListAppsResponse]  # type: ignore[assignment]
-    """Lists apps by project id. A project token sees its own app alone."""
+    """Lists apps by project id. A project token sees only its own app."""
     ListDeployments: _aio.UnaryUnaryMultiCallable[_publish_pb2.ListDeploymentsRequest, _publish_pb2.ListDeploymentsResponse]  # type: ignore[assignment]
     """Lists an app's deployments, newest first."""
     WatchApp: _aio.UnaryStreamMultiCallable[_publish_pb2.WatchAppRequest, _publish_pb2.WatchAppResponse]  # type: ignore[assignment]
@@ -146,9 +148,9 @@ class PublishServiceAsyncStub(PublishServiceStub):
     ListVariables: _aio.UnaryUnaryMultiCallable[_publish_pb2.ListVariablesRequest, _publish_pb2.ListVariablesResponse]  # type: ignore[assignment]
     """Lists an app's variables, without their values."""
     GetAppOutput: _aio.UnaryUnaryMultiCallable[_publish_pb2.GetAppOutputRequest, _publish_pb2.GetAppOutputResponse]  # type: ignore[assignment]
-    """Returns what the running app printed last."""
+    """Returns the last lines that the running app printed."""
     CreateToken: _aio.UnaryUnaryMultiCallable[_publish_pb2.CreateTokenRequest, _publish_pb2.CreateTokenResponse]  # type: ignore[assignment]
-    """Mints a short-lived token for one project. Needs the service token."""
+    """Creates a short-lived token for one project. It needs the service token."""
 
 class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
     """Publishes apps, one deployment of an app at a time."""
@@ -167,8 +169,8 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _publish_pb2.PublishRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_publish_pb2.PublishResponse, _abc.Awaitable[_publish_pb2.PublishResponse]]:
-        """Claims the app and starts a deployment, which goes on whether or not the
-        caller stays. Fails with PublishInProgress or SlugTaken.
+        """Claims the app and starts a deployment, which continues even if the caller
+        disconnects. Fails with PublishInProgress or SlugTaken.
         """
 
     @_abc_1.abstractmethod
@@ -205,7 +207,8 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_publish_pb2.CancelDeploymentResponse, _abc.Awaitable[_publish_pb2.CancelDeploymentResponse]]:
         """Cancels a deployment that has not begun to release, and frees its claim. A
         cancelled deployment never goes live, and cancelling it again succeeds.
-        Fails with FAILED_PRECONDITION when it is too late.
+        Fails with FAILED_PRECONDITION if it is releasing, has succeeded or has
+        failed.
         """
 
     @_abc_1.abstractmethod
@@ -235,7 +238,7 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _publish_pb2.DeleteAppRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_publish_pb2.DeleteAppResponse, _abc.Awaitable[_publish_pb2.DeleteAppResponse]]:
-        """Takes the app offline, frees its slug and forgets its variables. Fails with
+        """Takes the app offline, frees its slug and deletes its variables. Fails with
         PublishInProgress.
         """
 
@@ -256,7 +259,7 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _publish_pb2.ListAppsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_publish_pb2.ListAppsResponse, _abc.Awaitable[_publish_pb2.ListAppsResponse]]:
-        """Lists apps by project id. A project token sees its own app alone."""
+        """Lists apps by project id. A project token sees only its own app."""
 
     @_abc_1.abstractmethod
     def ListDeployments(
@@ -300,7 +303,7 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _publish_pb2.GetAppOutputRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_publish_pb2.GetAppOutputResponse, _abc.Awaitable[_publish_pb2.GetAppOutputResponse]]:
-        """Returns what the running app printed last."""
+        """Returns the last lines that the running app printed."""
 
     @_abc_1.abstractmethod
     def CreateToken(
@@ -308,6 +311,6 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _publish_pb2.CreateTokenRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_publish_pb2.CreateTokenResponse, _abc.Awaitable[_publish_pb2.CreateTokenResponse]]:
-        """Mints a short-lived token for one project. Needs the service token."""
+        """Creates a short-lived token for one project. It needs the service token."""
 
 def add_PublishServiceServicer_to_server(servicer: PublishServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

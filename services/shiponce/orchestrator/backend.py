@@ -29,7 +29,13 @@ class Backend(Protocol):
 
     `build`, `release` and `remove` each record the fence, start the work unless it exists already, and return a
     generator of responses that begins at the request's cursor. Closing the generator must leave the work running.
-    Any method may raise a Refusal, which the caller receives as a gRPC status.
+    A call with a higher fence for the same deployment comes from a Publish replica that has resumed it: the work must
+    continue, and later calls with the old fence must be refused with `stale_fence`.
+
+    Any method may raise a Refusal, which the caller receives as a gRPC status. Use INVALID_ARGUMENT, UNIMPLEMENTED,
+    UNAUTHENTICATED or PERMISSION_DENIED only if the call has changed nothing, including the fence, because Publish may
+    then end the deployment as failed without asking again. After any change, report a problem as a `failure` outcome,
+    or as UNAVAILABLE to be called again.
 
     A back end with background tasks may add `failing_tasks(self) -> list[str]`, to report in the health check those
     that keep failing.

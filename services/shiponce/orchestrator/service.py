@@ -1,12 +1,14 @@
 """The gRPC handlers: each checks its request and passes it to the back end."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import TypeVar
 
+import grpc
+
 from shiponce.orchestrator.backend import Backend
 from shiponce.rpc import fields
-from shiponce.rpc.errors import invalid
+from shiponce.rpc.errors import Refusal, invalid
 from shiponce.v1 import orchestrator_pb2 as pb
 from shiponce.v1.deployment_pb2 import LogLine
 
@@ -15,6 +17,13 @@ Response = TypeVar("Response")
 _MAX_OPAQUE_BYTES = 4096
 _MAX_OUTPUT_LINES = 1000
 _MAX_OUTPUT_BYTES = 900_000
+# orchestrator.proto promises that a call which ends with one of these codes has changed nothing.
+_CODES_FOR_NO_EFFECT = (
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.UNIMPLEMENTED,
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.PERMISSION_DENIED,
+)
 
 
 class OrchestratorService:
@@ -42,13 +51,15 @@ class OrchestratorService:
         if request.source.WhichOneof("kind"):
             fields.check_source(request.source)
         async with aclosing(await self._backend.release(request)) as responses:
-            async for response in _with_acknowledgement(pb.ReleaseResponse(cursor=request.cursor), responses):
+            async for response in _with_acknowledgement(
+                pb.ReleaseResponse(cursor=request.cursor), _accepted(responses)
+            ):
                 yield response
 
     async def Remove(self, request: pb.RemoveRequest, context: object) -> AsyncIterator[pb.RemoveResponse]:
         _check_common_fields(request)
         async with aclosing(await self._backend.remove(request)) as responses:
-            async for response in _with_acknowledgement(pb.RemoveResponse(cursor=request.cursor), responses):
+            async for response in _with_acknowledgement(pb.RemoveResponse(cursor=request.cursor), _accepted(responses)):
                 yield response
 
     async def Stop(self, request: pb.StopRequest, context: object) -> pb.StopResponse:
@@ -68,12 +79,28 @@ class OrchestratorService:
 
 
 async def _with_acknowledgement(
-    acknowledgement: Response, responses: AsyncGenerator[Response, None]
+    acknowledgement: Response, responses: AsyncIterator[Response]
 ) -> AsyncIterator[Response]:
     """Sends a response with no lines first, so that the caller knows it is attached even if the work prints nothing."""
     yield acknowledgement
     async for response in responses:
         yield response
+
+
+async def _accepted(responses: AsyncIterator[Response]) -> AsyncIterator[Response]:
+    """Passes on the responses of a release or removal that the back end has accepted, and which may have taken effect.
+
+    An error that would tell the caller that nothing changed is turned into INTERNAL, so that the caller asks again
+    and does not report a live release as failed. The built-in back ends never raise one here, but another may.
+    """
+    try:
+        async for response in responses:
+            yield response
+    except Refusal as refusal:
+        if refusal.code not in _CODES_FOR_NO_EFFECT:
+            raise
+        message = f"The back end answered {refusal.code.name} after it had accepted the call: {refusal.message}"
+        raise Refusal(grpc.StatusCode.INTERNAL, message) from refusal
 
 
 def _check_claim(claim: pb.Claim, deployment_id: str) -> None:

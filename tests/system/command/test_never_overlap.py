@@ -4,7 +4,9 @@ import asyncio
 import fcntl
 import os
 import signal
+from functools import partial
 
+import grpc
 import pytest
 
 from shiponce.orchestrator.command import execution
@@ -202,3 +204,19 @@ async def test_a_build_cut_off_by_a_crash_is_ended_and_not_repeated(configure, s
         assert (await caller.build(1, COMMIT).until()).last.failure.kind == FAILURE_KIND_PLATFORM
         assert is_unlocked(host)
     assert story(host) == ["+app-1"]
+
+
+@pytest.mark.parametrize("step", ["release", "remove"])
+async def test_a_new_owner_attaches_to_the_command_that_the_old_owner_started(configure, caller, host, step):
+    line = f"{LOCKED}; {WAIT}; {END}"
+    async with running(configure(release_command=line, remove_command=line)):
+        artifact = await caller.built(1, COMMIT)
+        call = partial(caller.release, artifact=artifact) if step == "release" else caller.remove
+        old = await call(1).until("started")
+        new = await call(2, deployment="app-1").until("started")
+        with pytest.raises(grpc.aio.AioRpcError, match="with fence 2"):
+            await call(1).until()
+        (host / "go").touch()
+        assert not (await new.until()).last.HasField("failure")
+        assert (await old.until()).last == new.last
+    assert story(host) == ["+app-1", "-app-1"]

@@ -5,6 +5,7 @@ import threading
 from contextlib import aclosing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import grpc
 import pytest
 from lightkube.resources.core_v1 import Service
 
@@ -126,3 +127,19 @@ async def test_a_missing_setting_or_a_wrong_file_is_named(tmp_path, monkeypatch)
 @pytest.mark.parametrize("text", ["", "[]", '{"lines": "1"}', '{"other": 1}', '{"message": "\\ud800"}', "[" * 4096])
 def test_a_result_that_a_build_garbled_is_ignored(text):
     assert StageResult.from_json(text) == StageResult()
+
+
+@pytest.mark.parametrize("status", [400, 401, 403, 422, 501])
+async def test_no_answer_of_the_api_server_tells_our_caller_that_nothing_changed(scripted, status):
+    server, apps = scripted
+    server.answers = [(status, {})]
+    with pytest.raises(api.ClusterUnavailable) as error:
+        await apps.create(Service, service("1"))
+    assert error.value.code == grpc.StatusCode.UNAVAILABLE
+
+
+async def test_a_watch_raises_an_error_other_than_expiry(scripted):
+    server, apps = scripted
+    server.answers = [(200, {"type": "ERROR", "object": {"code": 500, "message": "etcd is down"}})]
+    with pytest.raises(api.ClusterUnavailable, match="etcd is down"):
+        await anext(apps.watch(Service, "label"))

@@ -20,6 +20,7 @@ from shiponce.v1.orchestrator_pb2 import GetOutputRequest
 from tests.support.ports import free_address
 from tests.support.waiting import eventually, until
 from tests.system.kubernetes.conftest import APPS, BUILDS, files
+from tests.system.orchestrator.asking import bad_requests_change_nothing
 
 VARIABLES = [Variable(name="KEY", value="hunter22"), Variable(name="MODE", value="shown", unmasked=True)]
 
@@ -231,4 +232,9 @@ async def test_an_old_release_drains_and_a_sweep_finds_it(cluster, settings, cal
     time_passes(monkeypatch, "garbage_collector")
     async with running(settings):
         await eventually(lambda: len(cluster.plane.names(APPS, "deployments")) == 1)
+    assert cluster.visit("app") == "one"
+
+
+async def test_a_bad_request_changes_nothing(cluster, serving, caller):
+    await bad_requests_change_nothing(caller, await caller.upload(files()))
     assert cluster.visit("app") == "one"

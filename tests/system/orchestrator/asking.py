@@ -1,5 +1,7 @@
 """What tests ask about a running app."""
 
+import grpc
+import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from shiponce.v1.orchestrator_pb2 import GetOutputRequest
@@ -45,3 +47,14 @@ async def health_becomes(caller, healthy):
         return await is_healthy(caller) == healthy
 
     await eventually(has_changed, interval=0.1)
+
+
+async def bad_requests_change_nothing(caller, source):
+    """Sends invalid calls with a high fence. The release with fence 1 then shows that none of them was recorded."""
+    artifact = await caller.built(1, source)
+    for bad in ({"cursor": b"not a cursor"}, {"slug": "Not a slug"}, {"labels": {"Not a key": ""}}):
+        for call in (caller.release(9, artifact, **bad), caller.remove(9, **bad)):
+            with pytest.raises(grpc.aio.AioRpcError) as refusal:
+                await call.until()
+            assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+    assert (await caller.release(1, artifact).until()).last.url

@@ -104,6 +104,24 @@ class BackendConformance:
         assert rest.last.artifact and "500" in whole.lines
         assert first.lines + rest.lines == whole.lines
 
+    async def test_a_build_continues_under_a_new_owner_while_the_old_one_is_still_calling(
+        self, serving: None, caller: Caller, make_source: MakeSource, visit: Visit
+    ) -> None:
+        source = await make_source("one", f"{_UNIQUE}; echo started; sleep 2; echo finished")
+        old = await caller.build(1, source).until("started")  # This stream stays open during the takeover.
+        new = await caller.build(2, source, deployment="app-1", cursor=old.cursor).until()
+        assert new.last.artifact
+
+        await _refused_as_stale(caller.build(1, source).until(), 2)
+        await _refused_as_stale(caller.release(1, new.last.artifact).until(), 2)
+        await _refused_as_stale(caller.stop(1), 2)
+        old.call.cancel()
+
+        whole = await caller.build(2, source, deployment="app-1").until()
+        assert old.lines + new.lines == whole.lines and "finished" in whole.lines
+        assert (await caller.release(2, new.last.artifact, deployment="app-1", source=source).until()).last.url
+        assert await visit("app") == "one"
+
     async def test_a_lower_fence_can_do_nothing(
         self, serving: None, caller: Caller, make_source: MakeSource, visit: Visit
     ) -> None:

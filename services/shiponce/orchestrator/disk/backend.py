@@ -134,6 +134,7 @@ class DiskBackend:
 
     async def _attach(self, step: Step, request: Request) -> tuple[App, JobRecord]:
         """Returns the record of the job that the request asks for, and starts the job if it is new."""
+        # INVALID_ARGUMENT promises that nothing has changed, so this check must come before the fence is recorded.
         log.check_cursor(request.cursor)
         app, _ = self._admit(request.claim, request.deployment_id)
         deployment = app.record.deployment(request.deployment_id)

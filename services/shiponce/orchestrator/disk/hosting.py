@@ -10,7 +10,8 @@ class Hosting(ABC):
     """Builds, releases and removes apps. The disk back end takes care of fences, repeated calls and logs.
 
     An app's jobs run one at a time. To fail a job, raise a subclass of `failures.Failed`. Any other exception is
-    reported as a failure of the platform.
+    reported as a failure of the platform. An exception never becomes a gRPC status, so a hosting cannot break the rule
+    that a refused call has changed nothing.
 
     `build` and `prepare` are called at most once for a job, and are cancelled if it is stopped or passes its deadline.
     `release` and `remove` are never cancelled while the orchestrator runs, so they need timeouts of their own. If the

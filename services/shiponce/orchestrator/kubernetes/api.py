@@ -31,7 +31,11 @@ _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8
 
 
 class ClusterUnavailable(Refusal):
-    """A call to the API server failed. Our caller gets UNAVAILABLE and calls again, perhaps on another replica."""
+    """A call to the API server failed. Our caller gets UNAVAILABLE and calls again, perhaps on another replica.
+
+    That holds even if the API server said 400, 401 or 403. The matching gRPC codes would promise our caller that its
+    call changed nothing, but earlier writes of that call may have been applied.
+    """
 
     def __init__(self, cause: object) -> None:
         super().__init__(grpc.StatusCode.UNAVAILABLE, f"A call to Kubernetes failed: {cause}. Try again.")

@@ -63,6 +63,7 @@ class Attachment(Generic[Request]):
     """
 
     def __init__(self, cluster: Cluster, step: Step, request: Request) -> None:
+        # INVALID_ARGUMENT promises that nothing has changed, so the cursor is checked before anything is written.
         if not (numbers := re.fullmatch(rb"(\d{1,9}):(\d):(\d{1,9}):(\d{1,18})", request.cursor or bytes(Cursor()))):
             raise invalid("cursor", "must be empty, or one that an earlier response had.")
         self.cursor = Cursor(*map(int, numbers.groups()))

@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from shiponce import logs
 from shiponce.client import safe_text
 from shiponce.dev.checks import Verdict, check_all
 
@@ -18,6 +19,7 @@ def command() -> None:
     Checks whatever the SHIPONCE_* variables name, or the running `shiponce dev`. Run it with a service's own
     environment. It publishes nothing, and exits with 1 if it finds a problem.
     """
+    logs.configure()  # Warnings go to stderr, apart from the findings.
     findings = asyncio.run(check_all())
     for subject, verdict, message in findings:
         text = "\n".join(map(safe_text, message.splitlines())).replace("\n", "\n" + " " * 23)

@@ -13,7 +13,8 @@ import grpc
 import psutil
 
 from shiponce.client import AsyncClient, ShiponceError, connection
-from shiponce.dev import credentials, running
+from shiponce.client.target import find_target
+from shiponce.dev import credentials, health, running
 from shiponce.dev.service import is_listening
 from shiponce.orchestrator import backend
 from shiponce.orchestrator.command.settings import load_commands
@@ -117,6 +118,8 @@ async def _source_store(settings: PublishSettings) -> Found:
 
 
 async def _publish() -> Found:
+    target = find_target(address=None, token=None, retry_seconds=0, reconnect_seconds=0, has_channel=False)
+    await health.check("publish", target.address)
     async with AsyncClient(retry_seconds=0) as client:
         await client.list_apps(page_size=1)
     return Verdict.OK, "It answers, takes the token and reaches its database."
@@ -126,6 +129,7 @@ async def _orchestrator(settings: PublishSettings) -> Found:
     if not settings.orchestrator_token:
         return Verdict.SKIPPED, "SHIPONCE_ORCHESTRATOR_TOKEN is not set."
     address = settings.orchestrator_address
+    await health.check("orchestrator", address)
     async with connection.open_async_channel(address, connection.Tls.from_environment()) as channel:
         token = (("authorization", f"Bearer {settings.orchestrator_token}"),)
         try:  # an empty request changes nothing, and is checked only after the token

@@ -21,11 +21,12 @@ STOP_SECONDS = 30
 _START_SECONDS = 180
 
 
-def is_healthy(address: str) -> bool:
+def is_healthy(address: str, service: str = "") -> bool:
+    """Asks the gRPC health check, without TLS. The empty `service` also covers the process's background tasks."""
     with connection.open_channel(address, connection.Tls(allow_plaintext=True)) as channel:
         stub: Any = health_pb2_grpc.HealthStub(channel)  # Its type stubs lack the methods.
         try:
-            answer = stub.Check(health_pb2.HealthCheckRequest(), timeout=5)
+            answer = stub.Check(health_pb2.HealthCheckRequest(service=service), timeout=5)
         except grpc.RpcError:
             return False
     return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)

@@ -17,7 +17,7 @@ import psutil
 
 from shiponce import programs
 from shiponce.client import connection
-from shiponce.dev import credentials, postgres, running
+from shiponce.dev import credentials, health, postgres, running
 from shiponce.dev.service import STOP_SECONDS, Service, is_healthy, is_listening
 from shiponce.orchestrator.local import shut_down
 from shiponce.orchestrator.local.sandbox import Sandbox
@@ -88,8 +88,7 @@ def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[Local
             environment = os.environ | {f"SHIPONCE_{name.upper()}": value for name, value in added.items()}
             services = {}
             for role in roles:
-                # The console has no gRPC health, and over TLS a check may need a client key.
-                is_ready = is_listening if role == "console" or publish.tls_key_file else is_healthy
+                is_ready = _readiness_check(role, uses_tls=bool(publish.tls_key_file))
                 own = environment if role == "publish" else environment | {"SHIPONCE_METRICS_ADDRESS": ""}
                 services[role] = Service(role, addresses[role], own, data_dir / f"logs/{role}.log", is_ready)
                 started.callback(services[role].stop)
@@ -97,6 +96,13 @@ def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[Local
             yield LocalStack(publish.token or kept["token"], database, services, added["console_sign_in_code"])
         finally:
             _on_stop_signals(lambda *_: None)
+
+
+def _readiness_check(role: str, uses_tls: bool) -> Callable[[str], bool]:
+    # The console has no gRPC health check, and over TLS the check may need a client key that this process lacks.
+    if role == "console" or uses_tls:
+        return is_listening
+    return lambda address: is_healthy(address, health.SERVICE_NAMES[role])
 
 
 def configured_addresses(only_if_set: bool = False) -> dict[str, str]:

@@ -50,7 +50,7 @@ def platform(cluster, tmp_path):
 
 def passes_its_probe(cluster, service):
     command = cluster.node.pod_of(f"shiponce-{service.role}-").containers[0]["readinessProbe"]["exec"]["command"]
-    command = [sys.executable, *command[1:3], service.address, command[4]]
+    command = [sys.executable, *command[1:3], service.address, *command[4:]]
     return subprocess.run(command, env=service.environment, capture_output=True).returncode == 0
 
 

@@ -4,6 +4,7 @@
 {{- range $role, $port := dict "publish" 7411 "orchestrator" 7412 }}
 {{- $name := printf "%s-%s" $.Release.Name $role }}
 {{- $values := get $.Values $role }}
+{{- $grpcService := printf "shiponce.v1.%sService" (title $role) }}
 {{- $labels := include "shiponce.labels" (list $ $role) }}
 ---
 apiVersion: apps/v1
@@ -61,7 +62,9 @@ spec:
           {{- $sources = append $sources (dict "secretRef" (dict "name" $.Values.sourceStore.secret)) }}
           {{- end }}
           envFrom: {{ toJson $sources }}
-          # Health follows the database, and a restart would not bring that back: so it decides readiness alone.
+          # Only readiness asks the health check: that fails while the database is down, which a restart would not fix.
+          # It asks for the service by name. The empty name also fails while a background task keeps failing, and one
+          # fault in such a task would then take every replica out of service.
           readinessProbe:
             {{- if $.Values.tls.secret }}
             exec:
@@ -71,8 +74,9 @@ spec:
                 - {{ $.Files.Get "files/probe.py" | quote }}
                 - 127.0.0.1:{{ $port }}
                 - {{ $name }}.{{ $.Release.Namespace }}.svc
+                - {{ $grpcService }}
             {{- else }}
-            grpc: {port: {{ $port }}}
+            grpc: {port: {{ $port }}, service: {{ $grpcService }}}
             {{- end }}
             periodSeconds: 10
             timeoutSeconds: 8

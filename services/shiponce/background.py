@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from typing import Self
 
@@ -24,7 +24,7 @@ class BackgroundTasks:
 
     def __init__(self) -> None:
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._failure_times: dict[str, deque[float]] = {}
+        self._failure_times: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=FAILURES_TO_REPORT))
 
     async def __aenter__(self) -> Self:
         return self
@@ -36,7 +36,6 @@ class BackgroundTasks:
         """Calls `run`, and calls it again whenever it raises. If it returns, the task has finished."""
         assert name not in self._tasks, f"two background tasks are named {name}"
         FAILURES.labels(name)  # A series must exist at zero for its first rise to show as an increase.
-        self._failure_times[name] = deque(maxlen=FAILURES_TO_REPORT)
         self._tasks[name] = asyncio.create_task(self._supervise(name, run), name=name)
 
     async def stop(self, *names: str) -> None:
@@ -45,6 +44,15 @@ class BackgroundTasks:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+    def report_failure(self, name: str, **context: object) -> None:
+        """Logs and counts the exception that is being handled. Call it from an `except` block.
+
+        A task uses this when one of its items fails, such as one webhook, and the other items must go on. `name` need
+        not be a task that was started here. `context` is added to the log entry.
+        """
+        log.exception("background task failed", task=name, **context)
+        self._count_failure(name)
 
     def failing(self) -> list[str]:
         """The names of the tasks that keep failing."""
@@ -60,8 +68,23 @@ class BackgroundTasks:
             try:
                 await run()
                 return
-            except Exception:
+            except (Exception, asyncio.CancelledError):
+                if is_being_cancelled():
+                    raise
                 log.exception("background task failed and will be restarted", task=name)
-                FAILURES.labels(name).inc()
-                self._failure_times[name].append(time.monotonic())
+                self._count_failure(name)
             await asyncio.sleep(RESTART_SECONDS)
+
+    def _count_failure(self, name: str) -> None:
+        FAILURES.labels(name).inc()
+        self._failure_times[name].append(time.monotonic())
+
+
+def is_being_cancelled() -> bool:
+    """Returns whether the current task was asked to end.
+
+    Code that awaits some other task gets a CancelledError if that task is cancelled. That is an ordinary failure, and
+    must not end the current task in silence.
+    """
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0

@@ -9,7 +9,7 @@ from typing import Protocol, runtime_checkable
 
 import structlog
 
-from shiponce.background import FAILURES, FAILURES_TO_REPORT, RESTART_SECONDS
+from shiponce.background import FAILURES, FAILURES_TO_REPORT, RESTART_SECONDS, is_being_cancelled
 
 log = structlog.get_logger()
 
@@ -91,13 +91,3 @@ class RetriedTasks:
             else:
                 self._consecutive_failures.pop(key, None)
         del self._tasks[key]
-
-
-def is_being_cancelled() -> bool:
-    """Returns whether the current task was asked to end.
-
-    Code that awaits some other task gets a CancelledError if that task is cancelled. That is an ordinary failure, and
-    must not end the current task in silence.
-    """
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from shiponce.background import is_being_cancelled
 from shiponce.orchestrator.disk import retention, sealing
 from shiponce.orchestrator.disk.hosting import Hosting
 from shiponce.orchestrator.disk.job import Job
@@ -14,7 +15,6 @@ from shiponce.orchestrator.disk.records import App, JobRecord, Outcome, Step
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed
 from shiponce.orchestrator.output import truncate_line
 from shiponce.orchestrator.settings import OrchestratorSettings
-from shiponce.orchestrator.tasks import is_being_cancelled
 from shiponce.orchestrator.threads import in_thread
 
 log = structlog.get_logger()

@@ -1,4 +1,7 @@
-"""The shiponce SDK. `Client` blocks and `AsyncClient` awaits; they have the same methods."""
+"""The shiponce SDK. `Client` blocks and `AsyncClient` is for asyncio. They have the same methods.
+
+To read the code of one call, start in `methods.py`. It calls `retrying.py`, which calls `transport.py`.
+"""
 
 from shiponce.client.advice import Action, NextAction, next_action
 from shiponce.client.asynchronous import AsyncClient

@@ -1,4 +1,4 @@
-"""What to do next, for a person or an agent, given anything that the SDK returns or raises."""
+"""Tells a person or an agent what to do next, given anything that the SDK returns or raises."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,6 +9,8 @@ from shiponce.v1 import deployment_pb2 as pb
 
 
 class Action(StrEnum):
+    """The kinds of next step, for a program to branch on."""
+
     DONE = "done"
     WAIT = "wait"
     WAIT_THEN_PUBLISH = "wait_then_publish"
@@ -25,12 +27,14 @@ class Action(StrEnum):
 
 @dataclass(frozen=True)
 class NextAction:
+    """What to do next: an `action` for programs, and a `sentence` for people and agents."""
+
     action: Action
-    # The SDK's own words. It never quotes a build's output.
+    # Written by the SDK. It never quotes a build's output, so it is safe to give to an agent as an instruction.
     sentence: str
 
 
-_BY_FAILURE = {
+_BY_FAILURE_KIND = {
     pb.FAILURE_KIND_BUILD: NextAction(
         Action.FIX_SOURCE, "The build failed. Read the end of its log, fix the source, then publish again."
     ),
@@ -40,13 +44,13 @@ _BY_FAILURE = {
     ),
 }
 
-_OTHER_OPERATIONS = {pb.OPERATION_ROLLBACK: "Roll back", pb.OPERATION_RENAME: "Rename", pb.OPERATION_DELETE: "Delete"}
+_VERBS = {pb.OPERATION_ROLLBACK: "Roll back", pb.OPERATION_RENAME: "Rename", pb.OPERATION_DELETE: "Delete"}
 
-# The first match counts, so a subclass comes before its base.
+# The first matching entry is used, so a subclass must come before its base class.
 _BY_ERROR: list[tuple[type[errors.ShiponceError], Action, str]] = [
     (errors.SlugTaken, Action.CHOOSE_SLUG, "That slug is not available. Pick another, and change nothing else."),
     (errors.LogExpired, Action.READ_STATUS, "The log is no longer kept. Read the status instead."),
-    (errors.OutOfRange, Action.READ_STATUS, "The log is not that long. Read the status, and watch from there."),
+    (errors.OutOfRange, Action.READ_STATUS, "The log has no such sequence. Read the status, and watch from there."),
     (errors.FailedPrecondition, Action.READ_STATUS, "The app's state does not allow this. Read its status first."),
     (errors.Unauthenticated, Action.GET_TOKEN, "The token is wrong or has expired. Get a new one, then try again."),
     (errors.PermissionDenied, Action.GET_TOKEN, "The token does not allow this. Ask for one that does."),
@@ -66,6 +70,7 @@ _BY_ERROR: list[tuple[type[errors.ShiponceError], Action, str]] = [
 def next_action(
     subject: Started | AlreadyPublishing | Outcome | pb.Deployment | pb.StateChange | errors.ShiponceError,
 ) -> NextAction:
+    """Says what to do after a result, an outcome, a deployment's current state or an error."""
     match subject:
         case errors.ShiponceError():
             return next(NextAction(action, text) for kind, action, text in _BY_ERROR if isinstance(subject, kind))
@@ -92,16 +97,19 @@ def next_action(
             return _for_state(subject)
 
 
-def _for_state(now: pb.Deployment | pb.StateChange) -> NextAction:
-    if now.replaced_by:
-        return NextAction(Action.FOLLOW_REPLACEMENT, f"Deployment {now.replaced_by} replaced it. Wait for that one.")
-    if now.state == pb.DEPLOYMENT_STATE_SUCCEEDED:
+def _for_state(current: pb.Deployment | pb.StateChange) -> NextAction:
+    if current.replaced_by:
+        return NextAction(
+            Action.FOLLOW_REPLACEMENT, f"Deployment {current.replaced_by} replaced it. Wait for that one."
+        )
+    if current.state == pb.DEPLOYMENT_STATE_SUCCEEDED:
         return NextAction(Action.DONE, "It succeeded. There is nothing more to do.")
-    if now.state == pb.DEPLOYMENT_STATE_CANCELLED:
-        return NextAction(Action.STOP, "It was cancelled, and nothing changed. Ask again only if that is wanted.")
-    if now.state == pb.DEPLOYMENT_STATE_FAILED:
-        platform = NextAction(Action.PUBLISH_AGAIN, "The platform failed, not the app. Publish again unchanged.")
-        if isinstance(now, pb.Deployment) and (verb := _OTHER_OPERATIONS.get(now.operation)):
-            platform = NextAction(Action.RETRY, f"The platform failed, not the app. {verb} again, as a new request.")
-        return _BY_FAILURE.get(now.failure.kind, platform)
+    if current.state == pb.DEPLOYMENT_STATE_CANCELLED:
+        return NextAction(Action.STOP, "It was cancelled, and nothing changed. Repeat it only if it is still wanted.")
+    if current.state == pb.DEPLOYMENT_STATE_FAILED:
+        if current.failure.kind in _BY_FAILURE_KIND:
+            return _BY_FAILURE_KIND[current.failure.kind]
+        if isinstance(current, pb.Deployment) and (verb := _VERBS.get(current.operation)):
+            return NextAction(Action.RETRY, f"The platform failed, not the app. {verb} again, as a new request.")
+        return NextAction(Action.PUBLISH_AGAIN, "The platform failed, not the app. Publish again unchanged.")
     return NextAction(Action.WAIT, "It is in progress. Wait for it to end. Do not edit files and do not retry.")

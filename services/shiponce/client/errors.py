@@ -1,4 +1,4 @@
-"""What the SDK raises, and the one place where a gRPC status becomes one of these."""
+"""The SDK's exceptions, and the only place where a gRPC status is translated into one."""
 
 from typing import Any, TypeVar
 
@@ -16,9 +16,9 @@ _FIRST_RELEASE_INTERNAL_ERROR = "The service failed. Try again; if it lasts, rea
 
 
 class ShiponceError(Exception):
-    """The base of every error here. Its message says what to do, and may quote text from the server."""
+    """The base class of the SDK's errors. Its message says what to do, and may quote text from the server."""
 
-    # The status of the call, or None if the error arose on this side.
+    # The gRPC status of the call, or None if the error arose in the client.
     code: grpc.StatusCode | None = None
 
 
@@ -33,7 +33,7 @@ class BadSource(ShiponceError):
 class Unavailable(ShiponceError):
     """The service gave no answer within the time for retries. The call may have taken effect."""
 
-    # Set for a call that starts a deployment: repeat it with this id, and it cannot deploy twice.
+    # Set if the call starts a deployment. Repeating the call with this id cannot start a second one.
     request_id = ""
 
 
@@ -74,11 +74,11 @@ class SlugTaken(AlreadyExists):
 
 
 class FailedPrecondition(ShiponceError):
-    """The app's state does not allow this: it is too late to cancel, say, or there is nothing to roll back to."""
+    """The app's state does not allow this. For example, it is too late to cancel, or there is no earlier release."""
 
 
 class LogExpired(FailedPrecondition):
-    """Retention has removed the events. Read a snapshot instead."""
+    """The log is too old and has been deleted. Read a snapshot of the deployment or app instead."""
 
 
 class OutOfRange(ShiponceError):
@@ -86,11 +86,11 @@ class OutOfRange(ShiponceError):
 
 
 class LimitExceeded(ShiponceError):
-    """The request is past one of the service's limits, such as the size of an upload."""
+    """The request exceeds one of the service's limits, such as the size of an upload."""
 
 
 class PublishInProgress(Exception):
-    """`PublishInProgress` on its way to becoming a result. It never leaves the SDK."""
+    """Another deployment of the app is running. Callers never see this: the SDK returns `AlreadyPublishing` instead."""
 
     def __init__(self, detail: errors_pb2.PublishInProgress) -> None:
         self.detail = detail
@@ -115,6 +115,7 @@ _BY_CODE: dict[grpc.StatusCode, type[ShiponceError]] = {
 
 
 def translate(failed: grpc.RpcError) -> ShiponceError | PublishInProgress:
+    """Returns the exception for a failed call. The status's typed details decide first, and then its code."""
     code, message = failed.code(), failed.details() or failed.code().name
     if running := detail_of(failed, errors_pb2.PublishInProgress):
         return PublishInProgress(running)
@@ -125,9 +126,9 @@ def translate(failed: grpc.RpcError) -> ShiponceError | PublishInProgress:
         error.slug = taken.slug
     elif detail_of(failed, errors_pb2.LogExpired):
         error = LogExpired(message)
-    elif bad := detail_of(failed, error_details_pb2.BadRequest):
+    elif bad_request := detail_of(failed, error_details_pb2.BadRequest):
         error = InvalidArgument(message)
-        error.field = next((violation.field for violation in bad.field_violations), "")
+        error.field = next((violation.field for violation in bad_request.field_violations), "")
     elif _is_internal_error(failed):
         error = InternalError(
             "The Publish service had an internal error. Ask whoever runs it to read its log, and try again once the "
@@ -154,7 +155,7 @@ def _is_internal_error(failed: grpc.RpcError) -> bool:
 
 
 def detail_of(failed: grpc.RpcError, kind: type[Detail]) -> Detail | None:
-    """The typed detail that a failed call carries, if it has one of this kind."""
+    """Returns the failed call's typed detail of this kind, or None if it has none."""
     trailers: Any = failed.trailing_metadata() or ()
     for key, value in trailers:
         if key == DETAILS_KEY:

@@ -9,30 +9,36 @@ from pathlib import Path
 from typing import IO
 
 from shiponce.client.errors import BadSource
-from shiponce.client.ignoring import Rules, inherited_rules
+from shiponce.client.gitignore import IgnoreRules, inherited_rules
 
 MAX_FILES = 500_000
+# The first bytes of a gzip, zip, bzip2 and xz file.
+_COMPRESSED_SIGNATURES = (b"\x1f\x8b", b"PK", b"BZh", b"\xfd7zXZ")
 
 
 def open_archive(path: Path) -> IO[bytes]:
-    """The archive at `path`, or a temporary one of the folder there."""
+    """Opens the archive at `path`. If `path` is a folder, packs it into a temporary archive and returns that."""
     try:
         if path.is_dir():
             return _pack_to_temporary_file(path)
-        if stat.S_ISREG(path.stat().st_mode):
-            with path.open("rb") as file:
-                head = file.read(262)
-            if head.startswith((b"\x1f\x8b", b"PK", b"BZh", b"\xfd7zXZ")) or head[257:] == b"ustar":
-                return path.open("rb")
+        if stat.S_ISREG(path.stat().st_mode) and _looks_like_archive(path):
+            return path.open("rb")
         raise BadSource(f"{path} is not a folder, a .tar.gz or a .zip. To publish one file, name the folder it is in.")
     except FileNotFoundError as error:
         raise BadSource(f"{error.filename or path} does not exist. Check the path.") from error
     except OSError as error:
         if error.filename:
-            cure = "Make it readable, or list it in .gitignore."
-            raise BadSource(f"Cannot read {error.filename}: {error.strerror}. {cure}") from error
-        cure = f"Check that no file is being written, and that {tempfile.gettempdir()} has room."
-        raise BadSource(f"Cannot pack {path}: {error.strerror or error}. {cure}") from error
+            advice = "Make it readable, or list it in .gitignore."
+            raise BadSource(f"Cannot read {error.filename}: {error.strerror}. {advice}") from error
+        advice = f"Check that no file is being written, and that {tempfile.gettempdir()} has room."
+        raise BadSource(f"Cannot pack {path}: {error.strerror or error}. {advice}") from error
+
+
+def _looks_like_archive(path: Path) -> bool:
+    with path.open("rb") as file:
+        head = file.read(262)
+    is_plain_tar = head[257:] == b"ustar"
+    return is_plain_tar or head.startswith(_COMPRESSED_SIGNATURES)
 
 
 def _pack_to_temporary_file(folder: Path) -> IO[bytes]:
@@ -55,7 +61,7 @@ def pack(folder: Path, into: IO[bytes]) -> None:
         tarfile.open(fileobj=compressed, mode="w", format=tarfile.PAX_FORMAT, encoding="utf-8") as tar,
     ):
         for name in names:
-            # A new TarInfo has no time and no owner.
+            # A new TarInfo has no modification time and no owner, so neither can change the archive's digest.
             path, member = folder / name, tarfile.TarInfo(name)
             if path.is_symlink():
                 member.type, member.linkname, member.mode = tarfile.SYMTYPE, os.readlink(path), 0o777  # noqa: PTH115
@@ -68,22 +74,22 @@ def pack(folder: Path, into: IO[bytes]) -> None:
 
 
 def list_files(folder: Path) -> list[str]:
-    """The files and links that git would add. Like git, it skips empty folders, sockets and pipes."""
+    """Lists the files and links that git would add. Like git, it skips empty folders, sockets and pipes."""
     names: list[str] = []
-    above, inherited = inherited_rules(folder)
-    pending: list[tuple[str, Rules]] = [("", inherited)]
-    while pending:
-        prefix, rules = pending.pop()
-        rules = rules.within(folder / prefix, above + prefix)
+    repository_prefix, inherited = inherited_rules(folder)
+    folders_to_scan: list[tuple[str, IgnoreRules]] = [("", inherited)]
+    while folders_to_scan:
+        prefix, rules = folders_to_scan.pop()
+        rules = rules.extended_by(folder / prefix, repository_prefix + prefix)
         with os.scandir(folder / prefix) as entries:
             for entry in entries:
                 name, is_folder = prefix + entry.name, entry.is_dir(follow_symlinks=False)
-                if entry.name == ".git" or rules.ignore(above + name, is_folder):
+                if entry.name == ".git" or rules.is_ignored(repository_prefix + name, is_folder):
                     continue
                 if is_folder:
-                    pending.append((f"{name}/", rules))
+                    folders_to_scan.append((f"{name}/", rules))
                 elif entry.is_symlink() or entry.is_file():
                     names.append(name)
         if len(names) > MAX_FILES:
-            raise BadSource(f"{folder} has more than {MAX_FILES:,} files. List what is not source in .gitignore.")
+            raise BadSource(f"{folder} has more than {MAX_FILES:,} files. Add generated files to .gitignore.")
     return sorted(names, key=os.fsencode)

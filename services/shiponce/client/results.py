@@ -1,4 +1,4 @@
-"""What a publish, rollback, rename or delete returns. Losing to another caller is a result, not an error."""
+"""What a publish, rollback, rename or delete returns. Finding another deployment running is a result, not an error."""
 
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -8,12 +8,12 @@ from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_SUCCEEDED, Deployment
 
 @dataclass(frozen=True)
 class Started:
-    """The request has a deployment. It may be waiting its turn or, if the request was a repeat, be over."""
+    """The request has a deployment. It may still be queued or, if the request was a repeat, it may have ended."""
 
     deployment: Deployment
     # True if the caller asked to queue or replace, and was given another caller's deployment with the same inputs.
     joined: bool = False
-    # False if the caller left the slug as it is, and so is content with any.
+    # False if the caller asked for no slug. `follow` then accepts a replacement that has a different one.
     named_slug: bool = field(default=True, compare=False, repr=False)
 
     started: ClassVar[bool] = True
@@ -29,9 +29,9 @@ class AlreadyPublishing:
     """Another deployment of the app is running, so nothing was started."""
 
     deployment_id: str
-    # False if the running deployment lacks the caller's change, which then needs a publish after it.
+    # False if the running deployment does not include the caller's change. The caller must publish again after it.
     same_inputs: bool
-    # False if the caller left the slug as it is, and so is content with any.
+    # False if the caller asked for no slug. `follow` then accepts a replacement that has a different one.
     named_slug: bool = field(default=True, compare=False, repr=False)
 
     started: ClassVar[bool] = False
@@ -44,9 +44,9 @@ Result = Started | AlreadyPublishing
 class Outcome:
     """How a request ended, after following every replacement."""
 
-    # The last deployment in the chain. Its state is terminal.
+    # The request's deployment or, if that was replaced, the last replacement. Its state is terminal.
     deployment: Deployment
-    # False if that deployment has other inputs than the caller's, so that its end says nothing about them.
+    # False if that deployment's inputs differ from the caller's. Its state then says nothing about the caller's change.
     same_inputs: bool
 
     @property

@@ -1,4 +1,4 @@
-"""Which service a client calls, with which token, and how long it keeps trying."""
+"""Works out which service a client calls, with which token, and for how long it retries."""
 
 import json
 import os
@@ -14,7 +14,10 @@ RECONNECT_SECONDS = 600.0
 
 @dataclass(frozen=True)
 class Target:
+    """A client's settings, after the environment and the defaults have filled in what the caller left out."""
+
     address: str
+    # The gRPC metadata of every call. It holds the token, so it is left out of the repr.
     metadata: tuple[tuple[str, str], ...] = field(repr=False)
     retry_seconds: float
     reconnect_seconds: float
@@ -27,13 +30,13 @@ def find_target(
     reconnect_seconds: float | None,
     has_channel: bool,
 ) -> Target:
-    """Arguments come first, then the environment, then the running `shiponce dev`."""
+    """Takes each setting from its argument, or else from the environment, or else from the running `shiponce dev`."""
     token = _setting("TOKEN") if token is None else token
     if has_channel:
-        # Where the channel leads is unknown, so dev's token stays out of it.
+        # The channel may lead to any server, so the token of `shiponce dev` must not be sent on it.
         address = address or "the given channel"
     else:
-        address, token = _complete(address or _setting("PUBLISH_ADDRESS"), token)
+        address, token = _fill_in_from_dev(address or _setting("PUBLISH_ADDRESS"), token)
     try:
         token = connection.clean_token(token or "")
     except ValueError as error:
@@ -41,15 +44,16 @@ def find_target(
     return Target(
         address,
         (("authorization", f"Bearer {token}"),) if token else (),
-        _seconds("RETRY_SECONDS", RETRY_SECONDS) if retry_seconds is None else retry_seconds,
-        _seconds("RECONNECT_SECONDS", RECONNECT_SECONDS) if reconnect_seconds is None else reconnect_seconds,
+        _seconds_setting("RETRY_SECONDS", RETRY_SECONDS) if retry_seconds is None else retry_seconds,
+        _seconds_setting("RECONNECT_SECONDS", RECONNECT_SECONDS) if reconnect_seconds is None else reconnect_seconds,
     )
 
 
-def _complete(address: str | None, token: str | None) -> tuple[str, str]:
+def _fill_in_from_dev(address: str | None, token: str | None) -> tuple[str, str]:
+    """Supplies a missing address or token. The token of `shiponce dev` is only ever used with its own address."""
     if address and token is not None:
         return address, token
-    dev_address, dev_token = _running_dev()
+    dev_address, dev_token = _read_dev_file()
     if token is not None:
         return dev_address or connection.DEFAULT_ADDRESS, token
     if dev_address and address in (None, dev_address):
@@ -62,7 +66,8 @@ def _complete(address: str | None, token: str | None) -> tuple[str, str]:
     )
 
 
-def _running_dev() -> tuple[str, str]:
+def _read_dev_file() -> tuple[str, str]:
+    """Returns the address and token of the running `shiponce dev`, or two empty strings if none is running."""
     path = Path(_setting("DATA_DIR") or connection.default_data_dir()).expanduser() / connection.DEV_FILE
     try:
         dev = json.loads(path.read_bytes())
@@ -79,7 +84,7 @@ def _setting(name: str) -> str | None:
     return os.environ.get(f"SHIPONCE_{name}", "").strip() or None
 
 
-def _seconds(name: str, default: float) -> float:
+def _seconds_setting(name: str, default: float) -> float:
     try:
         if (seconds := float(_setting(name) or default)) >= 0:
             return seconds

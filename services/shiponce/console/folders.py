@@ -10,7 +10,7 @@ from typing import Annotated
 from pydantic import Field, NonNegativeInt
 
 from shiponce.client import BadSource, LimitExceeded
-from shiponce.client.ignoring import Rules
+from shiponce.client.gitignore import IgnoreRules
 from shiponce.client.packing import MAX_FILES
 from shiponce.console import bodies
 
@@ -31,16 +31,16 @@ class _Contents(bodies.Body):
 
 def select(listing: Listing, folder: Path) -> list[str]:
     """The paths that the SDK would pack. A page asks first, so that what is ignored never leaves its machine."""
-    rules: dict[str, Rules | None] = {}  # by prefix; None within an ignored folder
+    rules: dict[str, IgnoreRules | None] = {}  # by prefix; None within an ignored folder
 
-    def enter(prefix: str, above: Rules) -> Rules:
+    def enter(prefix: str, above: IgnoreRules) -> IgnoreRules:
         if (encoded := listing.ignore_files.get(f"{prefix}.gitignore")) is None:
             return above
         try:
             _place(folder, f"{prefix}.gitignore").write_bytes(base64.b64decode(encoded, validate=True))
         except ValueError:
             raise BadSource(f"ignoreFiles has {prefix}.gitignore, but not in base64. Encode it.") from None
-        return above.within(folder / prefix, prefix)
+        return above.extended_by(folder / prefix, prefix)
 
     def is_kept(path: str) -> bool:
         *parents, name = path.split("/", MAX_DEPTH)
@@ -50,12 +50,12 @@ def select(listing: Listing, folder: Path) -> list[str]:
                 break
             prefix += f"{parent}/"
             if prefix not in rules:
-                is_ignored = parent == ".git" or here.ignore(prefix[:-1], is_folder=True)
+                is_ignored = parent == ".git" or here.is_ignored(prefix[:-1], is_folder=True)
                 rules[prefix] = None if is_ignored else enter(prefix, here)
             here = rules[prefix]
-        return here is not None and name != ".git" and not here.ignore(_checked(path), is_folder=False)
+        return here is not None and name != ".git" and not here.is_ignored(_checked(path), is_folder=False)
 
-    rules[""] = enter("", Rules())
+    rules[""] = enter("", IgnoreRules())
     return [path for path in listing.paths if is_kept(path)]
 
 

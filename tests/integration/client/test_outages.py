@@ -43,8 +43,8 @@ def stored(cluster):
 
 
 async def test_a_watch_leaves_a_frozen_replica_for_another(connect, cluster, replica, process, monkeypatch):
-    sooner = [(name, value // 10 if name.endswith("_ms") else value) for name, value in connection._OPTIONS]
-    monkeypatch.setattr(connection, "_OPTIONS", sooner)
+    sooner = [(name, value // 10 if name.endswith("_ms") else value) for name, value in connection._CHANNEL_OPTIONS]
+    monkeypatch.setattr(connection, "_CHANNEL_OPTIONS", sooner)
     cluster.orchestrator.hold_builds = True
     deployment, spare, seen = await replica.publish(), free_address(), []
     (build := await cluster.build_of(deployment)).say("before")

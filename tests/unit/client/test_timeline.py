@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shiponce.client import TERMINAL_STATES, AppEvent, Deployment, DeploymentEvent, Timeline
-from shiponce.client.timeline import MAX_HELD
+from shiponce.client.timeline import MAX_EARLY_EVENTS
 from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_BUILDING as BUILDING
 from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_QUEUED as QUEUED
 from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_RELEASING as RELEASING
@@ -90,8 +90,8 @@ def test_an_event_of_an_unknown_kind_counts():
 
 def test_early_events_are_held_within_a_bound():
     timeline = Timeline()
-    timeline.apply(event(n) for n in range(2, MAX_HELD + 100))
-    assert len(timeline.apply([event(1)])) == MAX_HELD + 1
+    timeline.apply(event(n) for n in range(2, MAX_EARLY_EVENTS + 100))
+    assert len(timeline.apply([event(1)])) == MAX_EARLY_EVENTS + 1
 
 
 @given(st.permutations([*range(1, 9), *range(1, 9)]))

@@ -1,1 +1,1 @@
-"""Tools for an agent, served over MCP and built on the SDK alone."""
+"""Publishing tools for an AI agent. They are served over MCP, and reach the service only through the SDK."""

@@ -1,4 +1,4 @@
-"""What every tool returns. Fields that do not apply are left out."""
+"""The structured answer that every tool returns."""
 
 from typing import Literal
 
@@ -22,14 +22,16 @@ Status = Literal[
 ]
 
 MAX_MESSAGE_CHARACTERS = 1_000
-_ENDS: dict[int, Status] = {
+_TERMINAL_STATUSES: dict[int, Status] = {
     pb.DEPLOYMENT_STATE_SUCCEEDED: "succeeded",
     pb.DEPLOYMENT_STATE_FAILED: "failed",
     pb.DEPLOYMENT_STATE_CANCELLED: "cancelled",
 }
 
 
-class Past(BaseModel):
+class HistoryEntry(BaseModel):
+    """One deployment in the app's history."""
+
     deployment_id: str
     operation: str
     state: str
@@ -38,22 +40,24 @@ class Past(BaseModel):
 
 
 class Answer(BaseModel):
+    """A tool's result. Fields that do not apply are left out."""
+
     status: Status
     next_action: NextAction
     deployment_id: str | None = None
     stage: str | None = None
-    # False if the deployment is somebody else's, and lacks the caller's change.
+    # False if another caller started the deployment, and it does not include the agent's change.
     same_inputs: bool | None = None
     url: str | None = None
     failure_kind: str | None = None
     message: str | None = None
-    history: list[Past] | None = None
+    history: list[HistoryEntry] | None = None
     untrusted_output: Excerpt | None = None
 
 
-def about(deployment: Deployment) -> Answer:
+def describe_deployment(deployment: Deployment) -> Answer:
     answer = Answer(
-        status=_ENDS.get(deployment.state, "in_progress"),
+        status=_TERMINAL_STATUSES.get(deployment.state, "in_progress"),
         next_action=next_action(deployment),
         deployment_id=deployment.id,
         url=deployment.url or None,
@@ -65,8 +69,8 @@ def about(deployment: Deployment) -> Answer:
     return answer
 
 
-def past(deployment: Deployment, live_id: str) -> Past:
-    return Past(
+def history_entry(deployment: Deployment, live_id: str) -> HistoryEntry:
+    return HistoryEntry(
         deployment_id=deployment.id,
         operation=operation_name(deployment.operation),
         state=state_name(deployment.state),
@@ -75,5 +79,5 @@ def past(deployment: Deployment, live_id: str) -> Past:
     )
 
 
-def refusal(error: ShiponceError) -> Answer:
+def describe_error(error: ShiponceError) -> Answer:
     return Answer(status="error", next_action=next_action(error), message=shorten(str(error), MAX_MESSAGE_CHARACTERS))

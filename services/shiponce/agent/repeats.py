@@ -1,7 +1,8 @@
-"""Tells a repeated call from a new one.
+"""Detects that an agent is repeating a call, so that the repeat does not deploy again.
 
-An agent cannot be relied on to keep a request id, and this process may have restarted since its last call. So the
-judge is the app's newest deployment: a call is a repeat if that one does the same, and is running or has succeeded.
+An agent cannot be relied on to keep a request id, and this process may have restarted since the last call. So the call
+is compared with the app's newest deployment. It is a repeat if that deployment does the same thing, and has not failed
+or been cancelled.
 """
 
 import hashlib
@@ -11,20 +12,25 @@ from shiponce.client import Deployment, Source
 from shiponce.v1 import deployment_pb2 as pb
 
 
-def repeats_publish(newest: Deployment, source: Source, slug: str) -> bool:
+def is_repeated_publish(newest: Deployment, source: Source, slug: str) -> bool:
     same_inputs = newest.source == source and slug in ("", newest.slug) and not newest.labels
-    return _stands(newest, pb.OPERATION_PUBLISH) and same_inputs and not newest.variables_changed
+    same_change = newest.operation == pb.OPERATION_PUBLISH and same_inputs and not newest.variables_changed
+    return same_change and not _failed_or_cancelled(newest)
 
 
-def repeats_rollback(newest: Deployment, target_id: str) -> bool:
-    return _stands(newest, pb.OPERATION_ROLLBACK) and target_id in ("", newest.restored_deployment_id)
+def is_repeated_rollback(newest: Deployment, target_id: str) -> bool:
+    same_change = newest.operation == pb.OPERATION_ROLLBACK and target_id in ("", newest.restored_deployment_id)
+    return same_change and not _failed_or_cancelled(newest)
 
 
 def request_id(newest: Deployment, *call: str) -> str:
-    """The same for calls that race, since they saw the same history, and new after any deployment."""
+    """Derives a request id from the call and the newest deployment.
+
+    Identical calls that race see the same newest deployment, so they share an id and deploy only once. After any new
+    deployment, the same call gets a new id.
+    """
     return "agent-" + hashlib.sha256(json.dumps([newest.id, *call]).encode()).hexdigest()[:32]
 
 
-def _stands(deployment: Deployment, operation: pb.Operation.ValueType) -> bool:
-    came_to_nothing = deployment.state in (pb.DEPLOYMENT_STATE_FAILED, pb.DEPLOYMENT_STATE_CANCELLED)
-    return deployment.operation == operation and not came_to_nothing
+def _failed_or_cancelled(deployment: Deployment) -> bool:
+    return deployment.state in (pb.DEPLOYMENT_STATE_FAILED, pb.DEPLOYMENT_STATE_CANCELLED)

@@ -1,4 +1,4 @@
-"""`shiponce demo`: three presses, one build, one live site. It fails if it does not see exactly that."""
+"""`shiponce demo`: publishes an app three times at once, and fails unless that gives one build and one live site."""
 
 import secrets
 import tempfile
@@ -28,36 +28,36 @@ _BUILD_SECONDS = 300
 def command() -> None:
     """Publish a bundled app three times at once.
 
-    It starts the real services in a throwaway folder, shows that one build runs, fetches the page, and stops them.
+    It starts the real services in a temporary folder, shows that one build runs, fetches the page, and stops them.
     """
     stack.interrupt_on_signals()
     settings = OrchestratorSettings.load()
-    addresses = _addresses()
+    addresses = _choose_addresses()
     _heading("Starting the database, the gateway and both services")
-    with _throwaway_folder(settings.data_dir) as folder, stack.run(folder, addresses, warn) as local:
-        # In a database that outlasts the demo, each run needs a name of its own.
+    with _temporary_folder(settings.data_dir) as folder, stack.run(folder, addresses, warn) as local:
+        # A database of the user's own keeps the apps of earlier runs, so there each run needs a new name.
         app = "hello" if local.database else f"hello-{secrets.token_hex(3)}"
         try:
             with Client(local.address, token=local.token) as client:
-                deployment = _follow(client, _press_together(client, app, client.upload(_APP)))
+                deployment = _print_log(client, _publish_three_times(client, app, client.upload(_APP)))
                 _require(len(list(client.deployments(app))) == 1, "the app has more than one deployment")
-            _fetch(deployment.url, f"{app}.{settings.app_domain}", addresses["gateway"])
+            _fetch_page(deployment.url, f"{app}.{settings.app_domain}", addresses["gateway"])
         except (ShiponceError, httpx2.HTTPError, TimeoutError) as error:
-            raise _failed(str(error)) from error
+            raise _demo_error(str(error)) from error
     click.secho("\nThree presses, one build, one live site. Everything is stopped again.", fg="green", bold=True)
     click.echo("To publish an app of your own, start `shiponce dev`, and run `shiponce publish` in the app's folder.")
 
 
-def _press_together(client: Client, app: str, source: Source) -> str:
+def _publish_three_times(client: Client, app: str, source: Source) -> str:
     _heading("Three callers press Publish at once")
-    together = threading.Barrier(len(_CALLERS), timeout=60)
+    barrier = threading.Barrier(len(_CALLERS), timeout=60)
 
-    def press(caller: str) -> Result:
-        together.wait()
+    def publish(caller: str) -> Result:
+        barrier.wait()
         return client.publish(app, source, slug=app, requested_by=caller)
 
     with ThreadPoolExecutor(len(_CALLERS)) as threads:
-        results = list(threads.map(press, _CALLERS))
+        results = list(threads.map(publish, _CALLERS))
     for caller, result in zip(_CALLERS, results, strict=True):
         answer, colour = ("started", "green") if result.started else ("already publishing", "yellow")
         click.echo(f"  {caller:<12}{click.style(answer.ljust(20), fg=colour)}{result.deployment_id}")
@@ -66,7 +66,7 @@ def _press_together(client: Client, app: str, source: Source) -> str:
     return results[0].deployment_id
 
 
-def _follow(client: Client, deployment_id: str) -> Deployment:
+def _print_log(client: Client, deployment_id: str) -> Deployment:
     _heading("One build runs, with one numbered log")
     sequences = []
     for event in client.watch(deployment_id, timeout=_BUILD_SECONDS):
@@ -84,7 +84,7 @@ def _follow(client: Client, deployment_id: str) -> Deployment:
     return deployment
 
 
-def _fetch(url: str, host: str, gateway: str) -> None:
+def _fetch_page(url: str, host: str, gateway: str) -> None:
     _heading(f"GET {url}")
     # Browsers and curl resolve *.localhost, but the C library does not.
     page = httpx2.get(f"http://{gateway}/", headers={"Host": host}, trust_env=False, timeout=60)
@@ -93,8 +93,8 @@ def _fetch(url: str, host: str, gateway: str) -> None:
     _require(page.is_success and "Built at 2" in page.text, "the gateway did not serve the page that was built")
 
 
-def _addresses() -> dict[str, str]:
-    """The default ports are left for `shiponce dev`, and so is any chosen one that is in use."""
+def _choose_addresses() -> dict[str, str]:
+    """Uses each address that the user has set, if it is free. The rest get unused ports, so `shiponce dev` can run."""
     addresses: dict[str, str] = {}
     for name, address in stack.configured_addresses(only_if_set=True).items():
         if address and stack.listening_problem(address):
@@ -107,8 +107,8 @@ def _addresses() -> dict[str, str]:
 
 
 @contextmanager
-def _throwaway_folder(data_dir: Path) -> Iterator[Path]:
-    """Inside the data folder, so that `shiponce down` finds what a killed demo left."""
+def _temporary_folder(data_dir: Path) -> Iterator[Path]:
+    """Makes a temporary folder inside the data folder, so that `shiponce down` finds what a killed demo left behind."""
     stack.create_folder(data_dir, "demos")
     with tempfile.TemporaryDirectory(prefix="", dir=data_dir / "demos") as folder:
         yield Path(folder)
@@ -118,10 +118,10 @@ def _heading(text: str) -> None:
     click.secho(f"\n{text}", bold=True)
 
 
-def _require(holds: bool, otherwise: str) -> None:
-    if not holds:
-        raise _failed(otherwise)
+def _require(condition: bool, failure_reason: str) -> None:
+    if not condition:
+        raise _demo_error(failure_reason)
 
 
-def _failed(reason: str) -> SetupError:
+def _demo_error(reason: str) -> SetupError:
     return SetupError(f"The demo failed: {reason}\nTo keep the services' logs, use `shiponce dev` and publish {_APP}.")

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import click
 
-from shiponce.cli.calling import project_argument, with_client
-from shiponce.cli.exits import Exit
-from shiponce.cli.following import follow
-from shiponce.cli.screen import Screen, local_time
+from shiponce.cli.client_command import project_argument, with_client
+from shiponce.cli.exit_codes import ExitCode
+from shiponce.cli.following import follow_deployment
+from shiponce.cli.printer import Printer, local_time
 from shiponce.client import (
     App,
     Client,
@@ -25,55 +25,56 @@ _name_argument = project_argument("[PROJECT|DEPLOYMENT]")
 @click.command()
 @_name_argument
 @with_client
-def watch(client: Client, screen: Screen, project: str) -> Exit:
+def watch(client: Client, printer: Printer, project: str) -> ExitCode:
     """Follow a deployment's log from its start to its end. Exit codes are those of `shiponce publish`.
 
-    Given a project, this takes the running deployment, or else the newest. With --json it prints a line for each
+    Given a project, it follows the running deployment, or else the newest. With --json it prints a line for each
     event, then one for the result.
     """
-    _, deployment = _find(client, project)
+    _, deployment = _find_app_or_deployment(client, project)
     if deployment is None:
         raise NotFound(f"{project} has no deployment yet. Run `shiponce publish`.")
-    screen.say(f"Watching deployment {deployment.id} of {deployment.project_id}.")
-    return follow(client, screen, deployment.id, {"project_id": deployment.project_id}, screen.as_json)
+    printer.message(f"Watching deployment {deployment.id} of {deployment.project_id}.")
+    json_fields = {"project_id": deployment.project_id}
+    return follow_deployment(client, printer, deployment.id, json_fields, events_as_json=printer.as_json)
 
 
 @click.command()
 @_name_argument
 @with_client
-def status(client: Client, screen: Screen, project: str) -> None:
+def status(client: Client, printer: Printer, project: str) -> None:
     """Show an app with its running or newest deployment, or one deployment."""
-    app, deployment = _find(client, project)
-    if screen.as_json:
-        screen.json({"app": app, "deployment": deployment, "next_action": deployment and next_action(deployment)})
+    app, deployment = _find_app_or_deployment(client, project)
+    if printer.as_json:
+        printer.json({"app": app, "deployment": deployment, "next_action": deployment and next_action(deployment)})
         return
     rows = (_app_rows(app) if app else {}) | (_deployment_rows(deployment) if deployment else {})
-    screen.table(row for row in rows.items() if row[1])
+    printer.table((label, value) for label, value in rows.items() if value)
 
 
 @click.command()
 @_name_argument
 @with_client
-def cancel(client: Client, screen: Screen, project: str) -> None:
-    """Cancel a deployment that has not begun to release. Given a project, this takes the running one."""
-    app, deployment = _find(client, project)
+def cancel(client: Client, printer: Printer, project: str) -> None:
+    """Cancel a deployment that has not begun to release. Given a project, it cancels the running one."""
+    app, deployment = _find_app_or_deployment(client, project)
     if deployment is None or (app and not app.running_deployment_id):
         raise FailedPrecondition(f"{project} is not publishing, so there is nothing to cancel.")
     cancelled = client.cancel(deployment.id)
-    screen.say(f"Cancelled deployment {cancelled.id} of {cancelled.project_id}.")
+    printer.message(f"Cancelled deployment {cancelled.id} of {cancelled.project_id}.")
     if app and app.waiting_deployment_id:
-        screen.note(f"Deployment {app.waiting_deployment_id} was waiting, and runs now.")
-    if screen.as_json:
-        screen.json({"deployment": cancelled})
+        printer.warning(f"Deployment {app.waiting_deployment_id} was waiting, and runs now.")
+    if printer.as_json:
+        printer.json({"deployment": cancelled})
 
 
-def _find(client: Client, name: str) -> tuple[App | None, Deployment | None]:
-    """The deployment of that id, or else the app with its running or newest deployment."""
+def _find_app_or_deployment(client: Client, name: str) -> tuple[App | None, Deployment | None]:
+    """Looks `name` up as a deployment id, or else as a project, which gives its running or newest deployment."""
     if name.startswith("dep-"):
         try:
             return None, client.get_deployment(name)
         except NotFound:
-            with suppress(NotFound):  # A project's id may start that way too.
+            with suppress(NotFound):  # A project id may also start with "dep-".
                 return _find_app(client, name)
             raise
     return _find_app(client, name)

@@ -1,4 +1,4 @@
-"""`shiponce dev`"""
+"""`shiponce dev`: runs everything on this machine until Ctrl-C."""
 
 from contextlib import suppress
 
@@ -25,7 +25,7 @@ def command() -> None:
     with suppress(KeyboardInterrupt), stack.run(settings.data_dir, addresses, warn) as local:
         try:
             credentials.write_private(dev_file, {"address": local.address, "token": local.token})
-            _show(local, settings)
+            _print_summary(local, settings)
             local.supervise()
         finally:
             dev_file.unlink(missing_ok=True)
@@ -36,7 +36,7 @@ def warn(text: str) -> None:
     click.echo(f"{click.style('Warning:', fg='yellow', bold=True)} {text}", err=True)
 
 
-def _show(local: stack.LocalStack, settings: OrchestratorSettings) -> None:
+def _print_summary(local: stack.LocalStack, settings: OrchestratorSettings) -> None:
     _, gateway_port = connection.split_address(settings.gateway_address)
     console = stack.reachable(local.services["console"].address)
     rows = {

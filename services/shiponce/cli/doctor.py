@@ -1,4 +1,4 @@
-"""`shiponce doctor`"""
+"""`shiponce doctor`: runs the set-up checks and prints their findings."""
 
 import asyncio
 import sys

@@ -1,4 +1,4 @@
-"""`shiponce down`"""
+"""`shiponce down`: stops every process that was started from the data folder."""
 
 import shutil
 

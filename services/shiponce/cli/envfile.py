@@ -1,4 +1,4 @@
-"""Reads a .env file. An error names a line and never quotes it, since any part of it may be a secret."""
+"""Reads a .env file. An error gives the line's number but never its text, because any part of it may be a secret."""
 
 import io
 import re
@@ -12,26 +12,27 @@ MAX_BYTES = 1 << 20
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 
 
-def read_text(file: IO[bytes], what: str) -> str:
+def read_text(file: IO[bytes], file_name: str) -> str:
+    """Reads at most 1 MiB of UTF-8. `file_name` is used only in error messages."""
     data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
-        raise InvalidArgument(f"{what} is larger than 1 MiB, which is more than an app's variables can hold.")
+        raise InvalidArgument(f"{file_name} is larger than 1 MiB, which is more than an app's variables can hold.")
     try:
         if b"\0" not in data:
             return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         pass
-    raise InvalidArgument(f"{what} is not UTF-8 text. Save it as UTF-8.")
+    raise InvalidArgument(f"{file_name} is not UTF-8 text. Save it as UTF-8.")
 
 
-def read_env(file: IO[bytes], what: str) -> dict[str, str]:
-    """Values are taken as written: ${NAME} is not expanded, so nothing of this machine's environment is sent."""
+def read_env(file: IO[bytes], file_name: str) -> dict[str, str]:
+    """Returns the values as written. ${NAME} is not expanded, so nothing from this machine's environment is sent."""
     values: dict[str, str] = {}
-    lines: dict[str, int] = {}
-    for name, value, original, error in parse_stream(io.StringIO(read_text(file, what), newline=None)):
-        # The parser counts from the blank lines before a statement.
+    line_numbers: dict[str, int] = {}
+    for name, value, original, error in parse_stream(io.StringIO(read_text(file, file_name), newline=None)):
+        # The parser's line number is that of the first blank line before the statement, so add those blank lines.
         line = original.line + original.string[: -len(original.string.lstrip())].count("\n")
-        if name is None and not error:
+        if name is None and not error:  # a comment or a blank line
             continue
         if name is None or value is None:
             problem = "is not NAME=value. Close its quotes, quote a value of several lines, or start it with #"
@@ -40,9 +41,9 @@ def read_env(file: IO[bytes], what: str) -> dict[str, str]:
         elif re.search(r"=\s*[\u2018\u201c].*[\u2019\u201d]", original.string) and value[:1] in ("\u2018", "\u201c"):
             problem = "has its value in curly quotes. Use straight ones"
         elif values.get(name, value) != value:
-            problem = f"gives {name} another value than line {lines[name]} does. Remove one of them"
+            problem = f"gives {name} another value than line {line_numbers[name]} does. Remove one of them"
         else:
-            values[name], lines[name] = value, line
+            values[name], line_numbers[name] = value, line
             continue
-        raise InvalidArgument(f"Line {line} of {what} {problem}. Nothing was changed.")
+        raise InvalidArgument(f"Line {line} of {file_name} {problem}. Nothing was changed.")
     return values

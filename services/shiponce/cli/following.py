@@ -1,9 +1,9 @@
-"""Shows a deployment as it runs, and says truly how it ended for the caller."""
+"""Prints a deployment's log as it runs, and then whether the caller's own change went live."""
 
 from typing import Any
 
-from shiponce.cli.exits import Exit
-from shiponce.cli.screen import Screen
+from shiponce.cli.exit_codes import ExitCode
+from shiponce.cli.printer import Printer
 from shiponce.client import (
     Action,
     Client,
@@ -27,111 +27,120 @@ _STAGES = {
 }
 
 
-def report(client: Client, screen: Screen, project: str, result: Result, wait: bool) -> Exit:
-    """For a publish, rollback, rename or delete."""
+def report_result(client: Client, printer: Printer, project: str, result: Result, wait: bool) -> ExitCode:
+    """Prints the result of a publish, rollback, rename or delete. With `wait`, it follows the deployment to its end."""
     if isinstance(result, Started):
-        how = "Joined the same change in" if result.joined else "Started"
-        screen.say(f"{how} deployment {result.deployment_id} of {project}.")
+        verb = "Joined the same change in" if result.joined else "Started"
+        printer.message(f"{verb} deployment {result.deployment_id} of {project}.")
     else:
-        what = "the same change" if result.same_inputs else "other files or settings, not your changes"
-        screen.say(f"{project} is already publishing: deployment {result.deployment_id} has {what}.", "yellow")
-    facts = {"project_id": project, "started": result.started}
+        contents = "the same change" if result.same_inputs else "other files or settings, not your changes"
+        printer.message(f"{project} is already publishing: deployment {result.deployment_id} has {contents}.", "yellow")
+    json_fields = {"project_id": project, "started": result.started}
     if wait:
-        return follow(client, screen, result, facts)
+        return follow_deployment(client, printer, result, json_fields)
 
     if result.same_inputs:
-        screen.say(f"To follow it: shiponce watch {result.deployment_id}")
+        printer.message(f"To follow it: shiponce watch {result.deployment_id}")
     else:
-        screen.say("Your changes are not live. Run this again once it has ended.")
-    if screen.as_json:
+        printer.message("Your changes are not live. Run this again once it has ended.")
+    if printer.as_json:
         status = "started" if result.started else "already_publishing"
-        more = {"deployment_id": result.deployment_id, "same_inputs": result.same_inputs}
-        screen.json({"status": status, **facts, **more, "next_action": next_action(result)})
-    return Exit.OK if result.same_inputs else Exit.NOT_LIVE
+        details = {"deployment_id": result.deployment_id, "same_inputs": result.same_inputs}
+        printer.json({"status": status, **json_fields, **details, "next_action": next_action(result)})
+    return ExitCode.OK if result.same_inputs else ExitCode.NOT_LIVE
 
 
-def follow(
-    client: Client, screen: Screen, result: Result | str, facts: dict[str, Any], events_as_json: bool = False
-) -> Exit:
-    followed = result if isinstance(result, str) else result.deployment_id
+def follow_deployment(
+    client: Client, printer: Printer, result: Result | str, json_fields: dict[str, Any], events_as_json: bool = False
+) -> ExitCode:
+    """Prints the log and the outcome. With --json, `json_fields` are added to the last document."""
+    followed_id = result if isinstance(result, str) else result.deployment_id
 
-    def show(deployment: Deployment, events: list[DeploymentEvent]) -> None:
-        nonlocal followed
-        followed = deployment.id
+    def on_events(deployment: Deployment, events: list[DeploymentEvent]) -> None:
+        nonlocal followed_id
+        followed_id = deployment.id
         if events_as_json:
-            screen.json(*({"deployment_id": deployment.id, "event": event} for event in events))
+            printer.json(*({"deployment_id": deployment.id, "event": event} for event in events))
         else:
-            _show_events(screen, events)
+            _print_events(printer, events)
 
     try:
-        outcome = client.follow(result, on_events=show)
+        outcome = client.follow(result, on_events=on_events)
     except (KeyboardInterrupt, Unavailable):
-        screen.note(
-            f"\nStopped watching; nothing was cancelled.\nshiponce watch {followed}\nshiponce cancel {followed}"
+        printer.warning(
+            "\nStopped watching; nothing was cancelled."
+            f"\nTo watch again: shiponce watch {followed_id}"
+            f"\nTo cancel: shiponce cancel {followed_id}"
         )
         raise
     ended = outcome.deployment
     if ended.log_expired:
-        screen.note("Its log is no longer kept.")
-    status, code = _judge(outcome)
-    _conclude(client, screen, outcome)
-    if screen.as_json:
-        more = {"deployment_id": ended.id, "same_inputs": outcome.same_inputs, "url": "" if code else ended.url}
-        screen.json({"status": status, **facts, **more, "next_action": next_action(outcome), "deployment": ended})
+        printer.warning("Its log is no longer kept.")
+    status, code = _status_and_exit_code(outcome)
+    _print_outcome(client, printer, outcome)
+    if printer.as_json:
+        details = {"deployment_id": ended.id, "same_inputs": outcome.same_inputs, "url": "" if code else ended.url}
+        printer.json(
+            {"status": status, **json_fields, **details, "next_action": next_action(outcome), "deployment": ended}
+        )
     return code
 
 
-def _show_events(screen: Screen, events: list[DeploymentEvent]) -> None:
+def _print_events(printer: Printer, events: list[DeploymentEvent]) -> None:
     lines: list[str] = []
     for event in events:
         if event.HasField("log_line"):
+            # Consecutive lines are collected and printed with one write, which is much faster for a long log.
             lines.append(event.log_line.text)
             continue
-        screen.lines(lines, "    ")
+        printer.lines(lines, "    ")
         lines = []
         if event.state_change.replaced_by:
-            screen.say(f"==> Replaced by deployment {event.state_change.replaced_by}; following that one", "yellow")
+            printer.message(
+                f"==> Replaced by deployment {event.state_change.replaced_by}; following that one", "yellow"
+            )
         elif stage := _STAGES.get(event.state_change.state):
-            screen.say(f"==> {stage}", "cyan")
-    screen.lines(lines, "    ")
+            printer.message(f"==> {stage}", "cyan")
+    printer.lines(lines, "    ")
 
 
-def _judge(outcome: Outcome) -> tuple[str, Exit]:
+def _status_and_exit_code(outcome: Outcome) -> tuple[str, ExitCode]:
     if outcome.succeeded:
-        return "succeeded", Exit.OK
+        return "succeeded", ExitCode.OK
     if not outcome.same_inputs:
-        return "not_live", Exit.NOT_LIVE
+        return "not_live", ExitCode.NOT_LIVE
     if outcome.deployment.state == pb.DEPLOYMENT_STATE_CANCELLED:
-        return "cancelled", Exit.CANCELLED
+        return "cancelled", ExitCode.CANCELLED
     if next_action(outcome).action == Action.FIX_SOURCE:
-        return "app_fault", Exit.APP_FAULT
-    return "platform_fault", Exit.PLATFORM_FAULT
+        return "app_fault", ExitCode.APP_FAULT
+    return "platform_fault", ExitCode.PLATFORM_FAULT
 
 
-def _conclude(client: Client, screen: Screen, outcome: Outcome) -> None:
+def _print_outcome(client: Client, printer: Printer, outcome: Outcome) -> None:
     ended = outcome.deployment
     if not outcome.same_inputs:
-        screen.say(
+        printer.message(
             f"Your changes are not live: deployment {ended.id} ran with other files or settings, and ended as "
             f"{state_name(ended.state)}.",
             "yellow",
         )
-        screen.say("Run this again. With `shiponce publish --queue`, a publish waits for its turn.")
+        printer.message("Run this again. With `shiponce publish --queue`, a publish waits for its turn.")
     elif not outcome.succeeded:
-        screen.say(f"Failed: {ended.failure.message}" if ended.HasField("failure") else "Cancelled.", "red")
+        printer.message(f"Failed: {ended.failure.message}" if ended.HasField("failure") else "Cancelled.", "red")
         if ended.HasField("failure"):
-            screen.say(next_action(outcome).sentence)
+            printer.message(next_action(outcome).sentence)
     elif ended.operation == pb.OPERATION_DELETE:
-        screen.say(f"Deleted {ended.project_id}.", "green")
+        printer.message(f"Deleted {ended.project_id}.", "green")
     elif _is_live(client, ended):
-        screen.say(f"Live at {ended.url}", "green")
+        printer.message(f"Live at {ended.url}", "green")
     else:
-        screen.say("It succeeded, but is no longer the live one. See `shiponce history`.", "yellow")
+        printer.message("It succeeded, but is no longer the live one. See `shiponce history`.", "yellow")
 
 
 def _is_live(client: Client, deployment: Deployment) -> bool:
     try:
         return client.get_app(deployment.project_id).live_deployment_id == deployment.id
     except ShiponceError as error:
-        # It is known to have succeeded, and an outage or an expired token does not undo that.
+        # The deployment is known to have succeeded. An outage or an expired token now must not turn that into an error,
+        # so assume that it is live unless the app is gone.
         return not isinstance(error, NotFound)

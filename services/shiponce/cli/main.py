@@ -7,10 +7,10 @@ import sys
 
 import click
 
-from shiponce.cli.exits import Exit
+from shiponce.cli.exit_codes import ExitCode
 from shiponce.problems import SetupError
 
-# By heading: each command's name, its "module:attribute" in this package, and its line in --help.
+# The sections of --help. Each maps a command's name to its "module:attribute" in this package and its summary.
 COMMANDS = {
     "Publish": {
         "publish": ("publish:publish", "Publish a folder or archive, and follow its build"),
@@ -27,8 +27,8 @@ COMMANDS = {
         "vars": ("variables:variables", "Set, unset, list or import an app's variables"),
         "rename": ("publish:rename", "Move an app to another slug"),
         "delete": ("publish:delete", "Take an app offline and free its slug"),
-        "register": ("apps:register", "Record an app that is online already"),
-        "token": ("apps:token", "Mint a short-lived token for one project"),
+        "register": ("apps:register", "Record an app that is already online"),
+        "token": ("apps:token", "Create a short-lived token for one project"),
     },
     "Run shiponce": {
         "demo": ("demo:command", "Publish a bundled app three times at once"),
@@ -39,17 +39,19 @@ COMMANDS = {
         "migrate": ("migrate:command", "Bring the database's schema up to date"),
     },
 }
-_PLACES = {name: place for section in COMMANDS.values() for name, (place, _) in section.items()}
+_IMPORT_PATHS = {name: import_path for section in COMMANDS.values() for name, (import_path, _) in section.items()}
 
 
 class _LazyGroup(click.Group):
+    """A command group that imports a command's module only when that command is run."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_PLACES)
+        return list(_IMPORT_PATHS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _PLACES:
+        if cmd_name not in _IMPORT_PATHS:
             return None
-        module, _, attribute = _PLACES[cmd_name].partition(":")
+        module, _, attribute = _IMPORT_PATHS[cmd_name].partition(":")
         command: click.Command = getattr(importlib.import_module(f"shiponce.cli.{module}"), attribute)
         return command
 
@@ -59,7 +61,7 @@ class _LazyGroup(click.Group):
                 formatter.write_dl([(name.ljust(8), summary) for name, (_, summary) in section.items()])
 
     def invoke(self, ctx: click.Context) -> object:
-        """click would give exit code 1 to each of these."""
+        """Reports a SetupError without a traceback. Gives Ctrl-C and a closed pipe their usual exit codes, not 1."""
         try:
             result = super().invoke(ctx)
             sys.stdout.flush()
@@ -68,17 +70,17 @@ class _LazyGroup(click.Group):
             raise click.ClickException(str(error)) from error
         except KeyboardInterrupt:
             click.echo(err=True)
-            sys.exit(Exit.INTERRUPTED)
+            sys.exit(ExitCode.INTERRUPTED)
         except BrokenPipeError:
-            # Python flushes stdout as it exits, which would fail again.
+            # Python flushes stdout as it exits. Pointing stdout at /dev/null keeps that from failing too.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            sys.exit(Exit.PIPE_CLOSED)
+            sys.exit(ExitCode.PIPE_CLOSED)
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="shiponce", prog_name="shiponce")
 def shiponce() -> None:
-    """Publish apps: many presses, one build, one ordered log.
+    """Publish apps. Publishes that arrive together share one build and one ordered log.
 
     Start `shiponce dev`, then run `shiponce publish` in an app's folder. To use a service elsewhere, set
     SHIPONCE_PUBLISH_ADDRESS and SHIPONCE_TOKEN.
@@ -86,9 +88,10 @@ def shiponce() -> None:
 
 
 def main() -> None:
-    # gRPC reads both as it is imported. With its fork handlers on, some child processes crash as they start.
+    # gRPC reads both variables when it is imported. With its fork support on, some child processes crash as they start.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A log may hold what the terminal's encoding lacks.
+        # A log may contain characters that the terminal's encoding does not have.
+        sys.stdout.reconfigure(errors="backslashreplace")
     shiponce(prog_name="shiponce")

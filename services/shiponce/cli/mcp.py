@@ -1,4 +1,4 @@
-"""`shiponce mcp`: the agent tools, on stdin and stdout."""
+"""`shiponce mcp`: serves the agent tools over stdin and stdout."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import click
 
 from shiponce.agent.server import make_server
 from shiponce.agent.tools import Tools
-from shiponce.cli.calling import project_option, project_or_default
+from shiponce.cli.client_command import project_option, project_or_default
 
 
 @click.command("mcp")

@@ -1,4 +1,4 @@
-"""`shiponce migrate`"""
+"""`shiponce migrate`: applies the database migrations without starting a replica."""
 
 import click
 import uvloop

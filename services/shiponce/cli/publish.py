@@ -4,10 +4,10 @@ import sys
 
 import click
 
-from shiponce.cli.calling import Command, project_argument, project_option, project_or_default, with_client
-from shiponce.cli.exits import Exit
-from shiponce.cli.following import report
-from shiponce.cli.screen import Screen
+from shiponce.cli.client_command import Command, project_argument, project_option, project_or_default, with_client
+from shiponce.cli.exit_codes import ExitCode
+from shiponce.cli.following import report_result
+from shiponce.cli.printer import Printer
 from shiponce.client import Client, Source
 from shiponce.client.naming import slug_for
 
@@ -15,6 +15,7 @@ REQUESTED_BY = "cli"
 
 
 def _starts_a_deployment(command: Command) -> Command:
+    """Like `with_client`, and also adds --request-id and --no-wait."""
     request_id = click.option(
         "--request-id", default="", help="Repeating the command with this id cannot run it twice."
     )
@@ -41,12 +42,12 @@ def _parse_labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...])
     multiple=True,
     metavar="KEY=VALUE",
     callback=_parse_labels,
-    help="For the back end. Repeatable.",
+    help="A label to pass to the back end. May be repeated.",
 )
 @_starts_a_deployment
 def publish(
     client: Client,
-    screen: Screen,
+    printer: Printer,
     path: str | None,
     project: str | None,
     slug: str,
@@ -56,7 +57,7 @@ def publish(
     labels: dict[str, str],
     request_id: str,
     no_wait: bool,
-) -> Exit:
+) -> ExitCode:
     """Publish a folder, .tar.gz or .zip, and follow its build. PATH defaults to the current folder.
 
     If the app is already publishing, this follows that build instead.
@@ -74,7 +75,7 @@ def publish(
     path = "." if path is None else path
     project = project_or_default(project, path)
     if reference is None:
-        screen.packing()
+        printer.packing_progress()
     result = client.publish(
         project,
         path if reference is None else Source(reference=reference),
@@ -84,19 +85,19 @@ def publish(
         labels=labels,
         request_id=request_id,
         requested_by=REQUESTED_BY,
-        on_progress=screen.upload_progress,
+        on_progress=printer.upload_progress,
     )
-    return report(client, screen, project, result, not no_wait)
+    return report_result(client, printer, project, result, wait=not no_wait)
 
 
 @click.command()
 @project_argument()
 @click.option("--to", default="", metavar="DEPLOYMENT", help="Default: the release before the live one.")
 @_starts_a_deployment
-def rollback(client: Client, screen: Screen, project: str, to: str, request_id: str, no_wait: bool) -> Exit:
+def rollback(client: Client, printer: Printer, project: str, to: str, request_id: str, no_wait: bool) -> ExitCode:
     """Serve an earlier release again, without building. `shiponce history` shows which are kept."""
     result = client.rollback(project, to, request_id=request_id, requested_by=REQUESTED_BY)
-    return report(client, screen, project, result, not no_wait)
+    return report_result(client, printer, project, result, wait=not no_wait)
 
 
 @click.command()
@@ -104,28 +105,28 @@ def rollback(client: Client, screen: Screen, project: str, to: str, request_id: 
 @project_option
 @_starts_a_deployment
 def rename(
-    client: Client, screen: Screen, names: tuple[str, ...], project: str | None, request_id: str, no_wait: bool
-) -> Exit:
+    client: Client, printer: Printer, names: tuple[str, ...], project: str | None, request_id: str, no_wait: bool
+) -> ExitCode:
     """Move an app to another slug, without building. Its old link stops working."""
     if len(names) > (2 if project is None else 1):
         raise click.UsageError("Name the project once, then the new slug.")
     project = project_or_default(names[0] if len(names) == 2 else project)
     result = client.rename(project, names[-1], request_id=request_id, requested_by=REQUESTED_BY)
-    return report(client, screen, project, result, not no_wait)
+    return report_result(client, printer, project, result, wait=not no_wait)
 
 
 @click.command()
 @project_argument()
-@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 @_starts_a_deployment
-def delete(client: Client, screen: Screen, project: str, yes: bool, request_id: str, no_wait: bool) -> Exit:
-    """Take an app offline, free its slug and forget its variables."""
+def delete(client: Client, printer: Printer, project: str, yes: bool, request_id: str, no_wait: bool) -> ExitCode:
+    """Take an app offline, free its slug and delete its variables."""
     if not yes:
         if not (sys.stdin and sys.stdin.isatty()):
             raise click.UsageError("There is no terminal to confirm on. Add --yes to delete the app.")
         app = client.get_app(project)
-        screen.note(f"This takes {project} ({app.url or app.slug}) offline, and forgets its variables.")
+        printer.warning(f"This takes {project} ({app.url or app.slug}) offline, and deletes its variables.")
         if not click.confirm("Delete it?", err=True):
             raise click.Abort
     result = client.delete(project, request_id=request_id, requested_by=REQUESTED_BY)
-    return report(client, screen, project, result, not no_wait)
+    return report_result(client, printer, project, result, wait=not no_wait)

@@ -1,4 +1,4 @@
-"""`shiponce vars`"""
+"""`shiponce vars`: the commands for an app's environment variables."""
 
 import re
 import sys
@@ -7,12 +7,12 @@ from typing import IO
 import click
 
 from shiponce.cli import envfile
-from shiponce.cli.calling import project_option, project_or_default, with_client
-from shiponce.cli.screen import Screen
+from shiponce.cli.client_command import project_option, project_or_default, with_client
+from shiponce.cli.printer import Printer
 from shiponce.client import Client, InvalidArgument
 from shiponce.v1.deployment_pb2 import Variable
 
-_unmasked_option = click.option("--unmasked", is_flag=True, help="The values are no secrets, and may appear in logs.")
+_unmasked_option = click.option("--unmasked", is_flag=True, help="The values are not secret, and may appear in logs.")
 
 
 @click.group("vars")
@@ -25,45 +25,45 @@ def variables() -> None:
 @project_option
 @_unmasked_option
 @with_client
-def set_(client: Client, screen: Screen, pairs: tuple[str, ...], project: str | None, unmasked: bool) -> None:
+def set_(client: Client, printer: Printer, pairs: tuple[str, ...], project: str | None, unmasked: bool) -> None:
     """Set variables. Give one NAME alone to read its value from stdin, which keeps it out of the shell's history."""
     parts = [pair.partition("=") for pair in pairs]
-    # Never quote a bad argument: it may be a secret.
+    # The message does not quote the bad argument, because it may be a secret.
     if not all(envfile.NAME.fullmatch(name) and (equals or len(parts) == 1) for name, equals, _ in parts):
         raise click.UsageError(
             "Write each as NAME=VALUE, where NAME is letters, digits and _ and starts with no digit."
         )
-    values = {name: value if equals else _ask(name) for name, equals, value in parts}
-    _set(client, screen, project_or_default(project), values, unmasked)
+    values = {name: value if equals else _read_value(name) for name, equals, value in parts}
+    _set_variables(client, printer, project_or_default(project), values, unmasked)
 
 
 @variables.command()
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
 @project_option
 @with_client
-def unset(client: Client, screen: Screen, names: tuple[str, ...], project: str | None) -> None:
+def unset(client: Client, printer: Printer, names: tuple[str, ...], project: str | None) -> None:
     """Remove variables."""
     if not all(envfile.NAME.fullmatch(name) for name in names):
-        raise click.UsageError("Give names alone, without values.")
+        raise click.UsageError("Give only names, without values.")
     project = project_or_default(project)
-    if missing := set(names) - {variable.name for variable in client.list_variables(project)}:
-        screen.note(f"Not set in the first place: {', '.join(sorted(missing))}")
-    _changed(screen, f"Unset {', '.join(names)} for {project}.", client.update_variables(project, unset=names))
+    if not_set := set(names) - {variable.name for variable in client.list_variables(project)}:
+        printer.warning(f"Not set in the first place: {', '.join(sorted(not_set))}")
+    _report_change(printer, f"Unset {', '.join(names)} for {project}.", client.update_variables(project, unset=names))
 
 
 @variables.command("list")
 @project_option
 @with_client
-def list_(client: Client, screen: Screen, project: str | None) -> None:
+def list_(client: Client, printer: Printer, project: str | None) -> None:
     """List the names of an app's variables. Values are never shown."""
     project = project_or_default(project)
     found = client.list_variables(project)
-    if screen.as_json:
-        _print_json(screen, found)
+    if printer.as_json:
+        _print_json(printer, found)
     elif found:
-        screen.table([("NAME", "IN LOGS"), *((each.name, "shown" if each.unmasked else "masked") for each in found)])
+        printer.table([("NAME", "IN LOGS"), *((each.name, "shown" if each.unmasked else "masked") for each in found)])
     else:
-        screen.say(f"{project} has no variables.")
+        printer.message(f"{project} has no variables.")
 
 
 @variables.command("import")
@@ -71,24 +71,24 @@ def list_(client: Client, screen: Screen, project: str | None) -> None:
 @project_option
 @_unmasked_option
 @with_client
-def import_(client: Client, screen: Screen, file: IO[bytes], project: str | None, unmasked: bool) -> None:
+def import_(client: Client, printer: Printer, file: IO[bytes], project: str | None, unmasked: bool) -> None:
     """Set every variable of a .env file, and keep the app's others. FILE defaults to .env, and - is stdin."""
     values = envfile.read_env(file, file.name)
-    # A .env that was written for running the app by hand often has these.
+    # The service refuses these names, but a .env file that was written for running the app locally often has them.
     if reserved := [name for name in values if name == "PORT" or name.startswith("SHIPONCE_")]:
-        screen.note(f"Left out {', '.join(reserved)}: the platform sets PORT and SHIPONCE_*.")
+        printer.warning(f"Left out {', '.join(reserved)}: the platform sets PORT and SHIPONCE_*.")
     values = {name: value for name, value in values.items() if name not in reserved}
     if not values:
         raise InvalidArgument(f"{file.name} has no variables to import. Write one NAME=value on each line.")
-    _set(client, screen, project_or_default(project), values, unmasked)
+    _set_variables(client, printer, project_or_default(project), values, unmasked)
 
 
-def _set(client: Client, screen: Screen, project: str, values: dict[str, str], unmasked: bool) -> None:
-    now = client.update_variables(project, values, unmasked=unmasked)
-    _changed(screen, f"Set {', '.join(values)} for {project}.", now)
+def _set_variables(client: Client, printer: Printer, project: str, values: dict[str, str], unmasked: bool) -> None:
+    updated = client.update_variables(project, values, unmasked=unmasked)
+    _report_change(printer, f"Set {', '.join(values)} for {project}.", updated)
 
 
-def _ask(name: str) -> str:
+def _read_value(name: str) -> str:
     if sys.stdin and sys.stdin.isatty():
         return str(click.prompt(f"Value of {name}", hide_input=True, err=True))
     text = envfile.read_text(sys.stdin.buffer, "The value on stdin") if sys.stdin else ""
@@ -97,11 +97,11 @@ def _ask(name: str) -> str:
     return re.sub(r"\r?\n\Z", "", text)
 
 
-def _changed(screen: Screen, what: str, now: list[Variable]) -> None:
-    screen.say(f"{what} This takes effect at the next publish.")
-    if screen.as_json:
-        _print_json(screen, now)
+def _report_change(printer: Printer, summary: str, updated: list[Variable]) -> None:
+    printer.message(f"{summary} This takes effect at the next publish.")
+    if printer.as_json:
+        _print_json(printer, updated)
 
 
-def _print_json(screen: Screen, found: list[Variable]) -> None:
-    screen.json({"variables": [{"name": each.name, "unmasked": each.unmasked} for each in found]})
+def _print_json(printer: Printer, found: list[Variable]) -> None:
+    printer.json({"variables": [{"name": each.name, "unmasked": each.unmasked} for each in found]})

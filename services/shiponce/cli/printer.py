@@ -1,4 +1,4 @@
-"""Everything that client commands print passes through here, and is made safe for a terminal."""
+"""Prints the output of the client commands, after removing anything that could control the terminal."""
 
 import json
 import sys
@@ -14,23 +14,27 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from shiponce.client import NextAction, safe_text
 
 
-class Screen:
-    """With --json, stdout carries JSON alone, and what is meant for people goes to stderr."""
+class Printer:
+    """A command's output. With --json, stdout carries only JSON, and text for people goes to stderr."""
 
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
-        self._progress = ""
+        self._progress_line = ""
 
-    def say(self, text: str, colour: str | None = None, *, err: bool = False) -> None:
-        """Our own sentence, which may quote the server. Later lines are indented, so none can pose as ours."""
+    def message(self, text: str, colour: str | None = None, *, err: bool = False) -> None:
+        """Prints a message of the CLI's own.
+
+        It may quote the server. Lines after the first are indented, so that quoted text cannot look like a new message.
+        """
         self.end_progress()
         lines = "\n  ".join(safe_text(line) for line in text.split("\n"))
         click.secho(lines, fg=colour, bold=bool(colour), err=err or self.as_json)
 
-    def note(self, text: str) -> None:
-        self.say(text, "yellow", err=True)
+    def warning(self, text: str) -> None:
+        self.message(text, "yellow", err=True)
 
     def lines(self, lines: Sequence[str], indent: str = "") -> None:
+        """Prints untrusted lines, such as those of a log."""
         if lines:
             click.echo("\n".join([indent + safe_text(line) for line in lines]), err=self.as_json)
 
@@ -40,40 +44,42 @@ class Screen:
         self.lines(["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells])
 
     def json(self, *documents: object) -> None:
-        """One line each, in ASCII, so this is safe for a terminal too."""
-        click.echo("\n".join(json.dumps(document, default=_plain) for document in documents))
+        """Prints each document on one line. The JSON is escaped to ASCII, so it is safe for a terminal too."""
+        click.echo("\n".join(json.dumps(document, default=_to_json) for document in documents))
 
     def upload_progress(self, sent: int, total: int) -> None:
         if sys.stderr.isatty():
-            done = sent / max(total, 1)
-            self._draw(f"Uploading {_size(total)} [{'#' * int(done * 24):-<24}] {int(done * 100)}%")
+            fraction = sent / max(total, 1)
+            self._draw_progress(
+                f"Uploading {_format_size(total)} [{'#' * int(fraction * 24):-<24}] {int(fraction * 100)}%"
+            )
         elif not sent:
-            self.say(f"Uploading {_size(total)}", err=True)
+            self.message(f"Uploading {_format_size(total)}", err=True)
 
-    def packing(self) -> None:
+    def packing_progress(self) -> None:
         if sys.stderr.isatty():
-            self._draw("Packing...")
+            self._draw_progress("Packing...")
 
     def end_progress(self) -> None:
-        if self._progress:
-            self._progress = ""
+        if self._progress_line:
+            self._progress_line = ""
             click.echo(err=True)
 
-    def _draw(self, progress: str) -> None:
-        if progress != self._progress:
-            click.echo(f"\r{progress:<{len(self._progress)}}", nl=False, err=True)
-            self._progress = progress
+    def _draw_progress(self, progress: str) -> None:
+        if progress != self._progress_line:
+            click.echo(f"\r{progress:<{len(self._progress_line)}}", nl=False, err=True)
+            self._progress_line = progress
 
 
 def local_time(time: Timestamp) -> str:
     return f"{datetime.fromtimestamp(time.seconds):%Y-%m-%d %H:%M:%S}"
 
 
-def _size(count: int) -> str:
+def _format_size(count: int) -> str:
     return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
 
 
-def _plain(value: Message | NextAction) -> dict[str, Any]:
+def _to_json(value: Message | NextAction) -> dict[str, Any]:
     if isinstance(value, NextAction):
         return {"action": value.action, "sentence": value.sentence}
     return MessageToDict(value, preserving_proto_field_name=True, always_print_fields_with_no_presence=True)

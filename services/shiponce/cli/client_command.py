@@ -1,4 +1,7 @@
-"""What the client commands share: a client, --json, the choice of project, and errors without a traceback."""
+"""Decorators for the commands that call the Publish service.
+
+They provide the client, the --json flag and the choice of project, and they report errors without a traceback.
+"""
 
 import functools
 import logging
@@ -10,8 +13,8 @@ from typing import Any
 
 import click
 
-from shiponce.cli.exits import Exit
-from shiponce.cli.screen import Screen
+from shiponce.cli.exit_codes import ExitCode
+from shiponce.cli.printer import Printer
 from shiponce.client import (
     BadSource,
     Client,
@@ -27,23 +30,23 @@ from shiponce.client import (
 Command = Callable[..., Any]
 
 
-def with_client(command: Callable[..., Exit | None]) -> Command:
-    """Passes a `Client` and a `Screen` first, and exits with the code that the command returns."""
+def with_client(command: Callable[..., ExitCode | None]) -> Command:
+    """Passes a `Client` and a `Printer` as the first two arguments, and exits with the code that is returned."""
 
     @click.option("--json", "as_json", is_flag=True, help="Print JSON on stdout.")
     @functools.wraps(command)
     def run(as_json: bool, **options: Any) -> None:
-        screen = Screen(as_json)
+        printer = Printer(as_json)
         log = logging.getLogger("shiponce.client")
         log.setLevel(logging.INFO)
-        log.handlers = [_OutageNotice(screen)]
+        log.handlers = [_OutageNotice(printer)]
         try:
             with Client() as client:
-                code = command(client, screen, **options)
+                code = command(client, printer, **options)
         except UnicodeEncodeError:
-            code = _report(screen, InvalidArgument("An argument is not valid UTF-8. Type it again."))
+            code = _report_error(printer, InvalidArgument("An argument is not valid UTF-8. Type it again."))
         except ShiponceError as error:
-            code = _report(screen, error)
+            code = _report_error(printer, error)
         if code:
             sys.exit(code)
 
@@ -56,7 +59,7 @@ project_option = click.option(
 
 
 def project_argument(metavar: str = "[PROJECT]") -> Callable[[Command], Command]:
-    """Gives the command a `project`: its argument, or --project, or the default."""
+    """Gives the command a `project`, taken from its positional argument, from --project, or from the default."""
 
     def decorate(command: Command) -> Command:
         @click.argument("name", metavar=metavar, required=False)
@@ -73,7 +76,11 @@ def project_argument(metavar: str = "[PROJECT]") -> Callable[[Command], Command]
 
 
 def project_or_default(project: str | None, path: str = ".") -> str:
-    """An empty id, as from an unset shell variable, is passed on to be refused, and never taken for the default."""
+    """Returns `project` if it was given, or else SHIPONCE_PROJECT, or else a name derived from the path.
+
+    An empty id, as from an unset shell variable, counts as given. The service then refuses it, which is safer than
+    acting on the default project.
+    """
     if project is not None:
         return project
     try:
@@ -82,33 +89,35 @@ def project_or_default(project: str | None, path: str = ".") -> str:
         raise click.UsageError("The current folder no longer exists. Change to one that does.") from None
 
 
-def _report(screen: Screen, error: ShiponceError) -> Exit:
-    code, message = Exit.ERROR, str(error)
+def _report_error(printer: Printer, error: ShiponceError) -> ExitCode:
+    code, message = ExitCode.ERROR, str(error)
     if isinstance(error, Unavailable):  # This includes InternalError: after either, the outcome is unknown.
-        code = Exit.UNREACHABLE
+        code = ExitCode.UNREACHABLE
         if error.request_id:
             message += f"\nIt may have started. To repeat it safely, add --request-id {error.request_id}"
     elif isinstance(error, BadSource | ConfigurationError | InvalidArgument):
-        code = Exit.USAGE
+        code = ExitCode.USAGE
     slug_is_refused = isinstance(error, SlugTaken) or (isinstance(error, InvalidArgument) and error.field == "slug")
-    if slug_is_refused and "slug" in (context := click.get_current_context()).params and not context.params["slug"]:
+    slug_option_is_unused = click.get_current_context().params.get("slug") == ""
+    if slug_is_refused and slug_option_is_unused:
         message += " Pass it with --slug."
-    screen.say(f"Error: {message}", "red", err=True)
-    if screen.as_json:
+    printer.message(f"Error: {message}", "red", err=True)
+    if printer.as_json:
+        # The class's name in snake case, such as "slug_taken".
         kind = re.sub(r"(?<=.)(?=[A-Z])", "_", type(error).__name__).lower()
-        screen.json({"status": "error", "error": kind, "message": message, "next_action": next_action(error)})
+        printer.json({"status": "error", "error": kind, "message": message, "next_action": next_action(error)})
     return code
 
 
 class _OutageNotice(logging.Handler):
-    """Says once in each outage why nothing is happening. A blip goes unmentioned."""
+    """Tells the user, once per outage, that the SDK is retrying. It says nothing about an outage under two seconds."""
 
-    def __init__(self, screen: Screen) -> None:
+    def __init__(self, printer: Printer) -> None:
         super().__init__()
-        self._screen, self._said = screen, False
+        self._printer, self._already_told = printer, False
 
     def emit(self, record: logging.LogRecord) -> None:
-        lasting = getattr(record, "failing_seconds", 0) >= 2
-        if lasting and not self._said:
-            self._screen.note("The Publish service is not answering. Trying again...")
-        self._said = lasting
+        is_long_outage = getattr(record, "failing_seconds", 0) >= 2
+        if is_long_outage and not self._already_told:
+            self._printer.warning("The Publish service is not answering. Trying again...")
+        self._already_told = is_long_outage

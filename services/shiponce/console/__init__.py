@@ -1,1 +1,1 @@
-"""The web console: static pages, and an HTTP face on the SDK. It keeps no state, and acts with its caller's token."""
+"""The web console: static pages, and an HTTP API over the SDK. It keeps no state, and uses its caller's token."""

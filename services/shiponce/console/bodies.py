@@ -1,4 +1,4 @@
-"""Reads request bodies, within a size and an idle time."""
+"""Reads request bodies, with limits on their size and on how long the sender may stay idle."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -15,6 +15,8 @@ MAX_JSON_BYTES = 64 * 1024
 
 
 class Body(BaseModel):
+    """The base class of JSON request bodies. Field names are in camelCase, and unknown fields are refused."""
+
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", strict=True)
 
 
@@ -22,7 +24,8 @@ B = TypeVar("B", bound=Body)
 
 
 async def chunks(request: Request, max_bytes: int) -> AsyncIterator[bytes]:
-    too_large = LimitExceeded(f"The request is larger than {max_bytes:,} bytes. Leave out what a build can make.")
+    """Yields the body as it arrives. Raises if it exceeds `max_bytes`, or if nothing arrives for `IDLE_SECONDS`."""
+    too_large = LimitExceeded(f"The request is larger than {max_bytes:,} bytes. Leave out generated files.")
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large
     stream, size = request.stream(), 0
@@ -48,5 +51,5 @@ def parse(text: bytes, model: type[B]) -> B:
         return model.model_validate_json(text)
     except ValidationError as error:
         problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"]))[:100] or "The body"
-        raise InvalidArgument(f"{place}: {problem['msg']}. Correct the request.") from None
+        field = ".".join(map(str, problem["loc"]))[:100] or "The body"
+        raise InvalidArgument(f"{field}: {problem['msg']}. Correct the request.") from None

@@ -1,4 +1,4 @@
-"""Rebuilds a dropped folder on disk, so that the SDK packs it as it would any other."""
+"""Recreates a folder that a browser uploads, so that the SDK can pack it like any other folder on disk."""
 
 import asyncio
 import base64
@@ -19,94 +19,103 @@ MAX_PATH_BYTES, MAX_NAME_BYTES, MAX_DEPTH = 1024, 255, 64
 
 
 class Listing(bodies.Body):
+    """The paths in a folder that the user has chosen, which a page sends before it uploads any file."""
+
     paths: Annotated[list[str], Field(max_length=MAX_FILES)]
-    # The bytes of each .gitignore among them, in base64, by path.
+    # The contents of each .gitignore file in the folder, in base64, by path.
     ignore_files: dict[str, str] = Field({})
 
 
-class _Contents(bodies.Body):
-    # The path and size of each file, in the order that their bytes follow.
+class _FileList(bodies.Body):
+    # The path and size of each file, in the order in which their contents follow in the body.
     files: Annotated[list[tuple[str, NonNegativeInt]], Field(max_length=MAX_FILES)]
 
 
-def select(listing: Listing, folder: Path) -> list[str]:
-    """The paths that the SDK would pack. A page asks first, so that what is ignored never leaves its machine."""
-    rules: dict[str, IgnoreRules | None] = {}  # by prefix; None within an ignored folder
+def select_paths(listing: Listing, folder: Path) -> list[str]:
+    """Returns the paths that the SDK would pack. A page asks for this first, so that it never uploads ignored files."""
+    # The rules of each folder, by its path with a final "/". An ignored folder has None.
+    rules: dict[str, IgnoreRules | None] = {}
 
-    def enter(prefix: str, above: IgnoreRules) -> IgnoreRules:
+    def add_gitignore(prefix: str, parent_rules: IgnoreRules) -> IgnoreRules:
         if (encoded := listing.ignore_files.get(f"{prefix}.gitignore")) is None:
-            return above
+            return parent_rules
         try:
-            _place(folder, f"{prefix}.gitignore").write_bytes(base64.b64decode(encoded, validate=True))
+            _create_file(folder, f"{prefix}.gitignore").write_bytes(base64.b64decode(encoded, validate=True))
         except ValueError:
             raise BadSource(f"ignoreFiles has {prefix}.gitignore, but not in base64. Encode it.") from None
-        return above.extended_by(folder / prefix, prefix)
+        return parent_rules.extended_by(folder / prefix, prefix)
 
     def is_kept(path: str) -> bool:
         *parents, name = path.split("/", MAX_DEPTH)
-        prefix, here = "", rules[""]
+        prefix, current = "", rules[""]
         for parent in parents:
-            if here is None:
+            if current is None:
                 break
             prefix += f"{parent}/"
             if prefix not in rules:
-                is_ignored = parent == ".git" or here.is_ignored(prefix[:-1], is_folder=True)
-                rules[prefix] = None if is_ignored else enter(prefix, here)
-            here = rules[prefix]
-        return here is not None and name != ".git" and not here.is_ignored(_checked(path), is_folder=False)
+                is_ignored = parent == ".git" or current.is_ignored(prefix[:-1], is_folder=True)
+                rules[prefix] = None if is_ignored else add_gitignore(prefix, current)
+            current = rules[prefix]
+        return current is not None and name != ".git" and not current.is_ignored(_validate_path(path), is_folder=False)
 
-    rules[""] = enter("", IgnoreRules())
+    rules[""] = add_gitignore("", IgnoreRules())
     return [path for path in listing.paths if is_kept(path)]
 
 
 async def receive(chunks: AsyncIterator[bytes], folder: Path, max_bytes: int) -> None:
-    """The body is one line of JSON that lists the files, and then their bytes, end to end."""
+    """Writes the uploaded files into `folder`.
+
+    The body starts with one line of JSON that lists the files. Their contents follow, with no separators.
+    """
     head = bytearray()
     async for chunk in chunks:
         head += chunk
         if b"\n" in chunk:
             break
         if len(head) > MAX_LISTING_BYTES:
-            raise LimitExceeded("The list of files is longer than 64 MiB. List what is not source in .gitignore.")
+            raise LimitExceeded("The list of files is longer than 64 MiB. Add generated files to .gitignore.")
     line, _, rest = bytes(head).partition(b"\n")
-    files, pending = bodies.parse(line, _Contents).files, memoryview(rest)
+    files, unwritten = bodies.parse(line, _FileList).files, memoryview(rest)
     if sum(size for _, size in files) > max_bytes:
-        raise LimitExceeded(f"The files are larger than {max_bytes:,} bytes. Leave out what a build can make.")
+        raise LimitExceeded(f"The files are larger than {max_bytes:,} bytes. Leave out generated files.")
 
-    async def more() -> bytes:
+    async def next_chunk() -> bytes:
         return await anext(chunks, b"")
 
-    changed = BadSource("The files are not of the sizes that were listed. Choose them again.")
+    wrong_sizes = BadSource("The files are not of the sizes that were listed. Choose them again.")
     for path, size in files:
-        with _place(folder, path).open("wb") as file:
+        with _create_file(folder, path).open("wb") as file:
             while file.tell() < size:
-                if not (pending := pending or memoryview(await more())):
-                    raise changed
-                pending = pending[file.write(pending[: size - file.tell()]) :]
-        await asyncio.sleep(0)  # One chunk may hold thousands of small files.
-    if pending or await more():
-        raise changed
-    # Marks the top, or the SDK would apply the rules of any repository that holds the temporary folder.
+                unwritten = unwritten or memoryview(await next_chunk())
+                if not unwritten:
+                    raise wrong_sizes
+                written = file.write(unwritten[: size - file.tell()])
+                unwritten = unwritten[written:]
+        await asyncio.sleep(0)  # Let other requests run, because one chunk may hold thousands of small files.
+    if unwritten or await next_chunk():
+        raise wrong_sizes
+    # This makes the folder the root of a repository. Otherwise, if the temporary folder is itself inside a repository,
+    # the SDK would apply that repository's .gitignore files.
     (folder / ".git").mkdir(exist_ok=True)
 
 
-def _place(folder: Path, path: str) -> Path:
-    """Creates an empty file. Nothing here is ever a link, so a checked path stays inside the folder."""
-    place = folder / _checked(path)
+def _create_file(folder: Path, path: str) -> Path:
+    """Creates an empty file. The folder never contains a link, so a validated path cannot lead outside it."""
+    file = folder / _validate_path(path)
     try:
-        place.parent.mkdir(parents=True, exist_ok=True)
-        place.touch(0o600, exist_ok=False)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch(0o600, exist_ok=False)
     except (FileExistsError, NotADirectoryError):
         raise BadSource(f"Two files or folders share the name of {path!r}. Rename one.") from None
-    return place
+    return file
 
 
-def _checked(path: str) -> str:
+def _validate_path(path: str) -> str:
     names = path.split("/")
     if re.search(r"[\x00-\x1f\x7f\\]", path) or any(name in ("", ".", "..", ".git") for name in names):
         raise BadSource(f"{path[:200]!r} is not a safe name within the folder. Rename it, or list it in .gitignore.")
     too_long = len(path.encode()) > MAX_PATH_BYTES or any(len(name.encode()) > MAX_NAME_BYTES for name in names)
     if too_long or len(names) > MAX_DEPTH:
         limits = f"{MAX_PATH_BYTES:,} bytes, {MAX_NAME_BYTES} bytes a name and {MAX_DEPTH} levels"
-        raise BadSource(f"{path[:200]!r} is past the limits of {limits}. Shorten it.")
+        raise BadSource(f"{path[:200]!r} exceeds the limits of {limits}. Shorten it.")
     return path

@@ -14,8 +14,8 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from shiponce.client import ShiponceError
-from shiponce.console import callers, calls, problems, streams, uploads
-from shiponce.console.guard import Guard
+from shiponce.console import api, error_responses, event_streams, sessions, uploads
+from shiponce.console.cross_site import CrossSiteProtection
 from shiponce.console.settings import ConsoleSettings
 
 STATIC = Path(__file__).with_name("static")
@@ -33,17 +33,17 @@ ROUTES = [
     Route("/", _page),
     Route("/apps/{project}", _page),
     Route("/healthz", _health),
-    Route("/api/sign-in", callers.sign_in, methods=["POST"]),
-    Route("/api/session", callers.get_session),
-    Route("/api/apps", calls.list_apps),
-    Route("/api/apps/{project}", calls.get_app),
-    Route("/api/apps/{project}/deployments", calls.list_deployments),
-    Route("/api/apps/{project}/output", calls.get_output),
-    Route("/api/apps/{project}/events", streams.watch_app),
-    Route("/api/apps/{project}/publish", calls.publish, methods=["POST"]),
-    Route("/api/apps/{project}/rollback", calls.rollback, methods=["POST"]),
-    Route("/api/deployments/{deployment}/events", streams.watch_deployment),
-    Route("/api/deployments/{deployment}/cancel", calls.cancel, methods=["POST"]),
+    Route("/api/sign-in", sessions.sign_in, methods=["POST"]),
+    Route("/api/session", sessions.get_session),
+    Route("/api/apps", api.list_apps),
+    Route("/api/apps/{project}", api.get_app),
+    Route("/api/apps/{project}/deployments", api.list_deployments),
+    Route("/api/apps/{project}/output", api.get_output),
+    Route("/api/apps/{project}/events", event_streams.watch_app),
+    Route("/api/apps/{project}/publish", api.publish, methods=["POST"]),
+    Route("/api/apps/{project}/rollback", api.rollback, methods=["POST"]),
+    Route("/api/deployments/{deployment}/events", event_streams.watch_deployment),
+    Route("/api/deployments/{deployment}/cancel", api.cancel, methods=["POST"]),
     Route("/api/sources/select", uploads.select_files, methods=["POST"]),
     Route("/api/sources/folder", uploads.upload_folder, methods=["POST"]),
     Route("/api/sources/archive", uploads.upload_archive, methods=["POST"]),
@@ -54,7 +54,7 @@ def create_app(settings: ConsoleSettings, channel: grpc.aio.Channel, stopping: a
     app = Starlette(
         routes=[*ROUTES, Mount("/static", StaticFiles(directory=STATIC))],
         middleware=[
-            Middleware(Guard, settings),
+            Middleware(CrossSiteProtection, settings),
             Middleware(
                 CORSMiddleware,
                 allow_origins=settings.console_origins,
@@ -63,10 +63,10 @@ def create_app(settings: ConsoleSettings, channel: grpc.aio.Channel, stopping: a
             ),
         ],
         exception_handlers={
-            ShiponceError: problems.on_error,
-            HTTPException: problems.on_error,
-            ClientDisconnect: problems.on_error,
-            Exception: problems.on_unexpected_error,
+            ShiponceError: error_responses.on_error,
+            HTTPException: error_responses.on_error,
+            ClientDisconnect: error_responses.on_error,
+            Exception: error_responses.on_unexpected_error,
         },
     )
     app.state.settings, app.state.channel, app.state.stopping = settings, channel, stopping

@@ -18,7 +18,7 @@ from shiponce.rpc.server import stop_signal
 
 log = structlog.get_logger()
 
-# For calls and uploads. Event streams end at once, and pages resume them.
+# How long calls and uploads get to finish at shutdown. Event streams end at once, because pages resume them.
 GRACE_SECONDS = 5
 
 
@@ -56,7 +56,7 @@ async def running(settings: ConsoleSettings) -> AsyncIterator[None]:
             config.load()
         except OSError as error:
             raise SetupError(f"Cannot use the TLS files: {error}. Name a PEM certificate and its key.") from error
-        server = _Server(config)
+        server = _ServerWithoutSignalHandlers(config)
         serving = asyncio.create_task(server.serve([_listen(settings)]))
         try:
             yield
@@ -82,8 +82,8 @@ def _listen(settings: ConsoleSettings) -> socket.socket:
         raise SetupError(f"Cannot listen on {address}. {advice}") from error
 
 
-class _Server(uvicorn.Server):
+class _ServerWithoutSignalHandlers(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are left to `serve`. uvicorn would raise them again once it had stopped, and skip all clean-up."""
+        """Leaves signals to `serve`. uvicorn would raise them again after it stops, which would skip our clean-up."""
         yield

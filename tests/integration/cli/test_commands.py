@@ -75,7 +75,7 @@ async def held_publish(shiponce, cluster):
     return process, await eventually(lambda: next(iter(cluster.orchestrator.builds.values()), None))
 
 
-async def test_an_apps_life(shiponce, cluster):
+async def test_the_commands_from_first_publish_to_delete(shiponce, cluster):
     first = await shiponce("publish")
     assert "    building\n" in first.out and first.out.endswith("Live at http://my-shop.localhost\n")
     assert "Uploading" in first.err
@@ -102,7 +102,7 @@ async def test_an_apps_life(shiponce, cluster):
     assert (await shiponce("status", "--json", code=1)).json["error"] == "not_found"
 
 
-async def test_a_loser_follows_the_build_and_is_told_whether_its_files_are_live(shiponce, cluster):
+async def test_a_refused_caller_follows_the_build_and_is_told_whether_its_files_are_live(shiponce, cluster):
     winner, _ = await held_publish(shiponce, cluster)
     same = await shiponce.start("publish", until="already publishing")
     (shiponce.folder / "index.html").write_text("edited")

@@ -116,7 +116,7 @@ async def test_a_bounded_wait_leaves_the_build_running(client, cluster):
     assert state(await client.cancel(started.deployment_id)) == "CANCELLED"
 
 
-async def test_the_rest_of_an_apps_life(client, cluster):
+async def test_the_calls_that_manage_a_published_app(client, cluster):
     first = (await deploy(client, labels={"region": "eu"})).deployment
     await deploy(client, V2)
     back = (await client.follow(await client.rollback("shop"))).deployment
@@ -199,7 +199,7 @@ async def test_an_upload_past_the_limit_is_refused_and_not_retried(connect, clus
             await asyncio.wait_for(client.upload(io.BytesIO(bytes(30 << 20))), 120)
 
 
-async def test_an_upload_that_breaks_off_here_publishes_nothing(client, cluster):
+async def test_an_upload_that_fails_in_the_client_publishes_nothing(client, cluster):
     def give_up(sent, _):
         if sent:
             raise RuntimeError("gave up")

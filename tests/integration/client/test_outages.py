@@ -1,4 +1,4 @@
-"""Both clients, while the service freezes, dies, is full or has forgotten."""
+"""Both clients, while the service freezes, dies, is full or has deleted a log."""
 
 import asyncio
 import hashlib
@@ -121,7 +121,7 @@ async def test_an_upload_whose_replica_is_killed_midway_starts_over(connect, clu
     assert sent.count(0) > 1
 
 
-async def test_an_upload_whose_caller_hangs_up_midway_frees_its_place(cluster):
+async def test_an_upload_that_is_cancelled_midway_frees_its_slot(cluster):
     single = await cluster.replica(max_uploads=1)
     async with AsyncClient(single.address, token=TOKEN) as client:
 

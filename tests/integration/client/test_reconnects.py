@@ -77,7 +77,7 @@ def test_a_stream_that_ends_early_resumes_from_the_last_event(script, code):
     assert seen.result() == [1, 2, 3, 4, 5]
 
 
-def test_a_gap_hangs_up_and_asks_again(script):
+def test_a_gap_cancels_the_stream_and_reconnects(script):
     seen = script.watch()
     script.stream(0, [1, 3, 4]).cancelled()
     script.stream(1, [2], [3, 4, 5, 6])
@@ -98,7 +98,7 @@ def test_a_refusal_is_not_retried(script):
     assert isinstance(seen.exception(), NotFound)
 
 
-def test_a_caller_that_stops_reading_hangs_up(script):
+def test_a_caller_that_stops_reading_cancels_the_stream(script):
     events = script.client.watch("dep-1")
     first = script.pool.submit(next, events)
     rpc = script.stream(0, [1])

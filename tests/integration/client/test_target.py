@@ -29,7 +29,7 @@ def test_arguments_come_before_the_environment_and_that_before_dev(monkeypatch):
     assert found(DEV, "given") == (DEV, "Bearer given")
 
 
-def test_the_token_of_dev_goes_nowhere_else():
+def test_the_token_of_dev_is_never_sent_to_another_address():
     with pytest.raises(ConfigurationError, match="Set SHIPONCE_TOKEN"):
         found(OTHER)
     assert found(has_channel=True)[1] is None

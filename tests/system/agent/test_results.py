@@ -89,7 +89,7 @@ async def test_a_replacements_success_is_not_taken_for_the_agents(replica, orche
         assert (await agent.wait())["deployment_id"] == later.id
 
 
-async def test_a_log_that_is_out_of_reach_or_expired_holds_no_call(cluster, root, monkeypatch):
+async def test_an_unreadable_or_expired_log_does_not_hang_a_tool_call(cluster, root, monkeypatch):
     full = await cluster.replica(max_watchers=1)
     monkeypatch.setenv("SHIPONCE_PUBLISH_ADDRESS", full.address)
     monkeypatch.setenv("SHIPONCE_TOKEN", TOKEN)

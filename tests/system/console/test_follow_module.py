@@ -6,7 +6,7 @@ import random
 import pytest
 
 from shiponce.client import Deployment, DeploymentEvent, Timeline, state_name
-from shiponce.console import shapes
+from shiponce.console import to_json
 from shiponce.v1 import deployment_pb2 as pb
 
 STATES = {1: pb.DEPLOYMENT_STATE_BUILDING, 5: pb.DEPLOYMENT_STATE_RELEASING, 8: pb.DEPLOYMENT_STATE_SUCCEEDED}
@@ -37,7 +37,7 @@ FOLLOW = """async () => {
 
 
 def event(sequence):
-    """Times run backwards, and event 3 is of a kind from the future."""
+    """Times run backwards, and event 3 is of an unknown kind."""
     kind = {"state_change": {"state": STATES[sequence]}} if sequence in STATES else {"log_line": {"text": "x"}}
     return DeploymentEvent(sequence=sequence, time={"seconds": 100 - sequence}, **({} if sequence == 3 else kind))
 
@@ -47,7 +47,10 @@ def snapshot(sequence):
 
 
 def stream(at, *sequences, problem=None):
-    messages = [("snapshot", shapes.deployment(snapshot(at))), ("events", [shapes.event(event(n)) for n in sequences])]
+    messages = [
+        ("snapshot", to_json.deployment(snapshot(at))),
+        ("events", [to_json.event(event(n)) for n in sequences]),
+    ]
     messages += [("problem", problem)] if problem else []
     return {"body": ":\n\n".join(f"event: {name}\ndata: {json.dumps(data)}\n\n" for name, data in messages)}
 
@@ -78,11 +81,11 @@ async def test_its_timeline_agrees_with_the_sdks_at_every_step(tab):
             due = []
             if chance.random() < 0.25:
                 timeline.observe(seen := snapshot(chance.randint(1, 8)))
-                steps.append(shapes.deployment(seen))
+                steps.append(to_json.deployment(seen))
             else:
                 events = [event(chance.randint(1, 9)) for _ in range(chance.randint(0, 4))]
                 due = [each.sequence for each in timeline.apply(events)]
-                steps.append(list(map(shapes.event, events)))
+                steps.append(list(map(to_json.event, events)))
             results.append([due, timeline.applied, state_name(timeline.state.state), timeline.has_gap, timeline.ended])
         runs.append(steps)
         expected.append(results)

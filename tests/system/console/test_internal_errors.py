@@ -2,7 +2,7 @@
 
 from playwright.async_api import expect
 
-from shiponce.console import shapes
+from shiponce.console import to_json
 from tests.system.console.tabs import button, open_tab
 
 
@@ -28,13 +28,13 @@ async def test_pages_show_an_error_of_the_service(console, browser, cluster, rep
 
 async def test_pages_that_follow_or_poll_show_the_error(console, browser, replica, monkeypatch):
     await replica.deploy()
-    monkeypatch.setattr(shapes, "event", broken)
+    monkeypatch.setattr(to_json, "event", broken)
     tab = await open_tab(browser, f"{console.url}/apps/shop")
     await expect(tab.locator(".deployment")).to_contain_text("The console had an internal error")
 
     await tab.get_by_role("link", name="Apps").click()
     await expect(tab.locator(".apps li")).to_have_count(1)
-    monkeypatch.setattr(shapes, "app", broken)
+    monkeypatch.setattr(to_json, "app", broken)
     await expect(tab.get_by_role("alert")).to_contain_text("The console had an internal error")
 
 
@@ -46,7 +46,7 @@ async def test_routes_answer_500_with_a_reason(http, cluster, replica, monkeypat
     stream = (await http.get(f"/api/deployments/{deployment.id}/events")).text
     assert "event: problem" in stream and "internal_error" in stream
 
-    monkeypatch.setattr(shapes, "app", broken)
+    monkeypatch.setattr(to_json, "app", broken)
     response = await http.get("/api/apps/shop")
     assert (response.status_code, response.json()["reason"]) == (500, "internal_error")
     assert "a secret" not in response.text

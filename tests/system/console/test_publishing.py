@@ -68,7 +68,9 @@ async def test_bad_files_and_a_taken_link_name_say_what_to_do(console, browser, 
     assert (deployment.slug, deployment.source) == ("shop-2", await sdk.upload(tmp_path / "shop.zip"))
 
 
-async def test_a_loser_with_other_files_follows_and_may_go_next(console, browser, orchestrator, replica, sdk, site):
+async def test_a_refused_tab_with_other_files_follows_and_can_queue_them(
+    console, browser, orchestrator, replica, sdk, site
+):
     orchestrator.hold_builds = True
     tab = await open_tab(browser, f"{console.url}/apps/shop")
     winner = await replica.publish()
@@ -88,7 +90,9 @@ async def test_a_loser_with_other_files_follows_and_may_go_next(console, browser
     await expect(tab.locator(".notices .notice")).to_have_count(0)
 
 
-async def test_the_offer_is_for_the_files_that_lost_last(console, browser, orchestrator, replica, sdk, site):
+async def test_the_offer_to_queue_is_for_the_files_that_were_refused_last(
+    console, browser, orchestrator, replica, sdk, site
+):
     orchestrator.hold_builds = True
     await replica.publish()
     tab = await open_tab(browser, f"{console.url}/apps/shop")

@@ -1,4 +1,4 @@
-"""Who gets in, and what a published app next door can do."""
+"""Signing in, and what a published app on a neighbouring port can do."""
 
 import asyncio
 from contextlib import asynccontextmanager

@@ -27,7 +27,7 @@ def state_at(log, sequence):
 
 @st.composite
 def logs_and_arrivals(draw):
-    """A true log, and a muddle of its events, of snapshots, and of forged events after its end."""
+    """A true log, and a random mix of its events, of snapshots, and of forged events after its end."""
     states = []
     for state in (QUEUED, BUILDING, RELEASING):
         states += [state, *[None] * draw(st.integers(0, 4))]
@@ -40,7 +40,7 @@ def logs_and_arrivals(draw):
 
 
 @given(logs_and_arrivals())
-def test_any_muddle_gives_the_true_log_and_a_state_that_only_advances(case):
+def test_any_order_of_arrival_gives_the_true_log_and_a_state_that_only_advances(case):
     log, arrivals = case
     timeline, shown, arrived, newest_snapshot = Timeline(), [], set(), 0
     for arrival in arrivals:
@@ -62,7 +62,7 @@ def test_any_muddle_gives_the_true_log_and_a_state_that_only_advances(case):
     assert timeline.ended
 
 
-def test_42_then_40_then_a_snapshot_at_45():
+def test_a_late_event_and_a_newer_snapshot_never_move_the_state_back():
     timeline = Timeline(39)
     assert timeline.apply([event(42, RELEASING)]) == []
     assert sequences(timeline.apply([event(40, BUILDING)])) == [40]
@@ -84,7 +84,7 @@ def test_a_terminal_state_outlasts_even_a_newer_snapshot():
     assert timeline.state.state == SUCCEEDED
 
 
-def test_an_event_of_an_unknown_kind_counts():
+def test_an_event_of_an_unknown_kind_advances_the_sequence():
     assert sequences(Timeline().apply([DeploymentEvent(sequence=1), event(2)])) == [1, 2]
 
 

@@ -10,11 +10,11 @@ export const storeToken = (token) => localStorage.setItem(TOKEN_KEY, token);
 export const forgetToken = () => localStorage.removeItem(TOKEN_KEY);
 
 export const appPath = (projectId) => `apps/${encodeURIComponent(projectId)}`;
-// crypto.randomUUID is missing from pages served in plain text.
+// crypto.randomUUID is not available on pages that are served over plain HTTP.
 export const newRequestId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
-/** One try. A `body` makes it a POST. XMLHttpRequest, unlike fetch, reports an upload's progress. */
+/** Sends one request, which is a POST if it has a `body`. It uses XMLHttpRequest, as fetch gives no upload progress. */
 export function request(path, { body, token = storedToken(), onProgress, signal } = {}) {
   return new Promise((resolve, reject) => {
     const message = "The console did not answer. Check your connection, and that it is running.";
@@ -35,27 +35,29 @@ export function request(path, { body, token = storedToken(), onProgress, signal 
   });
 }
 
-/** Tries again through an outage. Every route is safe to repeat: it reads, is idempotent or has a request id. */
-export async function call(path, options) {
-  for (const deadline = Date.now() + RETRY_MS; ; await pause(1000)) {
+/** Retries during an outage. Every route is safe to repeat: it only reads, is idempotent or has a request id. */
+export async function requestWithRetries(path, options) {
+  const deadline = Date.now() + RETRY_MS;
+  while (true) {
     try {
       return await request(path, options);
     } catch (problem) {
-      if (problem.status !== 503 || Date.now() > deadline) throw signedOutBy(problem);
+      if (problem.status !== 503 || Date.now() > deadline) throw signOutIfUnauthenticated(problem);
     }
+    await pause(1000);
   }
 }
 
 /** Whether the server failed with an unexpected error. That is not retried, and the call may have taken effect. */
 export const isInternalError = (problem) => problem.reason === "internal_error";
 
-/** A refused token ends the sign-in, whichever call met it. */
-export function signedOutBy(problem) {
+/** Signs the user out if the problem is a refused token. Returns the problem. */
+export function signOutIfUnauthenticated(problem) {
   if (problem.status === 401) dispatchEvent(new Event("signed-out"));
   return problem;
 }
 
-/** Calls `refresh` every few seconds while the tab is in view, until `signal` aborts. */
+/** Calls `refresh` every few seconds while the tab is visible, until `signal` aborts. */
 export async function poll(refresh, signal) {
   for (let first = true; !signal.aborted; first = false) {
     if (first || !document.hidden) await refresh();

@@ -1,4 +1,5 @@
-// Builds elements. A string always becomes a text node, and the page's policy forbids every way to parse markup.
+// Builds DOM elements. A string always becomes a text node and is never parsed as HTML, which the page's content
+// security policy also forbids.
 
 /** `element("a.button", {href, onclick}, "text", child)`. Children that are null, false or "" are left out. */
 export function element(selector, ...rest) {
@@ -14,16 +15,15 @@ export function element(selector, ...rest) {
   return node;
 }
 
-/** Replaces a node's children. Focus moves to the new child with the same data-key, so a keyboard keeps its place. */
-export function fill(node, ...children) {
+/** Replaces a node's children. Focus moves to the new child with the same data-key, for the sake of keyboard users. */
+export function setChildren(node, ...children) {
   const hadFocus = node !== document.activeElement && node.contains(document.activeElement);
   const key = document.activeElement?.dataset.key;
   node.replaceChildren(...children.flat().filter(Boolean));
   if (!hadFocus) return;
   if (!node.hasAttribute("tabindex")) node.tabIndex = -1;
-  ([...node.querySelectorAll("[data-key]")].find((each) => each.dataset.key === key) ?? node).focus({
-    preventScroll: true,
-  });
+  const sameChild = [...node.querySelectorAll("[data-key]")].find((each) => each.dataset.key === key);
+  (sameChild ?? node).focus({ preventScroll: true });
 }
 
 const ICONS = {

@@ -1,12 +1,12 @@
-// Turns what was dropped or chosen into an upload: {name, summary, route, body}.
+// Turns the files that the user dropped or chose into an upload, {name, summary, bytes, route, body}, and sends it.
 
-import { call } from "./api.js";
-import { count, size } from "./words.js";
+import { requestWithRetries } from "./api.js";
+import { count, size } from "./format.js";
 
 const ARCHIVE = /\.(zip|tgz|tar|tar\.gz)$/i;
 const MAX_FILES = 500_000;
 
-/** Must be called during the drop event: the browser takes the items away after it. */
+/** This must be called during the drop event, because the browser clears the items afterwards. */
 export async function fromDrop(transfer) {
   const entries = [...transfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
   if (!entries.some((entry) => entry.isDirectory)) return fromInput([...transfer.files]);
@@ -21,17 +21,20 @@ export async function fromDrop(transfer) {
     }
   }
 
-  const top = entries.length === 1 ? entries[0] : null;
-  await walk(top ? await childrenOf(top) : entries, "");
-  return folder(top?.name ?? "", files);
+  const singleFolder = entries.length === 1 ? entries[0] : null;
+  await walk(singleFolder ? await childrenOf(singleFolder) : entries, "");
+  return folderUpload(singleFolder?.name ?? "", files);
 }
 
 async function childrenOf(directory) {
-  const [reader, children] = [directory.createReader(), []];
-  for (let some; (some = await new Promise((resolve, reject) => reader.readEntries(resolve, reject))).length;) {
-    children.push(...some);
+  const reader = directory.createReader();
+  const children = [];
+  // The browser returns the entries in batches, and an empty batch at the end.
+  while (true) {
+    const batch = await new Promise((resolve, reject) => reader.readEntries(resolve, reject));
+    if (!batch.length) return children;
+    children.push(...batch);
   }
-  return children;
 }
 
 export async function fromInput(chosen) {
@@ -48,25 +51,28 @@ export async function fromInput(chosen) {
     }
   }
   const pathOf = (file) => file.webkitRelativePath.replace(/^[^/]*\//, "") || file.name;
-  return folder(first?.webkitRelativePath.split("/")[0], new Map(chosen.map((file) => [pathOf(file), () => file])));
+  return folderUpload(
+    first?.webkitRelativePath.split("/")[0],
+    new Map(chosen.map((file) => [pathOf(file), () => file])),
+  );
 }
 
-/** `files` maps each path to a function that gives its File. The server says which of them .gitignore keeps. */
-async function folder(name, files) {
+/** `files` maps each path to a function that returns its File. The server decides which ones .gitignore leaves out. */
+async function folderUpload(name, files) {
   const ignoreFiles = {};
   for (const [path, open] of files) {
     if (/(^|\/)\.gitignore$/.test(path)) ignoreFiles[path] = await base64(await open());
   }
-  const { paths } = await call("sources/select", { body: { paths: [...files.keys()], ignoreFiles } });
+  const { paths } = await requestWithRetries("sources/select", { body: { paths: [...files.keys()], ignoreFiles } });
   if (!paths.length)
-    throw new Error("There are no files to publish: the folder is empty, or .gitignore leaves all out.");
+    throw new Error("There are no files to publish: the folder is empty, or .gitignore leaves all of them out.");
 
   const kept = await Promise.all(paths.map((path) => files.get(path)()));
   const contents = JSON.stringify({ files: paths.map((path, index) => [path, kept[index].size]) });
   const bytes = kept.reduce((sum, file) => sum + file.size, 0);
   const ignored = files.size > kept.length ? ` · ${(files.size - kept.length).toLocaleString("en")} ignored` : "";
   const summary = `${count(kept.length, "file")}, ${size(bytes)}${ignored}`;
-  // A Blob of Files is read from disk as it is sent.
+  // The browser reads a Blob of Files from disk while it sends it, so the folder is never held in memory.
   return { name, summary, bytes, route: "sources/folder", body: new Blob([contents, "\n", ...kept]) };
 }
 
@@ -79,13 +85,14 @@ function base64(file) {
   });
 }
 
-/** Resolves to the source to publish. */
+/** Sends the upload, and resolves to the source to publish. */
 export async function send(upload, options) {
   try {
-    // The browser will not send a file that has changed since it was chosen, and calls that a network error.
+    // The browser refuses to send a file that has changed since it was chosen, and reports that as a network error.
+    // Reading the files first lets us tell the two apart.
     await upload.body.stream().pipeTo(new WritableStream(), { signal: options.signal });
   } catch (error) {
     throw options.signal.aborted ? error : new Error("The files have changed since you chose them. Choose them again.");
   }
-  return call(upload.route, { body: upload.body, ...options });
+  return requestWithRetries(upload.route, { body: upload.body, ...options });
 }

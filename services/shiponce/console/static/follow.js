@@ -1,65 +1,69 @@
-// Follows a deployment or an app from a browser, across lost connections. It imports nothing and touches no
-// element, so a platform can use it as it is. See docs/console.md.
+// Follows a deployment or an app from a browser, and reconnects when the connection is lost. It imports nothing and
+// touches no element, so a platform can use it unchanged in its own pages. See docs/console.md.
 
 const TERMINAL_STATES = ["succeeded", "failed", "cancelled"];
-const MAX_HELD = 10_000;
-// The server sends a keep-alive every 10 seconds.
+// The most events to keep while an earlier one is missing. Any more are sent again after reconnecting.
+const MAX_EARLY_EVENTS = 10_000;
+// The server sends a keep-alive every 10 seconds, so a stream that is silent for this long is broken.
 const SILENCE_MS = 35_000;
-// A browser gives all tabs together six HTTP/1.1 connections to a host. Streams leave two for everything else.
+// A browser allows six HTTP/1.1 connections to a host, shared by all tabs. Streams use at most four of them, which
+// leaves two for other requests.
 const STREAM_SLOTS = 4;
 
 export const isTerminal = (state) => TERMINAL_STATES.includes(state);
 
-/** The client rules: how events and snapshots, in any order, become one log and one state. It does no I/O. */
+/** Turns events and snapshots, which may arrive out of order or twice, into one log and one state. It does no I/O. */
 export class Timeline {
-  /** What to show: {state, url, failure, replacedBy}. A snapshot may put it ahead of the log. */
+  /** The state to display: {state, url, failure, replacedBy}. After a snapshot it may be newer than the log. */
   shown = null;
-  /** True once the terminal event is applied. A terminal snapshot is not enough: lines may still be due. */
+  /** True once the terminal event is applied. A terminal snapshot does not set it: log lines may still be unread. */
   ended = false;
   #shownSequence = 0;
-  #held = new Map();
+  #earlyEvents = new Map();
 
   constructor(afterSequence = 0) {
-    /** The place in the log. Ask for what comes after it. */
+    /** The sequence of the last event that was returned. Reconnect from here. */
     this.applied = afterSequence;
   }
 
-  /** True while an event is missing: ask again from `applied`. */
+  /** True while an event is missing. The caller should then reconnect from `applied`. */
   get hasGap() {
-    return this.#held.size > 0;
+    return this.#earlyEvents.size > 0;
   }
 
-  /** Returns the events that are now due, in order. None is ever returned twice. */
+  /** Returns the events that now continue the log without a gap, in order. No event is ever returned twice. */
   apply(events) {
-    const due = [];
+    const inOrder = [];
     for (const arrived of events) {
       if (this.ended || arrived.sequence <= this.applied) continue;
-      if (arrived.sequence === this.applied + 1 || this.#held.size < MAX_HELD)
-        this.#held.set(arrived.sequence, arrived);
-      for (let event; (event = this.#held.get(this.applied + 1));) {
-        this.#held.delete(++this.applied);
-        due.push(event);
-        if (event.stateChange) this.#show(event.stateChange, event.sequence);
+      if (arrived.sequence === this.applied + 1 || this.#earlyEvents.size < MAX_EARLY_EVENTS)
+        this.#earlyEvents.set(arrived.sequence, arrived);
+      while (this.#earlyEvents.has(this.applied + 1)) {
+        this.applied += 1;
+        const event = this.#earlyEvents.get(this.applied);
+        this.#earlyEvents.delete(this.applied);
+        inOrder.push(event);
+        if (event.stateChange) this.#showIfNewer(event.stateChange, event.sequence);
         this.ended = isTerminal(event.stateChange?.state);
-        if (this.ended) this.#held.clear();
+        if (this.ended) this.#earlyEvents.clear();
       }
     }
-    return due;
+    return inOrder;
   }
 
-  /** A newer snapshot advances what is shown, and never the place in the log. */
+  /** Updates `shown` if the snapshot is newer. It never changes `applied`, so no log line is skipped. */
   observe(snapshot) {
-    this.#show(snapshot, snapshot.lastSequence);
+    this.#showIfNewer(snapshot, snapshot.lastSequence);
   }
 
-  #show({ state, url, failure, replacedBy }, sequence) {
+  #showIfNewer({ state, url, failure, replacedBy }, sequence) {
     if (sequence <= this.#shownSequence || isTerminal(this.shown?.state)) return;
     this.shown = { state, url, failure, replacedBy };
     this.#shownSequence = sequence;
   }
 }
 
-/** A refusal that trying again cannot cure. `reason` is stable, such as "unauthenticated". */
+/** An error that a retry would not fix. `reason` is a stable code, such as "unauthenticated". */
 export class Problem extends Error {
   constructor({ status, reason, message }) {
     super(message);
@@ -68,7 +72,7 @@ export class Problem extends Error {
 }
 
 /**
- * Calls onUpdate({deployment, events}) with the state to show and the events that are due, each once and in order.
+ * Calls onUpdate({deployment, events}) with the state to display and the new events, each once and in order.
  * Resolves to the deployment when its log has ended. Takes afterSequence, and the options of `listen`.
  */
 export async function followDeployment(deploymentId, { onUpdate = () => {}, afterSequence = 0, ...options }) {
@@ -81,11 +85,14 @@ export async function followDeployment(deploymentId, { onUpdate = () => {}, afte
     options,
     () => timeline.applied,
     (name, data) => {
-      if (name === "snapshot") timeline.observe((snapshot = data));
+      if (name === "snapshot") {
+        snapshot = data;
+        timeline.observe(snapshot);
+      }
       const events = name === "events" ? timeline.apply(data) : [];
       onUpdate({ deployment: deployment(), events });
-      const nothingToCome = isTerminal(snapshot.state) && snapshot.lastSequence === afterSequence;
-      if (timeline.ended || snapshot.logExpired || nothingToCome) return "done";
+      const startedAtEndOfLog = isTerminal(snapshot.state) && snapshot.lastSequence === afterSequence;
+      if (timeline.ended || snapshot.logExpired || startedAtEndOfLog) return "done";
       return name === "events" && timeline.hasGap ? "again" : "more";
     },
   );
@@ -100,25 +107,31 @@ export function followApp(projectId, { onUpdate, ...options }) {
     options,
     () => last?.app?.lastSequence ?? 0,
     (name, data) => {
-      if (name === "app" && JSON.stringify(data) !== JSON.stringify(last)) onUpdate((last = data));
+      if (name === "app" && JSON.stringify(data) !== JSON.stringify(last)) {
+        last = data;
+        onUpdate(data);
+      }
       return "more";
     },
   );
 }
 
 /**
- * Reads a stream, and opens it again from `place()` until `take` says "done". Rejects with a Problem, or when
- * `signal` aborts. `token` is a string, or a function that gives a fresh one. onConnection(false) tells of an outage.
+ * Reads an event stream, and reopens it from `lastSequence()` whenever it ends. Each event goes to `onMessage`, which
+ * returns "more" to keep reading, "again" to reconnect, or "done" to finish. Rejects with a Problem, or when `signal`
+ * aborts. `token` is a string, or a function that returns a fresh one. onConnection(false) reports an outage.
  */
-async function listen(path, { baseUrl = "", token, signal, onConnection = () => {} }, place, take) {
-  for (let failures = 0; ;) {
-    const verdict = await withStreamSlot(async (hasSlot) => {
+async function listen(path, { baseUrl = "", token, signal, onConnection = () => {} }, lastSequence, onMessage) {
+  let failures = 0;
+  while (true) {
+    const nextStep = await withStreamSlot(async (hasSlot) => {
       const url = `${baseUrl}/api/${path}/events${hasSlot ? "" : "?once"}`;
       const bearer = typeof token === "function" ? await token() : token;
-      const headers = { Authorization: `Bearer ${bearer}`, "Last-Event-ID": place() };
-      for await (const [name, data] of messages(url, headers, signal)) {
+      const headers = { Authorization: `Bearer ${bearer}`, "Last-Event-ID": lastSequence() };
+      for await (const [name, data] of readServerSentEvents(url, headers, signal)) {
         if (name === "problem") {
-          // A stream ends when its token does. A fresh token that is refused too is refused with a status.
+          // The server ends a stream when its token expires, so reconnect with a fresh token. If that one is refused
+          // too, the refusal comes as the HTTP status (`atStart`), and is final.
           if (data.status === 401 && !data.atStart) return "again";
           const isOutage = (data.status >= 500 && data.reason !== "internal_error") || data.status === 429;
           if (isOutage) return "lost";
@@ -126,36 +139,45 @@ async function listen(path, { baseUrl = "", token, signal, onConnection = () => 
         }
         if (failures) onConnection(true);
         failures = 0;
-        const verdict = take(name, data);
-        if (verdict !== "more") return verdict;
+        const nextStep = onMessage(name, data);
+        if (nextStep !== "more") return nextStep;
       }
       return "more";
     });
-    if (verdict === "done") return;
+    if (nextStep === "done") return;
     signal?.throwIfAborted();
-    if (verdict === "lost" && failures++ === 0) onConnection(false);
-    const pause = { again: 200, more: globalThis.document?.hidden ? 5000 : 1000 }[verdict];
-    await wait(pause ?? Math.min(200 * 2 ** failures, 5000) * (0.5 + Math.random() / 2));
+    if (nextStep === "lost" && failures++ === 0) onConnection(false);
+    await wait(pauseBeforeReconnecting(nextStep, failures));
     signal?.throwIfAborted();
   }
 }
 
-/** Yields [name, data] for each server-sent event. EventSource would do, but it cannot send a token as a header. */
-async function* messages(url, headers, signal) {
-  const hangUp = new AbortController();
-  const silence = () => setTimeout(() => hangUp.abort(), SILENCE_MS);
-  const leaveIfHidden = () => document.hidden && hangUp.abort("hidden");
-  let timer = silence();
-  globalThis.document?.addEventListener("visibilitychange", leaveIfHidden);
+/** Returns milliseconds. "more" means that the stream ended normally, as it does each time for a tab that polls. */
+function pauseBeforeReconnecting(nextStep, failures) {
+  if (nextStep === "again") return 200;
+  if (nextStep === "more") return globalThis.document?.hidden ? 5000 : 1000;
+  return Math.min(200 * 2 ** failures, 5000) * (0.5 + Math.random() / 2);
+}
+
+/** Yields [name, data] for each server-sent event. It uses fetch, because EventSource cannot send a token header. */
+async function* readServerSentEvents(url, headers, signal) {
+  const connection = new AbortController();
+  const startSilenceTimer = () => setTimeout(() => connection.abort(), SILENCE_MS);
+  const disconnectIfHidden = () => document.hidden && connection.abort("hidden");
+  let timer = startSilenceTimer();
+  globalThis.document?.addEventListener("visibilitychange", disconnectIfHidden);
   try {
-    const signals = AbortSignal.any([hangUp.signal, ...(signal ? [signal] : [])]);
+    const signals = AbortSignal.any([connection.signal, ...(signal ? [signal] : [])]);
     const response = await fetch(url, { headers, signal: signals, cache: "no-store" });
     if (!response.ok) return yield ["problem", { ...(await response.json()), status: response.status, atStart: true }];
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    for (let rest = "", read; !(read = await reader.read()).done;) {
+    let rest = ""; // the start of an event whose end has not arrived yet
+    while (true) {
+      const { done, value } = await reader.read();
+      if (done) break;
       clearTimeout(timer);
-      timer = silence();
-      const blocks = (rest + read.value).split("\n\n");
+      timer = startSilenceTimer();
+      const blocks = (rest + value).split("\n\n");
       rest = blocks.pop();
       for (const block of blocks) {
         const field = (name) =>
@@ -167,15 +189,18 @@ async function* messages(url, headers, signal) {
       }
     }
   } catch {
-    if (hangUp.signal.reason !== "hidden") yield ["problem", { status: 503 }];
+    if (connection.signal.reason !== "hidden") yield ["problem", { status: 503 }];
   } finally {
     clearTimeout(timer);
-    globalThis.document?.removeEventListener("visibilitychange", leaveIfHidden);
-    hangUp.abort();
+    globalThis.document?.removeEventListener("visibilitychange", disconnectIfHidden);
+    connection.abort();
   }
 }
 
-/** Runs work(true) if this tab may hold a stream open. Otherwise work(false) asks for what is there, and hangs up. */
+/**
+ * Runs work(true) if this tab gets one of the STREAM_SLOTS, and so may keep a stream open. Otherwise it runs
+ * work(false), which must fetch only the events that exist now, and disconnect.
+ */
 async function withStreamSlot(work) {
   const locks = globalThis.document?.hidden ? null : globalThis.navigator?.locks;
   for (let slot = 0; locks && slot < STREAM_SLOTS; slot++) {
@@ -185,7 +210,7 @@ async function withStreamSlot(work) {
   return work(false);
 }
 
-/** Ends early when the tab comes back into view. */
+/** Waits for `ms`, or until the tab's visibility changes. */
 function wait(ms) {
   return new Promise((resolve) => {
     const timeout = AbortSignal.timeout(Math.round(ms));

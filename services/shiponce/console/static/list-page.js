@@ -1,16 +1,17 @@
-// The list of apps, and the form for a new one.
+// The page that lists the apps, with the form that publishes a new one.
 
-import { appPath, call, isInternalError, poll, request, signedOutBy } from "./api.js";
-import { publishOnArrival } from "./changes.js";
-import { element, fill } from "./dom.js";
+import { appPath, requestWithRetries, isInternalError, poll, request, signOutIfUnauthenticated } from "./api.js";
+import { savePublishForAppPage } from "./actions.js";
+import { element, setChildren } from "./dom.js";
 import { publishForm } from "./publish-form.js";
-import { appBadges, confirmed, connectionLight, emptyState, notice, siteLink, skeleton } from "./widgets.js";
-import { count } from "./words.js";
+import { appBadges, askToConfirm, connectionIndicator, emptyState, notice, siteLink, skeleton } from "./widgets.js";
+import { count } from "./format.js";
 
 export function listPage(session, signal) {
   document.title = "Apps · shiponce";
   const pageToken = new URLSearchParams(location.search).get("page") ?? "";
-  const [list, total] = [element("section.card", { "aria-label": "Apps" }, skeleton(4)), element("p.muted", "\u00a0")];
+  const list = element("section.card", { "aria-label": "Apps" }, skeleton(4));
+  const total = element("p.muted", "\u00a0");
   const filter = element("input.filter", {
     type: "search",
     placeholder: "Filter apps",
@@ -18,36 +19,36 @@ export function listPage(session, signal) {
     hidden: true,
     oninput: draw,
   });
-  const onConnection = connectionLight(signal);
+  const onConnection = connectionIndicator(signal);
   let page;
 
   function draw() {
     if (!page) return;
-    const wanted = filter.value.trim().toLowerCase();
-    const apps = page.apps.filter((app) => `${app.projectId} ${app.url}`.toLowerCase().includes(wanted));
+    const filterText = filter.value.trim().toLowerCase();
+    const apps = page.apps.filter((app) => `${app.projectId} ${app.url}`.toLowerCase().includes(filterText));
     const isPaged = pageToken || page.nextPageToken;
     const next =
       page.nextPageToken &&
       element("a.more", { href: `/?page=${encodeURIComponent(page.nextPageToken)}` }, "Next page");
     filter.hidden = !page.apps.length;
     total.textContent = page.apps.length ? count(page.apps.length, "app") + (isPaged ? " on this page" : "") : "\u00a0";
-    if (!page.apps.length) fill(list, firstSteps(session));
+    if (!page.apps.length) setChildren(list, noAppsYet(session));
     else if (!apps.length)
-      fill(list, emptyState("folder", "No app matches", element("p", "Try a shorter filter.")), next);
-    else fill(list, element("ul.apps", apps.map(row)), next);
+      setChildren(list, emptyState("folder", "No app matches", element("p", "Try a shorter filter.")), next);
+    else setChildren(list, element("ul.apps", apps.map(row)), next);
   }
 
   poll(async () => {
     try {
-      const now = await request(`apps?pageToken=${encodeURIComponent(pageToken)}`);
+      const updated = await request(`apps?pageToken=${encodeURIComponent(pageToken)}`);
       onConnection(true);
-      if (JSON.stringify(now) === JSON.stringify(page)) return;
-      page = now;
+      if (JSON.stringify(updated) === JSON.stringify(page)) return;
+      page = updated;
       draw();
     } catch (problem) {
-      if (signedOutBy(problem).status === 503) onConnection(false);
+      if (signOutIfUnauthenticated(problem).status === 503) onConnection(false);
       if (isInternalError(problem)) page = null; // The list is out of date, so the error takes its place.
-      if (!page) fill(list, notice("bad", "The apps cannot be listed", problem.message));
+      if (!page) setChildren(list, notice("bad", "The apps cannot be listed", problem.message));
     }
   }, signal);
 
@@ -60,12 +61,12 @@ export function listPage(session, signal) {
 
 function row(app) {
   const link = element("a.name", { href: `/${appPath(app.projectId)}`, "data-key": app.projectId }, app.projectId);
-  const where = app.url ? siteLink(app.url) : element("span.muted", "No release yet");
+  const siteUrl = app.url ? siteLink(app.url) : element("span.muted", "No release yet");
   const initial = element("span.initial", { "aria-hidden": "true" }, app.projectId[0]);
-  return element("li", initial, element("div.about", link, where), element("div.badges", appBadges(app)));
+  return element("li", initial, element("div.about", link, siteUrl), element("div.badges", appBadges(app)));
 }
 
-function firstSteps(session) {
+function noAppsYet(session) {
   if (session.scope === "watch")
     return emptyState("folder", "No apps yet", element("p", "It will appear here once it is published."));
   const text = element("p", "Drop a folder anywhere on this page, or run this in an app's folder:");
@@ -88,25 +89,26 @@ function newAppForm(session, signal) {
   let suggested = "";
 
   function onChosen(fileName) {
-    const plain = fileName
+    const unaccented = fileName
       .replace(/\.(zip|tgz|tar(\.gz)?)$/i, "")
       .normalize("NFKD")
       .replace(/\p{M}/gu, "")
       .toLowerCase();
+    // Suggest a name, unless the user has typed one.
     if (name.value === suggested)
-      name.value = suggested = plain
+      name.value = suggested = unaccented
         .replace(/[^a-z0-9]+/g, "-")
         .slice(0, 63)
         .replace(/^-|-$/g, "");
     name.focus();
   }
 
-  async function mayStart() {
-    const app = await call(appPath(name.value.trim())).catch((problem) =>
+  async function confirmStart() {
+    const app = await requestWithRetries(appPath(name.value.trim())).catch((problem) =>
       problem.status === 404 ? null : Promise.reject(problem),
     );
     if (!app?.url || session.projectId) return true;
-    return confirmed(
+    return askToConfirm(
       `Replace ${app.projectId}?`,
       "An app with this name is live. These files will become its next release.",
       "Replace",
@@ -114,11 +116,11 @@ function newAppForm(session, signal) {
   }
 
   function onPublish({ source }) {
-    publishOnArrival(name.value.trim(), source);
+    savePublishForAppPage(name.value.trim(), source);
     location.assign(`/${appPath(name.value.trim())}`);
   }
 
   const fields = element("div.field", element("label", { for: "name" }, "Name"), name);
   const title = session.projectId ? "Publish" : "New app";
-  return publishForm({ title, session, signal, fields, onChosen, mayStart, onPublish }).node;
+  return publishForm({ title, session, signal, fields, onChosen, confirmStart, onPublish }).node;
 }

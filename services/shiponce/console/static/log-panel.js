@@ -1,14 +1,16 @@
-// The deployment's log and the running app's output, as two tabs with a filter and a download.
+// Shows the deployment's log and the running app's output as two tabs, with a filter and a download button.
 
-import { appPath, poll, request, signedOutBy } from "./api.js";
+import { appPath, poll, request, signOutIfUnauthenticated } from "./api.js";
 import { element } from "./dom.js";
 import { LogView } from "./log-view.js";
 import { button } from "./widgets.js";
 
 export function logPanel(projectId, deploymentId, signal) {
-  const [log, output] = [new LogView("Deployment log"), new LogView("App output")];
+  const log = new LogView("Deployment log");
+  const output = new LogView("App output");
   const views = [log, output];
-  let [open, polling] = [log, null];
+  let selected = log;
+  let polling = null;
 
   const tabs = views.map((view) =>
     element("button.tab", { type: "button", role: "tab", onclick: () => select(view) }, view.name),
@@ -17,7 +19,7 @@ export function logPanel(projectId, deploymentId, signal) {
   filter.oninput = () => views.forEach((view) => view.filter(filter.value));
 
   function select(view) {
-    open = view;
+    selected = view;
     views.forEach((each, index) => {
       each.node.hidden = each !== view;
       tabs[index].ariaSelected = each === view;
@@ -30,8 +32,8 @@ export function logPanel(projectId, deploymentId, signal) {
 
   function onkeydown(event) {
     if (!["ArrowLeft", "ArrowRight"].includes(event.key)) return;
-    select(open === log ? output : log);
-    tabs[views.indexOf(open)].focus();
+    select(selected === log ? output : log);
+    tabs[views.indexOf(selected)].focus();
   }
 
   async function refreshOutput() {
@@ -39,23 +41,31 @@ export function logPanel(projectId, deploymentId, signal) {
       const { lines } = await request(`${appPath(projectId)}/output`);
       output.replace(lines, "Nothing has been printed. A static site runs no program, and so has no output.");
     } catch (problem) {
-      output.replace([], `The output cannot be read. ${signedOutBy(problem).message}`);
+      output.replace([], `The output cannot be read. ${signOutIfUnauthenticated(problem).message}`);
     }
   }
 
   function download() {
-    const href = URL.createObjectURL(new Blob([open.text()], { type: "text/plain" }));
-    element("a", { href, download: `${projectId}-${open === log ? deploymentId : "output"}.log` }).click();
+    const href = URL.createObjectURL(new Blob([selected.text()], { type: "text/plain" }));
+    element("a", { href, download: `${projectId}-${selected === log ? deploymentId : "output"}.log` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   }
 
   output.replace([], "Loading the output…");
   select(log);
-  const save = button("", download, { kind: "plain", glyph: "download", "aria-label": "Download", title: "Download" });
+  const save = button("", download, {
+    kind: "plain",
+    iconName: "download",
+    "aria-label": "Download",
+    title: "Download",
+  });
   const bar = element(
     "div.log-bar",
     element("div.tabs", { role: "tablist", onkeydown }, tabs),
     element("div.tools", filter, save),
   );
-  return { node: element("div.logs", bar, log.node, output.node), add: (lines, whyNone) => log.add(lines, whyNone) };
+  return {
+    node: element("div.logs", bar, log.node, output.node),
+    add: (lines, emptyMessage) => log.add(lines, emptyMessage),
+  };
 }

@@ -1,18 +1,20 @@
-// Shows a log of any length by keeping only the rows in view as elements. It follows the end until scrolled away.
+// Shows a log of any length, by creating elements only for the visible rows.
 
 import { element } from "./dom.js";
 import { button } from "./widgets.js";
 
-const ROW_PX = 20; // as in log.css
+const ROW_PX = 20; // This must match the height of `.line` in log.css.
+// Rows to draw above and below the visible ones, so that scrolling shows no blank space.
 const SPARE_ROWS = 40;
-// Browsers cap an element's height, Firefox at under 900,000 such rows.
+// Browsers limit an element's height. Firefox's limit is less than 900,000 rows.
 const MAX_ROWS = 500_000;
 
+/** A scrollable log. It keeps the newest line in view until the user scrolls up. */
 export class LogView {
   #lines = [];
   #matches = null; // indexes into #lines while a filter is set
-  #wanted = "";
-  #whyNone = "";
+  #filterText = "";
+  #emptyMessage = "";
   #rows = new Map(); // by index into #lines
   #isFollowing = true;
   #scrollTop = 0;
@@ -27,35 +29,41 @@ export class LogView {
       { tabindex: 0, role: "group", "aria-label": name, onscroll: () => this.#onScroll() },
       this.sheet,
     );
-    this.toEnd = button("Jump to the end", () => this.#follow(), { kind: "small.to-end", glyph: "down", hidden: true });
-    this.node = element("div.log", { role: "tabpanel" }, this.scroller, this.note, this.toEnd);
-    new ResizeObserver(() => this.#schedule()).observe(this.scroller);
+    this.jumpButton = button("Jump to the end", () => this.#jumpToEnd(), {
+      kind: "small.to-end",
+      iconName: "down",
+      hidden: true,
+    });
+    this.node = element("div.log", { role: "tabpanel" }, this.scroller, this.note, this.jumpButton);
+    new ResizeObserver(() => this.#scheduleDraw()).observe(this.scroller);
   }
 
-  /** `whyNone` is shown while there are no lines. */
-  add(lines, whyNone) {
+  /** `emptyMessage` is shown while there are no lines. */
+  add(lines, emptyMessage) {
     for (const line of lines) {
       if (this.#matches && this.#isMatch(line)) this.#matches.push(this.#lines.length);
       this.#lines.push(line);
     }
-    this.#whyNone = whyNone;
-    this.#schedule();
+    this.#emptyMessage = emptyMessage;
+    this.#scheduleDraw();
   }
 
-  /** Changes nothing for a reader who has scrolled back: the lines would move under them. */
-  replace(lines, whyNone) {
-    if (!this.#isFollowing || (whyNone === this.#whyNone && lines.join("\n") === this.#lines.join("\n"))) return;
-    [this.#lines, this.#whyNone] = [lines, whyNone];
-    this.filter(this.#wanted);
+  /** Replaces all lines. It does nothing if the user has scrolled up, because the lines being read would move. */
+  replace(lines, emptyMessage) {
+    if (!this.#isFollowing || (emptyMessage === this.#emptyMessage && lines.join("\n") === this.#lines.join("\n")))
+      return;
+    this.#lines = lines;
+    this.#emptyMessage = emptyMessage;
+    this.filter(this.#filterText);
   }
 
   filter(text) {
-    this.#wanted = text.toLowerCase();
+    this.#filterText = text.toLowerCase();
     this.#matches = text ? [...this.#lines.keys()].filter((index) => this.#isMatch(this.#lines[index])) : null;
     this.#rows.clear();
     this.sheet.replaceChildren();
     this.#isFollowing = true;
-    this.#schedule();
+    this.#scheduleDraw();
   }
 
   text() {
@@ -63,13 +71,13 @@ export class LogView {
   }
 
   #isMatch(line) {
-    return line.toLowerCase().includes(this.#wanted);
+    return line.toLowerCase().includes(this.#filterText);
   }
 
-  #follow() {
+  #jumpToEnd() {
     this.#isFollowing = true;
     this.scroller.focus();
-    this.#schedule();
+    this.#scheduleDraw();
   }
 
   #onScroll() {
@@ -77,10 +85,10 @@ export class LogView {
     if (scrollHeight - scrollTop - clientHeight < ROW_PX / 2) this.#isFollowing = true;
     else if (scrollTop < this.#scrollTop) this.#isFollowing = false;
     this.#scrollTop = scrollTop;
-    this.#schedule();
+    this.#scheduleDraw();
   }
 
-  #schedule() {
+  #scheduleDraw() {
     this.#frame ||= requestAnimationFrame(() => {
       this.#frame = 0;
       this.#draw();
@@ -89,9 +97,10 @@ export class LogView {
 
   #draw() {
     const total = (this.#matches ?? this.#lines).length;
-    const [count, skipped] = [Math.min(total, MAX_ROWS), Math.max(0, total - MAX_ROWS)];
-    this.note.textContent = total ? "" : this.#lines.length ? "No line matches the filter." : this.#whyNone;
-    this.toEnd.hidden = this.#isFollowing;
+    const count = Math.min(total, MAX_ROWS);
+    const skipped = total - count;
+    this.note.textContent = total ? "" : this.#lines.length ? "No line matches the filter." : this.#emptyMessage;
+    this.jumpButton.hidden = this.#isFollowing;
     this.sheet.style.height = `${count * ROW_PX}px`;
     this.sheet.style.setProperty("--digits", String(this.#lines.length).length);
     if (this.#isFollowing) {
@@ -102,11 +111,11 @@ export class LogView {
     const first = Math.max(0, Math.floor(this.scroller.scrollTop / ROW_PX) - SPARE_ROWS);
     const last = Math.min(count, first + Math.ceil(this.scroller.clientHeight / ROW_PX) + 2 * SPARE_ROWS);
     const rows = new Map();
-    for (let place = first + skipped; place < last + skipped; place++) {
-      const index = this.#matches?.[place] ?? place;
+    for (let position = first + skipped; position < last + skipped; position++) {
+      const index = this.#matches?.[position] ?? position;
       rows.set(index, this.#rows.get(index) ?? element("div.line", { "data-number": index + 1 }, this.#lines[index]));
     }
-    // Rows that stay are left in place, so that a selection survives new lines.
+    // Rows that are still visible keep their elements, so that the user's text selection survives new lines.
     for (const [index, row] of this.#rows) if (!rows.has(index)) row.remove();
     let next = this.sheet.firstChild;
     for (const row of rows.values()) {

@@ -1,30 +1,31 @@
-// Signs in, and shows the page that the address names.
+// The entry point. It signs the user in, and shows the page for the current URL.
 
 import { forgetToken, isInternalError, pause, request, storedToken } from "./api.js";
 import { appPage } from "./app-page.js";
-import { element, fill } from "./dom.js";
+import { element, setChildren } from "./dom.js";
 import { listPage } from "./list-page.js";
-import { signInByLink, signInPage, takeLink } from "./sign-in.js";
+import { signInByLink, signInPage, takeSignInLink } from "./sign-in.js";
 import { button, emptyState } from "./widgets.js";
 
-const ENDED = "Your sign-in has ended. Deployments go on without you; sign in again to see them.";
+const SIGNED_OUT_MESSAGE = "Your sign-in has ended. Deployments keep running; sign in again to see them.";
 
-const [main, account] = ["main", "#account"].map((selector) => document.querySelector(selector));
+const main = document.querySelector("main");
+const account = document.querySelector("#account");
 let page = new AbortController();
 let sessionToken = null;
 
-/** Ends whatever the page before was doing. */
-function turnPage() {
+/** Aborts the previous page's requests and timers, and returns the abort signal for the next page. */
+function beginNewPage() {
   page.abort();
   page = new AbortController();
   return page.signal;
 }
 
 function showSignIn(message) {
-  turnPage();
+  beginNewPage();
   sessionToken = null;
-  fill(account);
-  fill(main, signInPage(message, start));
+  setChildren(account);
+  setChildren(main, signInPage(message, start));
 }
 
 function signOut(message) {
@@ -33,18 +34,18 @@ function signOut(message) {
   showSignIn(message);
 }
 
-function show(session, signal) {
+function showPage(session, signal) {
   const scope = session.projectId ? `${session.projectId} · can ${session.scope}` : "All projects";
-  fill(
+  setChildren(
     account,
     element("span.muted.scope", scope),
     button("Sign out", () => signOut(), { kind: "plain" }),
   );
   const [, projectId] = location.pathname.match(/^\/apps\/([^/]+)$/) ?? [];
-  fill(main, projectId ? appPage(decoded(projectId), session, signal) : listPage(session, signal));
+  setChildren(main, projectId ? appPage(decoded(projectId), session, signal) : listPage(session, signal));
 }
 
-/** A malformed name is left for the service to refuse, with its reason. */
+/** A name that cannot be decoded is passed on unchanged, so that the service refuses it and says why. */
 function decoded(name) {
   try {
     return decodeURIComponent(name);
@@ -53,8 +54,8 @@ function decoded(name) {
   }
 }
 
-async function start(link = takeLink()) {
-  const signal = turnPage();
+async function start(link = takeSignInLink()) {
+  const signal = beginNewPage();
   try {
     if (link) {
       await signInByLink(link).catch((problem) => {
@@ -62,24 +63,25 @@ async function start(link = takeLink()) {
         if (problem.status !== 401 || !storedToken()) throw problem;
       });
     }
-    if (!(sessionToken = storedToken())) return showSignIn();
+    sessionToken = storedToken();
+    if (!sessionToken) return showSignIn();
     const session = await request("session");
-    if (!signal.aborted) show(session, signal);
+    if (!signal.aborted) showPage(session, signal);
   } catch (problem) {
     if (signal.aborted) return;
-    if (problem.status === 401) return signOut(sessionToken ? ENDED : problem.message);
+    if (problem.status === 401) return signOut(sessionToken ? SIGNED_OUT_MESSAGE : problem.message);
     const advice = element("p", "This page tries again by itself.");
     const title = isInternalError(problem) ? "shiponce had an internal error" : "shiponce cannot be reached";
-    fill(main, element("div.card", emptyState("alert", title, element("p", problem.message), advice)));
+    setChildren(main, element("div.card", emptyState("alert", title, element("p", problem.message), advice)));
     await pause(2000);
     if (!signal.aborted) start(link);
   }
 }
 
-addEventListener("signed-out", () => sessionToken && signOut(ENDED));
+addEventListener("signed-out", () => sessionToken && signOut(SIGNED_OUT_MESSAGE));
 // Another tab signed in or out.
 addEventListener("storage", () => storedToken() !== sessionToken && start());
 addEventListener("hashchange", () => /[#&](code|token)=/.test(location.hash) && start());
-// A file dropped where nothing takes it would replace the page.
+// Without this, the browser would leave the page to open a file that is dropped on it.
 for (const name of ["dragover", "drop"]) addEventListener(name, (event) => event.preventDefault());
 start();

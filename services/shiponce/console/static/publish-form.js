@@ -1,14 +1,22 @@
-// Chooses files, uploads them, and hands their source on. Files may be dropped anywhere on the page.
+// The form that lets the user choose files, and uploads them. Files may be dropped anywhere on the page.
 
-import { element, fill, icon } from "./dom.js";
+import { element, setChildren, icon } from "./dom.js";
 import { fromDrop, fromInput, send } from "./files.js";
 import { button, notice } from "./widgets.js";
-import { size, sourceName } from "./words.js";
+import { size, sourceName } from "./format.js";
 
-/** onPublish({source, labels}) does the publishing. `fields` go above the button, and `mayStart` can hold it back. */
-export function publishForm({ title, session, signal, fields, onChosen, mayStart, onPublish }) {
-  let [upload, last, isBusy, choices] = [null, null, false, 0];
-  const [chosen, progress, problems] = [element("div", { "aria-live": "polite" }), element("div"), element("div")];
+/**
+ * After the upload, the form calls onPublish({source, labels}) to publish it. `fields` are extra inputs to show above
+ * the button. If `confirmStart` resolves to false, nothing is uploaded or published.
+ */
+export function publishForm({ title, session, signal, fields, onChosen, confirmStart, onPublish }) {
+  let upload = null; // the chosen files, or "reading" while they are being read
+  let lastPublish = null;
+  let isBusy = false;
+  let choices = 0; // counts the user's choices, so that a slow read cannot overwrite a later choice
+  const chosen = element("div", { "aria-live": "polite" });
+  const progress = element("div");
+  const problems = element("div");
   const submit = element("button.button.primary", "Publish");
 
   function draw() {
@@ -21,27 +29,27 @@ export function publishForm({ title, session, signal, fields, onChosen, mayStart
       );
     const remove = button("", () => choose(null), {
       kind: "plain",
-      glyph: "cross",
+      iconName: "cross",
       "aria-label": "Remove these files",
     });
-    if (upload) fill(chosen, row(upload.name || "Your files", upload.summary, remove));
-    else fill(chosen, last && row("The last source, again", sourceName(last.source)));
+    if (upload) setChildren(chosen, row(upload.name || "Your files", upload.summary, remove));
+    else setChildren(chosen, lastPublish && row("The last source, again", sourceName(lastPublish.source)));
   }
 
   async function choose(reading) {
     const choice = ++choices;
-    fill(problems);
-    fill(chosen, element("div.chosen.muted", element("span.mark.busy"), "Reading the files…"));
+    setChildren(problems);
+    setChildren(chosen, element("div.chosen.muted", element("span.mark.busy"), "Reading the files…"));
     upload = "reading";
     let result = null;
     try {
       result = await reading;
       if (result?.bytes > session.maxSourceBytes) {
-        throw new Error(`That is more than ${size(session.maxSourceBytes)}. Leave out what a build can make.`);
+        throw new Error(`That is more than ${size(session.maxSourceBytes)}. Leave out generated files.`);
       }
     } catch (error) {
       result = null;
-      if (choice === choices) fill(problems, notice("bad", "These files cannot be published", error.message));
+      if (choice === choices) setChildren(problems, notice("bad", "These files cannot be published", error.message));
     }
     if (choice !== choices) return;
     upload = result;
@@ -49,9 +57,10 @@ export function publishForm({ title, session, signal, fields, onChosen, mayStart
     if (upload) onChosen?.(upload.name ?? "");
   }
 
-  async function uploaded() {
-    const [bar, stop] = [element("progress", { "aria-label": "Upload" }), new AbortController()];
-    fill(
+  async function sendUpload() {
+    const bar = element("progress", { "aria-label": "Upload" });
+    const stop = new AbortController();
+    setChildren(
       progress,
       element(
         "div.uploading",
@@ -59,26 +68,26 @@ export function publishForm({ title, session, signal, fields, onChosen, mayStart
         button("Stop", () => stop.abort(), { kind: "plain" }),
       ),
     );
-    const onProgress = (part) => (part < 1 ? (bar.value = part) : bar.removeAttribute("value"));
+    const onProgress = (fraction) => (fraction < 1 ? (bar.value = fraction) : bar.removeAttribute("value"));
     return { source: await send(upload, { onProgress, signal: AbortSignal.any([signal, stop.signal]) }) };
   }
 
   async function onsubmit(event) {
     event.preventDefault();
     if (isBusy || upload === "reading") return;
-    if (!upload && !last) return fill(problems, notice("info", "Choose a folder or an archive first."));
-    fill(problems);
+    if (!upload && !lastPublish) return setChildren(problems, notice("info", "Choose a folder or an archive first."));
+    setChildren(problems);
     submit.ariaDisabled = isBusy = true;
     try {
-      if (mayStart && !(await mayStart())) return;
+      if (confirmStart && !(await confirmStart())) return;
       const sent = upload;
-      await onPublish(sent ? await uploaded() : { source: last.source, labels: last.labels });
+      await onPublish(sent ? await sendUpload() : { source: lastPublish.source, labels: lastPublish.labels });
       if (upload === sent) choose(null);
     } catch (error) {
-      if (error.name !== "AbortError") fill(problems, notice("bad", "Nothing was published", error.message));
+      if (error.name !== "AbortError") setChildren(problems, notice("bad", "Nothing was published", error.message));
     } finally {
       submit.ariaDisabled = isBusy = false;
-      fill(progress);
+      setChildren(progress);
     }
   }
 
@@ -120,10 +129,10 @@ export function publishForm({ title, session, signal, fields, onChosen, mayStart
       progress,
       submit,
     ),
-    /** Names the deployment whose source is published if no files are chosen. */
-    offerAgain(deployment) {
-      const isNew = JSON.stringify(deployment?.source) !== JSON.stringify(last?.source);
-      last = deployment;
+    /** Sets the deployment whose source is published again if the user chooses no files. */
+    setLastPublish(deployment) {
+      const isNew = JSON.stringify(deployment?.source) !== JSON.stringify(lastPublish?.source);
+      lastPublish = deployment;
       if (isNew && !upload) draw();
     },
   };

@@ -1,14 +1,14 @@
-// Signing in, by a link or by pasting a token.
+// Signs the user in, from a link or with a pasted token.
 
 import { request, storedToken, storeToken } from "./api.js";
-import { element, fill } from "./dom.js";
+import { element, setChildren } from "./dom.js";
 import { Problem } from "./follow.js";
-import { confirmed, notice } from "./widgets.js";
+import { askToConfirm, notice } from "./widgets.js";
 
-const REFUSED = "That token is wrong or has expired. Check it, or get a new one.";
+const REFUSED_MESSAGE = "That token is wrong or has expired. Check it, or get a new one.";
 
-/** Takes `#code=` or `#token=` out of the address. A fragment reaches no server and no Referer. */
-export function takeLink() {
+/** Removes `#code=` or `#token=` from the URL, and returns it. Browsers never send a fragment, even in Referer. */
+export function takeSignInLink() {
   const link = new URLSearchParams(location.hash.slice(1));
   if (!link.has("code") && !link.has("token")) return null;
   history.replaceState(null, "", location.pathname + location.search);
@@ -17,18 +17,18 @@ export function takeLink() {
 
 export async function signInByLink(link) {
   const token = link.get("token") ?? (await request("sign-in", { body: { code: link.get("code") } })).token;
-  const offered = await sessionOf(token);
-  const current = storedToken() && (await sessionOf(storedToken()).catch(() => null));
-  // Any site can link here with a token of its own, in the hope of being sent somebody's files.
+  const offered = await fetchSession(token);
+  const current = storedToken() && (await fetchSession(storedToken()).catch(() => null));
+  // Another site could link here with its own project's token, so that the user would upload files to that project.
   if (current && offered.projectId && current.projectId !== offered.projectId) {
-    const text = `This link signs you in to the project ${offered.projectId} alone, and ends your present sign-in.`;
-    if (!(await confirmed("Switch sign-in?", text, "Switch"))) return;
+    const text = `This link signs you in to the project ${offered.projectId} only, and ends your current sign-in.`;
+    if (!(await askToConfirm("Switch sign-in?", text, "Switch"))) return;
   }
   storeToken(token);
 }
 
-async function sessionOf(token) {
-  const refusal = new Problem({ status: 401, message: REFUSED });
+async function fetchSession(token) {
+  const refusal = new Problem({ status: 401, message: REFUSED_MESSAGE });
   if (!/^[ -~]{1,4096}$/.test(token)) throw refusal;
   return request("session", { token }).catch((problem) => Promise.reject(problem.status === 401 ? refusal : problem));
 }
@@ -43,11 +43,11 @@ export function signInPage(message, onSignedIn) {
     event.preventDefault();
     const token = field.value.trim().replace(/^Bearer\s+/i, "");
     try {
-      await sessionOf(token);
+      await fetchSession(token);
       storeToken(token);
       onSignedIn();
     } catch (problem) {
-      fill(problems, notice("bad", problem.message));
+      setChildren(problems, notice("bad", problem.message));
       field.select();
     }
   }

@@ -1,62 +1,71 @@
-// The stages of a deployment, with their durations. Times are for display; the order is that of the events.
+// Shows the stages of a deployment, with their durations. Their order comes from the events, never from timestamps.
 
-import { element, fill } from "./dom.js";
+import { element, setChildren } from "./dom.js";
 import { isTerminal } from "./follow.js";
-import { mark } from "./widgets.js";
-import { duration } from "./words.js";
+import { toneIcon } from "./widgets.js";
+import { duration } from "./format.js";
 
 const ORDER = ["queued", "building", "releasing"];
 const NAMES = { queued: "Queue", building: "Build", releasing: "Release" };
-const SPOKEN = { good: "done", bad: "failed", quiet: "cancelled", busy: "running", todo: "not reached" };
+const SCREEN_READER_LABELS = { good: "done", bad: "failed", quiet: "cancelled", busy: "running", todo: "not reached" };
 
 export function stages(signal) {
   const node = element("ol.stages", { "aria-label": "Stages" });
-  const changes = [];
+  const stateChanges = [];
   let deployment = null;
-  let running = null;
+  let updateTimer = null; // redraws the elapsed time of the running stage
 
   function stage(state) {
-    const index = changes.findIndex((change) => change.state === state);
-    const [start, end] = index < 0 ? [] : changes.slice(index);
+    const index = stateChanges.findIndex((change) => change.state === state);
+    const [start, end] = index < 0 ? [] : stateChanges.slice(index);
     let tone = "todo";
-    // The state shown may be ahead of the log. A stage that is over must not spin while its lines are still loading.
+    // The deployment's state may be newer than the log. Use it first, so that a finished stage shows no spinner while
+    // its lines are still loading.
     if (state === deployment.state) tone = "busy";
     else if (deployment.state === "succeeded" || ORDER.indexOf(state) < ORDER.indexOf(deployment.state)) tone = "good";
     else if (end) tone = { failed: "bad", cancelled: "quiet" }[end.state] ?? "good";
     const time = element("span.muted.time", end ? duration(end.time - start.time) : "–");
-    if (tone === "busy" && start) running = () => (time.textContent = duration(Date.now() - start.time));
+    if (tone === "busy" && start) updateTimer = () => (time.textContent = duration(Date.updated() - start.time));
     return step(tone, deployment.operation === "delete" && state === "releasing" ? "Remove" : NAMES[state], time);
   }
 
   function step(tone, name, time) {
-    const label = element("span.about", element("strong", name), element("span.unseen", SPOKEN[tone]), time);
-    return element(`li.${tone}`, mark(tone), label);
+    const label = element(
+      "span.about",
+      element("strong", name),
+      element("span.visually-hidden", SCREEN_READER_LABELS[tone]),
+      time,
+    );
+    return element(`li.${tone}`, toneIcon(tone), label);
   }
 
-  function update(now, events) {
-    const entered = events
+  function update(updated, events) {
+    const newChanges = events
       .filter((event) => event.stateChange)
       .map(({ time, stateChange }) => ({ time, ...stateChange }));
-    if (!entered.length && now.state === deployment?.state) return;
-    changes.push(...entered);
-    [deployment, running] = [now, null];
-    const usual = now.operation === "publish" ? ["building", "releasing"] : ["releasing"];
-    const states = ORDER.filter((state) => [now.state, ...usual, ...changes.map((each) => each.state)].includes(state));
-    const endTime = now.endTime ?? changes.find((change) => isTerminal(change.state))?.time;
-    const hasSucceeded = now.state === "succeeded";
+    if (!newChanges.length && updated.state === deployment?.state) return;
+    stateChanges.push(...newChanges);
+    deployment = updated;
+    updateTimer = null;
+    const expectedStates = updated.operation === "publish" ? ["building", "releasing"] : ["releasing"];
+    const states = ORDER.filter((state) =>
+      [updated.state, ...expectedStates, ...stateChanges.map((each) => each.state)].includes(state),
+    );
+    const endTime = updated.endTime ?? stateChanges.find((change) => isTerminal(change.state))?.time;
+    const hasSucceeded = updated.state === "succeeded";
     const total = element(
       "span.muted.time",
-      hasSucceeded && endTime ? `${duration(endTime - now.createTime)} in all` : "–",
+      hasSucceeded && endTime ? `${duration(endTime - updated.createTime)} in all` : "–",
     );
-    fill(
+    setChildren(
       node,
       states.map(stage),
-      step(hasSucceeded ? "good" : "todo", now.operation === "delete" ? "Offline" : "Online", total),
+      step(hasSucceeded ? "good" : "todo", updated.operation === "delete" ? "Offline" : "Online", total),
     );
-    running?.();
+    updateTimer?.();
   }
 
-  const timer = setInterval(() => running?.(), 100);
+  const timer = setInterval(() => updateTimer?.(), 100);
   signal.addEventListener("abort", () => clearInterval(timer));
   return { node, update };
 }

@@ -1,7 +1,7 @@
-// The small pieces that every page uses.
+// Small components that every page uses. A `tone`, such as "good" or "bad", is a CSS class that sets the colour.
 
-import { element, fill, icon } from "./dom.js";
-import { ago } from "./words.js";
+import { element, setChildren, icon } from "./dom.js";
+import { ago } from "./format.js";
 
 const STATES = {
   queued: ["Queued", "waiting"],
@@ -13,21 +13,21 @@ const STATES = {
 };
 const TONE_ICONS = { good: "check", bad: "cross", quiet: "dash", info: "info", warn: "alert" };
 
-export const stateLook = (state) => STATES[state] ?? ["In progress", "busy"];
+export const stateLabelAndTone = (state) => STATES[state] ?? ["In progress", "busy"];
 export const badge = (label, tone) => element(`span.badge.${tone}`, label);
-export const mark = (tone) => element(`span.mark.${tone}`, TONE_ICONS[tone] && icon(TONE_ICONS[tone]));
+export const toneIcon = (tone) => element(`span.mark.${tone}`, TONE_ICONS[tone] && icon(TONE_ICONS[tone]));
 
 export function appBadges(app) {
   const busy = app?.runningDeploymentId && badge("Publishing", "busy");
   return [app?.url ? badge("Live", "good") : !busy && badge("Not live", "quiet"), busy];
 }
 
-export function button(label, onclick, { kind = "", glyph, ...attributes } = {}) {
+export function button(label, onclick, { kind = "", iconName, ...attributes } = {}) {
   const all = { type: "button", "data-key": label, onclick, ...attributes };
-  return element(`button.button.${kind}`, all, glyph && icon(glyph), label);
+  return element(`button.button.${kind}`, all, iconName && icon(iconName), label);
 }
 
-/** A link only if it is http or https: the URL is a back end's word. */
+/** Makes a link only for an http or https URL, because the URL comes from a back end and is not trusted. */
 export function siteLink(url) {
   if (!/^https?:\/\//i.test(url)) return element("span", url);
   const attributes = { href: url, target: "_blank", rel: "noopener noreferrer", "data-key": url };
@@ -38,14 +38,14 @@ export function notice(tone, title, text, ...actions) {
   return element(
     `div.notice.${tone}`,
     { role: tone === "bad" ? "alert" : null },
-    mark(tone),
+    toneIcon(tone),
     element("div.notice-text", element("strong", title), text && element("p", text)),
     actions.some(Boolean) && element("div.actions", actions),
   );
 }
 
-export function emptyState(glyph, title, ...text) {
-  return element("div.empty", element("span.emblem", icon(glyph)), element("h2", title), text);
+export function emptyState(iconName, title, ...text) {
+  return element("div.empty", element("span.emblem", icon(iconName)), element("h2", title), text);
 }
 
 export function skeleton(rows) {
@@ -64,18 +64,18 @@ setInterval(() => {
 
 const outages = new Set();
 
-/** Gives an onConnection callback. The top bar says "Reconnecting" while any of them reports an outage. */
-export function connectionLight(signal) {
+/** Returns an onConnection callback. The top bar says "Reconnecting" while any of them reports an outage. */
+export function connectionIndicator(signal) {
   const report = (isUp) => {
     outages[isUp || signal.aborted ? "delete" : "add"](report);
-    fill(document.querySelector("#connection"), outages.size > 0 && badge("Reconnecting…", "warn"));
+    setChildren(document.querySelector("#connection"), outages.size > 0 && badge("Reconnecting…", "warn"));
   };
   signal.addEventListener("abort", () => report(true));
   return report;
 }
 
-/** Resolves to true if the person agrees. */
-export function confirmed(title, text, action) {
+/** Shows a dialog, and resolves to true if the user confirms. */
+export function askToConfirm(title, text, action) {
   const dialog = element(
     "dialog.card",
     { "aria-label": title },

@@ -1,4 +1,4 @@
-"""Who is calling. The Publish service judges every token: the console only passes it on."""
+"""Signs callers in, and makes SDK clients with their tokens. Only the Publish service checks a token."""
 
 import hmac
 from contextlib import suppress
@@ -8,14 +8,14 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from shiponce.client import AsyncClient, ConfigurationError, Unauthenticated
-from shiponce.console import bodies, shapes
+from shiponce.console import bodies, to_json
 from shiponce.console.settings import ConsoleSettings
 
-# Short, so that a page learns of an outage, says so, and goes on trying by itself.
-PATIENCE_SECONDS = 3
+# This is short so that a page soon learns of an outage. The page then tells its user, and retries by itself.
+RETRY_SECONDS = 3
 
 
-class _Code(bodies.Body):
+class _SignInBody(bodies.Body):
     code: str
 
 
@@ -25,41 +25,46 @@ def settings_of(request: Request) -> ConsoleSettings:
 
 
 def client_for(request: Request) -> AsyncClient:
-    """A client with the caller's token, on the channel that all callers share."""
+    """Returns a client with the caller's token. All callers share one gRPC channel."""
     try:
         return AsyncClient(
             settings_of(request).publish_address,
-            token=_token(request),
+            token=_bearer_token(request),
             channel=request.app.state.channel,
-            retry_seconds=PATIENCE_SECONDS,
-            reconnect_seconds=PATIENCE_SECONDS,
+            retry_seconds=RETRY_SECONDS,
+            reconnect_seconds=RETRY_SECONDS,
         )
     except ConfigurationError as error:
         raise Unauthenticated(str(error)) from None
 
 
-async def grant_of(request: Request) -> shapes.Json:
-    """What the caller's token allows, once the Publish service has accepted it. It guides pages, and admits nobody."""
+async def token_scope(request: Request) -> to_json.Json:
+    """Returns the scope and project of the caller's token, or raises if the Publish service refuses the token.
+
+    The signature is not verified here, because the call to the service has just verified it.
+    """
     await client_for(request).list_apps(page_size=1)
     with suppress(jwt.InvalidTokenError, KeyError):
-        claims = jwt.decode(_token(request), options={"verify_signature": False})
+        claims = jwt.decode(_bearer_token(request), options={"verify_signature": False})
         return {"scope": claims["scope"], "projectId": claims["sub"]}
     return {"scope": "service", "projectId": None}
 
 
 async def get_session(request: Request) -> JSONResponse:
-    return JSONResponse(await grant_of(request) | {"maxSourceBytes": settings_of(request).max_source_bytes})
+    return JSONResponse(await token_scope(request) | {"maxSourceBytes": settings_of(request).max_source_bytes})
 
 
 async def sign_in(request: Request) -> JSONResponse:
-    settings, given = settings_of(request), await bodies.read(request, _Code)
+    """Exchanges the code in the link that `shiponce dev` prints for the service token."""
+    settings = settings_of(request)
+    body = await bodies.read(request, _SignInBody)
     code = settings.console_sign_in_code
-    if not code or not hmac.compare_digest(given.code.encode(), code.encode()):
+    if not code or not hmac.compare_digest(body.code.encode(), code.encode()):
         raise Unauthenticated("This sign-in link is out of date. Use the one that `shiponce dev` printed last.")
     return JSONResponse({"token": settings.token})
 
 
-def _token(request: Request) -> str:
+def _bearer_token(request: Request) -> str:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Unauthenticated("Sign in first, or send a token as `Authorization: Bearer <token>`.")

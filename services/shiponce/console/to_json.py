@@ -1,4 +1,4 @@
-"""The JSON of the console's routes. Text from a build or a caller leaves here without control sequences."""
+"""Converts the SDK's messages to the JSON that the routes return. Control sequences are removed from untrusted text."""
 
 from typing import Any
 from urllib.parse import urlsplit
@@ -38,7 +38,7 @@ def deployment(deployment: Deployment) -> Json:
         "archive_digest": {"archiveDigest": deployment.source.archive_digest},
         "reference": {"reference": deployment.source.reference},
     }
-    return _state(deployment) | {
+    return _state_fields(deployment) | {
         "id": deployment.id,
         "projectId": deployment.project_id,
         "slug": deployment.slug,
@@ -56,35 +56,36 @@ def deployment(deployment: Deployment) -> Json:
 
 
 def event(event: DeploymentEvent) -> Json:
-    shape: Json = {"sequence": event.sequence, "time": _milliseconds(event.time)}
+    fields: Json = {"sequence": event.sequence, "time": _milliseconds(event.time)}
     if event.HasField("log_line"):
-        shape["line"] = safe_text(event.log_line.text)
+        fields["line"] = safe_text(event.log_line.text)
     elif event.HasField("state_change"):
-        shape["stateChange"] = _state(event.state_change)
-    return shape
+        fields["stateChange"] = _state_fields(event.state_change)
+    return fields
 
 
 def result(result: Result) -> Json:
     return {"started": result.started, "deploymentId": result.deployment_id, "sameInputs": result.same_inputs}
 
 
-def _state(now: Deployment | pb.StateChange) -> Json:
-    message = "\n".join(map(safe_text, now.failure.message.splitlines()))
-    failure = {"kind": failure_name(now.failure.kind), "message": message}
+def _state_fields(current: Deployment | pb.StateChange) -> Json:
+    message = "\n".join(map(safe_text, current.failure.message.splitlines()))
+    failure = {"kind": failure_name(current.failure.kind), "message": message}
     return {
-        "state": state_name(now.state),
-        "url": _web_url(now.url),
-        "failure": failure if now.HasField("failure") else None,
-        "replacedBy": now.replaced_by,
+        "state": state_name(current.state),
+        "url": _web_url(current.url),
+        "failure": failure if current.HasField("failure") else None,
+        "replacedBy": current.replaced_by,
     }
 
 
 def _milliseconds(time: Timestamp) -> int | None:
+    """Returns milliseconds since 1970, or None if the time is not set."""
     return time.seconds * 1000 + time.nanos // 1_000_000 or None
 
 
 def _web_url(url: str) -> str:
-    """A back end may report any text as a URL, and pages make links of these."""
+    """Returns "" unless the URL is http or https. A back end may report any text, and pages turn it into a link."""
     try:
         return safe_text(url) if urlsplit(url).scheme in ("http", "https") else ""
     except ValueError:

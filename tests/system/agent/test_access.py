@@ -1,4 +1,4 @@
-"""An agent reaches one folder and one app."""
+"""An agent has access to only one folder and one app."""
 
 import io
 import shutil

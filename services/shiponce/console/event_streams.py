@@ -1,4 +1,7 @@
-"""Server-sent events. An event's id is a sequence, so any console can resume any stream from `Last-Event-ID`."""
+"""The routes that stream server-sent events.
+
+An event's id is its sequence in the log, so any console process can resume any stream from `Last-Event-ID`.
+"""
 
 import asyncio
 import json
@@ -12,8 +15,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from shiponce.client import AsyncClient, InvalidArgument, LogExpired, NotFound, OutOfRange, ShiponceError
-from shiponce.console import calls, problems, shapes
-from shiponce.console.callers import client_for
+from shiponce.console import api, error_responses, to_json
+from shiponce.console.sessions import client_for
 
 log = structlog.get_logger()
 
@@ -21,19 +24,19 @@ KEEP_ALIVE_SECONDS = 10
 
 
 async def watch_deployment(request: Request) -> Response:
-    """A snapshot, then the log after `Last-Event-ID`. With `?once`, it ends where the snapshot does."""
+    """Sends a snapshot, then the log after `Last-Event-ID`. With `?once`, it stops at the snapshot's last event."""
     client, after = client_for(request), _last_event_id(request)
     snapshot = await client.get_deployment(request.path_params["deployment"])
     once = "once" in request.query_params
 
     async def messages() -> AsyncGenerator[bytes, None]:
-        yield _message("snapshot", shapes.deployment(snapshot))
+        yield _encode_event("snapshot", to_json.deployment(snapshot))
         if snapshot.log_expired or (once and after == snapshot.last_sequence):
             return
         async with aclosing(client.watch_batches(snapshot.id, after_sequence=after)) as batches:
             async for events in batches:
                 if events:
-                    yield _message("events", list(map(shapes.event, events)), events[-1].sequence)
+                    yield _encode_event("events", list(map(to_json.event, events)), events[-1].sequence)
                     if once and events[-1].sequence >= snapshot.last_sequence:
                         return
 
@@ -41,35 +44,39 @@ async def watch_deployment(request: Request) -> Response:
 
 
 async def watch_app(request: Request) -> Response:
-    """The app and its newest deployments, now and after each change. Each is whole, so none can be missed."""
+    """Sends the app and its newest deployments, now and after each change.
+
+    Each message has the complete state, so a page that misses one loses nothing.
+    """
     client, project_id = client_for(request), request.path_params["project"]
     first = await _overview(client, project_id)
 
     async def messages() -> AsyncGenerator[bytes, None]:
         sent = first
-        yield _message("app", sent, _sequence(sent))
+        yield _encode_event("app", sent, _sequence(sent))
         if "once" in request.query_params:
             return
-        # The log of a deleted app may be gone. The page then connects again, and so still hears of changes.
+        # The log of a deleted app may be gone. The stream then ends and the page reconnects, so it still gets changes.
         with suppress(LogExpired, OutOfRange):
             async with aclosing(client.watch_app(project_id, after_sequence=_sequence(sent))) as events:
                 async for event in events:
-                    if event.sequence > _sequence(sent) and (now := await _overview(client, project_id)) != sent:
-                        sent = now
-                        yield _message("app", sent, _sequence(sent))
+                    if event.sequence > _sequence(sent) and (latest := await _overview(client, project_id)) != sent:
+                        sent = latest
+                        yield _encode_event("app", sent, _sequence(sent))
 
     return _EventStream(messages(), request.app.state.stopping)
 
 
-async def _overview(client: AsyncClient, project_id: str) -> shapes.Json:
+async def _overview(client: AsyncClient, project_id: str) -> to_json.Json:
     try:
-        # In this order, the history is at least as new as the app, and a later change has a later sequence.
-        return {"app": shapes.app(await client.get_app(project_id))} | await calls.history(client, project_id)
+        # The app is read first. The history is then at least as new as the app's sequence, so any change that the
+        # history lacks has a higher sequence, and causes another message.
+        return {"app": to_json.app(await client.get_app(project_id))} | await api.history_page(client, project_id)
     except NotFound:
         return {"app": None, "deployments": [], "nextPageToken": ""}
 
 
-def _sequence(overview: shapes.Json) -> int:
+def _sequence(overview: to_json.Json) -> int:
     return int(overview["app"]["lastSequence"]) if overview["app"] else 0
 
 
@@ -80,13 +87,16 @@ def _last_event_id(request: Request) -> int:
     return int(text)
 
 
-def _message(name: str, data: object, sequence: int | None = None) -> bytes:
+def _encode_event(name: str, data: object, sequence: int | None = None) -> bytes:
     id_line = "" if sequence is None else f"id: {sequence}\n"
     return f"event: {name}\n{id_line}data: {json.dumps(data, separators=(',', ':'))}\n\n".encode()
 
 
 class _EventStream(Response):
-    """Sends messages until they end, the browser leaves or the console stops. A slow reader slows its source."""
+    """Sends messages until they end, the browser disconnects or the console stops.
+
+    The next message is fetched only after the last one was written, so a slow browser does not fill the memory.
+    """
 
     def __init__(self, messages: AsyncGenerator[bytes, None], stopping: asyncio.Event) -> None:
         self._messages, self._stopping = messages, stopping
@@ -95,31 +105,32 @@ class _EventStream(Response):
         async def write(body: bytes) -> None:
             await send({"type": "http.response.body", "body": body, "more_body": bool(body)})
 
-        async def relay() -> None:
+        async def send_messages() -> None:
             try:
                 async with aclosing(self._messages):
                     async for message in self._messages:
                         await write(message)
             except ShiponceError as error:
-                await write(_message("problem", problems.describe(error)))
+                await write(_encode_event("problem", error_responses.describe(error)))
             except Exception:
                 log.exception("event stream failed", path=scope["path"])
-                await write(_message("problem", problems.describe(problems.console_bug())))
+                await write(_encode_event("problem", error_responses.describe(error_responses.console_bug())))
 
-        async def keep_alive() -> None:
+        async def send_keep_alives() -> None:
             while True:
                 await asyncio.sleep(KEEP_ALIVE_SECONDS)
                 await write(b":\n\n")
 
-        async def browser_leaves() -> None:
+        async def wait_for_disconnect() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
 
-        # The second header stops nginx from holding events back.
+        # The second header stops nginx from buffering the events.
         headers = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(job()) for job in (relay, keep_alive, browser_leaves, self._stopping.wait)]
+            coroutines = (send_messages(), send_keep_alives(), wait_for_disconnect(), self._stopping.wait())
+            tasks = [group.create_task(coroutine) for coroutine in coroutines]
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in tasks:
                 task.cancel()

@@ -1,8 +1,8 @@
-// Times, sizes and names as people read them.
+// Formats times, sizes and names for display.
 
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
-// The end of an id is random, even where its start is a time.
+// Ids may start with a timestamp, so the random end is the part that tells them apart.
 export const shortId = (id) => id.slice(-7);
 
 export const operationName = ({ operation }) => operation[0].toUpperCase() + operation.slice(1);

@@ -101,6 +101,6 @@ def test_next_action(subject, action):
 
 
 @pytest.mark.parametrize("same_inputs", [True, False])
-def test_a_loser_is_given_the_id_and_told_to_leave_things_alone(same_inputs):
+def test_a_refused_caller_is_given_the_running_id_and_told_not_to_edit_or_retry(same_inputs):
     sentence = next_action(AlreadyPublishing("dep-1", same_inputs)).sentence
     assert "dep-1" in sentence and "Do not edit files and do not retry" in sentence

@@ -1,4 +1,4 @@
-"""Errors as the browser gets them: a status, a stable reason, and a message for a person."""
+"""Turns an error into JSON for the browser: an HTTP status, a stable reason, and a message for a person."""
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -6,7 +6,7 @@ from starlette.responses import JSONResponse
 
 from shiponce.client import errors, safe_text
 
-# The first match counts, so a subclass comes before its base.
+# The first matching entry is used, so a subclass must come before its base class.
 _BY_ERROR: list[tuple[type[errors.ShiponceError], int, str]] = [
     (errors.Unauthenticated, 401, "unauthenticated"),
     (errors.PermissionDenied, 403, "permission_denied"),
@@ -45,6 +45,7 @@ async def on_unexpected_error(_: Request, error: Exception) -> JSONResponse:
 
 
 async def on_error(_: Request, error: Exception) -> JSONResponse:
+    """Handles the expected errors: those of the SDK, an unknown route, and a browser that disconnects."""
     if isinstance(error, errors.ShiponceError):
         return response(error)
     if isinstance(error, HTTPException):

@@ -1,8 +1,8 @@
-"""Keeps other sites out, published apps above all.
+"""Refuses requests from other sites, especially from published apps, which may run on a neighbouring host or port.
 
-The console sets no cookie: cookies ignore ports, and a sibling host can plant them. A page holds the token in the
-storage of its own origin and sends it as a header, so a foreign page has no sign-in to ride on. These checks are the
-second line.
+The main defence is that the console uses no cookie, because cookies ignore ports and a sibling host can set them. A
+page keeps the token in its own origin's storage and sends it as a header, so a request from another site carries no
+credentials. The checks in this module are a second defence.
 """
 
 import ipaddress
@@ -12,10 +12,10 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shiponce.client import PermissionDenied, connection
-from shiponce.console import problems
+from shiponce.console import error_responses
 from shiponce.console.settings import ConsoleSettings
 
-_HEADERS = {
+_SECURITY_HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
         "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
@@ -29,7 +29,9 @@ _HEADERS = {
 }
 
 
-class Guard:
+class CrossSiteProtection:
+    """Middleware that checks each request's host and origin, and adds security headers to each response."""
+
     def __init__(self, app: ASGIApp, settings: ConsoleSettings) -> None:
         self._app = app
         own_host, _ = connection.split_address(settings.console_address)
@@ -42,16 +44,17 @@ class Guard:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 caching = {"cache-control": "no-store" if is_api else "no-cache"}
-                MutableHeaders(scope=message).update(_HEADERS | caching)
+                MutableHeaders(scope=message).update(_SECURITY_HEADERS | caching)
             await send(message)
 
-        objection = self._objection(Headers(scope=scope), is_api)
-        app = problems.response(PermissionDenied(objection)) if objection else self._app
+        reason = self._refusal_reason(Headers(scope=scope), is_api)
+        app = error_responses.response(PermissionDenied(reason)) if reason else self._app
         await app(scope, receive, send_with_headers)
 
-    def _objection(self, headers: Headers, is_api: bool) -> str | None:
+    def _refusal_reason(self, headers: Headers, is_api: bool) -> str | None:
+        """Returns why the request is refused, or None if it is allowed."""
         host, origin = headers.get("host", "").lower(), headers.get("origin")
-        if not self._answers_to(re.sub(r":\d+$", "", host)):
+        if not self._is_allowed_host(re.sub(r":\d+$", "", host)):
             return "The console does not answer to this host name. If it should, add it to SHIPONCE_CONSOLE_HOSTS."
         if origin in self._origins:
             return None
@@ -63,8 +66,8 @@ class Guard:
             return None
         return "The console takes no requests from other sites. To allow one, add it to SHIPONCE_CONSOLE_ORIGINS."
 
-    def _answers_to(self, name: str) -> bool:
-        """A name can be pointed at this machine by whoever owns it; an IP address cannot."""
+    def _is_allowed_host(self, name: str) -> bool:
+        """Allows any IP address, but only listed names: anyone can point a name at this machine (DNS rebinding)."""
         try:
             ipaddress.ip_address(name.strip("[]"))
         except ValueError:

@@ -13,7 +13,7 @@ log = structlog.get_logger()
 RETRY_SECONDS = 1.0
 
 
-class Chore:
+class Periodic:
     def __init__(self, name: str, seconds: float, step: Callable[[], Awaitable[object]]) -> None:
         """Runs `step` at once and then every `seconds`; sooner after a failure or `hurry`."""
         self.name, self._seconds, self._step = name, seconds, step

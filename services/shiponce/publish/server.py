@@ -20,15 +20,15 @@ from shiponce.publish.claims.admission import Admission
 from shiponce.publish.claims.ownership import Ownership
 from shiponce.publish.deploy.orchestrator import Orchestrator
 from shiponce.publish.deploy.relay import Relay
-from shiponce.publish.deploy.runner import Runner
+from shiponce.publish.deploy.runner import DeploymentRunner
 from shiponce.publish.deploy.stops import Stops
-from shiponce.publish.periodic import Chore, backoff
+from shiponce.publish.periodic import Periodic, backoff
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import migrations, reads
 from shiponce.publish.store.database import Database, Unavailable
 from shiponce.publish.upkeep.retention import Retention
 from shiponce.publish.upkeep.webhooks import Webhooks
-from shiponce.publish.watch.notifier import News
+from shiponce.publish.watch.notifier import Notifier
 from shiponce.rpc.server import Server, stop_signal
 from shiponce.sources.store import SourceStore
 from shiponce.v1.publish_pb2_grpc import add_PublishServiceServicer_to_server
@@ -45,15 +45,17 @@ class Replica:
         self.name = f"{socket.gethostname().replace(' ', '-')}-{secrets.token_hex(6)}"
         self.database = database = Database(settings, self.name)
         self.orchestrator = orchestrator = Orchestrator(settings)
-        self.news = news = News(settings, database, self.name)
+        self.notifier = notifier = Notifier(settings, database, self.name)
         store, snapshots = SourceStore(settings.source_store_url), Snapshots(database)
         uploads, variables = Uploads(settings, database, store), Variables(database, settings.secret_key)
         stops = Stops(database, orchestrator, settings.heartbeat_seconds)
-        runner = Runner(database, Relay(orchestrator, settings.orchestrator_wait_seconds), variables, news, stops)
-        self.ownership = Ownership(settings, database, runner, news, stops)
+        runner = DeploymentRunner(
+            database, Relay(orchestrator, settings.orchestrator_wait_seconds), variables, notifier, stops
+        )
+        self.ownership = Ownership(settings, database, runner, notifier, stops)
         admission = Admission(settings, database, self.ownership, snapshots, uploads, variables)
         access = Access(settings, snapshots)
-        service = PublishService(access, admission, database, news, orchestrator, snapshots, uploads, variables)
+        service = PublishService(access, admission, database, notifier, orchestrator, snapshots, uploads, variables)
         self.server = Server(
             "shiponce.v1.PublishService",
             settings.publish_address,
@@ -62,12 +64,18 @@ class Replica:
             lambda server: add_PublishServiceServicer_to_server(service, server),  # type: ignore[arg-type]
         )
         self.retention = Retention(settings, database, store)
-        self.batches = (admission.standings, admission.attempts, runner.writes, news.deployments.reads, news.apps.reads)
-        self.chores = [stops, self.retention, Chore("health", HEALTH_SECONDS, self._check_health), *news.chores]
-        news.on_handover = self.ownership.recovery.hurry
+        self.batches = (
+            admission.standings,
+            admission.attempts,
+            runner.writes,
+            notifier.deployments.reads,
+            notifier.apps.reads,
+        )
+        self.chores = [stops, self.retention, Periodic("health", HEALTH_SECONDS, self._check_health), *notifier.chores]
+        notifier.on_handover = self.ownership.recovery.hurry
         if settings.webhook_url:
             self.chores.append(webhooks := Webhooks(settings, database))
-            news.on_state_change = webhooks.hurry
+            notifier.on_state_change = webhooks.hurry
 
     async def _check_health(self) -> None:
         try:
@@ -93,8 +101,8 @@ async def running(settings: PublishSettings) -> AsyncIterator[Replica]:
         on_exit.push_async_callback(replica.ownership.hand_over)
         on_exit.push_async_callback(_stop, asyncio.create_task(replica.ownership.recovery.run(), name="heartbeat"))
         on_exit.push_async_callback(replica.server.stop, GRACE_SECONDS)
-        on_exit.push_async_callback(replica.news.deployments.close)
-        on_exit.push_async_callback(replica.news.apps.close)
+        on_exit.push_async_callback(replica.notifier.deployments.close)
+        on_exit.push_async_callback(replica.notifier.apps.close)
         await replica.server.start()
         log.info("publish is serving", address=settings.publish_address, replica=replica.name)
         yield replica

@@ -70,7 +70,7 @@ async def test_limits_refuse_quickly(cluster, orchestrator):
     await stream.read()
     await refusal(replica.events(started.id), "RESOURCE_EXHAUSTED")
     stream.cancel()
-    await eventually(lambda: not replica.parts.news.deployments.watchers)
+    await eventually(lambda: not replica.parts.notifier.deployments.watchers)
 
 
 @pytest.mark.parametrize(

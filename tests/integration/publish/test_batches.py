@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from shiponce.publish.store import batches
-from shiponce.publish.store.reads import Question
+from shiponce.publish.store.reads import AppLookup
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def ask(replica, monkeypatch):
 
     async def ask(callers):
         async with asyncio.timeout(60):
-            answers = await asyncio.gather(*(reads.submit(Question(f"app-{n}")) for n in range(callers)))
+            answers = await asyncio.gather(*(reads.submit(AppLookup(f"app-{n}")) for n in range(callers)))
         return [row["n"] for (row,) in answers]  # each caller's place in its statement
 
     return ask

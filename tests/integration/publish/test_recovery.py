@@ -69,7 +69,7 @@ async def test_a_replica_that_stops_hands_over_at_once(cluster, orchestrator):
     started = await leaving.publish()
     build = await cluster.build_of(started)
     cut_off = asyncio.create_task(refusal(leaving.events(started.id), "UNAVAILABLE"))
-    await eventually(lambda: leaving.parts.news.deployments.watchers)
+    await eventually(lambda: leaving.parts.notifier.deployments.watchers)
     await leaving.stop()
     await cut_off
     await eventually(lambda: build.calls == 2)  # no heartbeat falls due in this test
@@ -160,11 +160,11 @@ async def test_an_outage_longer_than_the_expiry_loses_nothing(cluster, proxy, or
 async def test_a_listener_reconnects(cluster, proxy, orchestrator, monkeypatch):
     monkeypatch.setattr("shiponce.publish.watch.notifier.POLL_SECONDS", 3600)  # a poll would hide a deaf listener
     owner, other = await cluster.replica(), await cluster.replica(database_url=proxy.url)
-    await eventually(lambda: other.parts.news._listening)
+    await eventually(lambda: other.parts.notifier._listening)
     proxy.go_down()
-    await eventually(lambda: not other.parts.news._listening)
+    await eventually(lambda: not other.parts.notifier._listening)
     proxy.down = False
-    await eventually(lambda: other.parts.news._listening)
+    await eventually(lambda: other.parts.notifier._listening)
     orchestrator.hold_builds = True
     stream = other.WatchDeployment(deployment_id=(await owner.publish()).id)
     events = list((await stream.read()).events)

@@ -18,8 +18,8 @@ from shiponce.publish.server import prepare_schema
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import claims, heartbeats, reads, writes
 from shiponce.publish.store.database import Database
-from shiponce.publish.store.records import Claim
-from shiponce.publish.store.sql import columns
+from shiponce.publish.store.expressions import columns
+from shiponce.publish.store.rows import Claim
 from shiponce.rpc.errors import Refusal
 
 REPLICAS = st.sampled_from("ab")
@@ -69,7 +69,7 @@ class Store(RuleBasedStateMachine):
 
     def read(self):
         """After every step, so that any later one can act on what was true then."""
-        standing = plans.Standing.of(self.run("a", reads.STANDING, reads.Question(self.project))[0])
+        standing = plans.AppState.of(self.run("a", reads.APP_STATE, reads.AppLookup(self.project))[0])
         if [standing] != self.readings[-1:]:
             self.readings.append(standing)
         claim = Claim(self.project, self.app.running, self.app.fence)

@@ -13,7 +13,9 @@ async def test_any_replica_replays_from_any_sequence(cluster, orchestrator):
     orchestrator.hold_builds = True
     started = await owner.publish()
     live = asyncio.gather(*(replica.events(started.id) for replica in (owner, other) * 3))
-    await eventually(lambda: owner.parts.news.deployments.watchers == other.parts.news.deployments.watchers == 3)
+    await eventually(
+        lambda: owner.parts.notifier.deployments.watchers == other.parts.notifier.deployments.watchers == 3
+    )
     build = await cluster.build_of(started)
     lines = ["", "a\0b", "two\nlines\r", "\x1b[31m", "日本語 🚀", '"\\u0000"', "\ufeff\uffff"]
     build.say(*lines)
@@ -66,7 +68,7 @@ async def test_a_stalled_watcher_slows_nobody_and_holds_little(cluster, replica,
     build.say(*lines)
     build.finish()
     assert story(await replica.events(started.id))[1:-3] == lines
-    assert replica.parts.news.deployments._tails[started.id]._bytes < 3 * tails.TAIL_BYTES
+    assert replica.parts.notifier.deployments._tails[started.id]._bytes < 3 * tails.TAIL_BYTES
     rest = []
     while response := await stalled.read():
         rest += response.events
@@ -80,7 +82,7 @@ async def test_reads_do_not_grow_with_watchers(cluster, orchestrator, monkeypatc
     orchestrator.hold_builds = True
     started = await owner.publish()
     crowd = asyncio.gather(*(other.events(started.id) for _ in range(200)))
-    await eventually(lambda: other.parts.news.deployments.watchers == 200)
+    await eventually(lambda: other.parts.notifier.deployments.watchers == 200)
     orchestrator.let_go()
     assert {len(log) for log in await crowd} == {4}
     assert 0 < sum(statement is reads.LOG for statement in statements) < 10
@@ -88,7 +90,7 @@ async def test_reads_do_not_grow_with_watchers(cluster, orchestrator, monkeypatc
 
 async def test_a_watcher_needs_no_notification(cluster, orchestrator, monkeypatch):
     owner, other = await cluster.replica(), await cluster.replica()
-    monkeypatch.setattr(owner.parts.news, "_hint", lambda hint: None)
+    monkeypatch.setattr(owner.parts.notifier, "_hint", lambda hint: None)
     orchestrator.hold_builds = True
     started = await owner.publish()
     stream = other.WatchDeployment(deployment_id=started.id)
@@ -111,7 +113,7 @@ async def test_an_apps_watcher_hears_every_start_and_end(cluster):
         return None
 
     idle = asyncio.create_task(heard(8))
-    await eventually(lambda: other.parts.news.apps.watchers)
+    await eventually(lambda: other.parts.notifier.apps.watchers)
     first, second = await owner.deploy(), await other.deploy()
     deleted = (await owner.DeleteApp(project_id="shop")).deployment
     events = await idle

@@ -103,7 +103,7 @@ async def test_an_unreadable_or_expired_log_does_not_hang_a_tool_call(cluster, r
 
         (await cluster.build_of(deployment)).fail("No index.html.")
         occupant.cancel()
-        await eventually(lambda: not full.parts.news.deployments.watchers)
+        await eventually(lambda: not full.parts.notifier.deployments.watchers)
         await full.ended(deployment.id)
         await full.publish()
         await let_pass(cluster, full, 31)

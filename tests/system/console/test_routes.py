@@ -88,8 +88,8 @@ async def test_a_stream_resumes_after_last_event_id(http, replica):
 
 async def test_a_reader_who_leaves_frees_its_watch(http, replica):
     async with http.stream("GET", "/api/apps/shop/events"):
-        await eventually(lambda: replica.parts.news.apps.watchers == 1)
-    await eventually(lambda: replica.parts.news.apps.watchers == 0)
+        await eventually(lambda: replica.parts.notifier.apps.watchers == 1)
+    await eventually(lambda: replica.parts.notifier.apps.watchers == 0)
 
 
 async def test_a_repeated_publish_deploys_once_and_bad_ones_are_explained(http):

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from shiponce.publish.claims.plans import InLine, Request, Standing, plan_cancel, plan_request
+from shiponce.publish.claims.plans import ActiveDeployment, AppState, Request, plan_cancel, plan_request
 from shiponce.publish.lifecycle import NEXT, Operation, State
 from shiponce.rpc.errors import Refusal
 
@@ -16,11 +16,11 @@ REQUESTS = [
 
 
 def in_line(name, state):
-    return InLine(name, state, "shop", Request("shop", source_reference=name).inputs, None)
+    return ActiveDeployment(name, state, "shop", Request("shop", source_reference=name).inputs, None)
 
 
-STANDINGS = [Standing(fence=7)] + [
-    Standing(fence=7, expired=expired, running=in_line("running", state), waiting=waiting)
+APP_STATES = [AppState(fence=7)] + [
+    AppState(fence=7, expired=expired, running=in_line("running", state), waiting=waiting)
     for state in (State.QUEUED, State.BUILDING, State.RELEASING)
     for expired in (False, True)
     for waiting in (None, in_line("waiting", State.QUEUED))
@@ -41,7 +41,7 @@ def check(app, plan):
 
 
 def test_every_request_on_every_standing():
-    for app, request in itertools.product(STANDINGS, REQUESTS):
+    for app, request in itertools.product(APP_STATES, REQUESTS):
         must_wait = request.operation != Operation.PUBLISH and app.running and app.running.state == State.RELEASING
         if app.running and ((not app.expired and not request.queue) or must_wait):
             with pytest.raises(Refusal, match="already being published"):
@@ -57,7 +57,7 @@ def test_every_request_on_every_standing():
 
 
 def test_every_cancel_on_every_standing():
-    for app, target in itertools.product(STANDINGS, ("running", "waiting", "ended")):
+    for app, target in itertools.product(APP_STATES, ("running", "waiting", "ended")):
         one = getattr(app, target, None)
         plan = plan_cancel(app, target)
         assert (plan is not None) == (one is not None and one.state != State.RELEASING)

@@ -10,7 +10,7 @@ from shiponce.publish.claims.plans import Request
 from shiponce.publish.lifecycle import TERMINAL, Operation, State
 from shiponce.publish.store import reads
 from shiponce.publish.store.database import Database, Row
-from shiponce.publish.store.records import DeploymentRecord
+from shiponce.publish.store.rows import DeploymentRow
 from shiponce.rpc import fields
 from shiponce.rpc.errors import Refusal, failed_precondition, invalid, not_found
 from shiponce.v1 import deployment_pb2
@@ -78,13 +78,13 @@ class Snapshots:
             return "{}"
         return str(row["labels"])
 
-    async def release_to_restore(self, request: Request, live_deployment_id: str | None) -> DeploymentRecord:
+    async def release_to_restore(self, request: Request, live_deployment_id: str | None) -> DeploymentRow:
         """The release that a rollback or rename serves."""
         live = await self.find(live_deployment_id) if live_deployment_id else None
         if live is None:
             raise failed_precondition("This app has no release that shiponce made. Publish it first.")
         if request.operation == Operation.RENAME:
-            return DeploymentRecord.of(live)
+            return DeploymentRow.of(live)
         target = request.target or live["previous_deployment_id"]
         if not target:
             raise failed_precondition(
@@ -97,7 +97,7 @@ class Snapshots:
             raise failed_precondition(
                 f"{target} has no release that is still kept. Name a retained one, or publish its source."
             )
-        return DeploymentRecord.of(found)
+        return DeploymentRow.of(found)
 
 
 def _page_size(asked: int, most: int) -> int:
@@ -118,7 +118,7 @@ def to_timestamp(time: datetime) -> Timestamp:
     return Timestamp(seconds=int(time.timestamp()), nanos=time.microsecond * 1000)
 
 
-def to_source(deployment: DeploymentRecord) -> Source | None:
+def to_source(deployment: DeploymentRow) -> Source | None:
     if deployment.source_digest:
         return Source(archive_digest=deployment.source_digest)
     return Source(reference=deployment.source_reference) if deployment.source_reference else None
@@ -139,7 +139,7 @@ def to_state_change(state: str, outcome: Any) -> StateChange:
 
 
 def to_deployment(row: Row) -> Deployment:
-    record = DeploymentRecord.of(row)
+    record = DeploymentRow.of(row)
     return Deployment(
         id=record.id,
         project_id=record.project_id,

@@ -14,7 +14,7 @@ from shiponce.publish.claims.plans import Request
 from shiponce.publish.deploy.orchestrator import Orchestrator
 from shiponce.publish.lifecycle import Operation
 from shiponce.publish.store.database import Database
-from shiponce.publish.watch.notifier import News
+from shiponce.publish.watch.notifier import Notifier
 from shiponce.rpc import fields
 from shiponce.rpc.errors import Refusal, invalid
 from shiponce.rpc.guard import Context, bearer_token
@@ -31,7 +31,7 @@ class PublishService:
     access: Access
     admission: Admission
     database: Database
-    news: News
+    notifier: Notifier
     orchestrator: Orchestrator
     snapshots: Snapshots
     uploads: Uploads
@@ -103,11 +103,11 @@ class PublishService:
 
     def WatchDeployment(self, request: wire.WatchDeploymentRequest, _: Context) -> AsyncIterator[bytes]:
         fields.check_id("deployment_id", request.deployment_id)
-        return self.news.deployments.follow(request.deployment_id, request.after_sequence)
+        return self.notifier.deployments.follow(request.deployment_id, request.after_sequence)
 
     def WatchApp(self, request: wire.WatchAppRequest, _: Context) -> AsyncIterator[bytes]:
         fields.check_id("project_id", request.project_id)
-        return self.news.apps.follow(request.project_id, request.after_sequence)
+        return self.notifier.apps.follow(request.project_id, request.after_sequence)
 
     async def GetDeployment(self, request: wire.GetDeploymentRequest, _: Context) -> wire.GetDeploymentResponse:
         fields.check_id("deployment_id", request.deployment_id)

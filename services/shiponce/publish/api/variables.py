@@ -11,7 +11,7 @@ from shiponce import keys
 from shiponce.publish.periodic import backoff
 from shiponce.publish.store import apps
 from shiponce.publish.store.database import Database, Unavailable
-from shiponce.publish.store.records import DeploymentRecord
+from shiponce.publish.store.rows import DeploymentRow
 from shiponce.rpc import fields
 from shiponce.rpc.errors import Refusal, failed_precondition, invalid
 from shiponce.v1.deployment_pb2 import Variable
@@ -56,13 +56,13 @@ class Variables:
                 return _without_values(variables)
             await asyncio.sleep(next(waits))
 
-    async def of_deployment(self, deployment: DeploymentRecord) -> list[Variable]:
+    async def of_deployment(self, deployment: DeploymentRow) -> list[Variable]:
         if deployment.variables_digest is None:
             return []
         row = await self._database.one(apps.DEPLOYMENT_VARIABLES, deployment_id=deployment.id)
         return self._open(row["variables"] if row else None)
 
-    async def wait_for(self, deployment: DeploymentRecord) -> list[Variable]:
+    async def wait_for(self, deployment: DeploymentRow) -> list[Variable]:
         """As `of_deployment`, through any outage of the database."""
         waits = backoff()
         while True:

@@ -18,14 +18,14 @@ from shiponce.publish.api.uploads import Uploads
 from shiponce.publish.api.variables import Variables
 from shiponce.publish.claims import plans
 from shiponce.publish.claims.ownership import Ownership
-from shiponce.publish.claims.plans import Plan, Request, Standing
-from shiponce.publish.deploy.runner import Job
+from shiponce.publish.claims.plans import AppState, Plan, Request
+from shiponce.publish.deploy.runner import DeploymentToRun
 from shiponce.publish.lifecycle import Operation, State
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import claims, reads
 from shiponce.publish.store.batches import Batches
 from shiponce.publish.store.database import Database, Row, Unavailable
-from shiponce.publish.store.records import Claim, DeploymentRecord
+from shiponce.publish.store.rows import Claim, DeploymentRow
 from shiponce.rpc.errors import Refusal, failed_precondition, invalid
 from shiponce.v1.deployment_pb2 import (
     DEPLOYMENT_STATE_CANCELLED,
@@ -51,13 +51,13 @@ class Admission:
         self._database, self._ownership, self._snapshots = database, ownership, snapshots
         self._uploads, self._variables = uploads, variables
         self._reserved_slugs = {slug.lower() for slug in settings.reserved_slugs}
-        self.standings: Batches[reads.Question] = Batches(database, reads.STANDING)
+        self.standings: Batches[reads.AppLookup] = Batches(database, reads.APP_STATE)
         self.attempts: Batches[claims.Attempt] = Batches(database, claims.CLAIM, unheard=ownership.look_again)
 
     async def admit(self, request: Request) -> tuple[Deployment, bool]:
         """The caller's deployment, and whether it joined another caller's."""
         new_id = f"dep-{time.time_ns() // 1_000_000:011x}{secrets.token_hex(7)}"  # by time, which keeps indexes warm
-        question = reads.Question(request.project_id, request.request_id, request.slug, request.source_digest)
+        question = reads.AppLookup(request.project_id, request.request_id, request.slug, request.source_digest)
         attempts, lost_replies = count(), 0
         while True:
             await _before(next(attempts))
@@ -70,7 +70,7 @@ class Admission:
                 if row["fingerprint"] != request.fingerprint:
                     raise invalid("request_id", "was used for a different request. Give each change an id of its own.")
                 return await self._snapshots.deployment(row["deployment_id"]), row["joined"]
-            app = Standing.of(row)
+            app = AppState.of(row)
             self._check_slug(request, row["slug_owner"])
             try:
                 plan = plans.plan_request(app, request, new_id)
@@ -94,7 +94,7 @@ class Admission:
         project_id = (await self._snapshots.deployment(deployment_id)).project_id
         for attempt in count():
             await _before(attempt)
-            app = Standing.of(await self._read(reads.Question(project_id)))
+            app = AppState.of(await self._read(reads.AppLookup(project_id)))
             plan = plans.plan_cancel(app, deployment_id)
             if plan is None or await self._apply(project_id, app, plan) is not None:
                 break
@@ -103,7 +103,7 @@ class Admission:
             raise failed_precondition(f"It is too late to cancel: {deployment_id} {_why_too_late(deployment)}")
         return deployment
 
-    async def _read(self, question: reads.Question) -> Row:
+    async def _read(self, question: reads.AppLookup) -> Row:
         return (await self.standings.submit(question))[0]
 
     def _check_slug(self, request: Request, slug_owner: str | None) -> None:
@@ -112,7 +112,7 @@ class Admission:
         if slug_owner not in (None, request.project_id):
             raise plans.slug_taken(request.slug)
 
-    async def _join(self, request: Request, app: Standing, plan: Plan) -> bool:
+    async def _join(self, request: Request, app: AppState, plan: Plan) -> bool:
         if plan.endings and await self._apply(request.project_id, app, plan) is None:
             return False
         if request.request_id:
@@ -120,7 +120,7 @@ class Admission:
             await self._database.run(claims.JOIN, **key, fingerprint=request.fingerprint, deployment_id=plan.given)
         return True
 
-    async def _describe(self, request: Request, app: Standing, plan: Plan) -> dict[str, Any]:
+    async def _describe(self, request: Request, app: AppState, plan: Plan) -> dict[str, Any]:
         """The columns of the new deployment."""
         self._ownership.check_room()
         slug = request.slug or app.slug
@@ -153,7 +153,7 @@ class Admission:
         copied = {name: getattr(release, name) for name in ("source_digest", "source_reference", "labels")}
         return columns | copied | {"restored_deployment_id": release.id}
 
-    async def _apply(self, project_id: str, app: Standing, plan: Plan, **new: Any) -> Row | None:
+    async def _apply(self, project_id: str, app: AppState, plan: Plan, **new: Any) -> Row | None:
         """None if the app has changed since it was read."""
         runs_now = bool(new) and new["id"] == plan.running
         endings = [
@@ -182,7 +182,7 @@ class Admission:
             metrics.ENDED.labels(ending.state, ending.failure_kind or "").inc()
         self._ownership.changed(project_id, [ending.id for ending in plan.endings])
         if plan.running and plan.fence != app.fence:
-            job = Job(DeploymentRecord.of(won[0]), app.slug if app.url else None) if runs_now else None
+            job = DeploymentToRun(DeploymentRow.of(won[0]), app.slug if app.url else None) if runs_now else None
             self._ownership.start(Claim(project_id, plan.running, plan.fence), job)
         return won[0]
 

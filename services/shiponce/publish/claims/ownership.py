@@ -10,15 +10,15 @@ import structlog
 
 from shiponce.publish import metrics
 from shiponce.publish.deploy.event_writer import ClaimLost
-from shiponce.publish.deploy.runner import Job, Runner
+from shiponce.publish.deploy.runner import DeploymentRunner, DeploymentToRun
 from shiponce.publish.deploy.stops import Stops
-from shiponce.publish.periodic import Chore
+from shiponce.publish.periodic import Periodic
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import heartbeats
 from shiponce.publish.store.database import Database, Unavailable
-from shiponce.publish.store.records import Claim
-from shiponce.publish.store.sql import columns
-from shiponce.publish.watch.notifier import News
+from shiponce.publish.store.expressions import columns
+from shiponce.publish.store.rows import Claim
+from shiponce.publish.watch.notifier import Notifier
 from shiponce.rpc.errors import Refusal
 
 log = structlog.get_logger()
@@ -26,13 +26,15 @@ HAND_OVER_SECONDS = 5
 
 
 class Ownership:
-    def __init__(self, settings: PublishSettings, database: Database, runner: Runner, news: News, stops: Stops) -> None:
-        self._database, self._runner, self._news, self._stops = database, runner, news, stops
+    def __init__(
+        self, settings: PublishSettings, database: Database, runner: DeploymentRunner, notifier: Notifier, stops: Stops
+    ) -> None:
+        self._database, self._runner, self._notifier, self._stops = database, runner, notifier, stops
         self._max_running = settings.max_running
         self._working: dict[str, tuple[Claim, asyncio.Task[None]]] = {}  # by deployment id
         self._tasks: set[asyncio.Task[None]] = set()  # those that are still hanging up, too
         self._leaving = False
-        self.recovery = Chore("heartbeat", settings.heartbeat_seconds, self._beat_and_recover)
+        self.recovery = Periodic("heartbeat", settings.heartbeat_seconds, self._beat_and_recover)
         self._last_beat = time.monotonic()
         metrics.CLAIM_TTL.set(settings.claim_ttl_seconds)
         metrics.HEARTBEAT_AGE.set_function(lambda: time.monotonic() - self._last_beat)
@@ -43,7 +45,7 @@ class Ownership:
             message = f"This replica runs its limit of {self._max_running} deployments. Try again once some have ended."
             raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
 
-    def start(self, claim: Claim, job: Job | None = None) -> None:
+    def start(self, claim: Claim, job: DeploymentToRun | None = None) -> None:
         """Runs a claim that the database has given to this replica, unless it runs already."""
         current = self._working.get(claim.deployment_id)
         if self._leaving or (current and current[0].fence >= claim.fence):
@@ -56,10 +58,10 @@ class Ownership:
 
     def changed(self, project_id: str, ended: Sequence[str]) -> None:
         """The app has changed other than by its runner, which has nothing more to do for these deployments."""
-        self._news.app_changed(project_id)
+        self._notifier.app_changed(project_id)
         for deployment_id in ended:
             self._hang_up(deployment_id)
-            self._news.deployment_changed(deployment_id)
+            self._notifier.deployment_changed(deployment_id)
             self._stops.hurry()
 
     def look_again(self) -> None:
@@ -67,7 +69,7 @@ class Ownership:
         self.recovery.hurry()
         self._stops.hurry()
 
-    async def _run(self, claim: Claim, job: Job | None) -> None:
+    async def _run(self, claim: Claim, job: DeploymentToRun | None) -> None:
         try:
             if passed := await self._runner.run(claim, job):
                 self.start(passed)
@@ -113,4 +115,4 @@ class Ownership:
         with contextlib.suppress(Unavailable, TimeoutError):  # the claims then expire
             async with asyncio.timeout(HAND_OVER_SECONDS):
                 await self._database.run(heartbeats.HAND_OVER)
-                await self._news.handed_over()
+                await self._notifier.handed_over()

@@ -39,7 +39,7 @@ class Request:
         return self.inputs + self.slug.encode()
 
 
-class InLine(NamedTuple):
+class ActiveDeployment(NamedTuple):
     """A deployment that runs or waits."""
 
     id: str
@@ -50,7 +50,7 @@ class InLine(NamedTuple):
     keeps_slug: bool = False
 
 
-class Standing(NamedTuple):
+class AppState(NamedTuple):
     fence: int = 0
     last_sequence: int = 0
     slug: str | None = None
@@ -58,13 +58,13 @@ class Standing(NamedTuple):
     live_deployment_id: str | None = None
     variables_digest: bytes | None = None
     expired: bool = False
-    running: InLine | None = None
-    waiting: InLine | None = None
+    running: ActiveDeployment | None = None
+    waiting: ActiveDeployment | None = None
 
     @classmethod
     def of(cls, row: Row) -> Self:
-        """From a row of reads.STANDING."""
-        running, waiting = (InLine._make(row[start : start + 6]) if row[start] else None for start in (8, 14))
+        """From a row of reads.APP_STATE."""
+        running, waiting = (ActiveDeployment._make(row[start : start + 6]) if row[start] else None for start in (8, 14))
         return cls._make((*row[1:8], running, waiting))
 
 
@@ -89,7 +89,7 @@ class Plan(NamedTuple):
     despite_owner: bool = False
 
 
-def plan_request(app: Standing, request: Request, new_id: str) -> Plan:
+def plan_request(app: AppState, request: Request, new_id: str) -> Plan:
     running, waiting = app.running, app.waiting
     if running is None:
         return Plan(app.fence + 1, new_id, given=new_id)
@@ -114,7 +114,7 @@ def plan_request(app: Standing, request: Request, new_id: str) -> Plan:
     return Plan(app.fence, running.id, given, displaced, given, True)
 
 
-def plan_cancel(app: Standing, deployment_id: str) -> Plan | None:
+def plan_cancel(app: AppState, deployment_id: str) -> Plan | None:
     """None if the deployment can no longer be cancelled."""
     running, waiting = app.running, app.waiting
     if running and waiting and waiting.id == deployment_id:
@@ -125,7 +125,7 @@ def plan_cancel(app: Standing, deployment_id: str) -> Plan | None:
     return None
 
 
-def has_same_inputs(other: InLine, request: Request, app: Standing) -> bool:
+def has_same_inputs(other: ActiveDeployment, request: Request, app: AppState) -> bool:
     same_variables = request.operation != Operation.PUBLISH or other.variables_digest == app.variables_digest
     slug = "" if other.state == State.QUEUED and other.keeps_slug else other.slug  # Not known until its wait ends.
     return other.inputs == request.inputs and request.slug in ("", slug) and same_variables

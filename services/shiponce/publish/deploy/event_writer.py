@@ -11,10 +11,10 @@ from shiponce.publish.periodic import backoff
 from shiponce.publish.store import heartbeats
 from shiponce.publish.store.batches import Batches
 from shiponce.publish.store.database import Database, Row, Unavailable
-from shiponce.publish.store.records import Claim, DeploymentRecord
+from shiponce.publish.store.rows import Claim, DeploymentRow
 from shiponce.publish.store.writes import Write
 from shiponce.publish.watch import pages
-from shiponce.publish.watch.notifier import News
+from shiponce.publish.watch.notifier import Notifier
 
 
 class ClaimLost(Exception):
@@ -36,11 +36,11 @@ async def read_job(database: Database, claim: Claim) -> Row | None:
     return None
 
 
-class Journal:
+class EventWriter:
     def __init__(
-        self, claim: Claim, deployment: DeploymentRecord, database: Database, writes: Batches[Write], news: News
+        self, claim: Claim, deployment: DeploymentRow, database: Database, writes: Batches[Write], notifier: Notifier
     ) -> None:
-        self._database, self._writes, self._news = database, writes, news
+        self._database, self._writes, self._notifier = database, writes, notifier
         self.claim = claim
         self.deployment = deployment  # as committed
         self._entered = deployment.create_time if deployment.last_sequence == 1 else None  # its present state
@@ -72,11 +72,11 @@ class Journal:
             artifact=before.artifact if write.artifact is None else write.artifact,
         )
         outcome = {"replaced_by": None, **write._asdict()}
-        self._news.deployment_changed(
+        self._notifier.deployment_changed(
             before.id, lambda: pages.of_write(before.id, last_sequence, row["time"], lines, write.state, outcome)
         )
         if write.state:
-            self._news.app_changed(before.project_id)
+            self._notifier.app_changed(before.project_id)
             if self._entered:
                 metrics.STAGES.labels(before.state).observe((row["time"] - self._entered).total_seconds())
             self._entered = row["time"]
@@ -95,7 +95,7 @@ class Journal:
                 in_doubt = True
             job = await read_job(self._database, self.claim)
             if in_doubt:
-                self._news.deployment_changed(write.deployment_id)
+                self._notifier.deployment_changed(write.deployment_id)
             if job is None:
                 raise ClaimLost(in_doubt)
             if job["last_sequence"] != write.after:

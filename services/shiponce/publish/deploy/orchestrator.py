@@ -8,7 +8,7 @@ from shiponce import telemetry
 from shiponce.client import connection
 from shiponce.problems import SetupError
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.store.records import Claim
+from shiponce.publish.store.rows import Claim
 from shiponce.rpc.errors import Refusal, detail_of
 from shiponce.v1 import orchestrator_pb2 as wire
 from shiponce.v1.errors_pb2 import StaleFence

@@ -10,7 +10,7 @@ import grpc
 import structlog
 
 from shiponce.publish import metrics
-from shiponce.publish.deploy.event_writer import Journal
+from shiponce.publish.deploy.event_writer import EventWriter
 from shiponce.publish.deploy.orchestrator import Orchestrator
 from shiponce.publish.periodic import backoff
 from shiponce.rpc.errors import detail_of
@@ -80,11 +80,11 @@ class Relay:
     def __init__(self, orchestrator: Orchestrator, wait_seconds: float) -> None:
         self._orchestrator, self._wait_seconds = orchestrator, wait_seconds
 
-    async def call(self, journal: Journal, request: BuildRequest | ReleaseRequest | RemoveRequest) -> Answer:
+    async def call(self, writer: EventWriter, request: BuildRequest | ReleaseRequest | RemoveRequest) -> Answer:
         """A build is retried for a limited time. Anything else may have taken effect, and is retried for ever."""
         waits, outage = backoff(), _Outage()
         while True:
-            request.cursor = journal.deployment.cursor or b""
+            request.cursor = writer.deployment.cursor or b""
             began = time.monotonic()
             try:
                 async with aclosing(_in_batches(self._orchestrator.work(request))) as batches:
@@ -95,7 +95,7 @@ class Relay:
                             lines.insert(0, "The orchestrator answers again.")
                         if ended:
                             return Answer(responses[-1], lines)
-                        await journal.add(lines, next((r.cursor for r in reversed(responses) if r.cursor), None))
+                        await writer.add(lines, next((r.cursor for r in reversed(responses) if r.cursor), None))
                 code, details = _CODES.UNKNOWN, "the stream ended without an outcome"
             except grpc.aio.AioRpcError as error:
                 if stale := detail_of(error, StaleFence):
@@ -108,7 +108,7 @@ class Relay:
                 log.warning(
                     "orchestrator call failed", deployment_id=request.deployment_id, code=code.name, why=details
                 )
-                await journal.add([f"The orchestrator is unreachable ({code.name}). Retrying."])
+                await writer.add([f"The orchestrator is unreachable ({code.name}). Retrying."])
             if isinstance(request, BuildRequest) and (code in _HOPELESS or outage.seconds > self._wait_seconds):
                 raise GaveUp(
                     f"The orchestrator did not take the build ({code.name}). Nothing is wrong with the app: publish "

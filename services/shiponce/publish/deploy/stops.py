@@ -4,15 +4,15 @@ import asyncio
 import contextlib
 
 from shiponce.publish.deploy.orchestrator import Orchestrator
-from shiponce.publish.periodic import RETRY_SECONDS, Chore
+from shiponce.publish.periodic import RETRY_SECONDS, Periodic
 from shiponce.publish.store import heartbeats
 from shiponce.publish.store.database import Database, Unavailable
-from shiponce.publish.store.records import Claim
+from shiponce.publish.store.rows import Claim
 
 MAX_CALLS = 200
 
 
-class Stops(Chore):
+class Stops(Periodic):
     def __init__(self, database: Database, orchestrator: Orchestrator, seconds: float) -> None:
         super().__init__("stops", seconds, self._start_due)
         self._database, self._orchestrator = database, orchestrator

@@ -4,8 +4,8 @@ from sqlalchemy import LargeBinary, select
 from sqlalchemy.dialects.postgresql import insert
 
 from shiponce.publish.store.claims import running
+from shiponce.publish.store.expressions import arg, insert_from
 from shiponce.publish.store.schema import apps, deployments, slugs
-from shiponce.publish.store.sql import arg, insert_from
 
 _registered = (
     insert(apps)

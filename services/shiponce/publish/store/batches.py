@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 from sqlalchemy import ClauseElement
 
 from shiponce.publish.store.database import Database, Row, Unavailable
-from shiponce.publish.store.sql import columns
+from shiponce.publish.store.expressions import columns
 
 Item = TypeVar("Item", bound=NamedTuple)
 Waiting = tuple[Item, asyncio.Future[list[Row]]]

@@ -6,9 +6,9 @@ from sqlalchemy import CTE, BigInteger, LargeBinary, Text, and_, case, cast, col
 from sqlalchemy.dialects.postgresql import JSONB, distinct_on, insert
 
 from shiponce.publish.store.effects import logged, slugs_freed
-from shiponce.publish.store.records import DEPLOYMENT_COLUMNS
+from shiponce.publish.store.expressions import Expression, Query, ago, arg, each, insert_from
+from shiponce.publish.store.rows import DEPLOYMENT_COLUMNS
 from shiponce.publish.store.schema import apps, deployments, requests, slugs
-from shiponce.publish.store.sql import Expression, Query, ago, arg, each, insert_from
 
 
 class Attempt(NamedTuple):

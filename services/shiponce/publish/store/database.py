@@ -15,7 +15,7 @@ from sqlalchemy import ClauseElement
 from sqlalchemy.dialects.postgresql import asyncpg as dialect
 
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.store.sql import ARGUMENT
+from shiponce.publish.store.expressions import ARGUMENT
 from shiponce.rpc.errors import Refusal
 
 log = structlog.get_logger()

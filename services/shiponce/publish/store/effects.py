@@ -2,8 +2,8 @@
 
 from sqlalchemy import CTE, delete, select
 
+from shiponce.publish.store.expressions import flag, insert_from
 from shiponce.publish.store.schema import deliveries, events, slugs
-from shiponce.publish.store.sql import flag, insert_from
 
 
 def logged(new: CTE) -> list[CTE]:

@@ -2,8 +2,8 @@
 
 from sqlalchemy import CTE, and_, case, delete, func, or_, select, update
 
+from shiponce.publish.store.expressions import Expression, Query, ago, arg, number
 from shiponce.publish.store.schema import apps, deliveries, deployments, events, requests, sources
-from shiponce.publish.store.sql import Expression, Query, ago, arg, number
 
 _live = deployments.alias("live")
 _with_app = deployments.join(apps).outerjoin(_live, _live.c.id == apps.c.live_deployment_id)

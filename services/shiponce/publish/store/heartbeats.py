@@ -3,9 +3,9 @@
 from sqlalchemy import CTE, func, null, or_, select, update
 
 from shiponce.publish.store.claims import expired, holds, running
-from shiponce.publish.store.records import DEPLOYMENT_COLUMNS, Claim
+from shiponce.publish.store.expressions import Query, arg, each, number, word
+from shiponce.publish.store.rows import DEPLOYMENT_COLUMNS, Claim
 from shiponce.publish.store.schema import apps, deployments
-from shiponce.publish.store.sql import Query, arg, each, number, word
 
 _mine = running & (apps.c.owner == arg("replica"))
 _handed_over = running & apps.c.owner.is_(None)

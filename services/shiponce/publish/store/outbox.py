@@ -2,9 +2,9 @@
 
 from sqlalchemy import Interval, delete, func, select, update
 
+from shiponce.publish.store.expressions import arg, number
 from shiponce.publish.store.reads import OUTCOME
 from shiponce.publish.store.schema import deliveries, deployments
-from shiponce.publish.store.sql import arg, number
 
 _due = (
     select(deliveries.c.deployment_id, deliveries.c.sequence)

@@ -8,14 +8,14 @@ from sqlalchemy.sql.selectable import FromClause
 
 from shiponce.publish.lifecycle import State
 from shiponce.publish.store.claims import expired, running
-from shiponce.publish.store.records import DEPLOYMENT_COLUMNS
+from shiponce.publish.store.expressions import Expression, Query, arg, each, number, word
+from shiponce.publish.store.rows import DEPLOYMENT_COLUMNS
 from shiponce.publish.store.schema import apps, deployments, events, requests, slugs, sources
-from shiponce.publish.store.sql import Expression, Query, arg, each, number, word
 from shiponce.publish.store.uploads import source_is_fresh
 
 
-class Question(NamedTuple):
-    """What STANDING is asked about."""
+class AppLookup(NamedTuple):
+    """What APP_STATE is asked about."""
 
     project_id: str
     request_id: str | None = None
@@ -31,7 +31,7 @@ class Place(NamedTuple):
 
 
 def _standing() -> Query:
-    asked = each(Question)
+    asked = each(AppLookup)
     runs, waits = deployments.alias("running"), deployments.alias("waiting")
     same_request = and_(requests.c.project_id == asked.c.project_id, requests.c.request_id == asked.c.request_id)
     return select(
@@ -59,7 +59,7 @@ def _standing() -> Query:
 
 
 # All that a caller needs to know to make a plan, from one snapshot.
-STANDING = _standing()
+APP_STATE = _standing()
 
 _retained = and_(
     deployments.c.state == word(State.SUCCEEDED),

@@ -3,8 +3,8 @@
 from sqlalchemy import and_, func, null, update
 from sqlalchemy.dialects.postgresql import insert
 
+from shiponce.publish.store.expressions import ago, arg
 from shiponce.publish.store.schema import sources
-from shiponce.publish.store.sql import ago, arg
 
 # Too young for retention to take before a publish that has just read this gets its claim.
 source_is_fresh = and_(sources.c.delete_time.is_(None), sources.c.use_time > ago("half_source_retention"))

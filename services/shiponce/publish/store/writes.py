@@ -10,8 +10,8 @@ from sqlalchemy.sql.selectable import FromClause
 from shiponce.publish.lifecycle import TERMINAL, Operation, State
 from shiponce.publish.store.claims import holds
 from shiponce.publish.store.effects import logged, slugs_freed
+from shiponce.publish.store.expressions import Expression, Query, each, word
 from shiponce.publish.store.schema import apps, deployments, requests
-from shiponce.publish.store.sql import Expression, Query, each, word
 
 
 class Write(NamedTuple):

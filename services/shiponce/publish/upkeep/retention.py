@@ -6,7 +6,7 @@ from datetime import timedelta
 import structlog
 
 from shiponce.publish.api.uploads import REMOVAL_LEASE
-from shiponce.publish.periodic import Chore
+from shiponce.publish.periodic import Periodic
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import expiry
 from shiponce.publish.store.database import Database
@@ -19,7 +19,7 @@ SWEEP_SECONDS = 60
 AT_ONCE = 100
 
 
-class Retention(Chore):
+class Retention(Periodic):
     def __init__(self, settings: PublishSettings, database: Database, store: SourceStore) -> None:
         ages = (settings.log_retention_seconds, settings.history_retention_seconds, settings.source_retention_seconds)
         super().__init__("retention", min(SWEEP_SECONDS, min(ages) / 2), self.sweep)

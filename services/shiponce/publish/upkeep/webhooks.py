@@ -10,7 +10,7 @@ from standardwebhooks import Webhook
 
 from shiponce.publish import metrics
 from shiponce.publish.lifecycle import TERMINAL
-from shiponce.publish.periodic import Chore
+from shiponce.publish.periodic import Periodic
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import outbox
 from shiponce.publish.store.database import Database, Row
@@ -24,7 +24,7 @@ LEASE = timedelta(seconds=REQUEST_SECONDS + 5)
 LONGEST_DELAY_SECONDS = 300
 
 
-class Webhooks(Chore):
+class Webhooks(Periodic):
     def __init__(self, settings: PublishSettings, database: Database) -> None:
         super().__init__("webhooks", 1, self._deliver_due)
         self._database, self._url = database, settings.webhook_url

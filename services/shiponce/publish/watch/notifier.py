@@ -7,7 +7,7 @@ from collections.abc import Callable
 import structlog
 
 from shiponce.publish import metrics
-from shiponce.publish.periodic import RETRY_SECONDS, Chore
+from shiponce.publish.periodic import RETRY_SECONDS, Periodic
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import heartbeats, reads
 from shiponce.publish.store.database import STATEMENT_SECONDS, Database, is_pooled, session
@@ -25,7 +25,7 @@ PING_SECONDS = 10
 _DEPLOYMENT, _APP, _HANDOVER = "d", "a", "h"
 
 
-class News:
+class Notifier:
     def __init__(self, settings: PublishSettings, database: Database, replica: str) -> None:
         self._database, self._replica = database, replica
         self._url = settings.database_listen_url or settings.database_url
@@ -38,13 +38,13 @@ class News:
         metrics.WATCHERS.set_function(lambda: self.deployments.watchers + self.apps.watchers)
         self.on_handover: Callable[[], None] = lambda: None
         self.on_state_change: Callable[[], None] = lambda: None
-        self._sender = Chore("notify", 3600, self._send)
+        self._sender = Periodic("notify", 3600, self._send)
         self.chores = [
             self._sender,
-            Chore("listen", RETRY_SECONDS, self._listen),
-            Chore("poll", POLL_SECONDS, self._poll),
-            Chore("keep-alive", settings.keep_alive_seconds, self.deployments.keep_alive),
-            Chore("keep-alive", settings.keep_alive_seconds, self.apps.keep_alive),
+            Periodic("listen", RETRY_SECONDS, self._listen),
+            Periodic("poll", POLL_SECONDS, self._poll),
+            Periodic("keep-alive", settings.keep_alive_seconds, self.deployments.keep_alive),
+            Periodic("keep-alive", settings.keep_alive_seconds, self.apps.keep_alive),
         ]
 
     def deployment_changed(self, deployment_id: str, written: Callable[[], pages.Reading] | None = None) -> None:

@@ -11,8 +11,8 @@ from sqlalchemy import ClauseElement
 
 from shiponce.publish.store.batches import Batches
 from shiponce.publish.store.database import Database, Row
+from shiponce.publish.store.expressions import columns
 from shiponce.publish.store.reads import READ_BYTES, Place
-from shiponce.publish.store.sql import columns
 from shiponce.publish.watch.pages import PAGE_BYTES, Page, Reading
 from shiponce.rpc.errors import Refusal
 

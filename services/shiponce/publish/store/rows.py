@@ -13,7 +13,7 @@ class Claim(NamedTuple):
     fence: int
 
 
-class DeploymentRecord(NamedTuple):
+class DeploymentRow(NamedTuple):
     id: str
     project_id: str
     number: int
@@ -45,4 +45,4 @@ class DeploymentRecord(NamedTuple):
         return cls._make(row[: len(cls._fields)])
 
 
-DEPLOYMENT_COLUMNS = [deployments.c[name] for name in DeploymentRecord._fields]
+DEPLOYMENT_COLUMNS = [deployments.c[name] for name in DeploymentRow._fields]

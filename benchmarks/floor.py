@@ -6,7 +6,7 @@ import secrets
 import uvloop
 
 from shiponce.publish.claims.plans import in_progress
-from shiponce.publish.deploy.orchestrator import Orchestrator
+from shiponce.publish.deploy.orchestrator import OrchestratorClient
 from shiponce.publish.lifecycle import Operation
 from shiponce.publish.settings import PublishSettings
 from shiponce.rpc.guard import service_tokens_only
@@ -20,7 +20,7 @@ SUCCEEDED = pb.DeploymentEvent(sequence=1, state_change=pb.StateChange(state=pb.
 
 
 class Floor(PublishServiceServicer):
-    def __init__(self, orchestrator: Orchestrator) -> None:
+    def __init__(self, orchestrator: OrchestratorClient) -> None:
         self._orchestrator = orchestrator
         self._held: dict[str, str] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
@@ -37,7 +37,7 @@ class Floor(PublishServiceServicer):
 
     async def _deploy(self) -> None:
         for request in (BuildRequest(), ReleaseRequest()):
-            async for _ in self._orchestrator.work(request):
+            async for _ in self._orchestrator.start_work(request):
                 pass
 
     async def WatchDeployment(self, request, context):
@@ -52,7 +52,7 @@ async def main() -> None:
         settings.publish_address,
         settings,
         service_tokens_only([settings.token], "token"),
-        lambda server: add_PublishServiceServicer_to_server(Floor(Orchestrator(settings)), server),
+        lambda server: add_PublishServiceServicer_to_server(Floor(OrchestratorClient(settings)), server),
     )
     await server.start()
     await stop_signal().wait()

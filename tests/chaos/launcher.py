@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import time
 from pathlib import Path
@@ -42,28 +43,32 @@ def witness(path):
         setattr(LocalHosting, step, note_work(step, getattr(LocalHosting, step)))
 
 
-def without_claim_condition():
-    from sqlalchemy import true
+def edited(statement, pattern, replacement):
+    """The statement with one part of its SQL replaced. It fails if the SQL no longer has that part."""
+    text, count = re.subn(pattern, replacement, statement.text, flags=re.DOTALL)
+    assert count == 1, f"{statement.name}.sql has {count} matches for {pattern}"
+    return statement._replace(text=text)
 
+
+def without_claim_condition():
     from shiponce.publish.store import claims
 
-    claims.CLAIM = claims.claim_statement(condition=true())
+    claims.CLAIM = edited(claims.CLAIM, r"apps\.fence = plan\.seen_fence.*?OR plan\.despite_owner\s*\)", "true")
 
 
 def without_fence_check():
-    from sqlalchemy import true
-
     from shiponce.publish.store import writes
 
-    writes.WRITE = writes.write_statement(fenced=true())
+    writes.WRITE = edited(writes.WRITE, r"WHERE apps\.running_deployment_id IS NOT DISTINCT.*?= write\.fence", "")
 
 
 def without_single_transaction():
     """An owner's write changes the state, and a second statement then adds the event."""
     from shiponce.publish.store import writes
-    from shiponce.publish.store.database import Database, session
+    from shiponce.publish.store.connections import session
+    from shiponce.publish.store.database import Database
 
-    writes.WRITE = writes.write_statement(log=lambda _: [])
+    writes.WRITE = edited(writes.WRITE, r"(app_sequence FROM applied)\n", r"\1 WHERE false\n")
     run = Database.run
     add_event = """
         INSERT INTO shiponce.events (project_id, deployment_id, last_sequence, lines, state, app_sequence)
@@ -76,7 +81,7 @@ def without_single_transaction():
         for row in rows if statement is writes.WRITE else ():
             names = ("project_id", "deployment_id", "last_sequence", "lines", "state")
             async with session(os.environ["SHIPONCE_DATABASE_URL"]) as connection:
-                await connection.execute(add_event, *(arguments[f"each_{name}"][row["n"] - 1] for name in names))
+                await connection.execute(add_event, *(arguments[name][row["n"] - 1] for name in names))
         return rows
 
     Database.run = run_in_two

@@ -4,7 +4,7 @@ import click
 import uvloop
 
 from shiponce import logs
-from shiponce.publish.server import migrate
+from shiponce.publish.schema_setup import migrate
 from shiponce.publish.settings import PublishSettings
 
 

@@ -22,10 +22,10 @@ from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
-from shiponce.publish.server import prepare_schema
+from shiponce.publish.schema_setup import prepare_schema
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.store.database import Unavailable, is_pooled, session
-from shiponce.publish.store.migrations import Behind
+from shiponce.publish.store.connections import Unavailable, is_pooled, session
+from shiponce.publish.store.migrations import MigrationsPending
 from shiponce.sources.store import SourceStore, StoreError
 from shiponce.v1.orchestrator_pb2 import GetOutputRequest
 from shiponce.v1.orchestrator_pb2_grpc import OrchestratorServiceStub
@@ -88,7 +88,7 @@ async def _database(settings: PublishSettings) -> Found:
     warnings = []
     try:
         await prepare_schema(settings, apply=False, wait_seconds=0)
-    except Behind:
+    except MigrationsPending:
         if not settings.migrate_at_start:
             raise
         warnings.append("Its schema is not up to date: run `shiponce migrate`, or start a replica.")

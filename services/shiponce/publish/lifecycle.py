@@ -1,9 +1,11 @@
-"""A deployment's states, and the words for them that the database stores."""
+"""A deployment's operations and states. The database stores them under these names."""
 
 from enum import StrEnum
 
 
 class State(StrEnum):
+    """How far a deployment has come."""
+
     QUEUED = "QUEUED"
     BUILDING = "BUILDING"
     RELEASING = "RELEASING"
@@ -13,12 +15,15 @@ class State(StrEnum):
 
 
 class Operation(StrEnum):
+    """What a deployment does to its app. Only a publish builds. The others start in RELEASING."""
+
     PUBLISH = "PUBLISH"
     ROLLBACK = "ROLLBACK"
     RENAME = "RENAME"
     DELETE = "DELETE"
 
 
+# How messages to callers name each operation.
 VERBS: dict[str, str] = {
     Operation.PUBLISH: "publish",
     Operation.ROLLBACK: "roll back",
@@ -26,8 +31,8 @@ VERBS: dict[str, str] = {
     Operation.DELETE: "delete",
 }
 
-# The states that may come next. RELEASING may be live already, so nothing but the orchestrator's answer ends it.
-NEXT: dict[str, tuple[State, ...]] = {
+# The states that may follow each state. A deployment in RELEASING may be live already, so it cannot be cancelled.
+NEXT_STATES: dict[str, tuple[State, ...]] = {
     State.QUEUED: (State.BUILDING, State.FAILED, State.CANCELLED),
     State.BUILDING: (State.RELEASING, State.FAILED, State.CANCELLED),
     State.RELEASING: (State.SUCCEEDED, State.FAILED),
@@ -35,8 +40,9 @@ NEXT: dict[str, tuple[State, ...]] = {
     State.FAILED: (),
     State.CANCELLED: (),
 }
-TERMINAL = tuple(state for state, following in NEXT.items() if not following)
+TERMINAL_STATES = tuple(state for state, following in NEXT_STATES.items() if not following)
 
 
 def can_be_interrupted(state: str) -> bool:
-    return State.CANCELLED in NEXT[state]
+    """Whether a caller may end a deployment in this state, by cancelling, replacing or abandoning it."""
+    return State.CANCELLED in NEXT_STATES[state]

@@ -1,52 +1,49 @@
-"""Background work that repeats, and survives its own failures."""
+"""Background work that repeats."""
 
 import asyncio
 import contextlib
-import random
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 
 import structlog
 
-from shiponce.publish.store.database import Unavailable
+from shiponce.publish.backoff import RETRY_SECONDS
+from shiponce.publish.store.connections import Unavailable
 
 log = structlog.get_logger()
-RETRY_SECONDS = 1.0
 
 
 class Periodic:
-    def __init__(self, name: str, seconds: float, step: Callable[[], Awaitable[object]]) -> None:
-        """Runs `step` at once and then every `seconds`; sooner after a failure or `hurry`."""
-        self.name, self._seconds, self._step = name, seconds, step
-        self._hurried = asyncio.Event()
+    """Runs `step` at once, and then every `seconds`. It runs sooner after a failure, or when asked to."""
 
-    def hurry(self) -> None:
-        self._hurried.set()
+    def __init__(self, name: str, seconds: float, step: Callable[[], Awaitable[object]]) -> None:
+        self.name = name
+        self._seconds = seconds
+        self._step = step
+        self._asked_to_run = asyncio.Event()
+
+    def run_soon(self) -> None:
+        """Starts the next step now or, if one is running, as soon as it ends."""
+        self._asked_to_run.set()
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
-        failing = False
+        in_outage = False
         while True:
-            self._hurried.clear()
+            self._asked_to_run.clear()
             began = loop.time()
             try:
                 await self._step()
-                failing = False
-            except Exception as error:
-                if not isinstance(error, Unavailable):
-                    log.exception("chore failed", chore=self.name)
-                elif not failing:
-                    log.warning("database unreachable", chore=self.name, cause=error.cause)
-                failing = True
+            except Unavailable as error:
+                if not in_outage:
+                    log.warning("database unreachable", task=self.name, cause=error.cause)
+                in_outage = True
                 await asyncio.sleep(min(self._seconds, RETRY_SECONDS))
                 continue
+            except Exception:
+                log.exception("background task failed", task=self.name)
+                await asyncio.sleep(min(self._seconds, RETRY_SECONDS))
+                continue
+            in_outage = False
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout_at(began + self._seconds):
-                    await self._hurried.wait()
-
-
-def backoff(most: float = RETRY_SECONDS) -> Iterator[float]:
-    """Seconds to wait before each retry, spread so that many callers do not return together."""
-    seconds = 0.01
-    while True:
-        yield random.uniform(seconds / 2, seconds)
-        seconds = min(seconds * 2, most)
+                    await self._asked_to_run.wait()

@@ -1,31 +1,30 @@
 """One Publish replica: its parts, and the order in which they start and stop."""
 
-import asyncio
 import gc
 import secrets
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
-import asyncpg
 import structlog
 
-from shiponce.problems import SetupError
+from shiponce.background import BackgroundTasks
 from shiponce.publish.api.access import Access
-from shiponce.publish.api.listings import Snapshots
 from shiponce.publish.api.service import PublishService
 from shiponce.publish.api.uploads import Uploads
-from shiponce.publish.api.variables import Variables
 from shiponce.publish.claims.admission import Admission
 from shiponce.publish.claims.ownership import Ownership
-from shiponce.publish.deploy.orchestrator import Orchestrator
+from shiponce.publish.deploy.orchestrator import OrchestratorClient
 from shiponce.publish.deploy.relay import Relay
 from shiponce.publish.deploy.runner import DeploymentRunner
 from shiponce.publish.deploy.stops import Stops
-from shiponce.publish.periodic import Periodic, backoff
+from shiponce.publish.periodic import Periodic
+from shiponce.publish.schema_setup import prepare_schema
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.store import migrations, reads
-from shiponce.publish.store.database import Database, Unavailable
+from shiponce.publish.store import reads
+from shiponce.publish.store.connections import Unavailable
+from shiponce.publish.store.database import Database
+from shiponce.publish.store.variables import VariableStore
 from shiponce.publish.upkeep.retention import Retention
 from shiponce.publish.upkeep.webhooks import Webhooks
 from shiponce.publish.watch.notifier import Notifier
@@ -35,27 +34,38 @@ from shiponce.v1.publish_pb2_grpc import add_PublishServiceServicer_to_server
 
 log = structlog.get_logger()
 
-DATABASE_WAIT_SECONDS = 30
 GRACE_SECONDS = 2
 HEALTH_SECONDS = 2
 
 
 class Replica:
+    """Builds the parts of one replica and connects them. `running` starts and stops them."""
+
     def __init__(self, settings: PublishSettings) -> None:
+        # Each start gets a new name, so a claim's owner is always one process.
         self.name = f"{socket.gethostname().replace(' ', '-')}-{secrets.token_hex(6)}"
+        self.tasks = BackgroundTasks()
         self.database = database = Database(settings, self.name)
-        self.orchestrator = orchestrator = Orchestrator(settings)
+        self.orchestrator = orchestrator = OrchestratorClient(settings)
         self.notifier = notifier = Notifier(settings, database, self.name)
-        store, snapshots = SourceStore(settings.source_store_url), Snapshots(database)
-        uploads, variables = Uploads(settings, database, store), Variables(database, settings.secret_key)
-        stops = Stops(database, orchestrator, settings.heartbeat_seconds)
-        runner = DeploymentRunner(
-            database, Relay(orchestrator, settings.orchestrator_wait_seconds), variables, notifier, stops
-        )
-        self.ownership = Ownership(settings, database, runner, notifier, stops)
-        admission = Admission(settings, database, self.ownership, snapshots, uploads, variables)
-        access = Access(settings, snapshots)
-        service = PublishService(access, admission, database, notifier, orchestrator, snapshots, uploads, variables)
+        sources = SourceStore(settings.source_store_url)
+        variables = VariableStore(database, settings.secret_key)
+
+        self.stops = Stops(database, orchestrator, settings.heartbeat_seconds)
+        relay = Relay(orchestrator, settings.orchestrator_wait_seconds)
+        self.runner = DeploymentRunner(database, relay, variables, notifier, self.stops)
+        self.ownership = Ownership(settings, database, self.runner, notifier, self.stops)
+        self.admission = Admission(settings, database, self.ownership, variables)
+        notifier.on_handover = self.ownership.recovery.run_soon
+
+        self.retention = Retention(settings, database, sources)
+        self.webhooks = Webhooks(settings, database) if settings.webhook_url else None
+        if self.webhooks:
+            notifier.on_state_change = self.webhooks.run_soon
+
+        access = Access(settings, database)
+        uploads = Uploads(settings, database, sources)
+        service = PublishService(access, self.admission, database, notifier, orchestrator, uploads, variables)
         self.server = Server(
             "shiponce.v1.PublishService",
             settings.publish_address,
@@ -63,19 +73,22 @@ class Replica:
             access.authorize,
             lambda server: add_PublishServiceServicer_to_server(service, server),  # type: ignore[arg-type]
         )
-        self.retention = Retention(settings, database, store)
-        self.batches = (
-            admission.standings,
-            admission.attempts,
-            runner.writes,
-            notifier.deployments.reads,
-            notifier.apps.reads,
-        )
-        self.chores = [stops, self.retention, Periodic("health", HEALTH_SECONDS, self._check_health), *notifier.chores]
-        notifier.on_handover = self.ownership.recovery.hurry
-        if settings.webhook_url:
-            self.chores.append(webhooks := Webhooks(settings, database))
-            notifier.on_state_change = webhooks.hurry
+
+    def start_background_tasks(self) -> None:
+        batchers: dict[str, Callable[[], Awaitable[None]]] = {
+            "app reads": self.admission.app_reads.run,
+            "claims": self.admission.claim_attempts.run,
+            "writes": self.runner.writes.run,
+            "deployment log reads": self.notifier.deployments.reads.run,
+            "app log reads": self.notifier.apps.reads.run,
+        }
+        for name, run in batchers.items():
+            self.tasks.start(name, run)
+        health = Periodic("health", HEALTH_SECONDS, self._check_health)
+        for periodic in (self.ownership.recovery, self.stops, self.retention, health, *self.notifier.periodic_tasks):
+            self.tasks.start(periodic.name, periodic.run)
+        if self.webhooks:
+            self.tasks.start(self.webhooks.name, self.webhooks.run)
 
     async def _check_health(self) -> None:
         try:
@@ -88,64 +101,31 @@ class Replica:
 
 @asynccontextmanager
 async def running(settings: PublishSettings) -> AsyncIterator[Replica]:
+    """Runs a replica until the block ends."""
     settings.require("database_url", "token", "orchestrator_token")
     await prepare_schema(settings, apply=settings.migrate_at_start)
     replica = Replica(settings)
     await replica.database.open()
-    async with AsyncExitStack() as on_exit:  # read it from the bottom up
+    async with AsyncExitStack() as on_exit:
+        # The steps of a shutdown run in the reverse of this order, so read them from the bottom up.
         on_exit.callback(replica.database.close)
         on_exit.push_async_callback(replica.orchestrator.close)
-        tasks = [asyncio.create_task(batches.run(), name="batches") for batches in replica.batches]
-        tasks += [asyncio.create_task(chore.run(), name=chore.name) for chore in replica.chores]
-        on_exit.push_async_callback(_stop, *tasks)
+        await on_exit.enter_async_context(replica.tasks)
         on_exit.push_async_callback(replica.ownership.hand_over)
-        on_exit.push_async_callback(_stop, asyncio.create_task(replica.ownership.recovery.run(), name="heartbeat"))
+        on_exit.push_async_callback(replica.tasks.stop, replica.ownership.recovery.name)
         on_exit.push_async_callback(replica.server.stop, GRACE_SECONDS)
-        on_exit.push_async_callback(replica.notifier.deployments.close)
-        on_exit.push_async_callback(replica.notifier.apps.close)
+        on_exit.callback(replica.notifier.close_feeds)
+
+        replica.start_background_tasks()
         await replica.server.start()
         log.info("publish is serving", address=settings.publish_address, replica=replica.name)
         yield replica
 
 
 async def serve(settings: PublishSettings) -> None:
+    """Runs a replica until SIGTERM or Ctrl-C."""
     async with running(settings):
-        gc.freeze()  # what start-up made lasts for ever, so the collector need not walk it again
+        # The objects made at start-up are never freed, so the garbage collector need not look at them again.
+        gc.freeze()
         gc.set_threshold(20_000)
         await stop_signal().wait()
-
-
-async def migrate(settings: PublishSettings) -> None:
-    settings.require("database_url")
-    await prepare_schema(settings, apply=True)
-
-
-async def prepare_schema(settings: PublishSettings, apply: bool, wait_seconds: float = DATABASE_WAIT_SECONDS) -> None:
-    deadline, waits = asyncio.get_running_loop().time() + wait_seconds, backoff()
-    last_cause = None
-    while True:
-        try:
-            return await migrations.migrate(settings, apply)
-        except ValueError as error:  # its text may quote a password
-            advice = "Write it as postgresql://user:password@host:5432/database, with the password percent-encoded."
-            raise SetupError(f"SHIPONCE_DATABASE_URL is malformed. {advice}") from error
-        except (asyncpg.UndefinedObjectError, asyncpg.InvalidParameterValueError) as error:
-            advice = "Remove that option from SHIPONCE_DATABASE_URL, or correct it."
-            raise SetupError(f"The database refused: {error}. {advice}") from error
-        except asyncpg.InsufficientPrivilegeError as error:
-            advice = f"Have the schema {settings.database_schema} created and owned by this user, then start again."
-            raise SetupError(f"The database refused: {error}. {advice}") from error
-        except Unavailable as error:
-            mistyped = (asyncpg.InvalidAuthorizationSpecificationError, asyncpg.InvalidCatalogNameError, ValueError)
-            if isinstance(error.__cause__, mistyped) or asyncio.get_running_loop().time() > deadline:
-                advice = "Check that it runs, and that SHIPONCE_DATABASE_URL is right."
-                raise SetupError(f"Cannot reach the database: {error.cause}. {advice}") from error
-            if error.cause != last_cause:
-                log.warning("waiting for the database", cause=(last_cause := error.cause))
-            await asyncio.sleep(next(waits))
-
-
-async def _stop(*tasks: asyncio.Task[None]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

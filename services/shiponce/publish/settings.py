@@ -18,7 +18,7 @@ def _database_url(url: str) -> str:
 
 
 def _web_url(url: str) -> str:
-    parts = urlsplit(url)  # reading `port` raises a ValueError if it is no number
+    parts = urlsplit(url)  # Reading `parts.port` raises a ValueError if the port is not a number.
     if url and not (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
         raise ValueError("Write it as https://host/path")
     return url
@@ -37,6 +37,8 @@ DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
 
 
 class PublishSettings(Settings):
+    """The settings of a Publish replica. docs/settings.md describes each."""
+
     database_url: DatabaseUrl = Field("", repr=False)
     # A direct URL for LISTEN, where `database_url` names a pooler.
     database_listen_url: DatabaseUrl = Field("", repr=False)
@@ -65,7 +67,7 @@ class PublishSettings(Settings):
     max_watchers: PositiveInt = 50_000
 
     @model_validator(mode="after")
-    def _agree(self) -> Self:
+    def _check_related_settings(self) -> Self:
         if self.claim_ttl_seconds < round(3 * self.heartbeat_seconds, 6):
             raise ValueError("SHIPONCE_CLAIM_TTL_SECONDS must be at least three times SHIPONCE_HEARTBEAT_SECONDS")
         if self.webhook_url and not self.webhook_secret:

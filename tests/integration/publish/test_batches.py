@@ -12,7 +12,7 @@ from shiponce.publish.store.reads import AppLookup
 def ask(replica, monkeypatch):
     """Whoever waits for the clock now waits for ever."""
     monkeypatch.setattr(batches, "GATHER_SECONDS", 3600)
-    reads = replica.parts.batches[0]
+    reads = replica.parts.admission.app_reads
 
     async def ask(callers):
         async with asyncio.timeout(60):

@@ -1,22 +1,22 @@
 """Living in somebody else's PostgreSQL."""
 
 import asyncio
-import importlib
-import pkgutil
-import re
 import secrets
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from sqlalchemy import Executable, func, select
-from sqlalchemy.dialects import postgresql
+from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from shiponce.problems import SetupError
 from shiponce.publish import store
-from shiponce.publish.server import migrate
+from shiponce.publish.schema_setup import migrate
+from shiponce.publish.store.connections import session
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.schema import metadata
+from shiponce.publish.store.statements import SqlFile, compile_statement
+from tests.integration.publish.statements import STATEMENTS
 from tests.support.cluster import state
 
 DEFINITIONS = """
@@ -51,7 +51,7 @@ async def test_connections_that_open_together_all_prepare_their_statements(clust
     database = Database(cluster.settings(), "test")
     await database.open()
     probe = select(func.current_setting("plan_cache_mode"), func.pg_sleep(0.05))
-    rows = await asyncio.gather(*(database.one(probe) for _ in range(8)))
+    rows = await asyncio.gather(*(database.first_row(probe) for _ in range(8)))
     database.close()
     assert {row[0] for row in rows} == {"force_generic_plan"}
 
@@ -81,16 +81,19 @@ async def test_a_user_with_one_schema_beside_the_platforms_own_tables(cluster):
     assert [tuple(row) for row in await cluster.sql("TABLE public.alembic_version")] == [("theirs",)]
 
 
-def test_no_statement_depends_on_the_search_path():
-    modules = [
-        importlib.import_module(f"{store.__name__}.{found.name}") for found in pkgutil.iter_modules(store.__path__)
-    ]
-    statements = [value for module in modules for name, value in vars(module).items() if name.isupper()]
-    tables = "|".join(metadata.tables)
-    for statement in (one for one in statements if isinstance(one, Executable)):
-        options = {"schema_translate_map": {None: "own"}, "render_schema_translate": True}
-        sql = str(statement.compile(dialect=postgresql.dialect(), **options))
-        assert not re.search(rf"(FROM|JOIN|INTO|UPDATE|USING|,) ({tables})\b(?!\.)", sql), sql
+async def test_every_statement_prepares_against_the_migrated_schema_whatever_the_search_path(cluster):
+    await migrate(cluster.settings(database_schema="own"))
+    async with session(cluster.database_url) as connection:
+        await connection.execute("SET search_path = ''")
+        for name, statement in STATEMENTS.items():
+            compiled = compile_statement(statement, "own")
+            prepared = await connection.prepare(compiled.sql)
+            assert len(prepared.get_parameters()) == len(compiled.parameter_names), name
+
+
+def test_every_sql_file_is_one_of_those_statements():
+    files = {file.stem for file in (Path(store.__file__).parent / "sql").iterdir()}
+    assert files == {one.name for one in STATEMENTS.values() if isinstance(one, SqlFile)} != set()
 
 
 async def test_a_wrong_url_says_what_to_check(cluster):

@@ -6,9 +6,9 @@ import pytest
 
 from shiponce.dev.postgres import Postgres
 from shiponce.problems import SetupError
-from shiponce.publish.server import prepare_schema
+from shiponce.publish.schema_setup import prepare_schema
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.store.database import session
+from shiponce.publish.store.connections import session
 from tests.support.certificates import certificate
 from tests.support.ports import free_port
 from tests.support.programs import execute_sql

@@ -3,16 +3,10 @@
 import json
 
 import pytest
-from sqlalchemy import Executable
 
-from shiponce.publish.store import apps, claims, expiry, heartbeats, outbox, reads, uploads, writes
+from shiponce.publish.store import claims, heartbeats, reads, writes
+from tests.integration.publish.statements import STATEMENTS
 
-STATEMENTS = {
-    f"{module.__name__}.{name}": value
-    for module in (apps, claims, expiry, heartbeats, outbox, reads, uploads, writes)
-    for name, value in vars(module).items()
-    if name.isupper() and isinstance(value, Executable)
-}
 FILL = """
     WITH numbers AS (SELECT 'n-' || n AS n FROM generate_series(1, 20000) n),
     apps AS (INSERT INTO apps (project_id, slug, live_deployment_id) SELECT n, n, n FROM numbers),
@@ -39,7 +33,7 @@ async def scans_of(replica, statement):
         for child in step.get("Plans", []):
             yield from steps(child)
 
-    sql, names, _ = replica.parts.database._compile(statement)
+    sql, names, _ = replica.parts.database.compile(statement)
     arguments = f"({', '.join('NULL' for _ in names)})" if names else ""
     async with replica.parts.database._pool.acquire() as connection:
         await connection.execute(f"PREPARE tried AS {sql}")
@@ -48,7 +42,11 @@ async def scans_of(replica, statement):
     return list(steps(json.loads(plan)[0]["Plan"]))
 
 
-@pytest.mark.parametrize("statement", [heartbeats.JOB, heartbeats.BEAT, writes.WRITE], ids=["job", "beat", "write"])
+@pytest.mark.parametrize(
+    "statement",
+    [reads.CLAIMED_DEPLOYMENT, heartbeats.HEARTBEAT, writes.WRITE, claims.CLAIM],
+    ids=["read", "heartbeat", "write", "claim"],
+)
 async def test_an_owner_finds_its_app_by_key_however_few_claims_the_planner_expects(cluster, replica, statement):
     await cluster.sql("INSERT INTO apps (project_id) SELECT 'idle-' || n FROM generate_series(1, 20000) n")
     await cluster.sql("VACUUM ANALYZE apps")

@@ -7,7 +7,7 @@ import asyncpg
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from shiponce.publish.store.database import Unavailable
+from shiponce.publish.store.connections import Unavailable
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM
 from tests.support.cluster import refusal, state, story
 from tests.support.proxy import DatabaseProxy
@@ -57,7 +57,7 @@ async def test_a_heartbeat_hangs_up_on_work_that_is_lost(cluster, orchestrator):
     build = await cluster.build_of(await owner.publish())
     await cluster.silence()
     await eventually(lambda: build.attached == 2)
-    owner.parts.ownership.recovery.hurry()
+    owner.parts.ownership.recovery.run_soon()
     await eventually(lambda: build.attached == 1)
     assert not orchestrator.stopped
     assert (await cluster.sql("SELECT owner FROM apps"))[0][0] == other.parts.name
@@ -101,17 +101,17 @@ async def test_a_write_whose_reply_is_lost_adds_nothing(cluster, proxy, orchestr
 
 
 async def test_a_claim_that_commits_late_does_not_refuse_its_own_caller(replica, monkeypatch):
-    reads, claims = replica.parts.batches[:2]
+    reads, claims = replica.parts.admission.app_reads, replica.parts.admission.claim_attempts
     read, claim, on_its_way = reads.submit, claims.submit, []
 
     async def cut_off(attempt):
         on_its_way.append(attempt)
         raise Unavailable(ConnectionResetError())
 
-    async def overtaken(question):
+    async def overtaken(lookup):
         if on_its_way:
             await claim(on_its_way.pop())
-        return await read(question)
+        return await read(lookup)
 
     monkeypatch.setattr(claims, "submit", cut_off)
     monkeypatch.setattr(reads, "submit", overtaken)
@@ -160,11 +160,11 @@ async def test_an_outage_longer_than_the_expiry_loses_nothing(cluster, proxy, or
 async def test_a_listener_reconnects(cluster, proxy, orchestrator, monkeypatch):
     monkeypatch.setattr("shiponce.publish.watch.notifier.POLL_SECONDS", 3600)  # a poll would hide a deaf listener
     owner, other = await cluster.replica(), await cluster.replica(database_url=proxy.url)
-    await eventually(lambda: other.parts.notifier._listening)
+    await eventually(lambda: other.parts.notifier._is_listening)
     proxy.go_down()
-    await eventually(lambda: not other.parts.notifier._listening)
+    await eventually(lambda: not other.parts.notifier._is_listening)
     proxy.down = False
-    await eventually(lambda: other.parts.notifier._listening)
+    await eventually(lambda: other.parts.notifier._is_listening)
     orchestrator.hold_builds = True
     stream = other.WatchDeployment(deployment_id=(await owner.publish()).id)
     events = list((await stream.read()).events)

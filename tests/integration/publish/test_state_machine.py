@@ -13,13 +13,14 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from shiponce.publish.claims import plans
-from shiponce.publish.lifecycle import NEXT, TERMINAL
-from shiponce.publish.server import prepare_schema
+from shiponce.publish.claims.attempts import to_attempt
+from shiponce.publish.lifecycle import NEXT_STATES, TERMINAL_STATES
+from shiponce.publish.schema_setup import prepare_schema
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import claims, heartbeats, reads, writes
 from shiponce.publish.store.database import Database
-from shiponce.publish.store.expressions import columns
 from shiponce.publish.store.rows import Claim
+from shiponce.publish.store.statements import as_arrays
 from shiponce.rpc.errors import Refusal
 
 REPLICAS = st.sampled_from("ab")
@@ -62,20 +63,20 @@ class Store(RuleBasedStateMachine):
         self.read()
 
     def run(self, replica, statement, *items):
-        return self.wait(self.replicas[replica].run(statement, **(columns(items) if items else {})))
+        return self.wait(self.replicas[replica].run(statement, **(as_arrays(items) if items else {})))
 
     def sql(self, query):
         return [tuple(row) for row in self.wait(self.connection.fetch(query, self.project))]
 
     def read(self):
         """After every step, so that any later one can act on what was true then."""
-        standing = plans.AppState.of(self.run("a", reads.APP_STATE, reads.AppLookup(self.project))[0])
-        if [standing] != self.readings[-1:]:
-            self.readings.append(standing)
+        app_state = plans.AppState.from_row(self.run("a", reads.APP_STATE, reads.AppLookup(self.project))[0])
+        if [app_state] != self.readings[-1:]:
+            self.readings.append(app_state)
         claim = Claim(self.project, self.app.running, self.app.fence)
         if claim.deployment_id and claim not in self.held:
             self.held.append(claim)
-        return standing
+        return app_state
 
     @rule(replica=REPLICAS, age=AGES, policy=st.sampled_from(["reject", "queue", "replace"]))
     def publish(self, replica, age, policy):
@@ -83,7 +84,7 @@ class Store(RuleBasedStateMachine):
         request = plans.Request(self.project, queue=policy != "reject", replace=policy == "replace")
         with suppress(Refusal):
             plan = plans.plan_request(seen, request, name)
-            state = "BUILDING" if plan.running == name else "QUEUED"
+            state = "BUILDING" if plan.running_id == name else "QUEUED"
             details = {"operation": "PUBLISH", "slug": self.project, "keeps_slug": False, "labels": "{}"}
             self.claim(replica, seen, plan, id=name, state=state, inputs=b"", requested_by="", **details)
 
@@ -95,21 +96,7 @@ class Store(RuleBasedStateMachine):
 
     def claim(self, replica, seen, plan, **new):
         app = self.app
-        endings = [{**one._asdict(), "app_sequence": n} for n, one in enumerate(plan.endings, seen.last_sequence + 1)]
-        attempt = claims.Attempt(
-            self.project,
-            seen_fence=seen.fence,
-            seen_sequence=seen.last_sequence,
-            despite_owner=plan.despite_owner,
-            fence=plan.fence,
-            last_sequence=seen.last_sequence + len(endings) + bool(new),
-            running_deployment_id=plan.running,
-            waiting_deployment_id=plan.waiting,
-            app_slug=self.project,
-            endings=json.dumps(endings),
-            replaced_by=plan.given,
-            **new,
-        )
+        attempt = to_attempt(self.project, seen, plan, new)
         is_current = (seen.fence, seen.last_sequence) == (app.fence, len(app.changes))
         wins = is_current and (not app.running or app.is_expired or plan.despite_owner)
         assert len(self.run(replica, claims.CLAIM, attempt, attempt)) == wins  # a twin in the batch adds nothing
@@ -118,16 +105,16 @@ class Store(RuleBasedStateMachine):
                 app.enter(ending.id, ending.state)
             if new:
                 app.enter(new["id"], new["state"])
-            if plan.fence > app.fence or not plan.running:
-                app.owner, app.is_silent = plan.running and replica, False
-            app.fence, app.running, app.waiting = plan.fence, plan.running, plan.waiting
+            if plan.fence > app.fence or not plan.running_id:
+                app.owner, app.is_silent = plan.running_id and replica, False
+            app.fence, app.running, app.waiting = plan.fence, plan.running_id, plan.waiting_id
 
     @precondition(lambda self: self.held)
     @rule(age=AGES, lines=st.lists(st.sampled_from(["one", "two"]), max_size=2), goes=st.sampled_from([0, 1, 1, -1]))
     def write(self, age, lines, goes):
         """Lines, and then a step forward, a failure or neither, by whoever holds or once held the claim."""
         claim = back(self.held, age)
-        following = NEXT[self.app.state(claim.deployment_id)] or ("SUCCEEDED",)
+        following = NEXT_STATES[self.app.state(claim.deployment_id)] or ("SUCCEEDED",)
         state = {0: None, 1: following[0], -1: "FAILED"}[goes]
         if lines or state:
             after = len(self.app.logs[claim.deployment_id])
@@ -153,7 +140,7 @@ class Store(RuleBasedStateMachine):
             app.is_silent = False
             if write.state == "SUCCEEDED":
                 app.live = write.deployment_id
-            if write.state in TERMINAL:
+            if write.state in TERMINAL_STATES:
                 app.running, app.waiting = app.waiting, None
                 app.fence += bool(app.running)
                 app.owner = app.running and app.owner
@@ -168,7 +155,7 @@ class Store(RuleBasedStateMachine):
     @precondition(lambda self: self.held)
     @rule(replica=REPLICAS, age=AGES)
     def beat(self, replica, age):
-        self.run(replica, heartbeats.BEAT, claim := back(self.held, age))
+        self.run(replica, heartbeats.HEARTBEAT, claim := back(self.held, age))
         if claim[1:] == (self.app.running, self.app.fence):
             self.app.is_silent = False
 
@@ -220,10 +207,10 @@ class Store(RuleBasedStateMachine):
     @invariant()
     def only_the_holder_runs_and_an_end_is_final(self):
         app = self.app
-        unended = {one for one in app.logs if app.state(one) not in TERMINAL}
+        unended = {one for one in app.logs if app.state(one) not in TERMINAL_STATES}
         assert unended == {app.running, app.waiting} - {None}
         assert not app.waiting or app.state(app.waiting) == "QUEUED"
-        assert not any(entry in TERMINAL for log in app.logs.values() for entry in log[:-1])
+        assert not any(entry in TERMINAL_STATES for log in app.logs.values() for entry in log[:-1])
 
 
 def back(items, age):

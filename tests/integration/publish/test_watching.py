@@ -2,7 +2,7 @@
 
 import asyncio
 
-from shiponce.publish.store import reads
+from shiponce.publish.store import logs
 from shiponce.publish.watch import tails
 from tests.support.cluster import refusal, state, story
 from tests.support.waiting import eventually
@@ -68,7 +68,7 @@ async def test_a_stalled_watcher_slows_nobody_and_holds_little(cluster, replica,
     build.say(*lines)
     build.finish()
     assert story(await replica.events(started.id))[1:-3] == lines
-    assert replica.parts.notifier.deployments._tails[started.id]._bytes < 3 * tails.TAIL_BYTES
+    assert replica.parts.notifier.deployments._tails[started.id].cached_bytes < 3 * tails.TAIL_BYTES
     rest = []
     while response := await stalled.read():
         rest += response.events
@@ -85,12 +85,12 @@ async def test_reads_do_not_grow_with_watchers(cluster, orchestrator, monkeypatc
     await eventually(lambda: other.parts.notifier.deployments.watchers == 200)
     orchestrator.let_go()
     assert {len(log) for log in await crowd} == {4}
-    assert 0 < sum(statement is reads.LOG for statement in statements) < 10
+    assert 0 < sum(statement is logs.DEPLOYMENT_EVENTS for statement in statements) < 10
 
 
 async def test_a_watcher_needs_no_notification(cluster, orchestrator, monkeypatch):
     owner, other = await cluster.replica(), await cluster.replica()
-    monkeypatch.setattr(owner.parts.notifier, "_hint", lambda hint: None)
+    monkeypatch.setattr(owner.parts.notifier, "_add_hint", lambda hint: None)
     orchestrator.hold_builds = True
     started = await owner.publish()
     stream = other.WatchDeployment(deployment_id=started.id)

@@ -22,12 +22,14 @@ async def two_claims_from_one_reading(world, callers):
         # Each of these would stop the second deployment by itself. The condition must do so without them.
         await database.execute("DROP INDEX shiponce.one_at_a_time, shiponce.app_events")
         await database.execute("ALTER TABLE shiponce.deployments DROP CONSTRAINT deployments_in_order")
+        # The race for an app that has no row yet is decided by the primary key, and not by the condition.
+        await database.execute("INSERT INTO shiponce.apps (project_id) VALUES ('shop')")
     source = await callers.upload(*edits.built("slow", 1, pause=600))
     traps = [replica.database.catch(b"call-") for replica in world.replicas]
-    calls = asyncio.gather(*(publish(callers, replica, source) for replica in world.replicas))
-    for claim in await asyncio.gather(*traps):
+    calls = [asyncio.create_task(publish(callers, replica, source)) for replica in world.replicas]
+    for claim, call in zip(await asyncio.gather(*traps), calls, strict=True):
         claim.deliver()
-    await calls
+        await call
     for deployment in callers.deployments:
         await callers.request("cancel", "shop", deployment=deployment)
 

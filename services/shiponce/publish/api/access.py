@@ -1,4 +1,7 @@
-"""Who may call what. A service token may do anything; a project token, what its scope allows on its one project."""
+"""Decides who may call what.
+
+A service token may do anything. A project token may do what its scope allows, on its one project.
+"""
 
 import contextlib
 import math
@@ -9,24 +12,29 @@ import grpc
 import jwt
 
 from shiponce import keys
-from shiponce.publish.api.listings import Snapshots, no_such_deployment
 from shiponce.publish.settings import DAY, PublishSettings
+from shiponce.publish.snapshots import get_deployment, no_such_deployment
+from shiponce.publish.store.database import Database
 from shiponce.rpc import fields
 from shiponce.rpc.errors import Refusal, failed_precondition, invalid
 from shiponce.rpc.guard import is_one_of, token_expired, unauthenticated
 from shiponce.v1.publish_pb2 import SCOPE_PUBLISH, SCOPE_WATCH, CreateTokenRequest, CreateTokenResponse
 
-DEFAULT_TTL_SECONDS, MAX_TTL_SECONDS = 900, DAY
+DEFAULT_TTL_SECONDS = 900
+MAX_TTL_SECONDS = DAY
 _AUDIENCE = "shiponce"
 _SCOPE_NAMES: dict[int, str] = {SCOPE_WATCH: "watch", SCOPE_PUBLISH: "publish"}
 
-WATCH, PUBLISH, SERVICE = ("watch", "publish"), ("publish",), ()
+# The scopes of the project tokens that may watch, that may publish, and that may do what only a service token may.
+WATCH = ("watch", "publish")
+PUBLISH = ("publish",)
+SERVICE = ()
 # For each method: the scopes that may call it, and the request's field that must belong to the token's project.
 RULES: dict[str, tuple[tuple[str, ...], str | None]] = {
     "GetApp": (WATCH, "project_id"),
     "GetAppOutput": (WATCH, "project_id"),
     "GetDeployment": (WATCH, "deployment_id"),
-    "ListApps": (WATCH, None),  # its handler lists the one project
+    "ListApps": (WATCH, None),  # Its handler lists only the token's project.
     "ListDeployments": (WATCH, "project_id"),
     "ListVariables": (WATCH, "project_id"),
     "WatchApp": (WATCH, "project_id"),
@@ -45,18 +53,22 @@ RULES: dict[str, tuple[tuple[str, ...], str | None]] = {
 
 
 class Grant(NamedTuple):
+    """What a project token allows."""
+
     project_id: str
     scope: str
-    expiry: int
+    expiry: int  # In seconds since the epoch.
 
 
 class Access:
-    def __init__(self, settings: PublishSettings, snapshots: Snapshots) -> None:
-        self._snapshots = snapshots
+    """Makes project tokens, and checks the token of every call."""
+
+    def __init__(self, settings: PublishSettings, database: Database) -> None:
+        self._database = database
         self._service_tokens = [settings.token, *settings.extra_tokens]
         self._keys = [keys.derive(key, "tokens") for key in settings.secret_key]
 
-    def mint(self, request: CreateTokenRequest) -> CreateTokenResponse:
+    def create_token(self, request: CreateTokenRequest) -> CreateTokenResponse:
         fields.check_id("project_id", request.project_id)
         if request.scope not in _SCOPE_NAMES:
             raise invalid("scope", "must be SCOPE_WATCH or SCOPE_PUBLISH.")
@@ -74,10 +86,10 @@ class Access:
         return response
 
     def grant(self, token: str) -> Grant | None:
-        """What a project token allows. None for a service token."""
+        """Returns None for a service token, which has no limits. Raises a Refusal if the token is not valid."""
         if is_one_of(token, self._service_tokens):
             return None
-        for key in self._keys:
+        for key in self._keys:  # A token that was signed with an older key stays valid while that key is listed.
             with contextlib.suppress(jwt.InvalidTokenError):
                 try:
                     required = {"require": ["sub", "scope", "exp"]}
@@ -88,6 +100,7 @@ class Access:
         raise unauthenticated("SHIPONCE_TOKEN, or a project token")
 
     async def authorize(self, method: str, token: str, request: Any) -> float | None:
+        """Returns the seconds until the token expires, if it ever does. Raises a Refusal if it may not call."""
         grant = self.grant(token)
         if grant is None:
             return None
@@ -101,6 +114,7 @@ class Access:
             raise Refusal(grpc.StatusCode.PERMISSION_DENIED, message)
         if field == "deployment_id":
             fields.check_id(field, request.deployment_id)
-            if (await self._snapshots.deployment(request.deployment_id)).project_id != grant.project_id:
-                raise no_such_deployment(request.deployment_id)  # nor does it learn that the id exists
+            if (await get_deployment(self._database, request.deployment_id)).project_id != grant.project_id:
+                # PERMISSION_DENIED would tell the caller that another project has a deployment with this id.
+                raise no_such_deployment(request.deployment_id)
         return grant.expiry - time.time()

@@ -12,10 +12,12 @@ from shiponce.rpc import fields
 from shiponce.rpc.errors import Refusal, invalid
 from shiponce.v1.publish_pb2 import App, RegisterAppRequest
 
+# An http or https URL that has a host, and no spaces or control characters.
 _URL = re.compile(r"https?://[^\s/?#\x00-\x1f\x7f-\x9f][^\s\x00-\x1f\x7f-\x9f]{0,2000}", re.IGNORECASE)
 
 
 async def register(database: Database, request: RegisterAppRequest) -> App:
+    """Registering the same app again is no error, so a caller may safely retry."""
     fields.check_id("project_id", request.project_id)
     fields.check_slug("slug", request.slug)
     if not _URL.fullmatch(request.url):
@@ -24,7 +26,7 @@ async def register(database: Database, request: RegisterAppRequest) -> App:
         await database.run(apps.REGISTER, project_id=request.project_id, slug=request.slug, url=request.url)
     except UniqueViolationError:
         raise slug_taken(request.slug) from None
-    app = await database.one(reads.APP, project_id=request.project_id)
+    app = await database.first_row(reads.APP, project_id=request.project_id)
     if app is None or (app["slug"], app["url"]) != (request.slug, request.url):
         message = "This project exists already, with another slug or URL. Publish it as it is, or delete it first."
         raise Refusal(grpc.StatusCode.ALREADY_EXISTS, message)

@@ -1,10 +1,9 @@
-"""Takes in source archives."""
+"""Receives source archives, and puts them in the source store."""
 
 import asyncio
 import hashlib
 import tempfile
 from collections.abc import AsyncIterator
-from datetime import timedelta
 from typing import IO
 
 import grpc
@@ -13,33 +12,37 @@ import structlog
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import uploads
 from shiponce.publish.store.database import Database
-from shiponce.rpc.errors import Refusal, invalid, not_found
+from shiponce.rpc.errors import Refusal, invalid
 from shiponce.sources.store import SourceStore, StoreError
 from shiponce.v1.publish_pb2 import UploadSourceRequest
 
 log = structlog.get_logger()
 
 IDLE_SECONDS = 60
+# A larger archive goes to a temporary file while it is being received.
 IN_MEMORY_BYTES = 1 << 20
-# A removal that began longer ago than this has been given up.
-REMOVAL_LEASE = timedelta(seconds=30)
 
 
 class Uploads:
+    """Takes a limited number of uploads at once, each of a limited size."""
+
     def __init__(self, settings: PublishSettings, database: Database, store: SourceStore) -> None:
-        self._database, self._store = database, store
-        self._max_bytes, self._max_uploads = settings.max_source_bytes, settings.max_uploads
-        self._uploads = 0
+        self._database = database
+        self._store = store
+        self._max_bytes = settings.max_source_bytes
+        self._max_uploads = settings.max_uploads
+        self._in_progress = 0
 
     async def receive(self, chunks: AsyncIterator[UploadSourceRequest]) -> str:
-        if self._uploads >= self._max_uploads:
+        """Returns the archive's digest, by which a publish can name it."""
+        if self._in_progress >= self._max_uploads:
             message = f"This replica is taking its limit of {self._max_uploads} uploads. Try again shortly."
             raise Refusal(grpc.StatusCode.UNAVAILABLE, message)
-        self._uploads += 1
+        self._in_progress += 1
         try:
             with tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES) as archive:
-                digest = await self._spool(chunks, archive)
-                await self._expect(digest)
+                digest = await self._write_to_file(chunks, archive)
+                await self._begin_upload(digest)
                 archive.seek(0)
                 await self._store.put(digest, archive)
         except (StoreError, OSError) as error:
@@ -47,11 +50,12 @@ class Uploads:
             message = "The source could not be stored. Try again; if it lasts, the service's log says why."
             raise Refusal(grpc.StatusCode.UNAVAILABLE, message) from error
         finally:
-            self._uploads -= 1
-        await self._database.run(uploads.STORED, digest=digest)
+            self._in_progress -= 1
+        await self._database.run(uploads.FINISH_UPLOAD, digest=digest)
         return digest
 
-    async def _spool(self, chunks: AsyncIterator[UploadSourceRequest], archive: IO[bytes]) -> str:
+    async def _write_to_file(self, chunks: AsyncIterator[UploadSourceRequest], archive: IO[bytes]) -> str:
+        """Returns the digest of what was written."""
         digest = hashlib.sha256()
         while True:
             try:
@@ -62,7 +66,8 @@ class Uploads:
                 raise Refusal(grpc.StatusCode.DEADLINE_EXCEEDED, message) from None
             if request is None:
                 break
-            if archive.tell() + len(chunk := request.chunk) > self._max_bytes:
+            chunk = request.chunk
+            if archive.tell() + len(chunk) > self._max_bytes:
                 message = f"The source is larger than {self._max_bytes:,} bytes. Leave out what a build can make."
                 raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
             digest.update(chunk)
@@ -71,11 +76,10 @@ class Uploads:
             raise invalid("chunk", "carried no bytes. Send a .tar.gz or .zip of the app.")
         return f"sha256:{digest.hexdigest()}"
 
-    async def _expect(self, digest: str) -> None:
-        """Waits for any removal of this source that has begun. Retention then leaves it alone."""
-        while (await self._database.run(uploads.EXPECT, digest=digest, lease=REMOVAL_LEASE))[0]["is_being_removed"]:
+    async def _begin_upload(self, digest: str) -> None:
+        """If retention has begun to remove this same source, this waits until it has finished."""
+        while True:
+            (source,) = await self._database.run(uploads.BEGIN_UPLOAD, digest=digest, lease=uploads.REMOVAL_LEASE)
+            if not source["is_being_removed"]:
+                return
             await asyncio.sleep(0.1)
-
-    async def use(self, digest: str) -> None:
-        if not await self._database.run(uploads.USE, digest=digest):
-            raise not_found(f"The source {digest} is not stored, or no longer. Upload it, then publish again.")

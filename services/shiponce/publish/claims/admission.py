@@ -1,32 +1,34 @@
-"""Starts, joins or cancels a deployment: read the app, make a plan, and claim. If the app has moved on, start over."""
+"""Starts, joins or cancels a deployment.
+
+Each takes the same three steps: read the app, make a plan (plans.py), and apply it with the claim statement. If
+another caller has changed the app in between, the statement changes nothing, and the steps are taken again.
+"""
 
 import asyncio
-import json
 import random
 import secrets
 import time
-from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 from asyncpg import UniqueViolationError
 
-from shiponce import telemetry
-from shiponce.publish import metrics
-from shiponce.publish.api.listings import Snapshots, no_such_app, to_deployment
-from shiponce.publish.api.uploads import Uploads
-from shiponce.publish.api.variables import Variables
+from shiponce.publish import metrics, snapshots
 from shiponce.publish.claims import plans
+from shiponce.publish.claims.attempts import describe_new_deployment, to_attempt
 from shiponce.publish.claims.ownership import Ownership
 from shiponce.publish.claims.plans import AppState, Plan, Request
 from shiponce.publish.deploy.runner import DeploymentToRun
-from shiponce.publish.lifecycle import Operation, State
+from shiponce.publish.messages import to_deployment
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.store import claims, reads
-from shiponce.publish.store.batches import Batches
-from shiponce.publish.store.database import Database, Row, Unavailable
+from shiponce.publish.store import claims, reads, uploads
+from shiponce.publish.store.batches import Batcher
+from shiponce.publish.store.connections import Unavailable
+from shiponce.publish.store.database import Database, Row
+from shiponce.publish.store.reads import AppLookup
 from shiponce.publish.store.rows import Claim, DeploymentRow
-from shiponce.rpc.errors import Refusal, failed_precondition, invalid
+from shiponce.publish.store.variables import VariableStore
+from shiponce.rpc.errors import Refusal, failed_precondition, invalid, not_found
 from shiponce.v1.deployment_pb2 import (
     DEPLOYMENT_STATE_CANCELLED,
     DEPLOYMENT_STATE_FAILED,
@@ -35,76 +37,98 @@ from shiponce.v1.deployment_pb2 import (
     Deployment,
 )
 
-MAX_ATTEMPTS = 100
+MAX_TRIES = 100
+MAX_LOST_REPLIES = 2
+
+
+class Admitted(NamedTuple):
+    """The deployment that a caller is given."""
+
+    deployment: Deployment
+    joined: bool = False  # Another caller started it, with the same inputs.
 
 
 class Admission:
-    def __init__(
-        self,
-        settings: PublishSettings,
-        database: Database,
-        ownership: Ownership,
-        snapshots: Snapshots,
-        uploads: Uploads,
-        variables: Variables,
-    ) -> None:
-        self._database, self._ownership, self._snapshots = database, ownership, snapshots
-        self._uploads, self._variables = uploads, variables
-        self._reserved_slugs = {slug.lower() for slug in settings.reserved_slugs}
-        self.standings: Batches[reads.AppLookup] = Batches(database, reads.APP_STATE)
-        self.attempts: Batches[claims.Attempt] = Batches(database, claims.CLAIM, unheard=ownership.look_again)
+    """Lets callers in, one deployment at a time for each app."""
 
-    async def admit(self, request: Request) -> tuple[Deployment, bool]:
-        """The caller's deployment, and whether it joined another caller's."""
-        new_id = f"dep-{time.time_ns() // 1_000_000:011x}{secrets.token_hex(7)}"  # by time, which keeps indexes warm
-        question = reads.AppLookup(request.project_id, request.request_id, request.slug, request.source_digest)
-        attempts, lost_replies = count(), 0
+    def __init__(
+        self, settings: PublishSettings, database: Database, ownership: Ownership, variables: VariableStore
+    ) -> None:
+        self._database = database
+        self._ownership = ownership
+        self._variables = variables
+        self._reserved_slugs = {slug.lower() for slug in settings.reserved_slugs}
+        self.app_reads: Batcher[AppLookup] = Batcher(database, reads.APP_STATE)
+        self.claim_attempts: Batcher[claims.Attempt] = Batcher(
+            database, claims.CLAIM, on_unseen_result=ownership.recheck_soon
+        )
+
+    async def admit(self, request: Request) -> Admitted:
+        """Raises a Refusal if the caller loses to a running deployment, or its request cannot be met."""
+        new_id = _new_deployment_id()
+        lookup = AppLookup(request.project_id, request.request_id, request.slug, request.source_digest)
+        retries = _Retries()
+        lost_replies = 0
         while True:
-            await _before(next(attempts))
-            row = await self._read(question)
-            # A claim whose reply was lost may have committed, even late, and must not refuse its own caller.
-            if lost_replies and (mine := await self._snapshots.find(new_id)):
-                self._ownership.look_again()
-                return to_deployment(mine), False
-            if row["deployment_id"]:
-                if row["fingerprint"] != request.fingerprint:
-                    raise invalid("request_id", "was used for a different request. Give each change an id of its own.")
-                return await self._snapshots.deployment(row["deployment_id"]), row["joined"]
-            app = AppState.of(row)
-            self._check_slug(request, row["slug_owner"])
+            row = await self._read_app(lookup)
+            # A claim whose reply was lost may have committed, even after the read above began. Its caller must be given
+            # that deployment, and not be refused because of it.
+            if lost_replies and (own_deployment := await snapshots.find_deployment(self._database, new_id)):
+                self._ownership.recheck_soon()
+                return Admitted(own_deployment)
+            if row["request_deployment_id"]:
+                return await self._answer_repeat(request, row)
             try:
-                plan = plans.plan_request(app, request, new_id)
-                if plan.given and plan.given != new_id:
-                    if await self._join(request, app, plan):
-                        return await self._snapshots.deployment(plan.given), True
-                    continue
-                if request.source_digest and not row["source_is_fresh"]:
-                    await self._uploads.use(request.source_digest)
-                if started := await self._apply(
-                    request.project_id, app, plan, **await self._describe(request, app, plan)
-                ):
-                    return to_deployment(started), False
+                if admitted := await self._try_to_admit(request, row, new_id):
+                    return admitted
             except UniqueViolationError:
-                pass  # another project took the slug, or a twin the request id; the next read says which
+                pass  # Another project took the slug, or a repeat of this request came first. The next read says which.
             except Unavailable:
-                if (lost_replies := lost_replies + 1) > 2:
+                lost_replies += 1
+                if lost_replies > MAX_LOST_REPLIES:
                     raise
+            await retries.wait()
 
     async def cancel(self, deployment_id: str) -> Deployment:
-        project_id = (await self._snapshots.deployment(deployment_id)).project_id
-        for attempt in count():
-            await _before(attempt)
-            app = AppState.of(await self._read(reads.AppLookup(project_id)))
+        """Returns the cancelled deployment. Raises a Refusal if it is being released, or has ended in another way."""
+        project_id = (await snapshots.get_deployment(self._database, deployment_id)).project_id
+        retries = _Retries()
+        while True:
+            app = AppState.from_row(await self._read_app(AppLookup(project_id)))
             plan = plans.plan_cancel(app, deployment_id)
-            if plan is None or await self._apply(project_id, app, plan) is not None:
+            if plan is None or await self._apply(project_id, app, plan):
                 break
-        deployment = await self._snapshots.deployment(deployment_id)
+            await retries.wait()
+        deployment = await snapshots.get_deployment(self._database, deployment_id)
         if deployment.state != DEPLOYMENT_STATE_CANCELLED:
             raise failed_precondition(f"It is too late to cancel: {deployment_id} {_why_too_late(deployment)}")
         return deployment
 
-    async def _read(self, question: reads.AppLookup) -> Row:
-        return (await self.standings.submit(question))[0]
+    async def _read_app(self, lookup: AppLookup) -> Row:
+        (row,) = await self.app_reads.submit(lookup)
+        return row
+
+    async def _answer_repeat(self, request: Request, row: Row) -> Admitted:
+        """The request id is known, so the caller gets the answer that it was given the first time."""
+        if row["request_fingerprint"] != request.fingerprint:
+            raise invalid("request_id", "was used for a different request. Give each change an id of its own.")
+        deployment = await snapshots.get_deployment(self._database, row["request_deployment_id"])
+        return Admitted(deployment, joined=row["request_joined"])
+
+    async def _try_to_admit(self, request: Request, row: Row, new_id: str) -> Admitted | None:
+        """Returns None if the app has changed since `row` was read."""
+        self._check_slug(request, row["slug_owner"])
+        app = AppState.from_row(row)
+        plan = plans.plan_request(app, request, new_id)
+        if plan.callers_id != new_id:
+            return await self._join(request, app, plan)
+
+        if request.source_digest and not row["source_is_fresh"]:
+            await self._renew_source(request.source_digest)
+        self._ownership.check_room()
+        new_deployment = await describe_new_deployment(self._database, self._variables, request, app, plan)
+        started = await self._apply(request.project_id, app, plan, new_deployment)
+        return Admitted(to_deployment(started)) if started else None
 
     def _check_slug(self, request: Request, slug_owner: str | None) -> None:
         if slug_owner is None and request.slug in self._reserved_slugs:
@@ -112,94 +136,76 @@ class Admission:
         if slug_owner not in (None, request.project_id):
             raise plans.slug_taken(request.slug)
 
-    async def _join(self, request: Request, app: AppState, plan: Plan) -> bool:
-        if plan.endings and await self._apply(request.project_id, app, plan) is None:
-            return False
-        if request.request_id:
-            key = {"project_id": request.project_id, "request_id": request.request_id}
-            await self._database.run(claims.JOIN, **key, fingerprint=request.fingerprint, deployment_id=plan.given)
-        return True
+    async def _renew_source(self, digest: str) -> None:
+        """Keeps retention from removing an old source before the claim commits."""
+        if not await self._database.run(uploads.RENEW, digest=digest):
+            raise not_found(f"The source {digest} is not stored, or no longer. Upload it, then publish again.")
 
-    async def _describe(self, request: Request, app: AppState, plan: Plan) -> dict[str, Any]:
-        """The columns of the new deployment."""
-        self._ownership.check_room()
-        slug = request.slug or app.slug
-        if slug is None and request.operation == Operation.PUBLISH:
-            raise invalid("slug", "is needed on an app's first publish. Choose the name that its link will have.")
-        if slug is None or (app.slug is None and request.operation != Operation.PUBLISH):
-            raise no_such_app(request.project_id)
-        columns: dict[str, Any] = {
-            "id": plan.given,
-            "state": State.BUILDING if plan.running == plan.given else State.QUEUED,
-            "operation": request.operation,
-            "slug": slug,
-            "keeps_slug": not request.slug,
-            "source_digest": request.source_digest,
-            "source_reference": request.source_reference,
-            "labels": json.dumps(dict(request.labels)),
-            "inputs": request.inputs,
-            "requested_by": request.requested_by,
-            "trace_parent": telemetry.trace_parent(),
-            "request_id": request.request_id or None,
-            "fingerprint": request.fingerprint,
-        }
-        if request.operation == Operation.PUBLISH:
-            return columns
-        columns["state"] = State.RELEASING
-        if request.operation == Operation.DELETE:
-            return columns | {"labels": await self._snapshots.labels(request.project_id, app.live_deployment_id)}
-        release = await self._snapshots.release_to_restore(request, app.live_deployment_id)
-        await self._variables.of_deployment(release)  # a release cannot be called off, so fail now if a key is gone
-        copied = {name: getattr(release, name) for name in ("source_digest", "source_reference", "labels")}
-        return columns | copied | {"restored_deployment_id": release.id}
-
-    async def _apply(self, project_id: str, app: AppState, plan: Plan, **new: Any) -> Row | None:
-        """None if the app has changed since it was read."""
-        runs_now = bool(new) and new["id"] == plan.running
-        endings = [
-            {**ending._asdict(), "app_sequence": n} for n, ending in enumerate(plan.endings, app.last_sequence + 1)
-        ]
-        attempt = claims.Attempt(
-            project_id,
-            seen_fence=app.fence,
-            seen_sequence=app.last_sequence,
-            despite_owner=plan.despite_owner,
-            fence=plan.fence,
-            last_sequence=app.last_sequence + len(endings) + bool(new),
-            running_deployment_id=plan.running,
-            waiting_deployment_id=plan.waiting,
-            app_slug=new["slug"] if runs_now and not app.url else app.slug,  # a live app keeps its own until the switch
-            endings=json.dumps(endings) if endings else None,
-            replaced_by=plan.given,
-            **new,
-        )
-        won = await self.attempts.submit(attempt)
-        if not won:
+    async def _join(self, request: Request, app: AppState, plan: Plan) -> Admitted | None:
+        assert plan.callers_id
+        # A join changes the claim only if the caller also replaces the running deployment with the waiting one.
+        if plan.endings and not await self._apply(request.project_id, app, plan):
             return None
+        if request.request_id:
+            await self._database.run(
+                claims.REMEMBER_JOIN,
+                project_id=request.project_id,
+                request_id=request.request_id,
+                fingerprint=request.fingerprint,
+                deployment_id=plan.callers_id,
+            )
+        return Admitted(await snapshots.get_deployment(self._database, plan.callers_id), joined=True)
+
+    async def _apply(
+        self, project_id: str, app: AppState, plan: Plan, new_deployment: dict[str, Any] | None = None
+    ) -> Row | None:
+        """Runs the claim statement, and starts or stops work to match. Returns None if the attempt lost."""
+        rows = await self.claim_attempts.submit(to_attempt(project_id, app, plan, new_deployment))
+        if not rows:
+            return None
+        (row,) = rows
+
         if app.expired and not plan.despite_owner:
             metrics.TAKEOVERS.labels("expired").inc()
         for ending in plan.endings:
             metrics.ENDED.labels(ending.state, ending.failure_kind or "").inc()
-        self._ownership.changed(project_id, [ending.id for ending in plan.endings])
-        if plan.running and plan.fence != app.fence:
-            job = DeploymentToRun(DeploymentRow.of(won[0]), app.slug if app.url else None) if runs_now else None
-            self._ownership.start(Claim(project_id, plan.running, plan.fence), job)
-        return won[0]
+        self._ownership.app_changed(project_id, ended_ids=[ending.id for ending in plan.endings])
+
+        if plan.running_id and plan.fence != app.fence:  # This replica has become the owner.
+            just_created = None
+            if row["id"] == plan.running_id:
+                just_created = DeploymentToRun(DeploymentRow.from_row(row), live_slug=app.slug if app.url else None)
+            self._ownership.start(Claim(project_id, plan.running_id, plan.fence), just_created)
+        return row
 
 
-async def _before(attempt: int) -> None:
-    if attempt >= MAX_ATTEMPTS:
-        raise Refusal(grpc.StatusCode.UNAVAILABLE, "Too many callers are changing this app at once. Try again shortly.")
-    if attempt > 1:
-        await asyncio.sleep(random.uniform(0, 0.005 * attempt))
+class _Retries:
+    """Paces the tries of one call, and limits their number."""
+
+    def __init__(self) -> None:
+        self._tries = 0
+
+    async def wait(self) -> None:
+        """Call it after each try that lost."""
+        self._tries += 1
+        if self._tries >= MAX_TRIES:
+            message = "Too many callers are changing this app at once. Try again shortly."
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, message)
+        if self._tries > 1:  # The first retry usually just reads who won, so it does not wait.
+            await asyncio.sleep(random.uniform(0, 0.005 * self._tries))
+
+
+def _new_deployment_id() -> str:
+    """Ids start with the time, so new rows go to the same few index pages, which stay in memory."""
+    milliseconds = time.time_ns() // 1_000_000
+    return f"dep-{milliseconds:011x}{secrets.token_hex(7)}"
 
 
 def _why_too_late(deployment: Deployment) -> str:
     if deployment.state == DEPLOYMENT_STATE_FAILED:
         return "has failed, so there is nothing to stop."
-    undo = {OPERATION_DELETE: "publish the app", OPERATION_RENAME: "rename it back"}.get(
-        deployment.operation, "roll back"
-    )
+    ways_to_undo = {OPERATION_DELETE: "publish the app", OPERATION_RENAME: "rename it back"}
+    undo = ways_to_undo.get(deployment.operation, "roll back")
     if deployment.HasField("end_time"):
         return f"has succeeded. To undo it, {undo}."
     return f"is being released, and may be live. If it succeeds and you want to undo it, {undo}."

@@ -15,9 +15,10 @@ from shiponce.publish.deploy.stops import Stops
 from shiponce.publish.periodic import Periodic
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import heartbeats
-from shiponce.publish.store.database import Database, Unavailable
-from shiponce.publish.store.expressions import columns
+from shiponce.publish.store.connections import Unavailable
+from shiponce.publish.store.database import Database
 from shiponce.publish.store.rows import Claim
+from shiponce.publish.store.statements import as_arrays
 from shiponce.publish.watch.notifier import Notifier
 from shiponce.rpc.errors import Refusal
 
@@ -29,7 +30,8 @@ class Ownership:
     def __init__(
         self, settings: PublishSettings, database: Database, runner: DeploymentRunner, notifier: Notifier, stops: Stops
     ) -> None:
-        self._database, self._runner, self._notifier, self._stops = database, runner, notifier, stops
+        self._database, self._runner = database, runner
+        self._notifier, self._stops = notifier, stops
         self._max_running = settings.max_running
         self._working: dict[str, tuple[Claim, asyncio.Task[None]]] = {}  # by deployment id
         self._tasks: set[asyncio.Task[None]] = set()  # those that are still hanging up, too
@@ -56,26 +58,26 @@ class Ownership:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    def changed(self, project_id: str, ended: Sequence[str]) -> None:
+    def app_changed(self, project_id: str, ended_ids: Sequence[str]) -> None:
         """The app has changed other than by its runner, which has nothing more to do for these deployments."""
         self._notifier.app_changed(project_id)
-        for deployment_id in ended:
+        for deployment_id in ended_ids:
             self._hang_up(deployment_id)
             self._notifier.deployment_changed(deployment_id)
-            self._stops.hurry()
+            self._stops.run_soon()
 
-    def look_again(self) -> None:
+    def recheck_soon(self) -> None:
         """A write may have committed unheard, and have given this replica a claim or left work to stop."""
-        self.recovery.hurry()
-        self._stops.hurry()
+        self.recovery.run_soon()
+        self._stops.run_soon()
 
     async def _run(self, claim: Claim, job: DeploymentToRun | None) -> None:
         try:
             if passed := await self._runner.run(claim, job):
                 self.start(passed)
         except ClaimLost as lost:
-            if lost.in_doubt:
-                self.look_again()
+            if lost.after_lost_reply:
+                self.recheck_soon()
         except Exception:
             log.exception("deployment interrupted; the next heartbeat resumes it", deployment_id=claim.deployment_id)
         finally:
@@ -89,10 +91,10 @@ class Ownership:
     async def _beat_and_recover(self) -> None:
         working = [claim for claim, _ in self._working.values()]
         if working:
-            await self._database.run(heartbeats.BEAT, **columns(working))
-        taken = (await self._database.run(heartbeats.TAKE_OVER))[0]
+            await self._database.run(heartbeats.HEARTBEAT, **as_arrays(working))
+        taken = await self._database.run(heartbeats.TAKE_OVER)
         self._last_beat = time.monotonic()
-        for reason, count in taken.items():
+        for reason, count in taken:
             if count:
                 metrics.TAKEOVERS.labels(reason).inc(count)
                 log.info("claims taken over", reason=reason, count=count)
@@ -102,7 +104,7 @@ class Ownership:
             current = self._working.get(claim.deployment_id)
             if claim not in mine and current and current[0] == claim:
                 log.info("claim no longer held", **claim._asdict())
-                self.changed(claim.project_id, [claim.deployment_id])
+                self.app_changed(claim.project_id, [claim.deployment_id])
         for claim in mine.difference(working):
             self.start(claim)
 
@@ -115,4 +117,4 @@ class Ownership:
         with contextlib.suppress(Unavailable, TimeoutError):  # the claims then expire
             async with asyncio.timeout(HAND_OVER_SECONDS):
                 await self._database.run(heartbeats.HAND_OVER)
-                await self._notifier.handed_over()
+                await self._notifier.announce_handover()

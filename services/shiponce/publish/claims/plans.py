@@ -1,4 +1,8 @@
-"""What a request does to an app as it stands. Pure: the claim statement applies a plan only if that still holds."""
+"""Decides who wins an app's claim: whether a request starts, joins, waits, replaces another or is refused.
+
+This module does no I/O. It makes a plan from a request and the app's state as it was read. The claim statement
+(store/sql/claim.sql) then applies the plan, but only if the app is still in that state.
+"""
 
 import hashlib
 import json
@@ -17,118 +21,234 @@ from shiponce.v1.errors_pb2 import PublishInProgress, SlugTaken
 
 @dataclass(frozen=True)
 class Request:
+    """What a caller asks for: a publish, a rollback, a rename or a delete."""
+
     project_id: str
     operation: Operation = Operation.PUBLISH
-    slug: str = ""  # empty keeps the app's
+    slug: str = ""  # If it is empty, the app keeps the slug that it has.
     source_digest: str | None = None
     source_reference: str | None = None
-    target: str = ""  # of a rollback
+    rollback_target: str = ""  # A deployment's id. If it is empty, a rollback goes to the previous release.
     labels: Mapping[str, str] = field(default_factory=dict)
     request_id: str = ""
     requested_by: str = ""
+    # What to do if another deployment is running. `replace` comes with `queue`, since a release must be waited for.
     queue: bool = False
     replace: bool = False
 
     @cached_property
     def inputs(self) -> bytes:
-        parts = [self.operation, self.source_digest, self.source_reference, self.target, sorted(self.labels.items())]
+        """A digest that is equal for two requests that would deploy the same thing. It leaves out the slug.
+
+        It is stored, and compared with digests that earlier releases have stored, so its form must not change.
+        """
+        labels = sorted(self.labels.items())
+        parts = [self.operation, self.source_digest, self.source_reference, self.rollback_target, labels]
         return hashlib.sha256(json.dumps(parts).encode()).digest()[:16]
 
     @property
     def fingerprint(self) -> bytes:
+        """Tells a repeat of a request from a different request that uses the same request id."""
         return self.inputs + self.slug.encode()
 
 
 class ActiveDeployment(NamedTuple):
-    """A deployment that runs or waits."""
+    """A deployment that is running, or waiting to run."""
 
     id: str
     state: str
     slug: str
     inputs: bytes
     variables_digest: bytes | None
-    keeps_slug: bool = False
+    keeps_slug: bool = False  # Its request named no slug.
+
+    @classmethod
+    def from_row(cls, row: Row, prefix: str) -> Self | None:
+        """Reads the columns of `reads.APP_STATE` whose names start with the prefix."""
+        if row[f"{prefix}_id"] is None:
+            return None
+        return cls._make([row[f"{prefix}_{name}"] for name in cls._fields])
 
 
 class AppState(NamedTuple):
+    """An app as it was read. The defaults describe one that has never been published."""
+
     fence: int = 0
     last_sequence: int = 0
     slug: str | None = None
     url: str | None = None
     live_deployment_id: str | None = None
     variables_digest: bytes | None = None
-    expired: bool = False
+    expired: bool = False  # The claim has an owner, and has had no heartbeat for the whole expiry time.
     running: ActiveDeployment | None = None
     waiting: ActiveDeployment | None = None
 
     @classmethod
-    def of(cls, row: Row) -> Self:
-        """From a row of reads.APP_STATE."""
-        running, waiting = (ActiveDeployment._make(row[start : start + 6]) if row[start] else None for start in (8, 14))
-        return cls._make((*row[1:8], running, waiting))
+    def from_row(cls, row: Row) -> Self:
+        """Reads a row of `reads.APP_STATE`."""
+        return cls(
+            fence=row["fence"],
+            last_sequence=row["last_sequence"],
+            slug=row["slug"],
+            url=row["url"],
+            live_deployment_id=row["live_deployment_id"],
+            variables_digest=row["variables_digest"],
+            expired=row["expired"],
+            running=ActiveDeployment.from_row(row, "running"),
+            waiting=ActiveDeployment.from_row(row, "waiting"),
+        )
+
+    @property
+    def running_id(self) -> str | None:
+        return self.running.id if self.running else None
+
+    @property
+    def waiting_id(self) -> str | None:
+        return self.waiting.id if self.waiting else None
 
 
 class Ending(NamedTuple):
+    """How a plan ends a deployment."""
+
     id: str
     state: str = State.CANCELLED
     failure_kind: str | None = None
     failure_message: str | None = None
-    stop_fence: int | None = None  # set if the orchestrator may be working on it
+    # If the orchestrator may be working on the deployment, it is told to stop, under this fence.
+    stop_fence: int | None = None
 
 
 class Plan(NamedTuple):
-    """The claim as it is to be. A fence that rises makes this replica the owner."""
+    """The app's claim as it is to be. If the fence rises, the replica that applies the plan becomes the owner."""
 
     fence: int
-    running: str | None
-    waiting: str | None = None
+    running_id: str | None
+    waiting_id: str | None = None
     endings: tuple[Ending, ...] = ()
-    # The deployment that the caller is given, and that the endings point to.
-    given: str | None = None
-    # True if it may apply while the owner is alive.
+    # The deployment that the caller is given. The deployments that end name it as their replacement.
+    callers_id: str | None = None
+    # Whether the plan may apply while the claim has a live owner. If not, the claim must be free or expired.
     despite_owner: bool = False
+
+    @classmethod
+    def start(cls, app: AppState, new_id: str) -> Self:
+        """Nothing is running, so the new deployment takes the claim."""
+        return cls(fence=app.fence + 1, running_id=new_id, callers_id=new_id)
+
+    @classmethod
+    def abandon_expired(cls, app: AppState, running: ActiveDeployment, new_id: str) -> Self:
+        """The running deployment fails, and the new one takes its expired claim."""
+        message = "The replica that ran this deployment went silent, and a newer one took its place. Follow that one."
+        abandoned = Ending(running.id, State.FAILED, "ABANDONED", message, stop_fence=app.fence)
+        endings = (abandoned, *_cancel_waiting(app))
+        return cls(fence=app.fence + 1, running_id=new_id, endings=endings, callers_id=new_id)
+
+    @classmethod
+    def finish_expired_first(cls, app: AppState, new_id: str) -> Self:
+        """This replica takes over the running deployment's expired claim, and the new deployment waits behind it."""
+        return cls(
+            fence=app.fence + 1,
+            running_id=app.running_id,
+            waiting_id=new_id,
+            endings=_cancel_waiting(app),
+            callers_id=new_id,
+        )
+
+    @classmethod
+    def join(cls, app: AppState, deployment: ActiveDeployment) -> Self:
+        """Nothing changes. The caller is given a deployment that already has its inputs."""
+        return cls(
+            fence=app.fence,
+            running_id=app.running_id,
+            waiting_id=app.waiting_id,
+            callers_id=deployment.id,
+            despite_owner=True,
+        )
+
+    @classmethod
+    def queue(cls, app: AppState, new_id: str) -> Self:
+        """The new deployment waits. Only one may wait, so it replaces any that is waiting now."""
+        return cls(
+            fence=app.fence,
+            running_id=app.running_id,
+            waiting_id=new_id,
+            endings=_cancel_waiting(app),
+            callers_id=new_id,
+            despite_owner=True,
+        )
+
+    @classmethod
+    def replace(cls, app: AppState, running: ActiveDeployment, successor_id: str) -> Self:
+        """The running deployment is cancelled. Its successor, which is new or was waiting, takes the claim."""
+        endings: tuple[Ending, ...] = (Ending(running.id, stop_fence=app.fence),)
+        if successor_id != app.waiting_id:
+            endings += _cancel_waiting(app)
+        return cls(
+            fence=app.fence + 1, running_id=successor_id, endings=endings, callers_id=successor_id, despite_owner=True
+        )
+
+    @classmethod
+    def cancel_waiting(cls, app: AppState) -> Self:
+        return cls(fence=app.fence, running_id=app.running_id, endings=_cancel_waiting(app), despite_owner=True)
+
+    @classmethod
+    def cancel_running(cls, app: AppState, running: ActiveDeployment) -> Self:
+        """The claim passes to the waiting deployment, or is freed if there is none."""
+        return cls(
+            fence=app.fence + 1 if app.waiting else app.fence,
+            running_id=app.waiting_id,
+            endings=(Ending(running.id, stop_fence=app.fence),),
+            despite_owner=True,
+        )
+
+
+def _cancel_waiting(app: AppState) -> tuple[Ending, ...]:
+    return (Ending(app.waiting.id),) if app.waiting else ()
 
 
 def plan_request(app: AppState, request: Request, new_id: str) -> Plan:
-    running, waiting = app.running, app.waiting
+    """`new_id` is the id for a new deployment, if the plan starts one. Raises a Refusal if the caller loses."""
+    running = app.running
     if running is None:
-        return Plan(app.fence + 1, new_id, given=new_id)
-    displaced = (Ending(waiting.id),) if waiting else ()
+        return Plan.start(app, new_id)
 
     if app.expired and can_be_interrupted(running.state):
-        message = "The replica that ran this deployment went silent, and a newer one took its place. Follow that one."
-        abandoned = Ending(running.id, State.FAILED, "ABANDONED", message, app.fence)
-        return Plan(app.fence + 1, new_id, None, (abandoned, *displaced), new_id)
+        return Plan.abandon_expired(app, running, new_id)
     if app.expired and request.operation == Operation.PUBLISH:
-        # It may be live already, so it is finished first. Other operations depend on what is live, and never wait.
-        return Plan(app.fence + 1, running.id, new_id, displaced, new_id)
+        # The running deployment is being released and may be live already, so it must be finished first.
+        # Only a publish can wait for that. What the other operations do depends on what is live when they start.
+        return Plan.finish_expired_first(app, new_id)
+
     if not request.queue:
         raise in_progress(running.id, has_same_inputs(running, request, app), request.operation)
 
-    last = waiting or running
-    given, displaced = (last.id, ()) if has_same_inputs(last, request, app) else (new_id, displaced)
-    if given == running.id:
-        return Plan(app.fence, running.id, given=given)
+    # A caller may join only the deployment that will go live last. Any earlier one will be replaced by that one.
+    newest = app.waiting or running
+    can_join = has_same_inputs(newest, request, app)
+    if can_join and newest is running:
+        return Plan.join(app, running)
     if request.replace and can_be_interrupted(running.state):
-        return Plan(app.fence + 1, given, None, (Ending(running.id, stop_fence=app.fence), *displaced), given, True)
-    return Plan(app.fence, running.id, given, displaced, given, True)
+        return Plan.replace(app, running, successor_id=newest.id if can_join else new_id)
+    return Plan.join(app, newest) if can_join else Plan.queue(app, new_id)
 
 
 def plan_cancel(app: AppState, deployment_id: str) -> Plan | None:
-    """None if the deployment can no longer be cancelled."""
-    running, waiting = app.running, app.waiting
-    if running and waiting and waiting.id == deployment_id:
-        return Plan(app.fence, running.id, endings=(Ending(deployment_id),), despite_owner=True)
-    if running and running.id == deployment_id and can_be_interrupted(running.state):
-        endings = (Ending(deployment_id, stop_fence=app.fence),)
-        return Plan(app.fence + bool(waiting), waiting.id if waiting else None, endings=endings, despite_owner=True)
+    """Returns None if the deployment can no longer be cancelled."""
+    if deployment_id == app.waiting_id:
+        return Plan.cancel_waiting(app)
+    if app.running and deployment_id == app.running.id and can_be_interrupted(app.running.state):
+        return Plan.cancel_running(app, app.running)
     return None
 
 
 def has_same_inputs(other: ActiveDeployment, request: Request, app: AppState) -> bool:
+    """Whether the other deployment will do everything that the request asks for."""
+    # A publish uses the app's variables as they are now. A rollback or rename uses those of the release it restores.
     same_variables = request.operation != Operation.PUBLISH or other.variables_digest == app.variables_digest
-    slug = "" if other.state == State.QUEUED and other.keeps_slug else other.slug  # Not known until its wait ends.
-    return other.inputs == request.inputs and request.slug in ("", slug) and same_variables
+    # A queued deployment that named no slug takes the app's when its wait ends, so its slug is not known yet.
+    slug_is_known = not (other.state == State.QUEUED and other.keeps_slug)
+    same_slug = not request.slug or (slug_is_known and request.slug == other.slug)
+    return other.inputs == request.inputs and same_slug and same_variables
 
 
 def in_progress(deployment_id: str, same_inputs: bool, operation: Operation) -> Refusal:

@@ -1,16 +1,21 @@
-"""An owner's writes to one deployment. Each is fenced, applies once, and reaches watchers only after its commit."""
+"""An owner's writes to one deployment's log and state.
+
+Each write is fenced, applies once however often it is sent, and is shown to watchers only after it has committed.
+"""
 
 import asyncio
 import json
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from shiponce.publish import metrics
-from shiponce.publish.lifecycle import NEXT, TERMINAL, State
-from shiponce.publish.periodic import backoff
-from shiponce.publish.store import heartbeats
-from shiponce.publish.store.batches import Batches
-from shiponce.publish.store.database import Database, Row, Unavailable
+from shiponce.publish.backoff import backoff
+from shiponce.publish.lifecycle import NEXT_STATES, TERMINAL_STATES, State
+from shiponce.publish.store import reads
+from shiponce.publish.store.batches import Batcher
+from shiponce.publish.store.connections import Unavailable
+from shiponce.publish.store.database import Database, Row
 from shiponce.publish.store.rows import Claim, DeploymentRow
 from shiponce.publish.store.writes import Write
 from shiponce.publish.watch import pages
@@ -18,86 +23,106 @@ from shiponce.publish.watch.notifier import Notifier
 
 
 class ClaimLost(Exception):
-    def __init__(self, in_doubt: bool = False) -> None:
-        self.in_doubt = in_doubt
+    """This replica no longer holds the claim, so it must stop working on the deployment."""
+
+    def __init__(self, after_lost_reply: bool = False) -> None:
+        # If a reply was lost, it may be this replica's own write that ended the deployment.
+        self.after_lost_reply = after_lost_reply
 
 
 class LogMoved(Exception):
-    """The log does not end where its owner thought: a write whose reply was lost has committed. Read it again."""
+    """The log does not end where its owner believed, because a write whose reply was lost has committed."""
 
 
-async def read_job(database: Database, claim: Claim) -> Row | None:
-    """The claim's deployment, or None if the claim is lost. Waits for the database as long as it takes."""
-    for seconds in backoff():
+async def read_claimed_deployment(database: Database, claim: Claim) -> Row | None:
+    """Returns None if the claim has been lost. It waits for the database for as long as that takes."""
+    waits = backoff()
+    while True:
         try:
-            return await database.one(heartbeats.JOB, **claim._asdict())
+            return await database.first_row(reads.CLAIMED_DEPLOYMENT, **claim._asdict())
         except Unavailable:
-            await asyncio.sleep(seconds)
-    return None
+            await asyncio.sleep(next(waits))
 
 
 class EventWriter:
-    def __init__(
-        self, claim: Claim, deployment: DeploymentRow, database: Database, writes: Batches[Write], notifier: Notifier
-    ) -> None:
-        self._database, self._writes, self._notifier = database, writes, notifier
-        self.claim = claim
-        self.deployment = deployment  # as committed
-        self._entered = deployment.create_time if deployment.last_sequence == 1 else None  # its present state
-        self.passed: Claim | None = None  # to the deployment that waited, once this one has ended
+    """Writes under one claim. Any of its methods may raise ClaimLost or LogMoved."""
 
-    async def add(self, lines: Sequence[str], cursor: bytes | None = None) -> None:
+    def __init__(
+        self, claim: Claim, deployment: DeploymentRow, database: Database, writes: Batcher[Write], notifier: Notifier
+    ) -> None:
+        self._database = database
+        self._writes = writes
+        self._notifier = notifier
+        self.claim = claim
+        self.deployment = deployment  # The deployment as of the last commit.
+        # Once the deployment has ended, this is the claim of the one that waited behind it, if one did.
+        self.next_claim: Claim | None = None
+        # When the deployment entered its present state. That is not known for one that is being resumed.
+        self._state_entered_time = deployment.create_time if deployment.last_sequence == 1 else None
+
+    async def add_lines(self, lines: Sequence[str], cursor: bytes | None = None) -> None:
         if lines:
             await self._commit(lines, cursor=cursor)
 
-    async def enter(self, state: State, lines: Sequence[str] = (), **columns: Any) -> None:
-        """Adds the lines and then the state change. The next call to the orchestrator starts from its first line."""
-        assert state in NEXT[self.deployment.state]
+    async def change_state(self, state: State, lines: Sequence[str] = (), **columns: Any) -> None:
+        """Adds the lines and then the change of state, in one commit. `columns` are further fields of `Write`."""
+        assert state in NEXT_STATES[self.deployment.state]
+        # The cursor is cleared, so that the next call to the orchestrator reads its output from the first line.
         await self._commit(lines, state=state, cursor=b"", **columns)
 
     async def fail(self, kind: str, message: str, lines: Sequence[str] = (), stop_fence: int | None = None) -> None:
-        await self.enter(State.FAILED, lines, failure_kind=kind, failure_message=message, stop_fence=stop_fence)
+        await self.change_state(State.FAILED, lines, failure_kind=kind, failure_message=message, stop_fence=stop_fence)
 
     async def _commit(self, lines: Sequence[str], **columns: Any) -> None:
         before = self.deployment
-        last_sequence = before.last_sequence + len(lines) + ("state" in columns)
-        encoded = json.dumps(lines, ensure_ascii=False, separators=(",", ":")).encode() if lines else None
-        write = Write(*self.claim, before.last_sequence, last_sequence, encoded, **columns)
-        row = await self._until_applied(write)
+        event_count = len(lines) + (1 if "state" in columns else 0)
+        write = Write(
+            *self.claim,
+            after=before.last_sequence,
+            last_sequence=before.last_sequence + event_count,
+            lines=json.dumps(lines, ensure_ascii=False, separators=(",", ":")).encode() if lines else None,
+            **columns,
+        )
+        row = await self._send_until_applied(write)
+
         self.deployment = before._replace(
-            last_sequence=last_sequence,
+            last_sequence=write.last_sequence,
             slug=row["slug"],
             state=write.state or before.state,
             cursor=before.cursor if write.cursor is None else write.cursor,
             artifact=before.artifact if write.artifact is None else write.artifact,
         )
-        outcome = {"replaced_by": None, **write._asdict()}
-        self._notifier.deployment_changed(
-            before.id, lambda: pages.of_write(before.id, last_sequence, row["time"], lines, write.state, outcome)
-        )
+        self._notifier.deployment_changed(before.id, lambda: pages.from_write(write, lines, row["time"]))
         if write.state:
             self._notifier.app_changed(before.project_id)
-            if self._entered:
-                metrics.STAGES.labels(before.state).observe((row["time"] - self._entered).total_seconds())
-            self._entered = row["time"]
-        if write.state in TERMINAL:
+            self._measure_stage(before.state, ended=row["time"])
+        if write.state in TERMINAL_STATES:
             metrics.ENDED.labels(write.state, write.failure_kind or "").inc()
             if row["running_deployment_id"]:
-                self.passed = Claim(before.project_id, row["running_deployment_id"], row["fence"])
+                self.next_claim = Claim(before.project_id, row["running_deployment_id"], row["new_fence"])
 
-    async def _until_applied(self, write: Write) -> Row:
-        waits, in_doubt = backoff(), False
+    async def _send_until_applied(self, write: Write) -> Row:
+        waits = backoff()
+        reply_was_lost = False
         while True:
             try:
-                if applied := await self._writes.submit(write):
-                    return applied[0]
+                if rows := await self._writes.submit(write):
+                    return rows[0]
             except Unavailable:
-                in_doubt = True
-            job = await read_job(self._database, self.claim)
-            if in_doubt:
+                reply_was_lost = True
+
+            # The write did not apply, or we do not know whether it did. The stored deployment says why.
+            stored = await read_claimed_deployment(self._database, self.claim)
+            if reply_was_lost:
                 self._notifier.deployment_changed(write.deployment_id)
-            if job is None:
-                raise ClaimLost(in_doubt)
-            if job["last_sequence"] != write.after:
+            if stored is None:
+                raise ClaimLost(after_lost_reply=reply_was_lost)
+            if stored["last_sequence"] != write.after:
                 raise LogMoved
+            # Nothing has changed: the app was locked, or the write never arrived.
             await asyncio.sleep(next(waits))
+
+    def _measure_stage(self, state: str, ended: datetime) -> None:
+        if self._state_entered_time:
+            metrics.STAGES.labels(state).observe((ended - self._state_entered_time).total_seconds())
+        self._state_entered_time = ended

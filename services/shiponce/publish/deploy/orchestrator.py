@@ -1,4 +1,4 @@
-"""The channel to the orchestrator."""
+"""Publish's client for the orchestrator."""
 
 from typing import Any
 
@@ -17,8 +17,12 @@ from shiponce.v1.orchestrator_pb2_grpc import OrchestratorServiceStub
 MAX_RESPONSE_BYTES = 64 << 20
 CALL_SECONDS = 30
 
+WorkRequest = wire.BuildRequest | wire.ReleaseRequest | wire.RemoveRequest
 
-class Orchestrator:
+
+class OrchestratorClient:
+    """Makes single calls to the orchestrator. It does not retry them."""
+
     def __init__(self, settings: PublishSettings) -> None:
         try:
             tls = connection.Tls.from_environment()
@@ -26,16 +30,15 @@ class Orchestrator:
         except ValueError as error:
             raise SetupError(str(error)) from error
         self._stub = OrchestratorServiceStub(self._channel)
-        self._token = (("authorization", f"Bearer {settings.orchestrator_token}"),)
+        self._metadata = (("authorization", f"Bearer {settings.orchestrator_token}"),)
 
     async def close(self) -> None:
         await self._channel.close()
 
-    def work(
-        self, request: wire.BuildRequest | wire.ReleaseRequest | wire.RemoveRequest
-    ) -> grpc.aio.UnaryStreamCall[Any, Any]:
+    def start_work(self, request: WorkRequest) -> grpc.aio.UnaryStreamCall[Any, Any]:
+        """Starts a build, release or removal, or attaches to it if it has started. The stream carries its output."""
         parent = telemetry.trace_parent()
-        metadata = (*self._token, (telemetry.TRACE_HEADER, parent)) if parent else self._token
+        metadata = (*self._metadata, (telemetry.TRACE_HEADER, parent)) if parent else self._metadata
         if isinstance(request, wire.BuildRequest):
             return self._stub.Build(request, metadata=metadata)
         if isinstance(request, wire.ReleaseRequest):
@@ -43,23 +46,25 @@ class Orchestrator:
         return self._stub.Remove(request, metadata=metadata)
 
     async def stop(self, claim: Claim) -> bool:
-        """True once the work is known to have stopped."""
-        fence = wire.Claim(project_id=claim.project_id, fence=claim.fence)
-        request = wire.StopRequest(claim=fence, deployment_id=claim.deployment_id)
+        """Returns True once the work is known to have stopped."""
+        request = wire.StopRequest(
+            claim=wire.Claim(project_id=claim.project_id, fence=claim.fence), deployment_id=claim.deployment_id
+        )
         try:
-            await self._stub.Stop(request, metadata=self._token, timeout=CALL_SECONDS)
+            await self._stub.Stop(request, metadata=self._metadata, timeout=CALL_SECONDS)
         except grpc.aio.AioRpcError as error:
-            return detail_of(error, StaleFence) is not None  # the newer claim's work has stopped it
+            # A stale fence means that work under a newer claim has begun, and the orchestrator has stopped this first.
+            return detail_of(error, StaleFence) is not None
         return True
 
-    async def output(self, project_id: str, max_lines: int) -> wire.GetOutputResponse:
+    async def get_output(self, project_id: str, max_lines: int) -> wire.GetOutputResponse:
+        """What the running app has printed. Raises a Refusal that is worded for Publish's own caller."""
         request = wire.GetOutputRequest(project_id=project_id, max_lines=max_lines)
         try:
-            return await self._stub.GetOutput(request, metadata=self._token, timeout=CALL_SECONDS)
+            return await self._stub.GetOutput(request, metadata=self._metadata, timeout=CALL_SECONDS)
         except grpc.aio.AioRpcError as error:
             if error.code() == grpc.StatusCode.UNIMPLEMENTED:
-                raise Refusal(
-                    error.code(), "This platform keeps its apps' output elsewhere. Ask its operator."
-                ) from None
+                message = "This platform keeps its apps' output elsewhere. Ask its operator."
+                raise Refusal(grpc.StatusCode.UNIMPLEMENTED, message) from None
             message = f"The orchestrator did not answer ({error.code().name}). Try again shortly."
             raise Refusal(grpc.StatusCode.UNAVAILABLE, message) from None

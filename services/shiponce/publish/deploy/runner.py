@@ -1,126 +1,162 @@
 """Takes one deployment from the state that it is in to its end."""
 
+import asyncio
 import json
 from typing import Any, NamedTuple
 
 import structlog
 
 from shiponce import telemetry
-from shiponce.publish.api.listings import to_source
-from shiponce.publish.api.variables import Unreadable, Variables
-from shiponce.publish.deploy.event_writer import ClaimLost, EventWriter, LogMoved, read_job
-from shiponce.publish.deploy.relay import Answer, GaveUp, Relay, Superseded, storable
+from shiponce.publish.backoff import backoff
+from shiponce.publish.deploy.event_writer import ClaimLost, EventWriter, LogMoved, read_claimed_deployment
+from shiponce.publish.deploy.relay import GaveUp, Outcome, Relay, Superseded
 from shiponce.publish.deploy.stops import Stops
 from shiponce.publish.lifecycle import VERBS, Operation, State
-from shiponce.publish.store.batches import Batches
+from shiponce.publish.messages import to_source
+from shiponce.publish.store import writes
+from shiponce.publish.store.batches import Batcher
+from shiponce.publish.store.connections import Unavailable
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.rows import Claim, DeploymentRow
-from shiponce.publish.store.writes import WRITE, Write
+from shiponce.publish.store.variables import MissingSecretKey, VariableStore
 from shiponce.publish.watch.notifier import Notifier
 from shiponce.v1 import orchestrator_pb2 as wire
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_BUILD, FAILURE_KIND_UNHEALTHY, Variable
 
 log = structlog.get_logger()
-_APPS_FAULT: dict[int, str] = {FAILURE_KIND_BUILD: "BUILD", FAILURE_KIND_UNHEALTHY: "UNHEALTHY"}
+
+MAX_FAILURE_CHARACTERS = 8000
+# The failures that are the app's own fault. Any other that the orchestrator reports is the platform's.
+_APP_FAILURE_KINDS: dict[int, str] = {FAILURE_KIND_BUILD: "BUILD", FAILURE_KIND_UNHEALTHY: "UNHEALTHY"}
 
 
 class DeploymentToRun(NamedTuple):
+    """A deployment whose claim this replica holds."""
+
     deployment: DeploymentRow
-    live_slug: str | None
+    live_slug: str | None  # The slug under which the app is served now, if it is live.
 
 
 class DeploymentRunner:
-    def __init__(
-        self, database: Database, relay: Relay, variables: Variables, notifier: Notifier, stops: Stops
-    ) -> None:
-        self._database, self._relay, self._variables, self._notifier, self._stops = (
-            database,
-            relay,
-            variables,
-            notifier,
-            stops,
-        )
-        self.writes: Batches[Write] = Batches(database, WRITE, size=lambda write: len(write.lines or b""))
+    """Runs deployments. It keeps nothing that the database does not have, so any replica can resume any of them."""
 
-    async def run(self, claim: Claim, job: DeploymentToRun | None) -> Claim | None:
-        """Returns the claim of the deployment that waited, if one did."""
+    def __init__(
+        self, database: Database, relay: Relay, variables: VariableStore, notifier: Notifier, stops: Stops
+    ) -> None:
+        self._database = database
+        self._relay = relay
+        self._variables = variables
+        self._notifier = notifier
+        self._stops = stops
+        self.writes: Batcher[writes.Write] = Batcher(
+            database, writes.WRITE, size_of=lambda write: len(write.lines or b"")
+        )
+
+    async def run(self, claim: Claim, just_created: DeploymentToRun | None) -> Claim | None:
+        """Returns the claim of the deployment that waited behind this one, if one did. May raise ClaimLost.
+
+        If the claim statement has just created the deployment, its caller passes it in, which saves a read.
+        """
+        to_run = just_created or await self._load(claim)
+        span_attributes = {"shiponce.project_id": claim.project_id, "shiponce.deployment_id": claim.deployment_id}
         while True:
-            job = job or await self._load(claim)
-            writer = EventWriter(claim, job.deployment, self._database, self.writes, self._notifier)
+            writer = EventWriter(claim, to_run.deployment, self._database, self.writes, self._notifier)
             try:
-                ids = {"shiponce.project_id": claim.project_id, "shiponce.deployment_id": claim.deployment_id}
-                with telemetry.span("deployment", job.deployment.trace_parent, ids) as span:
-                    await self._deploy(writer, job.live_slug)
+                with telemetry.span("deployment", to_run.deployment.trace_parent, span_attributes) as span:
+                    await self._run_to_end(writer, to_run.live_slug)
                     span.set_attribute("shiponce.state", str(writer.deployment.state))
             except LogMoved:
-                job = None
-            else:
-                ended = writer.deployment
-                log.info("deployment ended", project_id=ended.project_id, deployment_id=ended.id, state=ended.state)
-                return writer.passed
+                to_run = await self._load(claim)
+                continue
+            ended = writer.deployment
+            log.info("deployment ended", project_id=ended.project_id, deployment_id=ended.id, state=ended.state)
+            return writer.next_claim
 
     async def _load(self, claim: Claim) -> DeploymentToRun:
-        row = await read_job(self._database, claim)
+        row = await read_claimed_deployment(self._database, claim)
         if row is None:
             raise ClaimLost
-        return DeploymentToRun(DeploymentRow.of(row), row["app_slug"] if row["app_url"] else None)
+        return DeploymentToRun(DeploymentRow.from_row(row), live_slug=row["app_slug"] if row["app_url"] else None)
 
-    async def _deploy(self, writer: EventWriter, live_slug: str | None) -> None:
+    async def _run_to_end(self, writer: EventWriter, live_slug: str | None) -> None:
         try:
-            if writer.deployment.operation == Operation.DELETE:
-                return await self._remove(writer)
-            if writer.deployment.state == State.QUEUED:
-                await writer.enter(State.BUILDING)
-            variables = await self._variables.wait_for(writer.deployment)
-            if writer.deployment.state == State.BUILDING:
-                await self._build(writer, variables)
-            if writer.deployment.state == State.RELEASING:
-                await self._release(writer, variables, live_slug)
-        except Superseded as stale:
-            # If this write applies, the database still confirms the claim, so it has lost commits.
+            await self._run_remaining_steps(writer, live_slug)
+        except Superseded as superseded:
+            # Usually another replica has taken the claim, and then the fence refuses this write. If the write applies,
+            # the database believes in a claim that the orchestrator knows to be old, so the database has lost commits.
             verb = VERBS[writer.deployment.operation]
             message = f"The database was behind the orchestrator, as after a restore. It has caught up: {verb} again."
-            await self._abort(writer, message, stale.current_fence + 1)
-        except (GaveUp, Unreadable) as error:
+            await self._fail_and_stop(writer, message, stop_fence=superseded.current_fence + 1)
+        except (GaveUp, MissingSecretKey) as error:
             if writer.deployment.state == State.RELEASING:
-                raise  # it may be live, so only the orchestrator's answer ends it
-            await self._abort(writer, str(error), writer.claim.fence)
+                raise  # The release may be live, so only an outcome from the orchestrator may end it.
+            await self._fail_and_stop(writer, str(error), stop_fence=writer.claim.fence)
+
+    async def _run_remaining_steps(self, writer: EventWriter, live_slug: str | None) -> None:
+        """Each step moves the deployment to its next state, so a resumed deployment skips the steps that are done."""
+        if writer.deployment.operation == Operation.DELETE:
+            await self._remove(writer)
+            return
+        if writer.deployment.state == State.QUEUED:
+            await writer.change_state(State.BUILDING)
+        variables = await self._read_variables(writer.deployment)
+        if writer.deployment.state == State.BUILDING:
+            await self._build(writer, variables)
+        if writer.deployment.state == State.RELEASING:
+            await self._release(writer, variables, live_slug)
+
+    async def _read_variables(self, deployment: DeploymentRow) -> list[Variable]:
+        """Waits for the database for as long as that takes."""
+        waits = backoff()
+        while True:
+            try:
+                return await self._variables.of_deployment(deployment)
+            except Unavailable:
+                await asyncio.sleep(next(waits))
 
     async def _build(self, writer: EventWriter, variables: list[Variable]) -> None:
-        source = to_source(writer.deployment)
-        answer = await self._relay.call(writer, wire.BuildRequest(**_of(writer), source=source, variables=variables))
-        if not await _failed(writer, answer):
-            # This write settles the race with a cancel or takeover: whichever commits first wins.
-            await writer.enter(State.RELEASING, answer.lines, artifact=storable(answer.response.artifact))
+        request = wire.BuildRequest(**_common_fields(writer), source=to_source(writer.deployment), variables=variables)
+        outcome = await self._relay.run(writer, request)
+        if outcome.response.HasField("failure"):
+            await _record_failure(writer, outcome)
+            return
+        # This write decides the race with a cancel: whichever commits first wins.
+        await writer.change_state(State.RELEASING, outcome.lines, artifact=_without_nul(outcome.response.artifact))
 
     async def _release(self, writer: EventWriter, variables: list[Variable], live_slug: str | None) -> None:
         request = wire.ReleaseRequest(
-            **_of(writer),
+            **_common_fields(writer),
             artifact=writer.deployment.artifact or "",
             source=to_source(writer.deployment),
             variables=variables,
             previous_slug=live_slug or "",
         )
-        answer = await self._relay.call(writer, request)
-        if not await _failed(writer, answer):
-            retained = [storable(artifact) for artifact in answer.response.retained_artifacts]
-            kept = json.dumps(retained) if retained else None
-            await writer.enter(
-                State.SUCCEEDED, answer.lines, url=storable(answer.response.url), retained_artifacts=kept
-            )
+        outcome = await self._relay.run(writer, request)
+        if outcome.response.HasField("failure"):
+            await _record_failure(writer, outcome)
+            return
+        retained = [_without_nul(artifact) for artifact in outcome.response.retained_artifacts]
+        await writer.change_state(
+            State.SUCCEEDED,
+            outcome.lines,
+            url=_without_nul(outcome.response.url),
+            retained_artifacts=json.dumps(retained) if retained else None,
+        )
 
     async def _remove(self, writer: EventWriter) -> None:
-        answer = await self._relay.call(writer, wire.RemoveRequest(**_of(writer)))
-        if not await _failed(writer, answer):
-            await writer.enter(State.SUCCEEDED, answer.lines)
+        outcome = await self._relay.run(writer, wire.RemoveRequest(**_common_fields(writer)))
+        if outcome.response.HasField("failure"):
+            await _record_failure(writer, outcome)
+            return
+        await writer.change_state(State.SUCCEEDED, outcome.lines)
 
-    async def _abort(self, writer: EventWriter, message: str, stop_fence: int) -> None:
+    async def _fail_and_stop(self, writer: EventWriter, message: str, stop_fence: int) -> None:
         await writer.fail("PLATFORM", message, stop_fence=stop_fence)
-        self._stops.hurry()
+        self._stops.run_soon()
 
 
-def _of(writer: EventWriter) -> dict[str, Any]:
-    """The fields that every request for work has."""
+def _common_fields(writer: EventWriter) -> dict[str, Any]:
+    """The fields that a build, a release and a removal all have."""
     deployment = writer.deployment
     return {
         "claim": wire.Claim(project_id=deployment.project_id, fence=writer.claim.fence),
@@ -130,9 +166,14 @@ def _of(writer: EventWriter) -> dict[str, Any]:
     }
 
 
-async def _failed(writer: EventWriter, answer: Answer) -> bool:
-    if not answer.response.HasField("failure"):
-        return False
-    failure = answer.response.failure
-    await writer.fail(_APPS_FAULT.get(failure.kind, "PLATFORM"), storable(failure.message, 8000), answer.lines)
-    return True
+async def _record_failure(writer: EventWriter, outcome: Outcome) -> None:
+    failure = outcome.response.failure
+    message = _without_nul(failure.message)
+    if len(message) > MAX_FAILURE_CHARACTERS:
+        message = f"{message[:MAX_FAILURE_CHARACTERS]} [cut]"
+    await writer.fail(_APP_FAILURE_KINDS.get(failure.kind, "PLATFORM"), message, outcome.lines)
+
+
+def _without_nul(text: str) -> str:
+    """PostgreSQL's `text` type cannot hold the character NUL."""
+    return text.replace("\0", "\N{REPLACEMENT CHARACTER}")

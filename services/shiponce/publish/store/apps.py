@@ -1,38 +1,42 @@
-"""Changes to an app that are no deployment: registering it, and its variables."""
+"""The changes to an app that are not deployments: registering it, and replacing its variables."""
 
 from sqlalchemy import LargeBinary, select
 from sqlalchemy.dialects.postgresql import insert
 
-from shiponce.publish.store.claims import running
-from shiponce.publish.store.expressions import arg, insert_from
+from shiponce.publish.store.expressions import parameter
 from shiponce.publish.store.schema import apps, deployments, slugs
 
 _registered = (
     insert(apps)
-    .values(project_id=arg("project_id"), slug=arg("slug"), url=arg("url"), fence=1)
+    .values(project_id=parameter("project_id"), slug=parameter("slug"), url=parameter("url"), fence=1)
     .on_conflict_do_update(
         index_elements=["project_id"],
-        # A higher fence voids any plan that was made before the app existed.
-        set_={"slug": arg("slug"), "url": arg("url"), "fence": apps.c.fence + 1},
-        where=apps.c.slug.is_(None) & ~running,
+        # The fence rises, so that a plan that was made before the app existed can no longer apply.
+        set_={"slug": parameter("slug"), "url": parameter("url"), "fence": apps.c.fence + 1},
+        where=apps.c.slug.is_(None) & apps.c.running_deployment_id.is_(None),
     )
     .returning(apps.c.project_id, apps.c.slug)
     .cte("registered")
 )
-REGISTER = insert_from(slugs, select(_registered)).on_conflict_do_nothing(index_elements=["project_id", "slug"])
+# Creates a live app and reserves its slug. It changes nothing if the app exists.
+REGISTER = (
+    insert(slugs)
+    .from_select(["project_id", "slug"], select(_registered))
+    .on_conflict_do_nothing(index_elements=["project_id", "slug"])
+)
 
-VARIABLES = select(apps.c.variables).where(apps.c.project_id == arg("project_id"))
-DEPLOYMENT_VARIABLES = select(deployments.c.variables).where(deployments.c.id == arg("deployment_id"))
+VARIABLES = select(apps.c.variables).where(apps.c.project_id == parameter("project_id"))
+DEPLOYMENT_VARIABLES = select(deployments.c.variables).where(deployments.c.id == parameter("deployment_id"))
 
-_variables = {name: arg(name, LargeBinary) for name in ("variables", "variables_digest")}
-# Returns no row if another caller changed them since they were read.
+_new_variables = {name: parameter(name, LargeBinary) for name in ("variables", "variables_digest")}
+# Returns no row, and changes nothing, if the stored variables are no longer those in `seen`.
 REPLACE_VARIABLES = (
     insert(apps)
-    .values(project_id=arg("project_id"), **_variables)
+    .values(project_id=parameter("project_id"), **_new_variables)
     .on_conflict_do_update(
         index_elements=["project_id"],
-        set_=_variables,
-        where=apps.c.variables.is_not_distinct_from(arg("seen", LargeBinary)),
+        set_=_new_variables,
+        where=apps.c.variables.is_not_distinct_from(parameter("seen", LargeBinary)),
     )
     .returning(apps.c.project_id)
 )

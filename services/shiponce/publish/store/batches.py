@@ -1,87 +1,105 @@
-"""Runs one statement for all the callers who arrived while the last one ran. A lone caller waits for nobody."""
+"""Lets many callers share one statement, because a round trip to the database costs far more than a row."""
 
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from sqlalchemy import ClauseElement
-
-from shiponce.publish.store.database import Database, Row, Unavailable
-from shiponce.publish.store.expressions import columns
+from shiponce.publish.store.connections import Unavailable
+from shiponce.publish.store.database import Database, Row
+from shiponce.publish.store.statements import Statement, as_arrays
 
 Item = TypeVar("Item", bound=NamedTuple)
-Waiting = tuple[Item, asyncio.Future[list[Row]]]
 
 MAX_ITEMS = 200
 MAX_BYTES = 4 << 20
-# A round trip costs far more than a row, so while there is a crowd, the next statement waits until either limit.
-GATHER_SECONDS = 0.01
+# While there are several callers, the next statement waits until this many have come, but no longer than this.
 GATHER_ITEMS = 16
+GATHER_SECONDS = 0.01
 
 
-class Batches(Generic[Item]):
-    """For a statement that reads its items through `sql.each`, and marks each row that it returns with an `n`."""
+@dataclass(slots=True)
+class _Submission(Generic[Item]):
+    item: Item
+    rows: asyncio.Future[list[Row]]  # It is cancelled if the caller stops waiting.
+
+
+class Batcher(Generic[Item]):
+    """Runs one statement for all the items that arrived while the previous one ran. A lone item is sent at once.
+
+    The statement takes one array for each field of the items. Each row that it returns has the column `n`, which says
+    whose it is.
+    """
 
     def __init__(
         self,
         database: Database,
-        statement: ClauseElement,
-        size: Callable[[Item], int] = lambda _: 0,
-        unheard: Callable[[], None] = lambda: None,
+        statement: Statement,
+        size_of: Callable[[Item], int] = lambda _: 0,
+        on_unseen_result: Callable[[], None] = lambda: None,
     ) -> None:
-        """`unheard` is called after a statement whose reply was lost, or one of whose callers had left."""
-        self._database, self._statement, self._size, self._unheard = database, statement, size, unheard
-        self._waiting: asyncio.Queue[Waiting[Item]] = asyncio.Queue()
-        self._gathered = asyncio.Event()
+        """`on_unseen_result` is called if an item may have been applied without its caller learning of it.
+
+        That happens when the database's reply is lost, or when the caller stops waiting for it.
+        """
+        self._database = database
+        self._statement = statement
+        self._size_of = size_of
+        self._on_unseen_result = on_unseen_result
+        self._queue: asyncio.Queue[_Submission[Item]] = asyncio.Queue()
+        self._enough_gathered = asyncio.Event()
 
     async def submit(self, item: Item) -> list[Row]:
-        """The statement starts after this call does, so a read sees all that was committed before it."""
-        answer: asyncio.Future[list[Row]] = asyncio.get_running_loop().create_future()
-        self._waiting.put_nowait((item, answer))
-        if self._waiting.qsize() >= GATHER_ITEMS:
-            self._gathered.set()
-        return await answer
+        """Returns the item's rows. The statement starts after this call does, so it sees all earlier commits."""
+        submission = _Submission(item, asyncio.get_running_loop().create_future())
+        self._queue.put_nowait(submission)
+        if self._queue.qsize() >= GATHER_ITEMS:
+            self._enough_gathered.set()
+        return await submission.rows
 
     async def run(self) -> None:
+        """Sends batches, one at a time, until it is cancelled."""
         while True:
-            batch = [await self._waiting.get()]
-            size = self._size(batch[0][0])
-            while not self._waiting.empty() and len(batch) < MAX_ITEMS and size < MAX_BYTES:
-                batch.append(self._waiting.get_nowait())
-                size += self._size(batch[-1][0])
-            await self._send([entry for entry in batch if not entry[1].done()])
-            if len(batch) + self._waiting.qsize() > 1 and size < MAX_BYTES:
+            batch = [await self._queue.get()]
+            size = self._size_of(batch[0].item)
+            while not self._queue.empty() and len(batch) < MAX_ITEMS and size < MAX_BYTES:
+                batch.append(self._queue.get_nowait())
+                size += self._size_of(batch[-1].item)
+            if still_awaited := [submission for submission in batch if not submission.rows.cancelled()]:
+                await self._send(still_awaited)
+            has_several_callers = len(batch) + self._queue.qsize() > 1
+            if has_several_callers and size < MAX_BYTES:
                 await self._gather()
 
     async def _gather(self) -> None:
-        if self._waiting.qsize() < GATHER_ITEMS:
-            self._gathered.clear()
+        if self._queue.qsize() < GATHER_ITEMS:
+            self._enough_gathered.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout(GATHER_SECONDS):
-                    await self._gathered.wait()
+                    await self._enough_gathered.wait()
 
-    async def _send(self, batch: list[Waiting[Item]]) -> None:
-        if not batch:
-            return
-        items = [item for item, _ in batch]
+    async def _send(self, batch: list[_Submission[Item]]) -> None:
+        rows_by_item: list[list[Row]] = [[] for _ in batch]
         try:
-            rows = await self._database.run(self._statement, **columns(items))
+            for row in await self._database.run(self._statement, **as_arrays([one.item for one in batch])):
+                rows_by_item[row["n"] - 1].append(row)
         except Exception as error:
-            if len(batch) > 1 and not isinstance(error, Unavailable):
-                for entry in batch:  # one bad item must not fail the others
-                    await self._send([entry])
-                return
-            self._unheard()
-            for _, answer in batch:
-                if not answer.done():
-                    answer.set_exception(error)
+            await self._handle_failure(batch, error)
             return
-        found: list[list[Row]] = [[] for _ in batch]
-        for row in rows:
-            found[row["n"] - 1].append(row)
-        for (_, answer), own in zip(batch, found, strict=True):
-            if answer.done():
-                self._unheard()
+        for submission, rows in zip(batch, rows_by_item, strict=True):
+            if submission.rows.cancelled():
+                self._on_unseen_result()
             else:
-                answer.set_result(own)
+                submission.rows.set_result(rows)
+
+    async def _handle_failure(self, batch: list[_Submission[Item]], error: Exception) -> None:
+        if len(batch) > 1 and not isinstance(error, Unavailable):
+            # One bad item has failed the whole statement. Sending each alone lets the others succeed.
+            for submission in batch:
+                await self._send([submission])
+            return
+        self._on_unseen_result()
+        for submission in batch:
+            if not submission.rows.cancelled():
+                submission.rows.set_exception(error)

@@ -1,14 +1,14 @@
-"""What retention removes. Each statement takes a bounded number of rows, and returns one for each."""
+"""The statements of retention. Each handles at most `limit` rows, oldest first, and returns a row for each."""
 
 from sqlalchemy import CTE, and_, case, delete, func, or_, select, update
 
-from shiponce.publish.store.expressions import Expression, Query, ago, arg, number
+from shiponce.publish.store.expressions import Expression, Query, ago, integer_parameter, parameter
 from shiponce.publish.store.schema import apps, deliveries, deployments, events, requests, sources
 
 _live = deployments.alias("live")
-_with_app = deployments.join(apps).outerjoin(_live, _live.c.id == apps.c.live_deployment_id)
-# Running, waiting, live, the one before the live one, or open to a rollback.
-_needed = func.coalesce(
+_deployments_with_apps = deployments.join(apps).outerjoin(_live, _live.c.id == apps.c.live_deployment_id)
+# A deployment is needed while it runs or waits, is live, came just before the live one, or can be rolled back to.
+_is_needed = func.coalesce(
     or_(
         deployments.c.end_time.is_(None),
         deployments.c.id == _live.c.id,
@@ -19,62 +19,72 @@ _needed = func.coalesce(
 )
 
 
-def _any(found: Query) -> Expression:
+def _exists(query: Query) -> Expression:
     """EXISTS, looked up for each row. Without the OFFSET, the planner may read the whole table into a hash."""
-    return found.offset(0).exists()
+    return query.offset(0).exists()
 
 
-def _oldest(found: Query, time: Expression, age: str = "age") -> CTE:
-    due = found.where(time < ago(age)).order_by(time).limit(number("limit"))
+def _lock_oldest(query: Query, time: Expression, age: str = "age") -> CTE:
+    """The rows whose `time` is older than the parameter named `age`. A row that someone has locked is skipped."""
+    due = query.where(time < ago(age)).order_by(time).limit(integer_parameter("limit"))
     return due.with_for_update(of=time.table, skip_locked=True).cte("due")
 
 
-_logs = _oldest(select(deployments.c.id).where(deployments.c.log_expire_time.is_(None)), deployments.c.end_time)
-LOGS = (
+_old_logs = _lock_oldest(
+    select(deployments.c.id).where(deployments.c.log_expire_time.is_(None)), deployments.c.end_time
+)
+REMOVE_LOGS = (
     update(deployments)
-    .where(deployments.c.id == _logs.c.id)
+    .where(deployments.c.id == _old_logs.c.id)
     .values(log_expire_time=func.now())
     .returning(deployments.c.id)
-    .add_cte(delete(events).where(events.c.deployment_id == _logs.c.id).cte("removed"))
+    .add_cte(delete(events).where(events.c.deployment_id == _old_logs.c.id).cte("removed"))
 )
 
-_requests = _oldest(select(requests.c.project_id, requests.c.request_id), requests.c.create_time)
-REQUESTS = (
+_old_requests = _lock_oldest(select(requests.c.project_id, requests.c.request_id), requests.c.create_time)
+REMOVE_REQUESTS = (
     delete(requests)
-    .where(requests.c.project_id == _requests.c.project_id, requests.c.request_id == _requests.c.request_id)
+    .where(requests.c.project_id == _old_requests.c.project_id, requests.c.request_id == _old_requests.c.request_id)
     .returning(requests.c.request_id)
 )
 
-_its_requests = select(requests.c.request_id).where(requests.c.project_id == deployments.c.project_id)
-# What must stay has its clock set back to zero, so that no later sweep has to step over it.
-_stays = or_(
-    _needed,
-    deployments.c.stop_fence.is_not(None),
-    _any(_its_requests.where(requests.c.deployment_id == deployments.c.id)),
-    _any(select(deliveries.c.sequence).where(deliveries.c.deployment_id == deployments.c.id)),
+_its_requests = select(requests.c.request_id).where(
+    requests.c.project_id == deployments.c.project_id, requests.c.deployment_id == deployments.c.id
 )
-_old = _oldest(select(deployments.c.id, _stays.label("stays")).select_from(_with_app), deployments.c.log_expire_time)
-_is_old = deployments.c.id == _old.c.id
-HISTORY = select(_old.c.id).add_cte(
-    update(deployments).where(_is_old, _old.c.stays).values(log_expire_time=func.now()).cte("kept"),
-    delete(deployments).where(_is_old, ~_old.c.stays).cte("removed"),
+_its_webhooks = select(deliveries.c.sequence).where(deliveries.c.deployment_id == deployments.c.id)
+_must_stay = or_(_is_needed, deployments.c.stop_fence.is_not(None), _exists(_its_requests), _exists(_its_webhooks))
+_old_deployments = _lock_oldest(
+    select(deployments.c.id, _must_stay.label("must_stay")).select_from(_deployments_with_apps),
+    deployments.c.log_expire_time,
+)
+_is_old = deployments.c.id == _old_deployments.c.id
+# A deployment that must stay gets a new `log_expire_time`, so that the next sweeps do not have to look at it again.
+REMOVE_HISTORY = select(_old_deployments.c.id).add_cte(
+    update(deployments).where(_is_old, _old_deployments.c.must_stay).values(log_expire_time=func.now()).cte("kept"),
+    delete(deployments).where(_is_old, ~_old_deployments.c.must_stay).cte("removed"),
 )
 
-_in_use = (
-    select(deployments.c.id).select_from(_with_app).where(deployments.c.source_digest == sources.c.digest, _needed)
+_deployments_that_need_it = (
+    select(deployments.c.id)
+    .select_from(_deployments_with_apps)
+    .where(deployments.c.source_digest == sources.c.digest, _is_needed)
 )
-_unclaimed = or_(sources.c.delete_time.is_(None), sources.c.delete_time < ago("lease"))
-_sources = _oldest(
-    select(sources.c.digest, _any(_in_use).label("stays")).where(_unclaimed), sources.c.use_time, "source_retention"
+_is_not_being_removed = or_(sources.c.delete_time.is_(None), sources.c.delete_time < ago("lease"))
+_old_sources = _lock_oldest(
+    select(sources.c.digest, _exists(_deployments_that_need_it).label("must_stay")).where(_is_not_being_removed),
+    sources.c.use_time,
+    age="source_retention",
 )
-# Marks the sources to remove from the source store; SOURCE_REMOVED follows for each.
-SOURCES = (
+# Marks the sources to remove from the source store. FINISH_SOURCE_REMOVAL follows for each once it is gone.
+BEGIN_SOURCE_REMOVALS = (
     update(sources)
-    .where(sources.c.digest == _sources.c.digest)
+    .where(sources.c.digest == _old_sources.c.digest)
     .values(
-        use_time=case((_sources.c.stays, func.now()), else_=sources.c.use_time),
-        delete_time=case((~_sources.c.stays, func.now())),
+        use_time=case((_old_sources.c.must_stay, func.now()), else_=sources.c.use_time),
+        delete_time=case((~_old_sources.c.must_stay, func.now())),
     )
-    .returning(sources.c.digest, _sources.c.stays)
+    .returning(sources.c.digest, _old_sources.c.must_stay)
 )
-SOURCE_REMOVED = delete(sources).where(sources.c.digest == arg("digest"), sources.c.delete_time.is_not(None))
+FINISH_SOURCE_REMOVAL = delete(sources).where(
+    sources.c.digest == parameter("digest"), sources.c.delete_time.is_not(None)
+)

@@ -1,65 +1,44 @@
-"""The small vocabulary that the statements are written in."""
+"""Building blocks for the statements that are written with SQLAlchemy."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple, get_args
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    ColumnElement,
-    Interval,
-    LargeBinary,
-    Table,
-    Text,
-    bindparam,
-    cast,
-    func,
-    literal_column,
-)
-from sqlalchemy.dialects.postgresql import ARRAY, Insert, insert
+from sqlalchemy import BigInteger, ColumnElement, Interval, Text, bindparam, cast, func, literal_column
+from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.sql.selectable import FromClause, Select
 
-ARGUMENT = "arg_"  # SQLAlchemy reserves the names of columns for its own parameters
+# SQLAlchemy reserves the names of columns for its own parameters, so ours get a prefix.
+PARAMETER_PREFIX = "given_"
 Expression = ColumnElement[Any]
 Query = Select[*tuple[Any, ...]]
-_COLUMN_TYPES: dict[type, Any] = {str: Text, int: BigInteger, bytes: LargeBinary, bool: Boolean}
+_COLUMN_TYPES: dict[type, Any] = {str: Text, int: BigInteger}
 
 
-def arg(name: str, kind: Any = Text) -> Expression:
-    """A value that the caller passes by this name."""
-    return cast(bindparam(ARGUMENT + name), kind)
+def parameter(name: str, sql_type: Any = Text) -> Expression:
+    """A value that the caller passes to `Database.run` by this name."""
+    return cast(bindparam(PARAMETER_PREFIX + name), sql_type)
 
 
-def number(name: str) -> Expression:
-    return arg(name, BigInteger)
-
-
-def flag(name: str) -> Expression:
-    return arg(name, Boolean)
+def integer_parameter(name: str) -> Expression:
+    return parameter(name, BigInteger)
 
 
 def ago(name: str) -> Expression:
-    """The database's clock, less a timedelta that the caller passes."""
-    return func.now() - arg(name, Interval)
+    """The database's current time, minus a timedelta that the caller passes by this name."""
+    return func.now() - parameter(name, Interval)
 
 
-def word(value: str) -> Expression:
-    """One of our own constants, such as a state."""
+def constant(value: str) -> Expression:
+    """One of our own strings, such as a state, written into the SQL. Never pass it a user's text."""
     return literal_column(f"'{value}'")
 
 
-def each(item: type[NamedTuple]) -> FromClause:
-    """Rows that the caller passes as `columns(items)`. `n` numbers them from 1."""
-    hints = {name: next(iter(get_args(hint)), hint) for name, hint in item.__annotations__.items()}
-    lists = [arg(f"each_{name}", ARRAY(_COLUMN_TYPES[hint])) for name, hint in hints.items()]
-    return func.unnest(*lists).table_valued(*hints, with_ordinality="n").render_derived("each")
+def batch_of(item_type: type[NamedTuple]) -> FromClause:
+    """A table with one row for each item that the caller passes with `statements.as_arrays`.
 
-
-def columns(items: Sequence[NamedTuple]) -> dict[str, Sequence[object]]:
-    """The arguments for `each`: one list per field. There must be an item."""
-    return {f"each_{name}": values for name, values in zip(items[0]._fields, zip(*items, strict=True), strict=True)}
-
-
-def insert_from(table: Table, source: Query) -> Insert:
-    """Inserts a query's rows, matching columns by name."""
-    return insert(table).from_select([column.name for column in source.selected_columns], source)
+    It has a column for each field of the item, and the column `n`, which numbers the items from 1.
+    """
+    arrays = []
+    for name, annotation in item_type.__annotations__.items():
+        python_type = next(iter(get_args(annotation)), annotation)  # For `str | None`, this is `str`.
+        arrays.append(parameter(name, ARRAY(_COLUMN_TYPES[python_type])))
+    return func.unnest(*arrays).table_valued(*item_type._fields, with_ordinality="n").render_derived("batch")

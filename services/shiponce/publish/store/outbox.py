@@ -2,15 +2,15 @@
 
 from sqlalchemy import Interval, delete, func, select, update
 
-from shiponce.publish.store.expressions import arg, number
-from shiponce.publish.store.reads import OUTCOME
+from shiponce.publish.store.expressions import integer_parameter, parameter
+from shiponce.publish.store.logs import OUTCOME_COLUMNS
 from shiponce.publish.store.schema import deliveries, deployments
 
 _due = (
     select(deliveries.c.deployment_id, deliveries.c.sequence)
     .where(deliveries.c.due_time <= func.now())
     .order_by(deliveries.c.due_time)
-    .limit(number("limit"))
+    .limit(integer_parameter("limit"))
     .with_for_update(skip_locked=True)
     .cte("due")
 )
@@ -19,10 +19,15 @@ LEASE = (
     update(deliveries)
     .where(deliveries.c.deployment_id == _due.c.deployment_id, deliveries.c.sequence == _due.c.sequence)
     .where(deployments.c.id == _due.c.deployment_id)
-    .values(attempts=deliveries.c.attempts + 1, due_time=func.now() + arg("lease", Interval))
-    .returning(deliveries, *deployments.c["project_id", "slug", "operation", "requested_by", "labels"], *OUTCOME)
+    .values(attempts=deliveries.c.attempts + 1, due_time=func.now() + parameter("lease", Interval))
+    .returning(
+        deliveries, *deployments.c["project_id", "slug", "operation", "requested_by", "labels"], *OUTCOME_COLUMNS
+    )
 )
 
-_this_one = (deliveries.c.deployment_id == arg("deployment_id"), deliveries.c.sequence == number("sequence"))
+_this_one = (
+    deliveries.c.deployment_id == parameter("deployment_id"),
+    deliveries.c.sequence == integer_parameter("sequence"),
+)
 DELIVERED = delete(deliveries).where(*_this_one)
-POSTPONE = update(deliveries).where(*_this_one).values(due_time=func.now() + arg("delay", Interval))
+POSTPONE = update(deliveries).where(*_this_one).values(due_time=func.now() + parameter("delay", Interval))

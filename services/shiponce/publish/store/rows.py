@@ -1,6 +1,7 @@
-"""Rows as the rest of the service sees them."""
+"""Database rows, as the rest of the service sees them."""
 
 from datetime import datetime
+from operator import itemgetter
 from typing import NamedTuple, Self
 
 from shiponce.publish.store.database import Row
@@ -8,12 +9,16 @@ from shiponce.publish.store.schema import deployments
 
 
 class Claim(NamedTuple):
+    """The right to run one deployment of an app. It lasts until the deployment ends or the app's fence rises."""
+
     project_id: str
     deployment_id: str
     fence: int
 
 
 class DeploymentRow(NamedTuple):
+    """A row of `deployments`, without the columns that only SQL needs. schema.py explains the columns."""
+
     id: str
     project_id: str
     number: int
@@ -22,7 +27,7 @@ class DeploymentRow(NamedTuple):
     source_digest: str | None
     source_reference: str | None
     restored_deployment_id: str | None
-    labels: str  # JSON
+    labels: str  # A JSON object.
     variables_digest: bytes | None
     requested_by: str
     trace_parent: str | None
@@ -40,9 +45,10 @@ class DeploymentRow(NamedTuple):
     log_expire_time: datetime | None
 
     @classmethod
-    def of(cls, row: Row) -> Self:
-        """From a row that starts with DEPLOYMENT_COLUMNS."""
-        return cls._make(row[: len(cls._fields)])
+    def from_row(cls, row: Row) -> Self:
+        """Reads the fields by name, and ignores any other columns of the row."""
+        return cls._make(_read_deployment_fields(row))
 
 
+_read_deployment_fields = itemgetter(*DeploymentRow._fields)
 DEPLOYMENT_COLUMNS = [deployments.c[name] for name in DeploymentRow._fields]

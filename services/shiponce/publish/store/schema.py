@@ -1,4 +1,4 @@
-"""The tables, and every rule that a constraint can hold. The schema's name is filled in when a statement compiles."""
+"""The tables, with a constraint for each rule that can have one. Compiling a statement adds the schema's name."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ from sqlalchemy.dialects.postgresql import JSONB
 
 metadata = MetaData()
 Time = DateTime(timezone=True)
-# Compared byte by byte: faster, and an upgrade of the system's collations cannot reorder an index.
+# Keys are compared byte by byte. That is faster, and an upgrade of the system's collations cannot reorder an index.
 Key = Text(collation="C")
 
 
@@ -30,24 +30,25 @@ def _required(name: str, *details: Any, default: str | None = None) -> Column[An
     return Column(name, *details, nullable=False, server_default=text(default) if default else None)
 
 
-# One row per project, kept for ever so that its fence and sequence never go back.
+# One row for each project. It is kept even after a delete, so that its fence and sequence numbers never go back.
 apps = Table(
     "apps",
     metadata,
     Column("project_id", Key, primary_key=True),
-    # The claim.
+    # The claim. The fence rises whenever the claim is taken or changes hands.
     Column("running_deployment_id", Key),
     _required("fence", BigInteger, default="0"),
-    Column("owner", Key),  # a replica; NULL on a running deployment means handed over
+    Column("owner", Key),  # The name of a replica. A running deployment has none once it has been handed over.
     Column("heartbeat_time", Time),
     Column("waiting_deployment_id", Key),
-    _required("last_sequence", BigInteger, default="0"),  # rises with every state change of any of its deployments
+    # The head of the app's log. It rises by one with each change of state of any of the app's deployments.
+    _required("last_sequence", BigInteger, default="0"),
     # What is online.
-    Column("slug", Key),  # NULL before the first publish and after a delete
+    Column("slug", Key),  # It is NULL before the first publish, and after a delete.
     Column("url", Text),
     Column("live_deployment_id", Key),
-    Column("retained_artifacts", JSONB),  # NULL means all of them
-    Column("variables", LargeBinary),  # encrypted
+    Column("retained_artifacts", JSONB),  # The artifacts that a rollback can use. NULL means all of them.
+    Column("variables", LargeBinary),  # They are encrypted.
     Column("variables_digest", LargeBinary),
     CheckConstraint("(running_deployment_id IS NULL) = (heartbeat_time IS NULL)", name="a_claim_has_a_heartbeat"),
     CheckConstraint("owner IS NULL OR running_deployment_id IS NOT NULL", name="an_owner_has_a_claim"),
@@ -55,7 +56,8 @@ apps = Table(
     Index("claims_by_owner", "owner", postgresql_where=text("running_deployment_id IS NOT NULL")),
 )
 
-# An insert skips conflicts on the primary key alone, so `slug_has_one_project` fails only for another project's slug.
+# The slugs that each project has reserved: its own, and those that its running and waiting deployments ask for.
+# An insert ignores a conflict on the primary key, so `slug_has_one_project` fails only for another project's slug.
 slugs = Table(
     "slugs",
     metadata,
@@ -69,35 +71,35 @@ deployments = Table(
     metadata,
     Column("id", Key, primary_key=True),
     _required("project_id", Key, ForeignKey(apps.c.project_id)),
-    _required("number", BigInteger),  # its first event's place in the app's sequence
+    _required("number", BigInteger),  # The sequence number, in the app's log, of its first event.
     # What was asked for.
     _required("operation", Text),
     _required("slug", Key),
-    _required("keeps_slug", Boolean),  # no slug was named, so it takes the app's when its wait ends
+    _required("keeps_slug", Boolean),  # No slug was named, so it takes the app's when its wait ends.
     Column("source_digest", Key),
     Column("source_reference", Text),
-    Column("restored_deployment_id", Key),
+    Column("restored_deployment_id", Key),  # The release that a rollback or rename puts online.
     _required("labels", JSONB),
-    _required("inputs", LargeBinary),  # a digest of the request, but for its slug
-    Column("variables", LargeBinary),
+    _required("inputs", LargeBinary),  # A digest of the request without its slug: see `plans.Request.inputs`.
+    Column("variables", LargeBinary),  # A copy of the app's variables, made when the deployment was admitted.
     Column("variables_digest", LargeBinary),
     _required("requested_by", Text),
-    Column("trace_parent", Text),  # so that its trace goes on, whichever replica runs it
+    Column("trace_parent", Text),  # With this, its trace goes on in whichever replica runs it.
     _required("create_time", Time, default="now()"),
-    # How far it is.
+    # How far it has come.
     _required("state", Text),
     _required("last_sequence", BigInteger, default="1"),
-    Column("cursor", LargeBinary),
-    Column("artifact", Text),
+    Column("cursor", LargeBinary),  # The place in the orchestrator's output that the log has reached.
+    Column("artifact", Text),  # The orchestrator's name for what the build made.
     # How it ended.
     Column("end_time", Time),
     Column("url", Text),
     Column("failure_kind", Text),
     Column("failure_message", Text),
     Column("replaced_by", Key),
-    Column("previous_deployment_id", Key),  # where a rollback from this release goes
-    Column("stop_fence", BigInteger),  # set until the orchestrator has confirmed a Stop
-    Column("log_expire_time", Time),
+    Column("previous_deployment_id", Key),  # A rollback from this release goes to that one.
+    Column("stop_fence", BigInteger),  # It is set while a Stop call is owed to the orchestrator.
+    Column("log_expire_time", Time),  # It is set once retention has removed the log.
     UniqueConstraint("project_id", "number", name="deployments_in_order"),
     CheckConstraint("operation IN ('PUBLISH', 'ROLLBACK', 'RENAME', 'DELETE')", name="known_operation"),
     CheckConstraint(
@@ -114,14 +116,15 @@ deployments = Table(
     Index("history_by_age", "log_expire_time", postgresql_where=text("log_expire_time IS NOT NULL")),
 )
 
-# One row per write: its lines and then, if `state` is set, that state change. They end at `last_sequence`.
+# One row for each write. Its events are its lines and then, if `state` is set, that change of state.
+# The last of them has the sequence number `last_sequence`.
 events = Table(
     "events",
     metadata,
     Column("deployment_id", Key, ForeignKey(deployments.c.id), primary_key=True),
     Column("last_sequence", BigInteger, primary_key=True),
     _required("time", Time, default="now()"),
-    Column("lines", LargeBinary),  # a JSON array in UTF-8, as `text` and `jsonb` refuse NUL
+    Column("lines", LargeBinary),  # A JSON array in UTF-8. `text` and `jsonb` cannot hold the character NUL.
     Column("state", Text),
     _required("project_id", Key),
     Column("app_sequence", BigInteger),
@@ -130,6 +133,7 @@ events = Table(
     Index("app_events", "project_id", "app_sequence", unique=True, postgresql_where=text("app_sequence IS NOT NULL")),
 )
 
+# The deployment that each request id was given, so that a repeat of the request gets the same one.
 requests = Table(
     "requests",
     metadata,
@@ -142,12 +146,13 @@ requests = Table(
     Index("requests_by_age", "create_time"),
 )
 
+# The archives in the source store.
 sources = Table(
     "sources",
     metadata,
     Column("digest", Key, primary_key=True),
     _required("use_time", Time, default="now()"),
-    Column("delete_time", Time),  # set while retention removes it from the source store
+    Column("delete_time", Time),  # It is set while retention is removing the archive from the source store.
     Index("sources_by_age", "use_time"),
 )
 

@@ -1,33 +1,39 @@
-"""Which sources the source store holds, and when each was last wanted."""
+"""The statements that record which sources the source store holds, and when each was last used."""
+
+from datetime import timedelta
 
 from sqlalchemy import and_, func, null, update
 from sqlalchemy.dialects.postgresql import insert
 
-from shiponce.publish.store.expressions import ago, arg
+from shiponce.publish.store.expressions import ago, parameter
 from shiponce.publish.store.schema import sources
 
-# Too young for retention to take before a publish that has just read this gets its claim.
+# A removal that began longer ago than this counts as given up. It is passed as the parameter `lease`.
+REMOVAL_LEASE = timedelta(seconds=30)
+
+# A fresh source is so young that retention cannot remove it between a publish's read and its claim.
 source_is_fresh = and_(sources.c.delete_time.is_(None), sources.c.use_time > ago("half_source_retention"))
 
-# Keeps a source for another period. No row means that it is not stored, or that its removal has begun.
-USE = (
+# Keeps a source for another retention period. It returns no row if the source is not stored, or is being removed.
+RENEW = (
     update(sources)
-    .where(sources.c.digest == arg("digest"), sources.c.delete_time.is_(None))
+    .where(sources.c.digest == parameter("digest"), sources.c.delete_time.is_(None))
     .values(use_time=func.now())
     .returning(sources.c.digest)
 )
 
-# Comes before a source is put, and keeps any new removal off it. Until STORED, a new source looks like one whose
-# removal was given up: no publish can use it, and if the upload is cut off, retention clears it away in time.
-EXPECT = (
+# Runs before a source is put in the store, and keeps retention from beginning to remove it. Until FINISH_UPLOAD, a new
+# source looks like one whose removal was given up. So no publish can use it, and retention removes what an
+# interrupted upload leaves behind.
+BEGIN_UPLOAD = (
     insert(sources)
-    .values(digest=arg("digest"), delete_time=ago("lease"))
+    .values(digest=parameter("digest"), delete_time=ago("lease"))
     .on_conflict_do_update(index_elements=["digest"], set_={"use_time": func.now()})
     .returning((sources.c.delete_time > ago("lease")).label("is_being_removed"))
 )
 
-STORED = (
+FINISH_UPLOAD = (
     insert(sources)
-    .values(digest=arg("digest"))
+    .values(digest=parameter("digest"))
     .on_conflict_do_update(index_elements=["digest"], set_={"use_time": func.now(), "delete_time": null()})
 )

@@ -1,52 +1,63 @@
-"""Removes old logs, request ids, snapshots and sources, so that the database and the source store level off."""
+"""Removes old logs, request ids, deployments and sources, so that the database and the source store stop growing."""
 
 import asyncio
 from datetime import timedelta
 
 import structlog
 
-from shiponce.publish.api.uploads import REMOVAL_LEASE
 from shiponce.publish.periodic import Periodic
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import expiry
 from shiponce.publish.store.database import Database
+from shiponce.publish.store.statements import Statement
+from shiponce.publish.store.uploads import REMOVAL_LEASE
 from shiponce.sources.store import SourceStore, StoreError
 
 log = structlog.get_logger()
 
 REQUEST_RETENTION = timedelta(hours=24)
 SWEEP_SECONDS = 60
-AT_ONCE = 100
+ROWS_PER_STATEMENT = 100
 
 
 class Retention(Periodic):
+    """Sweeps once a minute, or more often if a retention period is very short. Every replica does so."""
+
     def __init__(self, settings: PublishSettings, database: Database, store: SourceStore) -> None:
-        ages = (settings.log_retention_seconds, settings.history_retention_seconds, settings.source_retention_seconds)
-        super().__init__("retention", min(SWEEP_SECONDS, min(ages) / 2), self.sweep)
-        self._database, self._store = database, store
-        self._ages = {
-            expiry.LOGS: timedelta(seconds=settings.log_retention_seconds),
-            expiry.REQUESTS: REQUEST_RETENTION,
-            expiry.HISTORY: timedelta(seconds=settings.history_retention_seconds),
-        }
+        shortest_period = min(
+            settings.log_retention_seconds, settings.history_retention_seconds, settings.source_retention_seconds
+        )
+        super().__init__("retention", min(SWEEP_SECONDS, shortest_period / 2), self.sweep)
+        self._settings = settings
+        self._database = database
+        self._store = store
 
     async def sweep(self) -> None:
-        for statement, age in self._ages.items():
-            while len(await self._database.run(statement, age=age, limit=AT_ONCE)) == AT_ONCE:
-                pass
-        while await self._remove_sources() == AT_ONCE:
-            pass
+        await self._remove_rows(expiry.REMOVE_LOGS, timedelta(seconds=self._settings.log_retention_seconds))
+        await self._remove_rows(expiry.REMOVE_REQUESTS, REQUEST_RETENTION)
+        await self._remove_rows(expiry.REMOVE_HISTORY, timedelta(seconds=self._settings.history_retention_seconds))
+        more_are_due = True
+        while more_are_due:
+            more_are_due = await self._remove_some_sources()
 
-    async def _remove_sources(self) -> int:
-        # Uploads of these wait for the lease, so no removal may outlast it.
+    async def _remove_rows(self, statement: Statement, age: timedelta) -> None:
+        more_are_due = True
+        while more_are_due:
+            rows = await self._database.run(statement, age=age, limit=ROWS_PER_STATEMENT)
+            more_are_due = len(rows) == ROWS_PER_STATEMENT
+
+    async def _remove_some_sources(self) -> bool:
+        """Returns whether more may be due."""
+        # An upload of one of these sources waits only until the lease is over, so no removal may last that long.
         deadline = asyncio.get_running_loop().time() + REMOVAL_LEASE.total_seconds() / 2
-        due = await self._database.run(expiry.SOURCES, lease=REMOVAL_LEASE, limit=AT_ONCE)
+        sources = await self._database.run(expiry.BEGIN_SOURCE_REMOVALS, lease=REMOVAL_LEASE, limit=ROWS_PER_STATEMENT)
         try:
             async with asyncio.timeout_at(deadline):
-                for digest in (source["digest"] for source in due if not source["stays"]):
-                    await self._store.delete(digest)
-                    await self._database.run(expiry.SOURCE_REMOVED, digest=digest)
+                for source in sources:
+                    if not source["must_stay"]:
+                        await self._store.delete(source["digest"])
+                        await self._database.run(expiry.FINISH_SOURCE_REMOVAL, digest=source["digest"])
         except (StoreError, TimeoutError) as error:
             log.warning("old sources not removed; the next sweep tries again", cause=repr(error))
-            return 0
-        return len(due)
+            return False
+        return len(sources) == ROWS_PER_STATEMENT

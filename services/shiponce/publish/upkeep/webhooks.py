@@ -9,12 +9,12 @@ import structlog
 from standardwebhooks import Webhook
 
 from shiponce.publish import metrics
-from shiponce.publish.lifecycle import TERMINAL
+from shiponce.publish.lifecycle import TERMINAL_STATES
+from shiponce.publish.messages import event_id
 from shiponce.publish.periodic import Periodic
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import outbox
 from shiponce.publish.store.database import Database, Row
-from shiponce.publish.watch.pages import event_id
 
 log = structlog.get_logger()
 
@@ -81,7 +81,7 @@ def _payload(message_id: str, delivery: Row) -> dict[str, object]:
         **{name: delivery[name] for name in names},
         "labels": json.loads(delivery["labels"]),
     }
-    if delivery["state"] in TERMINAL:
+    if delivery["state"] in TERMINAL_STATES:
         data |= {name: delivery[name] for name in ("url", "replaced_by") if delivery[name]}
         if delivery["failure_kind"]:
             data["failure"] = {"kind": delivery["failure_kind"], "message": delivery["failure_message"]}

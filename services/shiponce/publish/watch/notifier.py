@@ -1,4 +1,7 @@
-"""Spreads word of commits, to this replica's watchers and to other replicas. Word that is lost only comes later."""
+"""Tells watchers, on this replica and on the others, that a log has grown.
+
+Other replicas are told by PostgreSQL's NOTIFY. Every replica also polls, so a lost notification only delays an event.
+"""
 
 import asyncio
 import contextlib
@@ -7,108 +10,141 @@ from collections.abc import Callable
 import structlog
 
 from shiponce.publish import metrics
-from shiponce.publish.periodic import RETRY_SECONDS, Periodic
+from shiponce.publish.backoff import RETRY_SECONDS
+from shiponce.publish.periodic import Periodic
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.store import heartbeats, reads
-from shiponce.publish.store.database import STATEMENT_SECONDS, Database, is_pooled, session
-from shiponce.publish.watch import pages
-from shiponce.publish.watch.tails import Feed
+from shiponce.publish.store import heartbeats, logs
+from shiponce.publish.store.connections import Connection, is_pooled, session
+from shiponce.publish.store.database import STATEMENT_SECONDS, Database
+from shiponce.publish.watch.feeds import APP_LOGS, DEPLOYMENT_LOGS, Feed
+from shiponce.publish.watch.pages import Excerpt
 
 log = structlog.get_logger()
 
 # NOTIFY takes a database-wide lock at commit, so it is sent apart from the writes, and at most this often.
 NOTIFY_SECONDS = 0.015
-HINTS_PER_NOTIFY = 50  # a payload holds 8,000 bytes
+HINTS_PER_PAYLOAD = 50  # A payload may have up to 8,000 bytes.
 POLL_SECONDS = 0.25
-POLLS_WHILE_LISTENING = 8  # only one in so many is needed
+# While notifications arrive, a poll is rarely needed, so only one in this many is made.
+POLL_ONE_IN = 8
 PING_SECONDS = 10
-_DEPLOYMENT, _APP, _HANDOVER = "d", "a", "h"
+
+# A payload is the sender's name and then its hints, separated by spaces. A hint is one of these letters, followed by
+# the id of the deployment or app. Replicas of different releases read each other's payloads, so this must not change.
+_DEPLOYMENT_HINT = "d"
+_APP_HINT = "a"
+_HANDOVER_HINT = "h"
 
 
 class Notifier:
+    """Owns the two feeds of a replica, and keeps them informed of commits."""
+
     def __init__(self, settings: PublishSettings, database: Database, replica: str) -> None:
-        self._database, self._replica = database, replica
-        self._url = settings.database_listen_url or settings.database_url
+        self._database = database
+        self._replica = replica
+        self._listen_url = settings.database_listen_url or settings.database_url
         self._channel = settings.database_schema
-        self._unsent: set[str] = set()
-        self._listening = False
-        self._polls = 0
-        self.deployments = Feed(database, reads.LOG, pages.of_deployment, reads.HEADS, settings.max_watchers)
-        self.apps = Feed(database, reads.APP_LOG, pages.of_app, reads.APP_HEADS, settings.max_watchers)
+        self._unsent_hints: set[str] = set()
+        self._is_listening = False
+        self._poll_count = 0
+
+        self.deployments = Feed(database, DEPLOYMENT_LOGS, settings.max_watchers)
+        self.apps = Feed(database, APP_LOGS, settings.max_watchers)
         metrics.WATCHERS.set_function(lambda: self.deployments.watchers + self.apps.watchers)
+        # These are called when another replica hands its claims over, and when this one changes a deployment's state.
         self.on_handover: Callable[[], None] = lambda: None
         self.on_state_change: Callable[[], None] = lambda: None
-        self._sender = Periodic("notify", 3600, self._send)
-        self.chores = [
+
+        self._sender = Periodic("notify", 3600, self._send_hints)  # In practice it runs only when there is a hint.
+        self.periodic_tasks = [
             self._sender,
             Periodic("listen", RETRY_SECONDS, self._listen),
-            Periodic("poll", POLL_SECONDS, self._poll),
-            Periodic("keep-alive", settings.keep_alive_seconds, self.deployments.keep_alive),
-            Periodic("keep-alive", settings.keep_alive_seconds, self.apps.keep_alive),
+            Periodic("poll", POLL_SECONDS, self._poll_if_needed),
+            Periodic("keep-alive", settings.keep_alive_seconds, self._send_keep_alives),
         ]
 
-    def deployment_changed(self, deployment_id: str, written: Callable[[], pages.Reading] | None = None) -> None:
-        self.deployments.changed(deployment_id, written)
-        self._hint(_DEPLOYMENT + deployment_id)
+    def deployment_changed(self, deployment_id: str, get_written: Callable[[], Excerpt] | None = None) -> None:
+        self.deployments.log_grew(deployment_id, get_written)
+        self._add_hint(_DEPLOYMENT_HINT + deployment_id)
 
     def app_changed(self, project_id: str) -> None:
-        self.apps.changed(project_id)
-        self._hint(_APP + project_id)
+        self.apps.log_grew(project_id)
+        self._add_hint(_APP_HINT + project_id)
         self.on_state_change()
 
-    async def handed_over(self) -> None:
-        self._hint(_HANDOVER)
-        await self._send()
+    async def announce_handover(self) -> None:
+        self._add_hint(_HANDOVER_HINT)
+        await self._send_hints()
 
-    def _hint(self, hint: str) -> None:
-        self._unsent.add(hint)
-        self._sender.hurry()
+    def close_feeds(self) -> None:
+        self.deployments.close()
+        self.apps.close()
 
-    async def _send(self) -> None:
-        hints, self._unsent = list(self._unsent), set()
-        if hints:
-            groups = (hints[start : start + HINTS_PER_NOTIFY] for start in range(0, len(hints), HINTS_PER_NOTIFY))
-            payloads = [" ".join([self._replica, *group]) for group in groups]
-            await self._database.run(reads.NOTIFY, channel=self._channel, payloads=payloads)
-            await asyncio.sleep(NOTIFY_SECONDS)
+    def _add_hint(self, hint: str) -> None:
+        self._unsent_hints.add(hint)
+        self._sender.run_soon()
 
-    def _hear(self, connection: object, pid: int, channel: str, payload: object) -> None:
+    async def _send_hints(self) -> None:
+        hints = list(self._unsent_hints)
+        self._unsent_hints.clear()
+        if not hints:
+            return
+        payloads = [
+            " ".join([self._replica, *hints[start : start + HINTS_PER_PAYLOAD]])
+            for start in range(0, len(hints), HINTS_PER_PAYLOAD)
+        ]
+        await self._database.run(logs.NOTIFY, channel=self._channel, payloads=payloads)
+        await asyncio.sleep(NOTIFY_SECONDS)
+
+    def _receive_hints(self, connection: object, pid: int, channel: str, payload: object) -> None:
         sender, *hints = str(payload).split(" ")
-        for hint in hints if sender != self._replica else ():
-            if hint == _HANDOVER:
+        if sender == self._replica:
+            return
+        for hint in hints:
+            if hint == _HANDOVER_HINT:
                 self.on_handover()
+            elif hint.startswith(_APP_HINT):
+                self.apps.log_grew(hint.removeprefix(_APP_HINT))
             else:
-                (self.apps if hint.startswith(_APP) else self.deployments).changed(hint[1:])
+                self.deployments.log_grew(hint.removeprefix(_DEPLOYMENT_HINT))
 
     async def _listen(self) -> None:
-        async with session(self._url) as connection:
+        async with session(self._listen_url) as connection:
             async with asyncio.timeout(STATEMENT_SECONDS):
-                pooled = await is_pooled(connection)
-            if not pooled:
-                lost = asyncio.Event()
-                connection.add_termination_listener(lambda _: lost.set())
-                async with asyncio.timeout(STATEMENT_SECONDS):
-                    await connection.add_listener(self._channel, self._hear)
-                await self._look()  # for what was said before anyone listened
-                try:
-                    self._listening = True
-                    while True:  # until the ping fails
-                        await connection.execute("SELECT", timeout=STATEMENT_SECONDS)
-                        with contextlib.suppress(TimeoutError):
-                            async with asyncio.timeout(PING_SECONDS):
-                                await lost.wait()
-                finally:
-                    self._listening = False
+                can_listen = not await is_pooled(connection)
+            if can_listen:
+                await self._listen_until_disconnected(connection)
         log.info("polling, as a pooler cannot LISTEN; SHIPONCE_DATABASE_LISTEN_URL makes watchers faster")
-        await asyncio.Future()
+        await asyncio.Future()  # Trying again would give the same answer, so this waits until the replica stops.
+
+    async def _listen_until_disconnected(self, connection: Connection) -> None:
+        """It never returns. It raises once a ping fails."""
+        disconnected = asyncio.Event()
+        connection.add_termination_listener(lambda _: disconnected.set())
+        async with asyncio.timeout(STATEMENT_SECONDS):
+            await connection.add_listener(self._channel, self._receive_hints)
+        await self._poll()  # This finds what was committed while nobody was listening.
+        self._is_listening = True
+        try:
+            while True:
+                await connection.execute("SELECT", timeout=STATEMENT_SECONDS)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(PING_SECONDS):
+                        await disconnected.wait()
+        finally:
+            self._is_listening = False
+
+    async def _poll_if_needed(self) -> None:
+        self._poll_count += 1
+        if not self._is_listening or self._poll_count % POLL_ONE_IN == 0:
+            await self._poll()
 
     async def _poll(self) -> None:
-        self._polls += 1
-        if not self._listening or self._polls % POLLS_WHILE_LISTENING == 0:
-            await self._look()
-
-    async def _look(self) -> None:
         await self.deployments.poll()
         await self.apps.poll()
         if await self._database.run(heartbeats.ANY_HANDED_OVER):
             self.on_handover()
+
+    async def _send_keep_alives(self) -> None:
+        self.deployments.wake_all()
+        self.apps.wake_all()

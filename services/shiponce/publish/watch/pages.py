@@ -1,4 +1,4 @@
-"""Committed events, serialised once for all of their watchers."""
+"""Serialises committed events into pages, once, for all of their watchers."""
 
 import json
 from collections.abc import Sequence
@@ -7,109 +7,124 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from shiponce.publish.api.listings import no_such_deployment, to_state_change, to_timestamp
-from shiponce.publish.lifecycle import TERMINAL
+from shiponce.publish.lifecycle import TERMINAL_STATES
+from shiponce.publish.messages import event_id, to_state_change, to_timestamp
+from shiponce.publish.snapshots import no_such_deployment
 from shiponce.publish.store.database import Row
+from shiponce.publish.store.writes import Write
 from shiponce.rpc.errors import Refusal
 from shiponce.v1.errors_pb2 import LogExpired
 from shiponce.v1.publish_pb2 import WatchAppResponse, WatchDeploymentResponse
 
-# What a stalled watcher holds is about one page.
+# A watcher that has stopped reading holds about one page in memory.
 PAGE_BYTES = 32 << 10
-MAX_READ_BYTES = 1 << 20
+# One excerpt ends at about this size, even in the middle of a row. A watcher then reads again from there.
+MAX_EXCERPT_BYTES = 1 << 20
 
 
 class Page(NamedTuple):
-    """A Watch response with the events from `after` + 1 to `last`. Joined payloads are a response too."""
+    """A serialised Watch response, with the events from `after` + 1 to `last`.
+
+    In protobuf, two serialised messages joined together are one message with the events of both.
+    """
 
     after: int
     last: int
     payload: bytes
-    final: bool = False
+    is_final: bool = False  # It ends with the deployment's terminal event.
 
 
-class Reading(NamedTuple):
+class Excerpt(NamedTuple):
+    """Consecutive pages of one log, and how the log stood when they were read or written."""
+
     pages: list[Page]
-    head: int
-    ended: bool = False
+    head: int  # The sequence number of the log's last event, which may lie beyond the pages.
+    has_ended: bool = False
 
 
-def event_id(deployment_id: str, sequence: int) -> str:
-    return f"{deployment_id}-{sequence}"
-
-
-class _Writer:
-    """Fills pages with one deployment's events."""
+class _PageBuilder:
+    """Fills pages with one deployment's events, starting with the one that follows `after`."""
 
     def __init__(self, deployment_id: str, after: int) -> None:
-        self._id, self._after, self._last = deployment_id, after, after
+        self._deployment_id = deployment_id
+        self._pages: list[Page] = []
+        self._page_after = after
         self._payload = bytearray()
-        self.pages: list[Page] = []
-        # To refill one event and join its serialised forms takes half the time of building a page of them.
+        self.last_added = after
+        # One response with one event is refilled and serialised for each event. That takes half the time of building a
+        # response with all the events of a page.
         self._response = WatchDeploymentResponse()
         self._event = self._response.events.add()
 
-    def add(self, last_sequence: int, time: datetime, lines: Sequence[str], state: str | None, outcome: Any) -> None:
-        """Adds one row of `events`, less the part that lies before the first page."""
+    def add_row(
+        self, last_sequence: int, time: datetime, lines: Sequence[str], state: str | None, outcome: Any
+    ) -> None:
+        """Adds the events of one row of `events`, except those that come before the first page."""
         self._event.time.CopyFrom(to_timestamp(time))
-        before, log_line = last_sequence - len(lines) - bool(state), self._event.log_line
-        for line in lines[self._last - before :]:
+        row_after = last_sequence - len(lines) - (1 if state else 0)
+        log_line = self._event.log_line
+        for line in lines[self.last_added - row_after :]:
             if len(self._payload) > PAGE_BYTES:
-                self.turn()
-                if len(self.pages) * PAGE_BYTES > MAX_READ_BYTES:
+                self._close_page()
+                if len(self._pages) * PAGE_BYTES > MAX_EXCERPT_BYTES:
                     return
             log_line.text = line
-            self._append()
+            self._add_event()
         if state:
             self._event.state_change.CopyFrom(to_state_change(state, outcome))
-            self._append()
-            if state in TERMINAL:
-                self.turn(final=True)
+            self._add_event()
+            if state in TERMINAL_STATES:
+                self._close_page(is_final=True)
 
-    def _append(self) -> None:
-        self._last += 1
-        self._event.event_id, self._event.sequence = event_id(self._id, self._last), self._last
+    def finish(self) -> list[Page]:
+        self._close_page()
+        return self._pages
+
+    def _add_event(self) -> None:
+        self.last_added += 1
+        self._event.event_id = event_id(self._deployment_id, self.last_added)
+        self._event.sequence = self.last_added
         self._payload += self._response.SerializeToString()
 
-    def turn(self, final: bool = False) -> list[Page]:
-        if self._last > self._after:
-            self.pages.append(Page(self._after, self._last, bytes(self._payload), final))
-            self._after, self._payload = self._last, bytearray()
-        return self.pages
-
-    def reached(self, sequence: int) -> bool:
-        return self._last == sequence
+    def _close_page(self, is_final: bool = False) -> None:
+        if self.last_added > self._page_after:
+            self._pages.append(Page(self._page_after, self.last_added, bytes(self._payload), is_final))
+            self._page_after = self.last_added
+            self._payload = bytearray()
 
 
-def of_write(
-    deployment_id: str, last_sequence: int, time: datetime, lines: Sequence[str], state: str | None, outcome: Any
-) -> Reading:
-    writer = _Writer(deployment_id, last_sequence - len(lines) - bool(state))
-    writer.add(last_sequence, time, lines, state, outcome)
-    return Reading(writer.turn(), last_sequence, state in TERMINAL)
+def from_write(write: Write, lines: Sequence[str], time: datetime) -> Excerpt:
+    """The events of a write that this replica has just committed."""
+    builder = _PageBuilder(write.deployment_id, write.after)
+    outcome = write._asdict() | {"replaced_by": None}  # Only the claim statement replaces a deployment.
+    builder.add_row(write.last_sequence, time, lines, write.state, outcome)
+    return Excerpt(builder.finish(), head=write.last_sequence, has_ended=write.state in TERMINAL_STATES)
 
 
-def of_deployment(deployment_id: str, after: int, rows: list[Row]) -> Reading:
-    """From the rows of reads.LOG."""
+def from_deployment_rows(deployment_id: str, after: int, rows: list[Row]) -> Excerpt:
+    """The events in the rows of `logs.DEPLOYMENT_EVENTS`."""
     if not rows:
         raise no_such_deployment(deployment_id)
-    if rows[0]["log_expire_time"] and after < rows[0]["head"]:
+    head = rows[0]["head"]
+    if rows[0]["log_expire_time"] and after < head:
         raise _expired(f"The log of {deployment_id} has expired. Its outcome is still in its snapshot: get that.")
-    writer = _Writer(deployment_id, after)
+    builder = _PageBuilder(deployment_id, after)
     for row in rows:
-        if row["last_sequence"]:
-            writer.add(row["last_sequence"], row["time"], json.loads(row["lines"] or b"[]"), row["state"], row)
-            if not writer.reached(row["last_sequence"]):
-                break
-    return Reading(writer.turn(), rows[0]["head"], rows[0]["end_time"] is not None)
+        if row["last_sequence"] is None:  # No event follows `after`, and this row only gives the head.
+            continue
+        builder.add_row(row["last_sequence"], row["time"], json.loads(row["lines"] or b"[]"), row["state"], row)
+        if builder.last_added != row["last_sequence"]:  # The excerpt is full.
+            break
+    return Excerpt(builder.finish(), head, has_ended=rows[0]["end_time"] is not None)
 
 
-def of_app(project_id: str, after: int, rows: list[Row]) -> Reading:
-    """From the rows of reads.APP_LOG."""
+def from_app_rows(project_id: str, after: int, rows: list[Row]) -> Excerpt:
+    """The events in the rows of `logs.APP_EVENTS`."""
     head = rows[0]["head"] if rows else 0
-    response, last = WatchAppResponse(), after
+    response = WatchAppResponse()
+    last = after
     for row in rows:
-        if row["app_sequence"] != last + 1:
+        if row["app_sequence"] != last + 1:  # No event follows, or retention has removed the next one.
             break
         last += 1
         response.events.add(
@@ -119,9 +134,11 @@ def of_app(project_id: str, after: int, rows: list[Row]) -> Reading:
             deployment_id=row["deployment_id"],
             state_change=to_state_change(row["state"], row),
         )
-    if last == after < head:
+    if last > after:
+        return Excerpt([Page(after, last, response.SerializeToString())], head)
+    if after < head:
         raise _expired(f"The app's events after {after} have expired. Get the app, and watch from its last_sequence.")
-    return Reading([Page(after, last, response.SerializeToString())] if last > after else [], head)
+    return Excerpt([], head)
 
 
 def _expired(message: str) -> Refusal:

@@ -13,21 +13,21 @@ from sqlalchemy.schema import CreateSchema
 
 from shiponce.problems import SetupError
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.store.database import session
+from shiponce.publish.store.connections import session
 
 
-class Behind(SetupError):
-    """There are migrations to apply."""
+class MigrationsPending(SetupError):
+    """The schema is older than this release needs."""
 
 
 async def migrate(settings: PublishSettings, apply: bool = True) -> None:
-    """Raises Unavailable if it is worth trying again. Without `apply`, only checks that nothing is left to do."""
+    """Without `apply`, it only checks that no migration is pending. It raises Unavailable if a retry may work."""
     async with session(settings.database_url) as driver:
 
         async def connected() -> object:
             return driver
 
-        # Unnamed statements in one transaction are what a pooler in transaction mode can carry.
+        # A pooler in transaction mode can carry one transaction, but only if its statements have no names.
         unnamed = {"prepared_statement_cache_size": 0, "prepared_statement_name_func": lambda: ""}
         options = {"async_creator_fn": connected, **unnamed}
         engine = create_async_engine("postgresql+asyncpg://", poolclass=NullPool, connect_args=options)
@@ -35,12 +35,15 @@ async def migrate(settings: PublishSettings, apply: bool = True) -> None:
             async with engine.begin() as connection:
                 await connection.run_sync(_upgrade, settings.database_schema, apply)
         except DBAPIError as error:
-            raise (error.orig and error.orig.__cause__) or error from None  # the driver's own
+            # SQLAlchemy wraps the driver's error twice. Callers tell failures apart by the driver's own classes.
+            driver_error = error.orig.__cause__ if error.orig else None
+            raise driver_error or error from None
 
 
 def _upgrade(connection: Connection, schema: str, apply: bool) -> None:
     config = Config(attributes={"connection": connection, "schema": schema})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    # The newest revision comes first.
     known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
     current = MigrationContext.configure(connection, opts={"version_table_schema": schema}).get_current_revision()
     if current == known[0]:
@@ -51,11 +54,11 @@ def _upgrade(connection: Connection, schema: str, apply: bool) -> None:
             "if the schema is another program's, choose another SHIPONCE_DATABASE_SCHEMA."
         )
     if not apply:
-        raise Behind(f"The schema {schema} is not up to date. Run `shiponce migrate`, then start again.")
+        raise MigrationsPending(f"The schema {schema} is not up to date. Run `shiponce migrate`, then start again.")
     connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '30s'")
-    # Replicas that start together take turns; the later ones find nothing to do.
+    # Replicas that start together take turns, and the later ones find nothing to do.
     connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(f"shiponce {schema}"))))
-    if not inspect(connection).has_schema(schema):  # IF NOT EXISTS would need the right to create one
+    if not inspect(connection).has_schema(schema):  # IF NOT EXISTS would need the right to create schemas.
         connection.execute(CreateSchema(schema))
     connection.exec_driver_sql(f'SET LOCAL search_path = "{schema}"')
     command.upgrade(config, "head")

@@ -1,0 +1,126 @@
+"""Turns a plan into the parameters of the claim statement."""
+
+import json
+from typing import Any
+
+from shiponce import telemetry
+from shiponce.publish.claims.plans import AppState, Plan, Request
+from shiponce.publish.lifecycle import Operation, State
+from shiponce.publish.snapshots import no_such_app
+from shiponce.publish.store import reads
+from shiponce.publish.store.claims import Attempt
+from shiponce.publish.store.database import Database, Row
+from shiponce.publish.store.rows import DeploymentRow
+from shiponce.publish.store.variables import VariableStore
+from shiponce.rpc.errors import failed_precondition, invalid, not_found
+
+
+def to_attempt(project_id: str, app: AppState, plan: Plan, new_deployment: dict[str, Any] | None = None) -> Attempt:
+    """`new_deployment` has the columns of the deployment that the plan starts, if it starts one."""
+    # Each deployment that ends, and then the one that starts, adds one event to the app's log.
+    endings = [
+        {**ending._asdict(), "app_sequence": app_sequence}
+        for app_sequence, ending in enumerate(plan.endings, start=app.last_sequence + 1)
+    ]
+    last_sequence = app.last_sequence + len(endings) + (1 if new_deployment else 0)
+    # An app that is not live has the slug of its running deployment. A live one keeps its own until a release succeeds.
+    app_slug = app.slug
+    if new_deployment and new_deployment["id"] == plan.running_id and not app.url:
+        app_slug = new_deployment["slug"]
+    return Attempt(
+        project_id=project_id,
+        seen_fence=app.fence,
+        seen_sequence=app.last_sequence,
+        despite_owner=plan.despite_owner,
+        fence=plan.fence,
+        last_sequence=last_sequence,
+        running_deployment_id=plan.running_id,
+        waiting_deployment_id=plan.waiting_id,
+        app_slug=app_slug,
+        endings=json.dumps(endings) if endings else None,
+        replaced_by=plan.callers_id,
+        **(new_deployment or {}),
+    )
+
+
+async def describe_new_deployment(
+    database: Database, variables: VariableStore, request: Request, app: AppState, plan: Plan
+) -> dict[str, Any]:
+    """The columns of the deployment that the plan starts. Raises a Refusal if the app cannot meet the request."""
+    if app.slug is None and request.operation != Operation.PUBLISH:
+        raise no_such_app(request.project_id)
+    if app.slug is None and not request.slug:
+        raise invalid("slug", "is needed on an app's first publish. Choose the name that its link will have.")
+    columns: dict[str, Any] = {
+        "id": plan.callers_id,
+        "operation": request.operation,
+        "slug": request.slug or app.slug,
+        "keeps_slug": not request.slug,
+        "inputs": request.inputs,
+        "requested_by": request.requested_by,
+        "trace_parent": telemetry.trace_parent(),
+        "request_id": request.request_id or None,
+        "fingerprint": request.fingerprint,
+    }
+    if request.operation == Operation.PUBLISH:
+        return columns | {
+            "state": State.BUILDING if plan.running_id == plan.callers_id else State.QUEUED,
+            "source_digest": request.source_digest,
+            "source_reference": request.source_reference,
+            "labels": json.dumps(dict(request.labels)),
+        }
+    if request.operation == Operation.DELETE:
+        return columns | {"state": State.RELEASING, "labels": await _labels_for_delete(database, request, app)}
+
+    release = await _release_to_restore(database, request, app)
+    # A release cannot be cancelled, so a missing secret key must be found before the deployment starts.
+    await variables.of_deployment(release)
+    return columns | {
+        "state": State.RELEASING,
+        "restored_deployment_id": release.id,
+        "source_digest": release.source_digest,
+        "source_reference": release.source_reference,
+        "labels": release.labels,
+    }
+
+
+async def _labels_for_delete(database: Database, request: Request, app: AppState) -> str:
+    """The labels, as JSON, by which the orchestrator finds what to remove.
+
+    They are those of the live release. If nothing is live, they are those of the newest deployment, because a release
+    that failed may have left something behind.
+    """
+    if app.live_deployment_id:
+        row = await _read_deployment(database, app.live_deployment_id)
+    else:
+        row = await database.first_row(
+            reads.DEPLOYMENTS, project_id=request.project_id, before=reads.NO_NUMBER_LIMIT, limit=1
+        )
+    if row is None or (row["operation"] == Operation.DELETE and row["state"] == State.SUCCEEDED):
+        return "{}"
+    return str(row["labels"])
+
+
+async def _release_to_restore(database: Database, request: Request, app: AppState) -> DeploymentRow:
+    """The release that a rollback or rename puts online."""
+    live = await _read_deployment(database, app.live_deployment_id) if app.live_deployment_id else None
+    if live is None:
+        raise failed_precondition("This app has no release that shiponce made. Publish it first.")
+    if request.operation == Operation.RENAME:
+        return DeploymentRow.from_row(live)
+
+    target_id = request.rollback_target or live["previous_deployment_id"]
+    if not target_id:
+        raise failed_precondition("No release came before the live one. Name a retained deployment, or publish a fix.")
+    target = await _read_deployment(database, target_id)
+    if request.rollback_target and (target is None or target["project_id"] != request.project_id):
+        raise not_found(f"This app has no deployment {target_id}. List its deployments, and name a retained one.")
+    if target is None or not target["retained"]:
+        raise failed_precondition(
+            f"{target_id} has no release that is still kept. Name a retained one, or publish its source."
+        )
+    return DeploymentRow.from_row(target)
+
+
+async def _read_deployment(database: Database, deployment_id: str) -> Row | None:
+    return await database.first_row(reads.DEPLOYMENT, deployment_id=deployment_id)

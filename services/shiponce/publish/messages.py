@@ -1,0 +1,75 @@
+"""Turns database rows into the messages of the contract."""
+
+import json
+from datetime import datetime
+from typing import Any
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from shiponce.publish.lifecycle import TERMINAL_STATES
+from shiponce.publish.store.database import Row
+from shiponce.publish.store.rows import DeploymentRow
+from shiponce.v1 import deployment_pb2
+from shiponce.v1.deployment_pb2 import Deployment, Failure, FailureKind, Source, StateChange
+
+_STATES = {name.removeprefix("DEPLOYMENT_STATE_"): value for name, value in deployment_pb2.DeploymentState.items()}
+_OPERATIONS = {name.removeprefix("OPERATION_"): value for name, value in deployment_pb2.Operation.items()}
+
+
+def event_id(deployment_id: str, sequence: int) -> str:
+    """An event has the same id in a deployment's log, in its app's log and in a webhook."""
+    return f"{deployment_id}-{sequence}"
+
+
+def to_timestamp(time: datetime) -> Timestamp:
+    return Timestamp(seconds=int(time.timestamp()), nanos=time.microsecond * 1000)
+
+
+def to_source(deployment: DeploymentRow) -> Source | None:
+    if deployment.source_digest:
+        return Source(archive_digest=deployment.source_digest)
+    if deployment.source_reference:
+        return Source(reference=deployment.source_reference)
+    return None
+
+
+def to_failure(kind: str | None, message: str | None) -> Failure | None:
+    if not kind:
+        return None
+    return Failure(kind=FailureKind.Value(f"FAILURE_KIND_{kind}"), message=message or "")
+
+
+def to_state_change(state: str, outcome: Any) -> StateChange:
+    """`outcome` is a row or dict with the columns in `logs.OUTCOME_COLUMNS`. Only a terminal change shows them."""
+    change = StateChange(state=_STATES[state])
+    if state in TERMINAL_STATES:
+        change.url = outcome["url"] or ""
+        change.replaced_by = outcome["replaced_by"] or ""
+        if failure := to_failure(outcome["failure_kind"], outcome["failure_message"]):
+            change.failure.CopyFrom(failure)
+    return change
+
+
+def to_deployment(row: Row) -> Deployment:
+    """Takes a row of `reads.DEPLOYMENT`, or of the claim statement, whose rows lack the two computed columns."""
+    deployment = DeploymentRow.from_row(row)
+    return Deployment(
+        id=deployment.id,
+        project_id=deployment.project_id,
+        slug=deployment.slug,
+        source=to_source(deployment),
+        state=_STATES[deployment.state],
+        last_sequence=deployment.last_sequence,
+        url=deployment.url or "",
+        failure=to_failure(deployment.failure_kind, deployment.failure_message),
+        requested_by=deployment.requested_by,
+        replaced_by=deployment.replaced_by or "",
+        operation=_OPERATIONS[deployment.operation],
+        labels=json.loads(deployment.labels),
+        restored_deployment_id=deployment.restored_deployment_id or "",
+        retained=row.get("retained", False),
+        variables_changed=row.get("variables_changed", False),
+        log_expired=deployment.log_expire_time is not None,
+        create_time=to_timestamp(deployment.create_time),
+        end_time=to_timestamp(deployment.end_time) if deployment.end_time else None,
+    )

@@ -1,0 +1,101 @@
+"""Opens connections to PostgreSQL, and tells a passing failure from a fault in a statement."""
+
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, urlencode
+
+import asyncpg
+import grpc
+
+from shiponce.rpc.errors import Refusal
+
+if TYPE_CHECKING:
+    Connection = asyncpg.Connection[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
+
+CONNECT_SECONDS = 5
+
+# The SQLSTATE codes that start with these are about the connection, the server or a race, and not about the
+# statement. So the same statement may well work a moment later.
+_PASSING_SQLSTATES = (
+    "08",  # The connection failed.
+    "25",  # The server is a read-only standby, as after a failover.
+    "28",  # The password was refused, as while it is being changed.
+    "3D",  # The database does not exist, as while it is being restored.
+    "40",  # The transaction lost a race, such as a deadlock.
+    "53",  # The server is short of connections, memory or disk.
+    "55",  # Something is locked or in use.
+    "57",  # The server is starting or stopping, or has cancelled the statement.
+    "58",  # The server's operating system reported an error.
+)
+# Providers put these options in their URLs for libpq and ORMs. asyncpg would send them to the server, which would
+# refuse them.
+_CLIENT_OPTIONS = (
+    "channel_binding",
+    "connect_timeout",
+    "connection_limit",
+    "gssencmode",
+    "keepalives",
+    "keepalives_count",
+    "keepalives_idle",
+    "keepalives_interval",
+    "pgbouncer",
+    "pool_timeout",
+    "schema",
+    "supa",
+)
+
+
+class Unavailable(Refusal):
+    """The database did not answer. If the statement was a write, it may or may not have committed."""
+
+    def __init__(self, cause: BaseException) -> None:
+        super().__init__(grpc.StatusCode.UNAVAILABLE, "The database cannot be reached. Try again shortly.")
+        self.cause = str(cause) or type(cause).__name__
+
+
+@asynccontextmanager
+async def translating_errors() -> AsyncIterator[None]:
+    """Raises Unavailable in place of every failure to reach the database."""
+    try:
+        yield
+    except asyncpg.PostgresError as error:
+        if error.sqlstate.startswith(_PASSING_SQLSTATES):
+            raise Unavailable(error) from error
+        raise
+    except (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+        raise Unavailable(error) from error
+
+
+async def connect(url: str, **driver_options: Any) -> Connection:
+    address, _, query = url.partition("?")
+    options = {name: value for name, value in parse_qsl(query) if name not in _CLIENT_OPTIONS}
+    if options.get("sslrootcert") == "system":
+        # To libpq this means "verify the server with the system's certificate authorities". asyncpg does not know it.
+        context = driver_options["ssl"] = ssl.create_default_context()
+        if "sslcert" in options:
+            context.load_cert_chain(options["sslcert"], options.get("sslkey"), options.get("sslpassword"))
+    connection: Connection = await asyncpg.connect(
+        f"{address}?{urlencode(options)}", timeout=CONNECT_SECONDS, **driver_options
+    )
+    return connection
+
+
+@asynccontextmanager
+async def session(url: str) -> AsyncIterator[Connection]:
+    """A connection outside the pool. It prepares no named statements, so it also works through a pooler."""
+    async with translating_errors():
+        connection = await connect(url, statement_cache_size=0)
+        try:
+            yield connection
+        finally:
+            connection.terminate()
+
+
+async def is_pooled(connection: Connection) -> bool:
+    """Whether the connection goes through a pooler, which may run each statement in a different session."""
+    # A pooler makes up the process id that it reports when a client connects.
+    return bool(await connection.fetchval("SELECT pg_backend_pid()") != connection.get_server_pid())

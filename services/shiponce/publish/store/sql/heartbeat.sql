@@ -1,0 +1,26 @@
+-- heartbeat: renews the claims that a replica is working on, so that they do not expire.
+--
+-- Each parameter is an array with one element per claim. A claim whose fence has moved on is left alone.
+
+WITH claim AS (
+    SELECT
+        unnest(:n::int[]) AS n,  -- The claim's position in the batch.
+        unnest(:project_id::text[]) AS project_id,
+        unnest(:deployment_id::text[]) AS deployment_id,
+        unnest(:fence::bigint[]) AS fence
+),
+
+still_held AS (
+    SELECT claim.n, apps.project_id
+    FROM claim
+    JOIN shiponce.apps ON apps.project_id = claim.project_id
+    -- With `=` in place of IS NOT DISTINCT FROM, the planner may search all running claims instead of using the key.
+    WHERE apps.running_deployment_id IS NOT DISTINCT FROM claim.deployment_id AND apps.fence = claim.fence
+    ORDER BY claim.project_id
+    FOR NO KEY UPDATE OF apps
+)
+
+UPDATE shiponce.apps
+SET heartbeat_time = now()
+FROM still_held
+WHERE apps.project_id = still_held.project_id

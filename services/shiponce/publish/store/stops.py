@@ -1,0 +1,13 @@
+"""The Stop calls that the orchestrator has yet to confirm. A deployment has a `stop_fence` until it does."""
+
+from sqlalchemy import null, select, update
+
+from shiponce.publish.store.expressions import integer_parameter, parameter
+from shiponce.publish.store.schema import deployments
+
+UNCONFIRMED = (
+    select(deployments.c.project_id, deployments.c.id.label("deployment_id"), deployments.c.stop_fence.label("fence"))
+    .where(deployments.c.stop_fence.is_not(None))
+    .limit(integer_parameter("limit"))
+)
+CONFIRM = update(deployments).where(deployments.c.id == parameter("deployment_id")).values(stop_fence=null())

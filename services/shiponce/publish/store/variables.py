@@ -1,0 +1,87 @@
+"""Reads and replaces variables, which the database holds only in encrypted form."""
+
+import hmac
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import grpc
+from cryptography.fernet import InvalidToken
+
+from shiponce import keys
+from shiponce.publish.store import apps
+from shiponce.publish.store.database import Database
+from shiponce.publish.store.rows import DeploymentRow
+from shiponce.rpc.errors import Refusal
+from shiponce.v1.deployment_pb2 import Variable
+
+# The stored form is this message, serialised and then encrypted.
+from shiponce.v1.publish_pb2 import ListVariablesResponse as VariableList
+
+
+class MissingSecretKey(Refusal):
+    """None of this replica's secret keys can decrypt the variables."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            grpc.StatusCode.FAILED_PRECONDITION,
+            "The app's variables were encrypted with a key that the Publish service does not have. Ask its operator "
+            "to add that key to SHIPONCE_SECRET_KEY.",
+        )
+
+
+class AppVariables(NamedTuple):
+    """An app's variables, with the stored form by which `replace` notices a change since they were read."""
+
+    variables: list[Variable]
+    encrypted: bytes | None
+
+
+class VariableStore:
+    """Encrypts with the first of the secret keys, and decrypts with any of them."""
+
+    def __init__(self, database: Database, secret_keys: Sequence[str]) -> None:
+        self._database = database
+        self._secret_keys = secret_keys
+
+    @property
+    def can_encrypt(self) -> bool:
+        return bool(self._secret_keys)
+
+    async def of_app(self, project_id: str) -> AppVariables:
+        row = await self._database.first_row(apps.VARIABLES, project_id=project_id)
+        encrypted = row["variables"] if row else None
+        return AppVariables(self._decrypt(encrypted), encrypted)
+
+    async def of_deployment(self, deployment: DeploymentRow) -> list[Variable]:
+        """The copy of the app's variables that was made when the deployment was admitted."""
+        if deployment.variables_digest is None:
+            return []
+        row = await self._database.first_row(apps.DEPLOYMENT_VARIABLES, deployment_id=deployment.id)
+        return self._decrypt(row["variables"] if row else None)
+
+    async def replace(self, project_id: str, old: AppVariables, new: list[Variable]) -> bool:
+        """Returns False, and changes nothing, if another caller has changed the variables since `old` was read."""
+        encrypted = digest = None
+        if new:
+            plain = VariableList(variables=new).SerializeToString()
+            encrypted = keys.cipher(self._secret_keys).encrypt(plain)
+            # Encryption gives different bytes each time, so it takes a digest to compare two sets of variables.
+            digest = hmac.digest(keys.derive(self._secret_keys[0], "variables digest"), plain, "sha256")
+        changed = await self._database.run(
+            apps.REPLACE_VARIABLES,
+            project_id=project_id,
+            seen=old.encrypted,
+            variables=encrypted,
+            variables_digest=digest,
+        )
+        return bool(changed)
+
+    def _decrypt(self, encrypted: bytes | None) -> list[Variable]:
+        if encrypted is None:
+            return []
+        if not self._secret_keys:
+            raise MissingSecretKey
+        try:
+            return list(VariableList.FromString(keys.cipher(self._secret_keys).decrypt(encrypted)).variables)
+        except InvalidToken:
+            raise MissingSecretKey from None

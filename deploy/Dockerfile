@@ -7,7 +7,7 @@ COPY generated generated
 COPY services services
 RUN python -m venv /opt/shiponce \
  && /opt/shiponce/bin/pip install --no-cache-dir --constraint constraints.txt .
-# Fetched now, so that a container downloads nothing as it starts.
+# These programs are fetched during the build, so that a container downloads nothing as it starts.
 RUN SHIPONCE_CACHE_DIR=/opt/shiponce/programs \
     /opt/shiponce/bin/python -c "from shiponce.programs import find; find('caddy'); find('bwrap')" \
  && rm -rf /opt/shiponce/programs/index
@@ -21,7 +21,7 @@ COPY --from=build /opt/shiponce /opt/shiponce
 ENV PATH=/opt/shiponce/bin:$PATH \
     SHIPONCE_CACHE_DIR=/opt/shiponce/programs \
     SHIPONCE_DATA_DIR=/var/lib/shiponce
-# A number, so that Kubernetes can check runAsNonRoot.
+# The user is given as a number, so that Kubernetes can check runAsNonRoot.
 USER 10001:10001
 WORKDIR /var/lib/shiponce
 EXPOSE 7411 7412 7480

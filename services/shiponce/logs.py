@@ -8,6 +8,7 @@ from structlog.typing import Processor
 
 
 def configure() -> None:
+    """Sets up logging for the whole process. Call it once, before anything is logged."""
     renderer: list[Processor] = (
         [structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)]
         if sys.stderr.isatty()
@@ -20,7 +21,7 @@ def configure() -> None:
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )
-    # Libraries log through the standard module; give their warnings the same shape.
+    # Libraries use the standard logging module. This handler gives their warnings the same format as our own lines.
     handler = logging.StreamHandler()
     strip_meta = structlog.stdlib.ProcessorFormatter.remove_processors_meta
     handler.setFormatter(

@@ -20,38 +20,44 @@ from shiponce.problems import SetupError
 
 @dataclass(frozen=True)
 class Program:
+    """How to recognise a suitable installed copy of a program, and what to fetch if there is none."""
+
     package: str  # Its name on conda-forge, and in most package managers.
-    oldest: str  # The oldest installed version that will do.
-    series: str  # The version to fetch.
+    oldest_version: str  # The oldest installed version that is accepted.
+    major_version: str  # The major version to fetch.
     version_argument: str = "--version"
-    off_path: tuple[str, ...] = ()  # Folders where packages put it without adding it to PATH.
-    beside: tuple[str, ...] = ()  # Programs that must be in the same folder.
-    refuses_root: bool = False
+    extra_folders: tuple[str, ...] = ()  # Folders where packages install it without adding it to PATH.
+    companions: tuple[str, ...] = ()  # Other programs that must be in the same folder.
+    refuses_root: bool = False  # If true, root runs it as another user, who must be able to reach it.
 
 
+# This file is created in a fetched program's folder once everything else is there.
+_COMPLETE_MARKER = ".complete"
 _POSTGRES_FOLDERS = ("/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin", "/opt/homebrew/opt/postgresql@*/bin")
 
 PROGRAMS = {
-    "postgres": Program("postgresql", "15", "17", off_path=_POSTGRES_FOLDERS, beside=("initdb",), refuses_root=True),
+    "postgres": Program(
+        "postgresql", "15", "17", extra_folders=_POSTGRES_FOLDERS, companions=("initdb",), refuses_root=True
+    ),
     "caddy": Program("caddy", "2.11", "2", version_argument="version"),
     "bwrap": Program("bubblewrap", "0.8", "0"),
 }
 
 
-def find(name: str, series: str | None = None) -> Path:
-    """The path of a program in PROGRAMS. `series` insists on one major version. Blocks while it fetches."""
+def find(name: str, major_version: str | None = None) -> Path:
+    """The path of a program in PROGRAMS, of `major_version` if that is given. Blocks while it fetches the program."""
     program = PROGRAMS[name]
-    for path in _installed(name, program):
-        if _suits(path, program, series):
+    for path in _installed_copies(name, program):
+        if _is_suitable(path, program, major_version):
             return path
-    series = series or program.series
-    prefix = cache_dir() / f"{program.package}-{series}"
-    if not (prefix / _COMPLETE).exists():
-        # In a process of its own, the fetch needs no event loop here, obeys Ctrl-C, and has its own umask.
-        command = [sys.executable, "-P", "-m", __name__, f"{program.package} {series}.*", str(prefix)]
+    major_version = major_version or program.major_version
+    prefix = cache_dir() / f"{program.package}-{major_version}"
+    if not (prefix / _COMPLETE_MARKER).exists():
+        # The fetch runs in a child process. There it can have its own event loop and umask, and Ctrl-C stops it.
+        command = [sys.executable, "-P", "-m", __name__, f"{program.package} {major_version}.*", str(prefix)]
         fetch = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, umask=0o022)
         if fetch.returncode:
-            wanted = series if series != program.series else f"{program.oldest} or newer"
+            wanted = major_version if major_version != program.major_version else f"{program.oldest_version} or newer"
             reason = fetch.stdout.strip() or "interrupted"
             raise SetupError(
                 f"Cannot find {name}, and fetching it from conda-forge failed: {reason}\n"
@@ -61,48 +67,55 @@ def find(name: str, series: str | None = None) -> Path:
 
 
 def cache_dir() -> Path:
-    """Where fetched programs go. Root's is outside its home, which the database's user could not enter."""
+    """Where fetched programs go. For root it is outside the home folder, which the database's user cannot enter."""
     if chosen := os.environ.get("SHIPONCE_CACHE_DIR", "").strip():
         return Path(chosen).expanduser().absolute()
     return (platformdirs.site_cache_path if os.geteuid() == 0 else platformdirs.user_cache_path)("shiponce")
 
 
-def _installed(name: str, program: Program) -> Iterator[Path]:
-    off_path = [folder for pattern in program.off_path for folder in sorted(glob.glob(pattern), reverse=True)]  # noqa: PTH207
-    for folder in [*os.get_exec_path(), *off_path]:
+def _installed_copies(name: str, program: Program) -> Iterator[Path]:
+    """Those on PATH come first, and then those in the program's extra folders."""
+    folders = os.get_exec_path()
+    for pattern in program.extra_folders:
+        folders += sorted(glob.glob(pattern), reverse=True)  # noqa: PTH207
+    for folder in folders:
         if found := shutil.which(name, path=folder):
             yield Path(found).resolve()
 
 
-def _suits(path: Path, program: Program, series: str | None) -> bool:
-    if not all(path.with_name(other).exists() for other in program.beside):
+def _is_suitable(path: Path, program: Program, major_version: str | None) -> bool:
+    if not all(path.with_name(other).exists() for other in program.companions):
         return False
-    open_to_all = all(part.stat().st_mode & stat.S_IXOTH for part in (path, *path.parents))
-    if program.refuses_root and os.geteuid() == 0 and not open_to_all:
+    any_user_can_run = all(part.stat().st_mode & stat.S_IXOTH for part in (path, *path.parents))
+    if program.refuses_root and os.geteuid() == 0 and not any_user_can_run:
         return False
     try:
         answer = subprocess.run([path, program.version_argument], capture_output=True, timeout=60, check=True)
     except (OSError, subprocess.SubprocessError):
         return False
-    version = _numbers(answer.stdout.decode(errors="replace"))
-    return version >= _numbers(program.oldest) and (series is None or version[:1] == _numbers(series))
+    version = _parse_version(answer.stdout.decode(errors="replace"))
+    return version >= _parse_version(program.oldest_version) and (
+        major_version is None or version[:1] == _parse_version(major_version)
+    )
 
 
-def _numbers(text: str) -> list[int]:
+def _parse_version(text: str) -> list[int]:
+    """The first version number in the text: "postgres 15.4" gives [15, 4]."""
     found = re.search(r"\d+(\.\d+)*", text)
     return [int(part) for part in found[0].split(".")] if found else []
 
 
-_COMPLETE = ".complete"
-
-
 async def _fetch(spec: str, prefix: Path) -> None:
-    """Packages have their prefix written into them, so they are installed in place, and marked when whole."""
-    import rattler  # Slow to load, and only this process needs it.
+    """Installs a conda package and its dependencies into `prefix`.
+
+    Installing writes that path into the files, so they cannot be installed elsewhere and then moved. Instead, a marker
+    file tells a complete installation from an interrupted one.
+    """
+    import rattler  # It is slow to import, and only the child process needs it.
 
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(prefix.with_name(f"{prefix.name}.lock")):
-        if (prefix / _COMPLETE).exists():
+        if (prefix / _COMPLETE_MARKER).exists():
             return
         print(f"Fetching {spec.split()[0]} from conda-forge into {prefix}. This happens once.", file=sys.stderr)
         shutil.rmtree(prefix, ignore_errors=True)
@@ -112,7 +125,7 @@ async def _fetch(spec: str, prefix: Path) -> None:
         downloads = prefix / ".downloads"
         await rattler.install(records, prefix, cache_dir=downloads, execute_link_scripts=False, show_progress=True)
         shutil.rmtree(downloads)
-        (prefix / _COMPLETE).touch()
+        (prefix / _COMPLETE_MARKER).touch()
 
 
 if __name__ == "__main__":

@@ -34,6 +34,8 @@ CHECK_SECONDS = 20
 
 
 class Verdict(StrEnum):
+    """How a check turned out. Only PROBLEM makes `shiponce doctor` exit with an error."""
+
     OK = "ok"
     SKIPPED = "skipped"
     WARNING = "warning"
@@ -41,38 +43,41 @@ class Verdict(StrEnum):
 
 
 class Finding(NamedTuple):
+    """One line of the report: what was checked, how it turned out, and what to do about it."""
+
     subject: str
     verdict: Verdict
     message: str
 
 
-Found = tuple[Verdict, str]
+CheckResult = tuple[Verdict, str]
 
 
 async def check_all() -> list[Finding]:
+    """Runs every check on the set-up that the environment describes, or on the running `shiponce dev`."""
     try:
         publish, orchestrator = PublishSettings.load(), OrchestratorSettings.load()
     except SetupError as error:
         return [Finding("settings", Verdict.PROBLEM, str(error))]
     if running.find(publish.data_dir, "dev"):
-        kept = credentials.load_or_create(publish.data_dir)
-        publish = publish.model_copy(update={name: kept[name] for name in kept if not getattr(publish, name)})
-    # First, because obstore's threads may abort a process that exits right after an async call.
-    store = await _run("source store", _source_store(publish))
+        stored = credentials.load_or_create(publish.data_dir)
+        publish = publish.model_copy(update={name: stored[name] for name in stored if not getattr(publish, name)})
+    # The store is checked first, because obstore's threads can abort a process that exits right after an async call.
+    store = await _run_check("source store", _check_source_store(publish))
     checks = {
-        "database": _database(publish),
-        "publish": _publish(),
-        "orchestrator": _orchestrator(publish),
-        "back end": _backend(orchestrator),
+        "database": _check_database(publish),
+        "publish": _check_publish(),
+        "orchestrator": _check_orchestrator(publish),
+        "back end": _check_backend(orchestrator),
     }
-    found = [store, *await asyncio.gather(*(_run(subject, check) for subject, check in checks.items()))]
+    found = [store, *await asyncio.gather(*(_run_check(subject, check) for subject, check in checks.items()))]
     if not publish.secret_key:
         advice = "Variables and project tokens are refused until SHIPONCE_SECRET_KEY is set."
         return [Finding("settings", Verdict.WARNING, advice), *found]
     return [Finding("settings", Verdict.OK, "They are valid."), *found]
 
 
-async def _run(subject: str, check: Awaitable[Found]) -> Finding:
+async def _run_check(subject: str, check: Awaitable[CheckResult]) -> Finding:
     try:
         async with asyncio.timeout(CHECK_SECONDS):
             return Finding(subject, *await check)
@@ -82,7 +87,7 @@ async def _run(subject: str, check: Awaitable[Found]) -> Finding:
         return Finding(subject, Verdict.PROBLEM, str(error))
 
 
-async def _database(settings: PublishSettings) -> Found:
+async def _check_database(settings: PublishSettings) -> CheckResult:
     if not settings.database_url:
         return Verdict.SKIPPED, "SHIPONCE_DATABASE_URL is not set. `shiponce dev` runs a database of its own."
     warnings = []
@@ -105,7 +110,7 @@ async def _database(settings: PublishSettings) -> Found:
     return (Verdict.WARNING, " ".join(warnings)) if warnings else (Verdict.OK, f"PostgreSQL {version}, durable.")
 
 
-async def _source_store(settings: PublishSettings) -> Found:
+async def _check_source_store(settings: PublishSettings) -> CheckResult:
     store, probe = SourceStore(settings.source_store_url), secrets.token_bytes(32)
     digest = f"sha256:{hashlib.sha256(probe).hexdigest()}"
     try:
@@ -113,11 +118,13 @@ async def _source_store(settings: PublishSettings) -> Found:
         await store.fetch(digest, io.BytesIO())
         await store.delete(digest)
     except StoreError as error:
-        raise SetupError(f"{error}. Check SHIPONCE_SOURCE_STORE, and the right to write, read and delete.") from error
+        raise SetupError(
+            f"{error}. Check SHIPONCE_SOURCE_STORE, and that its credentials may write, read and delete."
+        ) from error
     return Verdict.OK, f"{settings.source_store_url} can be written and read."
 
 
-async def _publish() -> Found:
+async def _check_publish() -> CheckResult:
     target = find_target(address=None, token=None, retry_seconds=0, reconnect_seconds=0, has_channel=False)
     await health.check("publish", target.address)
     async with AsyncClient(retry_seconds=0) as client:
@@ -125,14 +132,15 @@ async def _publish() -> Found:
     return Verdict.OK, "It answers, takes the token and reaches its database."
 
 
-async def _orchestrator(settings: PublishSettings) -> Found:
+async def _check_orchestrator(settings: PublishSettings) -> CheckResult:
     if not settings.orchestrator_token:
         return Verdict.SKIPPED, "SHIPONCE_ORCHESTRATOR_TOKEN is not set."
     address = settings.orchestrator_address
     await health.check("orchestrator", address)
     async with connection.open_async_channel(address, connection.Tls.from_environment()) as channel:
         token = (("authorization", f"Bearer {settings.orchestrator_token}"),)
-        try:  # an empty request changes nothing, and is checked only after the token
+        # An empty request changes nothing. It is refused as invalid, but only after its token has been accepted.
+        try:
             await OrchestratorServiceStub(channel).GetOutput(GetOutputRequest(), metadata=token)
         except grpc.aio.AioRpcError as error:
             if error.code() == grpc.StatusCode.UNAUTHENTICATED:
@@ -143,27 +151,27 @@ async def _orchestrator(settings: PublishSettings) -> Found:
     return Verdict.OK, "It answers and takes the token."
 
 
-async def _backend(settings: OrchestratorSettings) -> Found:
+async def _check_backend(settings: OrchestratorSettings) -> CheckResult:
     backend.load(settings.backend)
     if (in_use := _running_backend(settings)) != settings.backend:
         return Verdict.SKIPPED, f"The running orchestrator uses {in_use}. To check that, give doctor its environment."
     if settings.backend == "command":
-        return await asyncio.to_thread(_commands, settings)
+        return await asyncio.to_thread(_check_command_backend, settings)
     if settings.backend == "kubernetes":
-        return await _cluster(settings)
+        return await _check_kubernetes_backend(settings)
     if settings.backend == "local":
-        return await asyncio.to_thread(_local, settings)
+        return await asyncio.to_thread(_check_local_backend, settings)
     return Verdict.SKIPPED, f"{settings.backend} loads. Nothing more of it is checked."
 
 
-async def _cluster(settings: OrchestratorSettings) -> Found:
-    from shiponce.orchestrator.kubernetes.backend import reach_cluster  # Slow to import.
+async def _check_kubernetes_backend(settings: OrchestratorSettings) -> CheckResult:
+    from shiponce.orchestrator.kubernetes.backend import reach_cluster  # It is slow to import.
 
     async with reach_cluster(settings, KubernetesSettings.load()):
         return Verdict.OK, "kubernetes: its settings are complete, and the cluster lets it read."
 
 
-def _local(settings: OrchestratorSettings) -> Found:
+def _check_local_backend(settings: OrchestratorSettings) -> CheckResult:
     if not running.find(settings.data_dir, "orchestrator"):
         return Verdict.SKIPPED, f"No orchestrator runs from {settings.data_dir}."
     if not is_listening(settings.gateway_address):
@@ -179,14 +187,14 @@ def _local(settings: OrchestratorSettings) -> Found:
 
 
 def _running_backend(settings: OrchestratorSettings) -> str:
-    """`shiponce dev` may have been given a back end in another terminal."""
+    """The back end of the running orchestrator, which may have been started with another environment than doctor."""
     if "backend" not in settings.model_fields_set and (found := running.find(settings.data_dir, "orchestrator")):
         with suppress(psutil.Error):
             return found[0].environ().get("SHIPONCE_BACKEND", "").strip() or settings.backend
     return settings.backend
 
 
-def _commands(settings: OrchestratorSettings) -> Found:
+def _check_command_backend(settings: OrchestratorSettings) -> CheckResult:
     commands = load_commands(settings)
     if not commands.remove_command:
         return Verdict.WARNING, "Deleting an app fails until SHIPONCE_REMOVE_COMMAND is set."

@@ -12,13 +12,13 @@ _NAMES = ("token", "orchestrator_token", "secret_key")
 
 
 def load_or_create(data_dir: Path) -> dict[str, str]:
-    """Each one by the name of its setting."""
+    """The credentials of this data folder, keyed by the names of their settings. The first call creates them."""
     path = data_dir / "credentials.json"
     if not path.exists():
         write_private(path, {name: secrets.token_urlsafe(32) for name in _NAMES})
     try:
-        kept = json.loads(path.read_bytes())
-        return {name: str(kept[name]) for name in _NAMES}
+        stored = json.loads(path.read_bytes())
+        return {name: str(stored[name]) for name in _NAMES}
     except (ValueError, KeyError, TypeError):
         raise SetupError(
             f"{path} is damaged. Restore it, or delete it to get new tokens and a new key, "
@@ -27,9 +27,9 @@ def load_or_create(data_dir: Path) -> dict[str, str]:
 
 
 def write_private(path: Path, values: dict[str, str]) -> None:
-    """Writes a JSON file that only this user can read, whole or not at all."""
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=f".{path.name}", delete=False) as draft:
-        json.dump({"version": 1, **values}, draft, indent=2)
-        draft.flush()
-        os.fsync(draft.fileno())
-    Path(draft.name).replace(path)
+    """Writes a JSON file that only this user can read. The file is replaced atomically."""
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=f".{path.name}", delete=False) as temporary:
+        json.dump({"version": 1, **values}, temporary, indent=2)
+        temporary.flush()
+        os.fsync(temporary.fileno())
+    Path(temporary.name).replace(path)

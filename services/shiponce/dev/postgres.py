@@ -1,4 +1,4 @@
-"""The managed database: a real PostgreSQL server whose every file is in the data folder."""
+"""The database that `shiponce dev` runs: a real PostgreSQL server that keeps all its files in the data folder."""
 
 import asyncio
 import os
@@ -23,11 +23,14 @@ from shiponce.problems import SetupError
 
 _START_SECONDS = 120
 _STOP_SECONDS = 30
-_WAY_OUT = "Correct that, or set SHIPONCE_DATABASE_URL to a PostgreSQL database of your own."
+_ADVICE = "Correct that, or set SHIPONCE_DATABASE_URL to a PostgreSQL database of your own."
 
 
 class Postgres:
-    """Listens on loopback alone, and admits only those who can read its password file. Every method blocks."""
+    """One PostgreSQL server, run as a child process. Every method blocks.
+
+    It listens only on loopback, and requires a password, which is in a file that only this user can read.
+    """
 
     def __init__(self, data_dir: Path, port: int | None = None, max_connections: int = 200) -> None:
         self._folder = data_dir / "postgres"
@@ -49,11 +52,11 @@ class Postgres:
         return f"postgresql://shiponce:{password}@127.0.0.1:{self.port}/{database}"
 
     def start(self) -> None:
-        """Creates the database if there is none, and returns once it answers. Also starts it again after a stop."""
+        """Starts the server, and returns once it accepts connections. The first start creates the database."""
         self.log.parent.mkdir(parents=True, exist_ok=True)
         if not self._cluster.exists():
             self._create()
-        server = programs.find("postgres", series=(self._cluster / "PG_VERSION").read_text().strip())
+        server = programs.find("postgres", major_version=(self._cluster / "PG_VERSION").read_text().strip())
         options = {
             "listen_addresses": "127.0.0.1",
             "port": self.port,
@@ -62,10 +65,10 @@ class Postgres:
         }
         self.process = self._spawn(server, self._cluster, [f"--{name}={value}" for name, value in options.items()])
         try:
-            # In a thread, because the caller's may be running an event loop.
+            # asyncio.run is called in another thread, because this one may already be running an event loop.
             with ThreadPoolExecutor(1) as thread:
                 deadline = time.monotonic() + _START_SECONDS
-                while not thread.submit(asyncio.run, _answers(self.url())).result():
+                while not thread.submit(asyncio.run, _accepts_connections(self.url())).result():
                     if self.process.poll() is not None or time.monotonic() > deadline:
                         raise self.failure("PostgreSQL did not start")
                     time.sleep(0.05)
@@ -74,9 +77,10 @@ class Postgres:
             raise
 
     def stop(self) -> None:
+        """Shuts the server down cleanly, or kills it if that takes too long."""
         if self.process and self.process.poll() is None:
             self.thaw()
-            self.process.send_signal(signal.SIGINT)  # SIGTERM would wait for every client to leave.
+            self.process.send_signal(signal.SIGINT)  # SIGTERM would wait for every client to disconnect.
             try:
                 self.process.wait(_STOP_SECONDS)
             except subprocess.TimeoutExpired:
@@ -84,32 +88,37 @@ class Postgres:
 
     def kill(self) -> None:
         """Ends every process of the server at once, as a crash would."""
-        family = self._signal_all(signal.SIGKILL)
+        processes = self._signal_all(signal.SIGKILL)
         if self.process:
             self.process.wait()
         # A new server refuses to start while a process of the old one holds its shared memory.
-        running.end(family, signal.SIGKILL, _STOP_SECONDS)
+        running.stop_processes(processes, signal.SIGKILL, _STOP_SECONDS)
 
     def freeze(self) -> None:
+        """Suspends every process of the server, so that it keeps its connections and answers nothing."""
         self._signal_all(signal.SIGSTOP)
 
     def thaw(self) -> None:
+        """Resumes the server after `freeze`."""
         self._signal_all(signal.SIGCONT)
 
     def _signal_all(self, number: signal.Signals) -> list[psutil.Process]:
-        """Each backend has a session of its own, so a signal to the process group would miss them."""
+        """Signals the server and its children, and returns them.
+
+        Each child has a session of its own, so a signal to the server's process group would miss them.
+        """
         if not self.process or self.process.poll() is not None:
             return []
         server = psutil.Process(self.process.pid)
-        server.suspend()  # So that it forks no more while they are listed.
-        family = [*server.children(recursive=True), server]
-        for member in family:
+        server.suspend()  # This keeps it from starting another child while they are listed.
+        processes = [*server.children(recursive=True), server]
+        for process in processes:
             with suppress(psutil.NoSuchProcess):
-                member.send_signal(number)
-        return family
+                process.send_signal(number)
+        return processes
 
     def _create(self) -> None:
-        """Works in a folder of another name, so that an interrupted attempt is never taken for a database."""
+        """Runs initdb in a temporary folder and renames it, so that an interrupted run leaves no partial database."""
         initdb = programs.find("postgres").with_name("initdb")
         self._folder.mkdir(mode=0o700, exist_ok=True)
         password = secrets.token_urlsafe(24)
@@ -119,9 +128,9 @@ class Postgres:
         shutil.rmtree(draft, ignore_errors=True)
         (draft / "cluster").mkdir(mode=0o700, parents=True)
         (draft / "password").write_text(password)
-        if owner := _owner():
+        if user := _server_user():
             for path in (draft, *draft.iterdir()):
-                os.chown(path, owner.pw_uid, owner.pw_gid)
+                os.chown(path, user.pw_uid, user.pw_gid)
         options = ["--username=shiponce", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]
         self.process = self._spawn(initdb, draft, [*options, "--pwfile={folder}/password"], data="{folder}/cluster")
         try:
@@ -135,15 +144,16 @@ class Postgres:
     def _spawn(
         self, program: Path, folder: Path, options: list[str], data: str = "{folder}"
     ) -> subprocess.Popen[bytes]:
-        # Under root the server runs as another user, who may not pass through the folders above its own.
-        # An inherited descriptor lets it in with no change to their modes.
-        owner = _owner(self._cluster)
+        """Starts a PostgreSQL program. In `options` and `data`, "{folder}" stands for the path of `folder`."""
+        # Under root the server runs as another user, who may lack the right to enter the folders above its own.
+        # It reaches its folder through an inherited file descriptor instead, so no permissions have to change.
+        user = _server_user(self._cluster)
         descriptor = os.open(folder, os.O_RDONLY)
-        way_in = f"/proc/self/fd/{descriptor}" if owner and Path("/proc/self/fd").is_dir() else str(folder)
+        folder_path = f"/proc/self/fd/{descriptor}" if user and Path("/proc/self/fd").is_dir() else str(folder)
         try:
             with self.log.open("ab") as log:
                 return subprocess.Popen(
-                    [program, *(argument.format(folder=way_in) for argument in ["-D", data, *options])],
+                    [program, *(argument.format(folder=folder_path) for argument in ["-D", data, *options])],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -151,22 +161,23 @@ class Postgres:
                     env={"PATH": os.defpath, "LC_ALL": "C"},
                     pass_fds=[descriptor],
                     start_new_session=True,
-                    user=owner.pw_uid if owner else None,
-                    group=owner.pw_gid if owner else None,
-                    extra_groups=[] if owner else None,
+                    user=user.pw_uid if user else None,
+                    group=user.pw_gid if user else None,
+                    extra_groups=[] if user else None,
                 )
         except OSError as error:
-            raise SetupError(f"Cannot run {program}: {error.strerror}. {_WAY_OUT}") from error
+            raise SetupError(f"Cannot run {program}: {error.strerror}. {_ADVICE}") from error
         finally:
             os.close(descriptor)
 
     def failure(self, what: str) -> SetupError:
-        end = "\n".join(self.log.read_text(errors="replace").splitlines()[-8:])
-        return SetupError(f"{what}. The end of {self.log}:\n{end}\n{_WAY_OUT}")
+        """An error that says what happened, and quotes the end of the server's log."""
+        log_tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-8:])
+        return SetupError(f"{what}. The end of {self.log}:\n{log_tail}\n{_ADVICE}")
 
 
 def stop_leftover(data_dir: Path) -> bool:
-    """Stops this data folder's server, whoever started it. False if none was running."""
+    """Stops this data folder's server, even if another process started it. Returns False if none was running."""
     try:
         pid, _, _, port, *_ = (data_dir / "postgres/cluster/postmaster.pid").read_text().splitlines()
         server = psutil.Process(int(pid))
@@ -174,12 +185,15 @@ def stop_leftover(data_dir: Path) -> bool:
             return False
     except (OSError, ValueError, psutil.Error):
         return False
-    running.end([server], signal.SIGINT, _STOP_SECONDS)
+    running.stop_processes([server], signal.SIGINT, _STOP_SECONDS)
     return True
 
 
-def _owner(cluster: Path | None = None) -> pwd.struct_passwd | None:
-    """Who runs the server in root's place: the owner of its files, if there are any yet."""
+def _server_user(cluster: Path | None = None) -> pwd.struct_passwd | None:
+    """The user to run the server as, since it refuses to run as root. None if this process is not root.
+
+    An existing database is run by the user who owns its files.
+    """
     if os.geteuid() != 0:
         return None
     if cluster and cluster.exists() and (uid := cluster.stat().st_uid):
@@ -192,11 +206,12 @@ def _owner(cluster: Path | None = None) -> pwd.struct_passwd | None:
 
 
 def unused_port() -> int:
+    """A loopback port that is free at this moment."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 
 
-async def _answers(url: str) -> bool:
+async def _accepts_connections(url: str) -> bool:
     try:
         connection = await asyncpg.connect(url, timeout=5, ssl=False)
     except (OSError, asyncpg.PostgresError):

@@ -1,7 +1,7 @@
 """Which shiponce processes run from a data folder, and how to stop them.
 
-Each one holds `run/<role>.<pid>` open. A file that its process does not hold is a leftover, so a process id that was
-used again is never mistaken for ours.
+Each process keeps the file `run/<role>.<pid>` open while it runs. If the process with that id does not have the file
+open, the file is left over from one that died. So a reused process id is never mistaken for a shiponce process.
 """
 
 import os
@@ -18,39 +18,41 @@ from shiponce.problems import SetupError
 
 @contextmanager
 def recorded(data_dir: Path, role: str) -> Iterator[None]:
-    """Lets `shiponce down` find this process."""
+    """Keeps this process's file open until the block ends, so that `shiponce down` can find the process."""
     path = data_dir / "run" / f"{role}.{os.getpid()}"
-    with ExitStack() as held:
-        # A Publish replica may run with nothing writable. Whatever started it is then what stops it.
+    with ExitStack() as on_exit:
+        # A Publish replica may run on a read-only file system. `shiponce down` then cannot find it.
         with suppress(OSError):
             data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.parent.mkdir(exist_ok=True)
-            held.enter_context(path.open("w"))
-            held.callback(path.unlink, missing_ok=True)
+            on_exit.enter_context(path.open("w"))
+            on_exit.callback(path.unlink, missing_ok=True)
         yield
 
 
 def find(data_dir: Path, role: str) -> list[psutil.Process]:
-    return [process for path in _records(data_dir, role) if (process := _holder(path))]
+    """The running processes of a role."""
+    return [process for path in _pid_files(data_dir, role) if (process := _process_holding(path))]
 
 
 def was_killed(data_dir: Path, role: str) -> bool:
-    return any(not _holder(path) for path in _records(data_dir, role))
+    """Whether a process of this role died without removing its file."""
+    return any(not _process_holding(path) for path in _pid_files(data_dir, role))
 
 
 def stop(data_dir: Path, role: str, grace_seconds: float) -> int:
     """Stops every process of a role, and returns how many there were."""
     processes = find(data_dir, role)
-    end(processes, signal.SIGTERM, grace_seconds)
-    for path in _records(data_dir, role):
-        if not _holder(path):
+    stop_processes(processes, signal.SIGTERM, grace_seconds)
+    for path in _pid_files(data_dir, role):
+        if not _process_holding(path):
             path.unlink(missing_ok=True)
     return len(processes)
 
 
-def end(processes: list[psutil.Process], polite: signal.Signals, grace_seconds: float) -> None:
-    """Asks processes to stop, frozen ones too, and kills those that outlast the grace."""
-    for number in (polite, signal.SIGKILL):
+def stop_processes(processes: list[psutil.Process], stop_signal: signal.Signals, grace_seconds: float) -> None:
+    """Sends the signal and resumes any that are suspended. Kills those that still run after `grace_seconds`."""
+    for number in (stop_signal, signal.SIGKILL):
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
@@ -61,17 +63,18 @@ def end(processes: list[psutil.Process], polite: signal.Signals, grace_seconds: 
 
 
 def is_alive(process: psutil.Process) -> bool:
+    """False too for a process that has exited, but that its parent has not waited for yet."""
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
 
 
-def _records(data_dir: Path, role: str) -> list[Path]:
+def _pid_files(data_dir: Path, role: str) -> list[Path]:
     return [path for path in data_dir.glob(f"run/{role}.*") if path.suffix[1:].isdecimal()]
 
 
-def _holder(path: Path) -> psutil.Process | None:
+def _process_holding(path: Path) -> psutil.Process | None:
     try:
         process = psutil.Process(int(path.suffix[1:]))
         if process.uids().effective != path.stat().st_uid:

@@ -1,4 +1,4 @@
-"""One `shiponce serve …` as a child process."""
+"""Runs `shiponce serve <role>` as a child process."""
 
 import signal
 import socket
@@ -33,6 +33,7 @@ def is_healthy(address: str, service: str = "") -> bool:
 
 
 def is_listening(address: str) -> bool:
+    """Whether something accepts TCP connections at the address."""
     try:
         socket.create_connection(connection.split_address(address), timeout=5).close()
     except OSError:
@@ -41,6 +42,8 @@ def is_listening(address: str) -> bool:
 
 
 class Service:
+    """One service in a child process, with its output appended to a log file. It can be started again."""
+
     def __init__(
         self,
         role: str,
@@ -59,10 +62,11 @@ class Service:
         self._log_start = 0
 
     def launch(self) -> None:
+        """Starts the process, and does not wait for it to be ready."""
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as log:
             self._log_start = log.tell()
-            # In a session of its own, so that Ctrl-C reaches only the parent, which stops things in order.
+            # With a session of its own it does not get Ctrl-C, so the parent can stop the services in order.
             self.process = subprocess.Popen(
                 self.command,
                 env=self.environment,
@@ -80,6 +84,7 @@ class Service:
             time.sleep(0.05)
 
     def start(self) -> None:
+        """Starts the process, and waits until it is ready."""
         self.launch()
         self.wait_until_ready()
 
@@ -87,10 +92,10 @@ class Service:
         return self.process is not None and self.process.poll() is None
 
     def stop(self) -> None:
-        """Sends SIGTERM and waits, for a bounded time."""
+        """Sends SIGTERM, and kills the process if it has not exited after STOP_SECONDS."""
         if self.process:
             self.process.terminate()
-            self.process.send_signal(signal.SIGCONT)
+            self.process.send_signal(signal.SIGCONT)  # A suspended process cannot handle SIGTERM.
             try:
                 self.process.wait(STOP_SECONDS)
             except subprocess.TimeoutExpired:
@@ -102,7 +107,8 @@ class Service:
             self.process.wait()
 
     def failure(self, what: str) -> SetupError:
+        """An error that says what the service did, and quotes the end of the log of its last run."""
         with self.log.open("rb") as log:
             log.seek(max(self._log_start, self.log.stat().st_size - 4000))
-            end = log.read().decode(errors="replace").splitlines()[-8:]
-        return SetupError("\n  ".join([f"The {self.role} service {what}. The end of {self.log}:", *end]))
+            log_tail = log.read().decode(errors="replace").splitlines()[-8:]
+        return SetupError("\n  ".join([f"The {self.role} service {what}. The end of {self.log}:", *log_tail]))

@@ -25,7 +25,7 @@ from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
 from shiponce.publish.settings import PublishSettings
 
-# The services, each `shiponce serve <role>` on SHIPONCE_<ROLE>_ADDRESS, in the order that they start.
+# The services, in the order that they start. Each is `shiponce serve <role>`, and listens on SHIPONCE_<ROLE>_ADDRESS.
 ROLES = ("orchestrator", "console", "publish")
 
 Warn = Callable[[str], None]
@@ -33,10 +33,13 @@ Warn = Callable[[str], None]
 
 @dataclass(frozen=True)
 class LocalStack:
+    """The processes that `run` started, and what a client needs to reach them."""
+
     token: str
+    # None if SHIPONCE_DATABASE_URL names a database that runs elsewhere.
     database: postgres.Postgres | None
     services: dict[str, Service]
-    # What the console trades for the token, during this run alone.
+    # A browser that sends this code to the console gets the token. The code is valid only during this run.
     sign_in_code: str
 
     @property
@@ -45,7 +48,7 @@ class LocalStack:
         return reachable(self.services["publish"].address)
 
     def supervise(self) -> NoReturn:
-        """Waits until a part dies, and says which."""
+        """Waits until one of the processes exits, and raises a SetupError that names it."""
         ended = "stopped, so the rest was stopped too. `shiponce dev` starts it all again"
         while True:
             if self.database and self.database.process and self.database.process.poll() is not None:
@@ -58,44 +61,47 @@ class LocalStack:
 
 @contextmanager
 def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[LocalStack]:
-    """Runs the stack for the length of a `with`. `addresses` names the roles to run, and the "gateway"."""
+    """Runs the stack until the block ends. `addresses` has an address for each role to run, and for "gateway"."""
     # Wrong settings are reported here, before anything starts.
     publish, orchestrator = PublishSettings.load(), OrchestratorSettings.load()
-    added = {"data_dir": str(data_dir)} | {f"{name}_address": address for name, address in addresses.items()}
-    added["console_sign_in_code"] = secrets.token_urlsafe(18)
+    # These settings are passed to every service, on top of the environment of this process.
+    overrides = {"data_dir": str(data_dir)} | {f"{name}_address": address for name, address in addresses.items()}
+    overrides["console_sign_in_code"] = secrets.token_urlsafe(18)
     roles = [role for role in ROLES if role in addresses]
     if "sandbox" not in orchestrator.model_fields_set:
-        added["sandbox"] = "auto"
+        overrides["sandbox"] = "auto"
 
-    with ExitStack() as started:
+    with ExitStack() as on_exit:
         try:
-            started.enter_context(_sole_use(data_dir, warn))
+            on_exit.enter_context(_lock_data_dir(data_dir, warn))
             for role in roles:
                 if problem := listening_problem(addresses[role]):
                     advice = f"Stop what is using it, or set SHIPONCE_{role.upper()}_ADDRESS to another host:port."
                     raise SetupError(f"Cannot listen on {addresses[role]}: {problem}. {advice}")
-            _prepare_programs(orchestrator, added.get("sandbox", orchestrator.sandbox), warn)
-            kept = credentials.load_or_create(data_dir)
-            added |= {name: value for name, value in kept.items() if not getattr(publish, name)}
-            started.callback(shut_down, data_dir)
-            # Ctrl-C can come between the start of a process and the line that notes it.
-            started.callback(lambda: running.end(psutil.Process().children(), signal.SIGINT, STOP_SECONDS))
+            _prepare_programs(orchestrator, overrides.get("sandbox", orchestrator.sandbox), warn)
+            stored = credentials.load_or_create(data_dir)
+            overrides |= {name: value for name, value in stored.items() if not getattr(publish, name)}
+            on_exit.callback(shut_down, data_dir)
+            # Ctrl-C can come after a process has started and before it is registered below, so stop every child too.
+            on_exit.callback(lambda: running.stop_processes(psutil.Process().children(), signal.SIGINT, STOP_SECONDS))
             database = None
             if not publish.database_url:
-                database = started.enter_context(postgres.Postgres(data_dir))
-                added["database_url"] = database.url()
+                database = on_exit.enter_context(postgres.Postgres(data_dir))
+                overrides["database_url"] = database.url()
 
-            environment = os.environ | {f"SHIPONCE_{name.upper()}": value for name, value in added.items()}
+            environment = os.environ | {f"SHIPONCE_{name.upper()}": value for name, value in overrides.items()}
             services = {}
             for role in roles:
                 is_ready = _readiness_check(role, uses_tls=bool(publish.tls_key_file))
+                # Only one process can listen on the metrics address, and Publish has most of the metrics.
                 own = environment if role == "publish" else environment | {"SHIPONCE_METRICS_ADDRESS": ""}
                 services[role] = Service(role, addresses[role], own, data_dir / f"logs/{role}.log", is_ready)
-                started.callback(services[role].stop)
+                on_exit.callback(services[role].stop)
                 services[role].start()
-            yield LocalStack(publish.token or kept["token"], database, services, added["console_sign_in_code"])
+            yield LocalStack(publish.token or stored["token"], database, services, overrides["console_sign_in_code"])
         finally:
-            _on_stop_signals(lambda *_: None)
+            # The clean-up runs next, and a signal must not interrupt it.
+            _handle_stop_signals(lambda *_: None)
 
 
 def _readiness_check(role: str, uses_tls: bool) -> Callable[[str], bool]:
@@ -106,7 +112,7 @@ def _readiness_check(role: str, uses_tls: bool) -> Callable[[str], bool]:
 
 
 def configured_addresses(only_if_set: bool = False) -> dict[str, str]:
-    """The address of both services and of the gateway. With `only_if_set`, a default is given as empty."""
+    """The address of both services and of the gateway. With `only_if_set`, one that is not set is empty."""
     values = OrchestratorSettings.load().model_dump(exclude_unset=only_if_set)
     return {name: values.get(f"{name}_address", "") for name in ("gateway", "orchestrator", "publish")}
 
@@ -117,7 +123,7 @@ def reachable(address: str) -> str:
 
 
 def down(data_dir: Path) -> None:
-    """Stops whatever runs from a data folder, whoever started it."""
+    """Stops whatever runs from a data folder, even if another process started it."""
     running.stop(data_dir, "dev", (len(ROLES) + 2) * STOP_SECONDS)
     for role in reversed(ROLES):
         running.stop(data_dir, role, STOP_SECONDS)
@@ -127,23 +133,24 @@ def down(data_dir: Path) -> None:
 
 
 def interrupt_on_signals() -> None:
-    """Makes SIGTERM and a closed terminal act as Ctrl-C does. Later ones cannot cut the clean-up short."""
+    """Makes SIGTERM and a closed terminal act as Ctrl-C does. Signals after the first are ignored."""
 
     def interrupt(*_: object) -> None:
-        _on_stop_signals(lambda *_: None)
+        _handle_stop_signals(lambda *_: None)
         raise KeyboardInterrupt
 
-    _on_stop_signals(interrupt)
+    _handle_stop_signals(interrupt)
 
 
-def _on_stop_signals(handler: Callable[..., None]) -> None:
+def _handle_stop_signals(handler: Callable[..., None]) -> None:
     signal.signal(signal.SIGINT, handler)
     signal.signal(signal.SIGTERM, handler)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As nohup leaves it.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup it is ignored, and must stay so.
         signal.signal(signal.SIGHUP, handler)
 
 
 def listening_problem(address: str) -> str | None:
+    """Why a server could not listen on the address, or None if it could."""
     if "," in address:
         return "That is several addresses"
     host, port = connection.split_address(address)
@@ -155,16 +162,18 @@ def listening_problem(address: str) -> str | None:
 
 
 def create_folder(data_dir: Path, name: str) -> None:
+    """Creates the data folder and a folder inside it. Raises a SetupError if that cannot be written."""
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         (data_dir / name).mkdir(exist_ok=True)
-        os.utime(data_dir / name)  # Fails in a folder that exists but cannot be written.
+        os.utime(data_dir / name)  # This fails if the folder exists but cannot be written.
     except OSError as error:
         raise SetupError(f"Cannot write in {data_dir}: {error.strerror}. Set SHIPONCE_DATA_DIR to another.") from None
 
 
 @contextmanager
-def _sole_use(data_dir: Path, warn: Warn) -> Iterator[None]:
+def _lock_data_dir(data_dir: Path, warn: Warn) -> Iterator[None]:
+    """Keeps any other `shiponce dev` out of the data folder, and stops what a killed one left running."""
     create_folder(data_dir, "run")
     busy = f"is already running from {data_dir}. Use that one, stop it with `shiponce down`, or set SHIPONCE_DATA_DIR."
     try:
@@ -183,7 +192,10 @@ def _sole_use(data_dir: Path, warn: Warn) -> Iterator[None]:
 
 
 def _prepare_programs(settings: OrchestratorSettings, sandbox: str, warn: Warn) -> None:
-    """The orchestrator does this too, but its progress bars and its warning would go to a log file."""
+    """Fetches the gateway's program and tries the sandbox.
+
+    The orchestrator does both too, but its progress bars and its warning would go to a log file, unseen by the user.
+    """
     if settings.backend != "local":
         return
     programs.find("caddy")

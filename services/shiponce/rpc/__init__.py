@@ -1,1 +1,1 @@
-"""What both gRPC servers share: start-up, tokens, errors and checks on requests."""
+"""What both gRPC servers share: start-up, health, tokens, errors and checks on requests."""

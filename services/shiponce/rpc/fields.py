@@ -1,4 +1,4 @@
-"""The shapes and limits of request fields. A check raises INVALID_ARGUMENT, naming its field."""
+"""The formats and limits of request fields. A check that fails raises INVALID_ARGUMENT, and names its field."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -20,22 +20,23 @@ _LABEL_KEY = re.compile(r"[a-z][a-z0-9_]{0,62}")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 
 
-def _match(field: str, value: str, pattern: re.Pattern[str], shape: str) -> None:
+def _require_match(field: str, value: str, pattern: re.Pattern[str], description: str) -> None:
     if not pattern.fullmatch(value):
-        raise invalid(field, f"must be {shape}, but is {ascii(value[:70]) if value else 'empty'}.")
+        raise invalid(field, f"must be {description}, but is {ascii(value[:70]) if value else 'empty'}.")
 
 
 def check_id(field: str, value: str) -> None:
-    """An id is safe as one file name: it has no slash, and starts with no dot or hyphen."""
-    _match(field, value, _ID, "1 to 128 letters, digits or _.:@- and start with a letter, digit or underscore")
+    """A valid id is safe to use as a file name: it has no slash, and does not start with a dot or a hyphen."""
+    _require_match(field, value, _ID, "1 to 128 letters, digits or _.:@- and start with a letter, digit or underscore")
 
 
 def check_slug(field: str, value: str) -> None:
-    _match(field, value, _SLUG, "1 to 63 lower-case letters, digits or hyphens, with no hyphen at either end")
+    """A valid slug is one label of a host name."""
+    _require_match(field, value, _SLUG, "1 to 63 lower-case letters, digits or hyphens, with no hyphen at either end")
 
 
 def check_text(field: str, value: str) -> None:
-    _match(field, value, _TEXT, "at most 256 characters, none of them a control character")
+    _require_match(field, value, _TEXT, "at most 256 characters, none of them a control character")
 
 
 def check_source(source: Source) -> None:
@@ -43,7 +44,9 @@ def check_source(source: Source) -> None:
     if kind is None:
         raise invalid("source", "is empty. Pass the one that UploadSource returned, or a reference.")
     if kind == "archive_digest":
-        _match("source.archive_digest", source.archive_digest, _DIGEST, '"sha256:" and 64 lower-case hex digits')
+        _require_match(
+            "source.archive_digest", source.archive_digest, _DIGEST, '"sha256:" and 64 lower-case hex digits'
+        )
     elif not 0 < len(source.reference.encode()) <= MAX_REFERENCE_BYTES or "\0" in source.reference:
         raise invalid("source.reference", f"must be 1 to {MAX_REFERENCE_BYTES} bytes, without NUL.")
 
@@ -52,17 +55,20 @@ def check_labels(labels: Mapping[str, str]) -> None:
     if len(labels) > MAX_LABELS:
         raise invalid("labels", f"has {len(labels)} entries. Send at most {MAX_LABELS}.")
     for key, value in labels.items():
-        _match("labels", key, _LABEL_KEY, "keyed by a lower-case letter, then up to 62 of those, digits or _")
+        _require_match("labels", key, _LABEL_KEY, "keyed by a lower-case letter, then up to 62 of those, digits or _")
         check_text(f"labels.{key}", value)
 
 
 def check_variables(field: str, variables: Sequence[Variable]) -> None:
+    """Checks each name and value, and the limits on all of them together."""
     if len(variables) > MAX_VARIABLES or sum(v.ByteSize() for v in variables) > MAX_ALL_VARIABLES_BYTES:
         limit = f"{MAX_VARIABLES} variables and {MAX_ALL_VARIABLES_BYTES // 1024} KiB"
         raise invalid(field, f"would give the app more than {limit}. Unset some first.")
     for variable in variables:
         name = variable.name
-        _match(f"{field}.name", name, _VARIABLE_NAME, "1 to 128 letters, digits or _ and not start with a digit")
+        _require_match(
+            f"{field}.name", name, _VARIABLE_NAME, "1 to 128 letters, digits or _ and not start with a digit"
+        )
         if name == "PORT" or name.startswith("SHIPONCE_"):
             raise invalid(f"{field}.name", f"is {name}, but the platform sets PORT and SHIPONCE_*. Leave it out.")
         if len(variable.value.encode()) > MAX_VARIABLE_BYTES or "\0" in variable.value:

@@ -17,10 +17,12 @@ _PART_BYTES = 8 << 20
 
 
 class StoreError(Exception):
-    """The store failed, or lacks the source. Never the app's fault."""
+    """The store failed, or does not have the source. This is never the fault of the app."""
 
 
 class SourceStore:
+    """Keeps each uploaded archive under its SHA-256 digest. Publish writes to it, and the orchestrator reads."""
+
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
         self._store: LocalStore | S3Store
@@ -38,41 +40,47 @@ class SourceStore:
             raise SetupError(f"Cannot open the source store: {error}. Correct SHIPONCE_SOURCE_STORE.") from error
 
     async def put(self, digest: str, archive: IO[bytes]) -> None:
+        """Stores the archive. The caller has computed `digest` from its bytes."""
         with _as_store_error():
-            await self._store.put_async(_key(digest), archive, chunk_size=_PART_BYTES, max_concurrency=2)
+            await self._store.put_async(_object_key(digest), archive, chunk_size=_PART_BYTES, max_concurrency=2)
 
     async def fetch(self, digest: str, into: IO[bytes]) -> None:
         """Writes the archive to a file, and checks it against its digest."""
         with _checked_writer(digest, into) as write:
-            async for chunk in (await self._store.get_async(_key(digest))).stream(min_chunk_size=1 << 20):
+            async for chunk in (await self._store.get_async(_object_key(digest))).stream(min_chunk_size=1 << 20):
                 write(chunk)
 
     def fetch_blocking(self, digest: str, into: IO[bytes]) -> None:
-        """For a short-lived process: obstore's threads may abort one that exits right after an async call."""
+        """As `fetch`, for a process that exits soon afterwards.
+
+        obstore's threads can abort a process that exits right after an async call.
+        """
         with _checked_writer(digest, into) as write:
-            for chunk in self._store.get(_key(digest)).stream(min_chunk_size=1 << 20):
+            for chunk in self._store.get(_object_key(digest)).stream(min_chunk_size=1 << 20):
                 write(chunk)
 
     async def delete(self, digest: str) -> None:
+        """Removes the archive. It is no error if the store does not have it."""
         with _as_store_error(), contextlib.suppress(FileNotFoundError):
-            await self._store.delete_async(_key(digest))
+            await self._store.delete_async(_object_key(digest))
 
 
-def _key(digest: str) -> str:
+def _object_key(digest: str) -> str:
     return digest.replace(":", "/")
 
 
 @contextlib.contextmanager
 def _checked_writer(digest: str, into: IO[bytes]) -> Iterator[Callable[[bytes], None]]:
-    seen = hashlib.sha256()
+    """Gives a function that writes to `into`. When the block ends, what was written must match the digest."""
+    checksum = hashlib.sha256()
 
     def write(chunk: bytes) -> None:
-        seen.update(chunk)
+        checksum.update(chunk)
         into.write(chunk)
 
     with _as_store_error():
         yield write
-    if digest != f"sha256:{seen.hexdigest()}":
+    if digest != f"sha256:{checksum.hexdigest()}":
         raise StoreError(f"the stored source {digest} is damaged; upload it again")
 
 

@@ -1,21 +1,21 @@
 {{- define "shiponce.apps" -}}{{ .Values.apps.namespace | default (printf "%s-apps" .Release.Name) }}{{- end }}
 {{- define "shiponce.builds" -}}{{ .Values.builds.namespace | default (printf "%s-builds" .Release.Name) }}{{- end }}
 
-{{/* Takes the root and a component's name. */}}
+{{/* The labels of one component. Takes a list of the chart's root context and the component's name. */}}
 {{- define "shiponce.labels" -}}
 app.kubernetes.io/name: shiponce
 app.kubernetes.io/instance: {{ (index . 0).Release.Name | quote }}
 app.kubernetes.io/component: {{ index . 1 }}
 {{- end }}
 
-{{/* Takes the root and a key of the Secret. */}}
+{{/* A variable that is read from the Secret. Takes a list of the chart's root context and the key. */}}
 {{- define "shiponce.secret" -}}
 - name: SHIPONCE_{{ index . 1 }}
   valueFrom:
     secretKeyRef: {name: {{ (index . 0).Values.secret | quote }}, key: {{ index . 1 }}, optional: {{ eq (index . 1) "SECRET_KEY" }}}
 {{- end }}
 
-{{/* Takes a map. YAML's numbers arrive as floats, which only toJson prints whole. */}}
+{{/* Turns a map into variables. Helm reads numbers as floats, and only toJson prints a large one without an exponent. */}}
 {{- define "shiponce.env" -}}
 {{- range $name, $value := . }}
 {{- if or $value (not (kindIs "map" $value)) }}

@@ -1,6 +1,7 @@
 {{- $builds := include "shiponce.builds" . }}
-# Stands in for pod security in the builds' namespace. Without it, the right to create a Job there is root on a node,
-# and a cluster with user namespaces turned off would drop `hostUsers: false` and give a build the node's SYS_ADMIN.
+# This policy takes the place of Pod Security in the builds' namespace. Without it, anyone who may create a Job there
+# could become root on a node. And a cluster with user namespaces turned off would drop `hostUsers: false`, which would
+# give a build SYS_ADMIN on its node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -11,7 +12,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-      # So that the deployment fails at once, with the reason.
+      # Jobs are checked as well as pods, so that a refused build fails at once, with the reason.
       - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE]}
   variables:
     - name: pod

@@ -3,7 +3,7 @@
 {{- if ne 3 (len (uniq (list $apps $builds .Release.Namespace))) }}
 {{- fail "Give apps.namespace and builds.namespace names that differ from each other and from the release's." }}
 {{- end }}
-# Both outlive the release: they hold every live app and every fence.
+# Both namespaces are kept after an uninstall, because they hold every live app and its fence.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -10,11 +10,11 @@ metadata:
   name: {{ $name }}
   namespace: {{ include "shiponce.apps" . }}
 rules:
-  # No delete: a Service keeps its app's fence.
+  # The orchestrator may not delete a Service, because each one stores its app's fence.
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, update]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, create, patch, delete]}
-  # `get` is for masking an app's output.
+  # The orchestrator reads an app's Secret to mask those values in the app's output.
   - {apiGroups: [""], resources: [secrets], verbs: [get, create]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}

@@ -99,7 +99,7 @@ spec:
         - {name: tls, secret: {secretName: {{ quote . }}}}
         {{- end }}
 ---
-# Headless: the name resolves to every ready replica, and callers spread their calls over them.
+# The Service is headless, so its name resolves to every ready replica, and callers spread their calls over them.
 apiVersion: v1
 kind: Service
 metadata:

@@ -5,6 +5,10 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 WORKERS ?= logical
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 4 --dist loadgroup
 QUICK_TESTS := tests/unit tests/integration
+# Generated code refuses a runtime that is older than its generator, so this is the oldest gRPC that the client
+# supports. It comes from conda-forge, because PyPI's grpcio-tools of that age needs an old protobuf and an old Python.
+GENERATOR_VERSION := 1.62.2
+GENERATOR := .venv/generator-$(GENERATOR_VERSION)
 
 .PHONY: demo test test-all chaos bench check format generate
 
@@ -24,7 +28,7 @@ chaos: .venv/dev
 bench: .venv/bench
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
-check: .venv/dev
+check: .venv/dev $(GENERATOR)/.complete
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -43,12 +47,16 @@ format: .venv/dev
 	$(BIN)/ruff format
 	$(BIN)/buf format --write
 
-generate: .venv/dev
+generate: .venv/dev $(GENERATOR)/.complete
 	$(call protoc,generated)
 
-protoc = PATH="$(BIN):$$PATH" python -m grpc_tools.protoc -Iprotos protos/shiponce/v1/*.proto \
+protoc = PATH="$(BIN):$$PATH" $(GENERATOR)/bin/protoc -Iprotos protos/shiponce/v1/*.proto \
+	--plugin=protoc-gen-grpc_python=$(GENERATOR)/bin/grpc_python_plugin \
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) && \
 	touch $(1)/shiponce/v1/py.typed
+
+$(GENERATOR)/.complete: | .venv/dev
+	$(BIN)/python -m shiponce.programs 'libgrpc ==$(GENERATOR_VERSION)' '$(abspath $(GENERATOR))'
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

@@ -1,18 +1,21 @@
 """No background task ends in silence, and one app's failing or hanging task does not hold up another app."""
 
 import asyncio
+import shutil
 from contextlib import nullcontext
 
+import grpc
 import pytest
 
 from shiponce import background
 from shiponce.orchestrator.disk import Hosting, open_disk_backend
+from shiponce.orchestrator.disk import backend as disk_backend
 from shiponce.orchestrator.disk.records import App
 from shiponce.orchestrator.local import shut_down
 from shiponce.orchestrator.local.gateway import Gateway
 from shiponce.orchestrator.local.supervisor import Supervisor
 from shiponce.orchestrator.server import running
-from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, Source
+from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, Source, Variable
 from tests.support.waiting import eventually
 from tests.system.orchestrator.asking import health_becomes, serves
 
@@ -81,7 +84,7 @@ async def test_an_outcome_that_cannot_be_saved_shows_in_health_and_is_saved_late
     assert hosting.builds == 1
 
 
-async def test_an_artifact_that_cannot_be_discarded_shows_in_health_and_spares_no_other(local_settings, caller):
+async def test_an_artifact_that_cannot_be_discarded_shows_in_health_and_the_others_are_deleted(local_settings, caller):
     hosting, stuck = PlainHosting(), set()
 
     async def discard(project_id, folder):
@@ -100,7 +103,7 @@ async def test_an_artifact_that_cannot_be_discarded_shows_in_health_and_spares_n
         await health_becomes(caller, True)
 
 
-async def test_the_cleanup_after_a_restart_passes_an_app_that_hangs(local_settings, caller):
+async def test_the_cleanup_after_a_restart_skips_an_app_that_hangs(local_settings, caller):
     hosting, hanging, may_finish = PlainHosting(), [], asyncio.Event()
     async with running_with(hosting, local_settings):
         for app in ("one", "two", "three"):
@@ -119,6 +122,53 @@ async def test_the_cleanup_after_a_restart_passes_an_app_that_hangs(local_settin
         may_finish.set()
 
 
+@pytest.mark.parametrize("repair", ["restore the file", "delete the folder"])
+async def test_a_damaged_record_blocks_only_its_own_app_until_it_is_repaired(local_settings, caller, repair):
+    async with running_with(PlainHosting(), local_settings):
+        artifact = await caller.publish(5, COMMIT)
+    [record] = local_settings.data_dir.glob("apps/*/app.json")
+    intact = record.read_text()
+    record.write_text(intact[:20])
+    async with running_with(PlainHosting(), local_settings):
+        await caller.publish(1, COMMIT, app="other")
+        with pytest.raises(grpc.aio.AioRpcError, match="cannot load this app") as refusal:
+            await caller.build(6, COMMIT).until()
+        assert refusal.value.code() == grpc.StatusCode.UNAVAILABLE
+        await health_becomes(caller, False)
+        assert record.read_text() == intact[:20] and artifact in artifacts_on_disk(local_settings)
+        if repair == "restore the file":
+            record.write_text(intact)
+            await health_becomes(caller, True)
+            with pytest.raises(grpc.aio.AioRpcError, match="with fence 5"):
+                await caller.build(4, COMMIT).until()
+            assert (await caller.release(6, artifact).until()).last.url
+        else:
+            shutil.rmtree(record.parent)
+            await health_becomes(caller, True)
+            await caller.publish(6, COMMIT)
+
+
+async def test_a_switch_whose_key_is_missing_blocks_only_its_own_app(local_settings, caller, monkeypatch):
+    monkeypatch.setattr(disk_backend, "_CLOSING_SECONDS", 0.01)
+    hosting, variables = PlainHosting(), [Variable(name="KEY", value="hunter22")]
+
+    async def never_finish(job):
+        job.say("switching")
+        await asyncio.Event().wait()
+
+    hosting.release = never_finish
+    with_key = local_settings.model_copy(update={"secret_key": ["old"]})
+    async with running_with(hosting, with_key):
+        artifact = await caller.built(1, COMMIT)
+        await caller.release(1, artifact, variables=variables).until("switching")
+    async with running_with(PlainHosting(), local_settings):
+        await caller.publish(1, COMMIT, app="other")
+        with pytest.raises(grpc.aio.AioRpcError, match="cannot load this app"):
+            await caller.release(1, artifact, variables=variables).until()
+    async with running_with(PlainHosting(), with_key):
+        assert (await caller.release(1, artifact, variables=variables).until()).last.url
+
+
 @pytest.mark.parametrize(("daemon", "method"), [(Gateway, "ensure_running"), (Supervisor, "is_running")])
 async def test_a_watchdog_that_keeps_failing_shows_in_health_and_recovers(
     serving, caller, server, monkeypatch, daemon, method
@@ -126,7 +176,6 @@ async def test_a_watchdog_that_keeps_failing_shows_in_health_and_recovers(
     def fail(self):
         raise RuntimeError("a bug")
 
-    monkeypatch.setattr(background, "FAILURE_WINDOW_SECONDS", 15)
     await caller.publish(1, await server())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(daemon, method, fail)
@@ -151,7 +200,7 @@ async def test_a_server_that_cannot_be_retired_shows_in_health(serving, caller, 
     await health_becomes(caller, True)
 
 
-async def test_a_server_that_cannot_be_restarted_keeps_no_other_down(local_settings, caller, server, get):
+async def test_a_server_that_cannot_be_restarted_does_not_keep_others_down(local_settings, caller, server, get):
     async with running(local_settings):
         await caller.publish(1, await server("broken"), app="broken")
         [launch_file] = local_settings.data_dir.glob("servers/instances/*/launch")

@@ -4,22 +4,26 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import filelock
+import grpc
+import structlog
 
 from shiponce.background import BackgroundTasks
 from shiponce.orchestrator.backend import stale_fence
-from shiponce.orchestrator.disk import log, processes, retention, sealing
+from shiponce.orchestrator.disk import files, log, processes, retention, sealing
 from shiponce.orchestrator.disk.hosting import Hosting
 from shiponce.orchestrator.disk.job import Job, Request
-from shiponce.orchestrator.disk.records import App, AppRecord, JobRecord, Outcome, Step, load_apps
+from shiponce.orchestrator.disk.records import App, AppRecord, JobRecord, Outcome, Step, app_folder, load_app
 from shiponce.orchestrator.disk.runner import INTERRUPTED, STOPPED, Runner
 from shiponce.orchestrator.failures import PlatformFailed
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.tasks import RetriedTasks, failing_tasks_of
 from shiponce.orchestrator.threads import in_thread
 from shiponce.problems import SetupError
+from shiponce.rpc.errors import Refusal
 from shiponce.sources.store import SourceStore
 from shiponce.v1 import orchestrator_pb2 as pb
 from shiponce.v1.deployment_pb2 import Failure, FailureKind, LogLine
@@ -71,6 +75,8 @@ class DiskBackend:
         self._build_slots = asyncio.Semaphore(settings.max_builds)
         self._apps: dict[str, App] = {}
         self._runners: dict[str, Runner] = {}  # The runners of unfinished jobs, by job id.
+        self._unloaded: set[Path] = set()  # The folders of the apps whose records could not be loaded.
+        self._load_tasks = RetriedTasks("load an app")
         self._job_tasks = RetriedTasks("job")
         self._cleanup_tasks = RetriedTasks("delete old artifacts")
         self._background = background
@@ -107,6 +113,7 @@ class DiskBackend:
 
     def failing_tasks(self) -> list[str]:
         return [
+            *self._load_tasks.failing(),
             *self._job_tasks.failing(),
             *self._cleanup_tasks.failing(),
             *self._background.failing(),
@@ -120,6 +127,10 @@ class DiskBackend:
         replica has resumed that deployment, and its job must continue.
         """
         if claim.project_id not in self._apps:
+            if app_folder(self._root, claim.project_id) in self._unloaded:
+                # Treating it as a new app would reset its fence, and delete its artifacts as unused.
+                message = "The orchestrator cannot load this app's record. Its log says why, and what to do."
+                raise Refusal(grpc.StatusCode.UNAVAILABLE, message)
             self._apps[claim.project_id] = App(self._root, AppRecord(project_id=claim.project_id))
         app = self._apps[claim.project_id]
         if claim.fence < app.record.fence:
@@ -207,21 +218,60 @@ class DiskBackend:
         self._job_tasks.start(f"{runner.job.project_id}/{runner.job.deployment_id}/{runner.job.id}", run)
 
     async def reconcile(self) -> None:
-        """Recovers from a restart: finishes each job that had begun its switch, and fails the other unfinished ones."""
-        self._apps = await in_thread(load_apps, self._root)
-        runners = [
-            self._new_runner(step, self._recovered_request(step, job, app, deployment_id), job, app)
-            for app in self._apps.values()
-            for deployment_id, deployment in app.record.deployments.items()
-            for step, job in deployment.jobs.items()
-            if not job.outcome
-        ]
-        await in_thread(processes.kill_jobs, {runner.job.id for runner in runners if not runner.job.resumed})
-        for runner in runners:
-            await in_thread(log.drop_incomplete_line, runner.app.logs / runner.job.id)
-            runner.stop(PlatformFailed(INTERRUPTED))
-            self._start(runner, [])
+        """Recovers from a restart: finishes each job that had begun its switch, and fails the other unfinished ones.
+
+        An app that cannot be loaded does not keep the others from being served. Its calls are refused, and its files
+        are left untouched, until a later attempt loads it.
+        """
+        unfinished = []
+        for name in await in_thread(files.names_in, self._root):
+            folder = self._root / name
+            try:
+                app, runners = await in_thread(self._load, folder)
+            except Exception as error:
+                structlog.get_logger().error("cannot load an app", folder=str(folder), error=str(error))
+                self._unloaded.add(folder)
+                continue
+            if app:
+                self._apps[app.record.project_id] = app
+            unfinished += runners
+        await self._kill_leftover_processes(unfinished)
+        self._resume_or_fail(unfinished)
+        for folder in self._unloaded:
+            self._load_tasks.start(folder.name, partial(self._load_again, folder))
         self._background.start("clean up after a restart", self._clean_up_all_apps)
+
+    async def _load_again(self, folder: Path) -> None:
+        app, unfinished = await in_thread(self._load, folder)
+        await self._kill_leftover_processes(unfinished)
+        # There is no `await` below, so a call cannot find the app before its unfinished jobs have their runners.
+        if app:
+            self._apps[app.record.project_id] = app
+        self._resume_or_fail(unfinished)
+        self._unloaded.remove(folder)
+
+    def _load(self, folder: Path) -> tuple[App | None, list[Runner]]:
+        """Returns the app in this folder, if any, and a runner for each of its unfinished jobs. This method blocks."""
+        app = load_app(folder)
+        if not app:
+            return None, []
+        runners = []
+        for deployment_id, deployment in app.record.deployments.items():
+            for step, job in deployment.jobs.items():
+                if not job.outcome:
+                    log.drop_incomplete_line(app.logs / job.id)
+                    request = self._recovered_request(step, job, app, deployment_id)
+                    runners.append(self._new_runner(step, request, job, app))
+        return app, runners
+
+    @staticmethod
+    async def _kill_leftover_processes(runners: list[Runner]) -> None:
+        await in_thread(processes.kill_jobs, {runner.job.id for runner in runners if not runner.job.resumed})
+
+    def _resume_or_fail(self, runners: list[Runner]) -> None:
+        for runner in runners:
+            runner.stop(PlatformFailed(INTERRUPTED))  # This has no effect on a job that had begun its switch.
+            self._start(runner, [])
 
     def _recovered_request(self, step: Step, job: JobRecord, app: App, deployment_id: str) -> Request:
         if job.switch:
@@ -236,6 +286,7 @@ class DiskBackend:
 
     async def close(self) -> None:
         """Stops the running jobs. If a switch is still running after the wait, the next start finishes it."""
+        await self._load_tasks.close()
         for runner in self._runners.values():
             runner.stop(PlatformFailed(INTERRUPTED))
         await self._job_tasks.close(_CLOSING_SECONDS)

@@ -99,8 +99,7 @@ class App:
 
     def __init__(self, root: Path, record: AppRecord) -> None:
         self.record = record
-        # The name is a hash, because two project ids may differ only by case, which some file systems ignore.
-        self.folder = root / hashlib.sha256(record.project_id.encode()).hexdigest()[:32]
+        self.folder = app_folder(root, record.project_id)
         self.logs, self.artifacts = self.folder / "logs", self.folder / "artifacts"
         self.cleanup_lock = asyncio.Lock()
         self._saving = asyncio.Lock()
@@ -121,24 +120,29 @@ class App:
         self._saved = data
 
 
-def load_apps(root: Path) -> dict[str, App]:
-    apps = {}
-    for path in root.glob("*/app.json"):
-        try:
-            record = AppRecord.model_validate_json(path.read_bytes())
-        except ValidationError:
-            raise SetupError(
-                f"{path} is damaged, or from a newer shiponce. Upgrade, restore the file, or delete its folder and "
-                "publish that app again."
-            ) from None
-        apps[record.project_id] = App(root, record)
-    return apps
+def app_folder(root: Path, project_id: str) -> Path:
+    # The name is a hash, because two project ids may differ only by case, which some file systems ignore.
+    return root / hashlib.sha256(project_id.encode()).hexdigest()[:32]
+
+
+def load_app(folder: Path) -> App | None:
+    """Reads the record in an app's folder, or returns None if there is none. This function blocks."""
+    path = folder / "app.json"
+    try:
+        return App(folder.parent, AppRecord.model_validate_json(path.read_bytes()))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except ValidationError:
+        raise SetupError(
+            f"{path} is damaged, or from a newer shiponce. Upgrade, restore the file, or delete its folder and "
+            "publish that app again."
+        ) from None
 
 
 def unfinished_job_ids(root: Path) -> set[str]:
-    """Returns the ids of the jobs that have no outcome, and so may have left processes. Damaged records are skipped."""
+    """Returns the ids of the jobs that have no outcome, and so may have left processes. It skips unreadable records."""
     ids: set[str] = set()
     for path in root.glob("*/app.json"):
-        with suppress(ValidationError):
+        with suppress(ValidationError, OSError):
             ids.update(job.id for job in AppRecord.model_validate_json(path.read_bytes()).jobs() if not job.outcome)
     return ids

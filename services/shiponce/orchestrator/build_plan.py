@@ -47,7 +47,7 @@ class ProcessPlan:
 
     build: tuple[BuildCommand, ...]
     start: str
-    health_path: str = ""  # Empty if the app names none.
+    health_path: str = ""  # This is empty if the app does not set one.
 
 
 @dataclass(frozen=True)

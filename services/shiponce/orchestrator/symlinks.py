@@ -7,7 +7,7 @@ from pathlib import Path
 def real_path(path: Path) -> Path | None:
     """Returns the path with every link resolved, or None if it does not exist or cannot be resolved."""
     try:
-        # Unless it is strict, realpath gives up at a loop or a long path, and leaves later links unresolved.
+        # Without strict=True, realpath stops at a loop or a long path, and leaves later links unresolved.
         return Path(os.path.realpath(path, strict=True))
     except (OSError, ValueError, RecursionError):
         return None

@@ -47,7 +47,7 @@ class Job:
 
     @property
     def folder(self) -> Path:
-        """The artifact's folder."""
+        """The folder in which the build leaves this artifact's files."""
         return self._app.artifacts / self.artifact
 
     @property

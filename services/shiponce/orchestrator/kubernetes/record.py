@@ -59,7 +59,7 @@ class WorkRecord(BaseModel):
         self.uid = self.uid or uid
 
     def note(self, text: str) -> None:
-        """Adds a line once, however many callers ask."""
+        """Adds a log line, unless another caller has added it already or the work has ended."""
         if not self.outcome and text not in self.notes:
             self.notes.append(text)
 

@@ -40,7 +40,7 @@ def _choose(source: Path, outputs: Sequence[str]) -> Path:
             continue
         if not folder.is_relative_to(source):
             raise BuildFailed(f"The output folder {name!r} is a link that leaves the source. Make it a real folder.")
-        # os.path's tests answer False for a name that is too long, where pathlib's raise.
+        # os.path returns False for a name that is too long, whereas pathlib raises an error.
         if os.path.isdir(folder) if len(outputs) == 1 else os.path.isfile(folder / "index.html"):  # noqa: PTH112, PTH113
             return folder
     if len(outputs) == 1:

@@ -15,7 +15,7 @@ from shiponce.orchestrator.kubernetes.builder import BuildSpec, images
 from shiponce.orchestrator.kubernetes.builder.stage import Stage
 from shiponce.v1.orchestrator_pb2 import BuildRequest
 
-_MAX_MESSAGE_CHARACTERS = 600  # Even with each one escaped, the result fits in 4 KiB.
+_MAX_MESSAGE_CHARACTERS = 600  # Even if JSON escapes every character, the result then fits in 4 KiB.
 
 
 def fetch(stage: Stage) -> None:

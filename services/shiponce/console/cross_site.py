@@ -8,11 +8,14 @@ credentials. The checks in this module are a second defence.
 import ipaddress
 import re
 
+from connectrpc.code import Code
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shiponce.client import PermissionDenied, connection
 from shiponce.console import error_responses
+from shiponce.console.connect import errors as connect_errors
+from shiponce.console.connect.route import CONNECT_PREFIX
 from shiponce.console.settings import ConsoleSettings
 
 _SECURITY_HEADERS = {
@@ -39,7 +42,8 @@ class CrossSiteProtection:
         self._origins = settings.console_origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_api = scope["path"].startswith("/api/")
+        is_connect = scope["path"].startswith(CONNECT_PREFIX)
+        is_api = is_connect or scope["path"].startswith("/api/")
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -48,7 +52,11 @@ class CrossSiteProtection:
             await send(message)
 
         reason = self._refusal_reason(Headers(scope=scope), is_api)
-        app = error_responses.response(PermissionDenied(reason)) if reason else self._app
+        app = self._app
+        if reason and is_connect:
+            app = connect_errors.refusal(403, Code.PERMISSION_DENIED, reason)
+        elif reason:
+            app = error_responses.response(PermissionDenied(reason))
         await app(scope, receive, send_with_headers)
 
     def _refusal_reason(self, headers: Headers, is_api: bool) -> str | None:

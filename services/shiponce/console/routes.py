@@ -15,6 +15,7 @@ from starlette.staticfiles import StaticFiles
 
 from shiponce.client import ShiponceError
 from shiponce.console import api, error_responses, event_streams, sessions, uploads
+from shiponce.console.connect.route import CONNECT_PREFIX, ConnectRoute
 from shiponce.console.cross_site import CrossSiteProtection
 from shiponce.console.settings import ConsoleSettings
 
@@ -52,14 +53,18 @@ ROUTES = [
 
 def create_app(settings: ConsoleSettings, channel: grpc.aio.Channel, stopping: asyncio.Event) -> Starlette:
     app = Starlette(
-        routes=[*ROUTES, Mount("/static", StaticFiles(directory=STATIC))],
+        routes=[
+            *ROUTES,
+            Route(CONNECT_PREFIX + "{method}", ConnectRoute(channel, stopping)),
+            Mount("/static", StaticFiles(directory=STATIC)),
+        ],
         middleware=[
             Middleware(CrossSiteProtection, settings),
             Middleware(
                 CORSMiddleware,
                 allow_origins=settings.console_origins,
                 allow_methods=["GET", "POST"],
-                allow_headers=["authorization", "last-event-id"],
+                allow_headers=["authorization", "last-event-id", "connect-protocol-version", "connect-timeout-ms"],
             ),
         ],
         exception_handlers={

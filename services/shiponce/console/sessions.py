@@ -1,13 +1,14 @@
 """Signs callers in, and makes SDK clients with their tokens. Only the Publish service checks a token."""
 
 import hmac
+from collections.abc import Mapping
 from contextlib import suppress
 
 import jwt
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
-from shiponce.client import AsyncClient, ConfigurationError, Unauthenticated
+from shiponce.client import AsyncClient, Unauthenticated, connection
 from shiponce.console import bodies, to_json
 from shiponce.console.settings import ConsoleSettings
 
@@ -26,16 +27,13 @@ def settings_of(request: Request) -> ConsoleSettings:
 
 def client_for(request: Request) -> AsyncClient:
     """Returns a client with the caller's token. All callers share one gRPC channel."""
-    try:
-        return AsyncClient(
-            settings_of(request).publish_address,
-            token=_bearer_token(request),
-            channel=request.app.state.channel,
-            retry_seconds=RETRY_SECONDS,
-            reconnect_seconds=RETRY_SECONDS,
-        )
-    except ConfigurationError as error:
-        raise Unauthenticated(str(error)) from None
+    return AsyncClient(
+        settings_of(request).publish_address,
+        token=bearer_token(request.headers),
+        channel=request.app.state.channel,
+        retry_seconds=RETRY_SECONDS,
+        reconnect_seconds=RETRY_SECONDS,
+    )
 
 
 async def token_scope(request: Request) -> to_json.Json:
@@ -45,7 +43,7 @@ async def token_scope(request: Request) -> to_json.Json:
     """
     await client_for(request).list_apps(page_size=1)
     with suppress(jwt.InvalidTokenError, KeyError):
-        claims = jwt.decode(_bearer_token(request), options={"verify_signature": False})
+        claims = jwt.decode(bearer_token(request.headers), options={"verify_signature": False})
         return {"scope": claims["scope"], "projectId": claims["sub"]}
     return {"scope": "service", "projectId": None}
 
@@ -64,8 +62,11 @@ async def sign_in(request: Request) -> JSONResponse:
     return JSONResponse({"token": settings.token})
 
 
-def _bearer_token(request: Request) -> str:
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+def bearer_token(headers: Mapping[str, str]) -> str:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Unauthenticated("Sign in first, or send a token as `Authorization: Bearer <token>`.")
-    return token.strip()
+    try:
+        return connection.clean_token(token)
+    except ValueError as error:
+        raise Unauthenticated(str(error)) from None

@@ -45,14 +45,20 @@ async def _upload_to_service(request: Request, files: Path) -> JSONResponse:
 
 
 @asynccontextmanager
-async def _temporary_folder(request: Request) -> AsyncIterator[Path]:
-    """Yields a temporary folder. It first checks that the caller may publish, so that nobody else can fill the disk."""
+async def upload_slot(request: Request) -> AsyncIterator[None]:
+    """Holds a place for one upload. It first checks that the caller may publish, so that nobody else can take one."""
     if (await token_scope(request))["scope"] == "watch":
         raise PermissionDenied("A watch token cannot upload. Use a token with publish scope.")
     slots: asyncio.Semaphore = request.app.state.upload_slots
     if slots.locked():
         raise Unavailable(f"The console has reached its limit of {MAX_UPLOADS} uploads. Try again shortly.")
     async with slots:
+        yield
+
+
+@asynccontextmanager
+async def _temporary_folder(request: Request) -> AsyncIterator[Path]:
+    async with upload_slot(request):
         folder = None
         try:
             yield (folder := Path(tempfile.mkdtemp(prefix="shiponce-upload-")))

@@ -29,3 +29,9 @@ groups:
         annotations:
           summary: The webhook receiver has accepted nothing for a while.
           description: Webhooks wait in the database until it does. Check SHIPONCE_WEBHOOK_URL and the receiver.
+      - alert: ShiponceBackgroundTaskFailing
+        expr: increase(shiponce_background_task_failures_total[10m]) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: A background task keeps failing.
+          description: "Search the log of {{ $labels.instance }} for 'background task failed'. The task is {{ $labels.task }}."

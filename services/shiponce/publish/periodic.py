@@ -13,7 +13,11 @@ log = structlog.get_logger()
 
 
 class Periodic:
-    """Runs `step` at once, and then every `seconds`. It runs sooner after a failure, or when asked to."""
+    """Runs `step` at once, and then every `seconds`. It runs sooner when asked to.
+
+    A step that cannot reach the database is tried again shortly. Any other error is unexpected and ends `run`, so start
+    it with `BackgroundTasks`, which logs and counts the error and then calls `run` again.
+    """
 
     def __init__(self, name: str, seconds: float, step: Callable[[], Awaitable[object]]) -> None:
         self.name = name
@@ -37,10 +41,6 @@ class Periodic:
                 if not in_outage:
                     log.warning("database unreachable", task=self.name, cause=error.cause)
                 in_outage = True
-                await asyncio.sleep(min(self._seconds, RETRY_SECONDS))
-                continue
-            except Exception:
-                log.exception("background task failed", task=self.name)
                 await asyncio.sleep(min(self._seconds, RETRY_SECONDS))
                 continue
             in_outage = False

@@ -91,12 +91,13 @@ class Replica:
             self.tasks.start(self.webhooks.name, self.webhooks.run)
 
     async def _check_health(self) -> None:
+        """A replica whose background tasks keep failing still takes calls, so only the process's health shows it."""
         try:
             await self.database.run(reads.PING)
         except Unavailable:
             await self.server.set_healthy(False)
             raise
-        await self.server.set_healthy(True)
+        await self.server.set_healthy(True, tasks_are_failing=bool(self.tasks.failing()))
 
 
 @asynccontextmanager

@@ -34,8 +34,10 @@ def test_each_alert_fires_when_it_should_and_only_then(tmp_path):
         "ShiponceClaimsExpired": {'shiponce_takeovers_total{reason="expired"}': "0+1x30"},
         "ShiponcePlatformFailures": {'shiponce_deployments_ended_total{failure_kind="PLATFORM"}': "0+1x30"},
         "ShiponceWebhooksFailing": {'shiponce_webhook_attempts_total{outcome="delivered"}': "5x30"},
+        "ShiponceBackgroundTaskFailing": {'shiponce_background_task_failures_total{task="stops"}': "0+1x30"},
     }
     usual = {
+        'shiponce_background_task_failures_total{task="stops"}': "0x25 1x5",
         "shiponce_claim_ttl_seconds": "300x30",
         "shiponce_heartbeat_age_seconds": "30x30",
         'shiponce_takeovers_total{reason="handed_over"}': "0+1x30",

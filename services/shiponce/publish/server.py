@@ -51,7 +51,7 @@ class Replica:
         sources = SourceStore(settings.source_store_url)
         variables = VariableStore(database, settings.secret_key)
 
-        self.stops = Stops(database, orchestrator, settings.heartbeat_seconds)
+        self.stops = Stops(database, orchestrator, self.tasks, settings.heartbeat_seconds)
         relay = Relay(orchestrator, settings.orchestrator_wait_seconds)
         self.runner = DeploymentRunner(database, relay, variables, notifier, self.stops)
         self.ownership = Ownership(settings, database, self.runner, notifier, self.stops)

@@ -45,8 +45,8 @@ class OrchestratorClient:
             return self._stub.Release(request, metadata=metadata)
         return self._stub.Remove(request, metadata=metadata)
 
-    async def stop(self, claim: Claim) -> bool:
-        """Returns True once the work is known to have stopped."""
+    async def stop(self, claim: Claim) -> None:
+        """Returns once the work is known to have stopped. Otherwise it raises the call's AioRpcError."""
         request = wire.StopRequest(
             claim=wire.Claim(project_id=claim.project_id, fence=claim.fence), deployment_id=claim.deployment_id
         )
@@ -54,8 +54,8 @@ class OrchestratorClient:
             await self._stub.Stop(request, metadata=self._metadata, timeout=CALL_SECONDS)
         except grpc.aio.AioRpcError as error:
             # A stale fence means that work under a newer claim has begun, and the orchestrator has stopped this first.
-            return detail_of(error, StaleFence) is not None
-        return True
+            if detail_of(error, StaleFence) is None:
+                raise
 
     async def get_output(self, project_id: str, max_lines: int) -> wire.GetOutputResponse:
         """What the running app has printed. Raises a Refusal that is worded for Publish's own caller."""

@@ -2,12 +2,12 @@
 
 from sqlalchemy import null, select, update
 
-from shiponce.publish.store.expressions import integer_parameter, parameter
+from shiponce.publish.store.expressions import parameter
 from shiponce.publish.store.schema import deployments
 
-UNCONFIRMED = (
-    select(deployments.c.project_id, deployments.c.id.label("deployment_id"), deployments.c.stop_fence.label("fence"))
-    .where(deployments.c.stop_fence.is_not(None))
-    .limit(integer_parameter("limit"))
-)
+# It has no limit, because the same failing calls would fill a limited result every time.
+OWED = select(
+    deployments.c.project_id, deployments.c.id.label("deployment_id"), deployments.c.stop_fence.label("fence")
+).where(deployments.c.stop_fence.is_not(None))
+
 CONFIRM = update(deployments).where(deployments.c.id == parameter("deployment_id")).values(stop_fence=null())

@@ -59,7 +59,7 @@ class Replica:
         notifier.on_handover = self.ownership.recovery.run_soon
 
         self.retention = Retention(settings, database, sources)
-        self.webhooks = Webhooks(settings, database) if settings.webhook_url else None
+        self.webhooks = Webhooks(settings, database, self.tasks) if settings.webhook_url else None
         if self.webhooks:
             notifier.on_state_change = self.webhooks.run_soon
 

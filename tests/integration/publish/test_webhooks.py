@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import json
 import select
 import threading
 from datetime import timedelta
@@ -10,6 +11,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from shiponce.publish.settings import PublishSettings
+from shiponce.publish.upkeep import webhooks
 from tests.support.cluster import let_pass, refusal, state
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
@@ -18,12 +20,17 @@ SECRETS = ["whsec_" + base64.b64encode(letter * 32).decode() for letter in (b"a"
 
 
 @pytest.fixture
-def receiver():
+def receiver(monkeypatch):
+    monkeypatch.setattr(webhooks, "HOLD_AFTER_FAILURE_SECONDS", 0.02)
+
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["content-length"]))
             status = server.status
-            server.awake.wait()
+            project = json.loads(body)["data"]["project_id"]
+            server.arrived.append(project)
+            if project != "prompt":
+                server.awake.wait()
             payloads = [Webhook(secret).verify(body, dict(self.headers)) for secret in SECRETS]
             server.received.append((status, self.headers["webhook-id"], payloads[0]))
             self.send_response(status)
@@ -35,7 +42,7 @@ def receiver():
 
     server = ThreadingHTTPServer(("127.0.0.1", free_port()), Handler)
     server.received, server.status, server.awake = [], 204, threading.Event()
-    server.answer, server.hung_up = b"", []
+    server.answer, server.hung_up, server.arrived = b"", [], []
     server.settings = {"webhook_url": f"http://127.0.0.1:{server.server_port}/hook", "webhook_secret": SECRETS}
     threading.Thread(target=server.serve_forever, args=(0.01,)).start()
     yield server
@@ -68,6 +75,53 @@ async def test_every_state_change_arrives_though_the_receiver_hung_and_failed(cl
     assert [got[event.event_id]["app_sequence"] for event in changes] == [1, 2, 3, 4, 5]
     assert (got[changes[1].event_id]["replaced_by"], got[changes[1].event_id]["labels"]) == (live.id, {"tenant": "a"})
     assert "url" not in got[changes[2].event_id] and got[changes[4].event_id]["url"] == "http://shop.localhost"
+
+
+async def test_projects_whose_receiver_hangs_delay_no_other(cluster, receiver, monkeypatch):
+    monkeypatch.setattr(webhooks, "REQUEST_SECONDS", 600)
+    monkeypatch.setattr(webhooks, "MAX_IN_FLIGHT", 4)
+    replica = await cluster.replica(**receiver.settings)
+    for project in ("one", "two", "three") * 2:
+        await replica.deploy(project)
+    await replica.deploy("prompt")
+    await eventually(lambda: len(receiver.received) == 3)
+    assert [payload["data"]["app_sequence"] for _, _, payload in receiver.received] == [1, 2, 3]
+    assert sorted(receiver.arrived) == ["one", "prompt", "prompt", "prompt", "three", "two"]
+
+    for project in ("four", "five"):
+        await replica.deploy(project)
+    await eventually(lambda: "four" in receiver.arrived)
+    assert not await cluster.sql(
+        "SELECT FROM deliveries JOIN deployments ON id = deployment_id WHERE project_id = 'five' AND attempts > 0"
+    )
+    receiver.awake.set()
+    await all_delivered(cluster)
+    assert len(receiver.received) == 9 * 3
+
+
+async def test_a_failed_delivery_holds_back_only_its_own_project(cluster, receiver, monkeypatch):
+    monkeypatch.setattr(webhooks, "HOLD_AFTER_FAILURE_SECONDS", 600)
+    replica = await cluster.replica(**receiver.settings)
+    receiver.status = 500
+    receiver.awake.set()
+    await replica.deploy("refused")
+    await eventually(lambda: receiver.received)
+    receiver.status = 204
+    await replica.deploy("prompt")
+    await eventually(lambda: len(receiver.received) == 4)
+    assert receiver.arrived == ["refused", "prompt", "prompt", "prompt"]
+
+
+async def test_an_unexpected_error_in_one_delivery_is_reported_and_stops_no_other(cluster, receiver, monkeypatch):
+    make_payload = webhooks._payload
+    monkeypatch.setattr(
+        webhooks, "_payload", lambda *given: make_payload(*given) if given[1]["slug"] != "bad" else 1 / 0
+    )
+    replica = await cluster.replica(**receiver.settings)
+    await replica.deploy("bad")
+    assert await eventually(replica.parts.tasks.failing) == ["webhooks"]
+    await replica.deploy("prompt")
+    await eventually(lambda: len(receiver.received) == 3)
 
 
 async def test_the_receiver_is_not_hung_up_on(cluster, receiver):

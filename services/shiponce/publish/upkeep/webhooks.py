@@ -8,53 +8,92 @@ import httpx2
 import structlog
 from standardwebhooks import Webhook
 
+from shiponce.background import BackgroundTasks
 from shiponce.publish import metrics
 from shiponce.publish.lifecycle import TERMINAL_STATES
 from shiponce.publish.messages import event_id
 from shiponce.publish.periodic import Periodic
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import outbox
+from shiponce.publish.store.connections import Unavailable
 from shiponce.publish.store.database import Database, Row
 
 log = structlog.get_logger()
 
-AT_ONCE = 16
+MAX_IN_FLIGHT = 64
+POLL_SECONDS = 1
 REQUEST_SECONDS = 10
 LEASE = timedelta(seconds=REQUEST_SECONDS + 5)
 LONGEST_DELAY_SECONDS = 300
+# A failed delivery keeps its place in the pool this long. Otherwise a receiver that refuses at once would have the
+# replica spend its CPU on retries.
+HOLD_AFTER_FAILURE_SECONDS = 2
 
 
 class Webhooks(Periodic):
-    def __init__(self, settings: PublishSettings, database: Database) -> None:
-        super().__init__("webhooks", 1, self._deliver_due)
-        self._database, self._url = database, settings.webhook_url
+    """Sends due webhooks from a pool of tasks.
+
+    A project has at most one in flight, so a receiver that hangs for a few projects leaves room for all the others.
+    """
+
+    def __init__(self, settings: PublishSettings, database: Database, background: BackgroundTasks) -> None:
+        super().__init__("webhooks", POLL_SECONDS, self._fill_pool)
+        self._database = database
+        self._background = background
+        self._url = settings.webhook_url
         self._signers = [Webhook(secret) for secret in settings.webhook_secret]
+        self._busy_projects: set[str] = set()
 
     async def run(self) -> None:
-        async with httpx2.AsyncClient(timeout=None) as self._client:
+        self._busy_projects.clear()  # After a restart, the tasks of the earlier run are gone.
+        async with httpx2.AsyncClient(timeout=None) as self._client, asyncio.TaskGroup() as self._pool:
             await super().run()
 
-    async def _deliver_due(self) -> None:
-        while due := await self._database.run(outbox.LEASE, limit=AT_ONCE, lease=LEASE):
-            problems = await asyncio.gather(*map(self._post, due))
-            for delivery, problem in zip(due, problems, strict=True):
-                key = {"deployment_id": delivery["deployment_id"], "sequence": delivery["sequence"]}
-                metrics.WEBHOOKS.labels("failed" if problem else "delivered").inc()
-                if problem is None:
-                    await self._database.run(outbox.DELIVERED, **key)
-                else:
-                    seconds = min(2 ** min(delivery["attempts"] - 1, 16), LONGEST_DELAY_SECONDS)
-                    await self._database.run(outbox.POSTPONE, **key, delay=timedelta(seconds=seconds))
-            if all(problems):
-                log.warning("webhooks not delivered; they will be sent again", count=len(due), cause=problems[0])
-                await asyncio.sleep(1)  # a dead receiver must not cost the publishes their CPU
+    async def _fill_pool(self) -> None:
+        while room := MAX_IN_FLIGHT - len(self._busy_projects):
+            busy = list(self._busy_projects)
+            leased = await self._database.run(outbox.LEASE, busy_projects=busy, limit=room, lease=LEASE)
+            if not leased:
+                return
+            for delivery in leased:
+                self._busy_projects.add(delivery["project_id"])
+                self._pool.create_task(self._run_in_pool(delivery))
+
+    async def _run_in_pool(self, delivery: Row) -> None:
+        """After any error here, the delivery is sent again when its lease is over."""
+        delivered = False
+        try:
+            delivered = await self._deliver(delivery)
+        except Unavailable as error:
+            log.warning("webhook's result not recorded", deployment_id=delivery["deployment_id"], cause=error.cause)
+        except Exception:
+            self._background.report_failure(self.name, deployment_id=delivery["deployment_id"])
+        if not delivered:
+            await asyncio.sleep(HOLD_AFTER_FAILURE_SECONDS)
+        self._busy_projects.remove(delivery["project_id"])
+        self.run_soon()
+
+    async def _deliver(self, delivery: Row) -> bool:
+        """Makes one try, records its result in the queue, and returns whether the receiver accepted it."""
+        key = {"deployment_id": delivery["deployment_id"], "sequence": delivery["sequence"]}
+        cause = await self._post(delivery)
+        if cause is None:
+            metrics.WEBHOOKS.labels("delivered").inc()
+            await self._database.run(outbox.REMOVE, **key)
+            return True
+        metrics.WEBHOOKS.labels("failed").inc()
+        log.warning("webhook not delivered and will be sent again", **key, cause=cause)
+        await self._database.run(outbox.POSTPONE, **key, delay=_delay_after(delivery["attempts"]))
+        return False
 
     async def _post(self, delivery: Row) -> str | None:
-        """What went wrong, if anything did."""
-        message_id, now = event_id(delivery["deployment_id"], delivery["sequence"]), datetime.now(UTC)
+        """Returns the cause of the failure, or None if the receiver answered with a 2xx status."""
+        message_id = event_id(delivery["deployment_id"], delivery["sequence"])
+        now = datetime.now(UTC)
         body = json.dumps(_payload(message_id, delivery))
         headers = {
-            "connection": "close",  # a receiver may close a kept one just as it is used again
+            # A receiver may close an idle connection just as we reuse it, which would fail the delivery.
+            "connection": "close",
             "content-type": "application/json",
             "webhook-id": message_id,
             "webhook-timestamp": str(int(now.timestamp())),
@@ -66,12 +105,19 @@ class Webhooks(Periodic):
                 asyncio.timeout(REQUEST_SECONDS),
                 self._client.stream("POST", self._url, content=body, headers=headers) as response,
             ):
-                async for _ in response.aiter_raw():  # hanging up early would put an error in the receiver's log
+                # The body is not used, but closing before its end would put an error in the receiver's log.
+                async for _ in response.aiter_raw():
                     pass
         except (httpx2.HTTPError, TimeoutError) as error:
-            if response is None:
+            if response is None:  # Once the status has arrived, an error in the body does not matter.
                 return type(error).__name__
         return None if response.is_success else f"HTTP {response.status_code}"
+
+
+def _delay_after(attempts: int) -> timedelta:
+    """The delay starts at a second, and doubles with each failed attempt up to a limit."""
+    doublings = min(attempts - 1, LONGEST_DELAY_SECONDS.bit_length())
+    return timedelta(seconds=min(2**doublings, LONGEST_DELAY_SECONDS))
 
 
 def _payload(message_id: str, delivery: Row) -> dict[str, object]:

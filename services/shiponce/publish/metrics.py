@@ -12,6 +12,7 @@ HEARTBEAT_AGE = Gauge(
 CLAIM_TTL = Gauge("shiponce_claim_ttl_seconds", "How long a silent claim lasts.")
 RUNNING = Gauge("shiponce_running_deployments", "Deployments that this replica runs.")
 WATCHERS = Gauge("shiponce_watchers", "Open watch streams.")
+WATCH_CACHE_BYTES = Gauge("shiponce_watch_cache_bytes", "Memory that holds the pages of watched logs.")
 FAILED_STOPS = Counter("shiponce_failed_stops", "Tries to stop an ended deployment's work that failed.")
 WEBHOOKS = Counter("shiponce_webhook_attempts", "Webhooks sent.", ["outcome"])
 STAGES = Histogram(

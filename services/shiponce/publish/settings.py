@@ -65,6 +65,7 @@ class PublishSettings(Settings):
     max_uploads: PositiveInt = 256
     max_running: PositiveInt = 50_000
     max_watchers: PositiveInt = 50_000
+    max_watch_cache_bytes: PositiveInt = 256 << 20
 
     @model_validator(mode="after")
     def _check_related_settings(self) -> Self:

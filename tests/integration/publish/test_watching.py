@@ -123,3 +123,24 @@ async def test_an_apps_watcher_hears_every_start_and_end(cluster):
     assert events[2].event_id == (await owner.events(first.id))[-1].event_id
     assert await heard(3, after=5) == events[5:]
     await refusal(heard(1, after=9), "OUT_OF_RANGE")
+
+
+async def test_watchers_get_whole_logs_though_their_pages_are_dropped(cluster, orchestrator):
+    replicas = [await cluster.replica(max_watch_cache_bytes=1) for _ in range(2)]
+    orchestrator.hold_builds = True
+    started = [await replicas[0].publish(f"app-{n}") for n in range(4)]
+    builds = [await cluster.build_of(deployment) for deployment in started]
+    lines = [[f"{deployment.id} {n:01000}" for n in range(300)] for deployment in started]
+    for build, own in zip(builds, lines, strict=True):
+        build.say(*own[:150])
+    watching = asyncio.gather(*(replica.events(deployment.id) for replica in replicas for deployment in started))
+    for notifier in (replica.parts.notifier for replica in replicas):
+        feed = notifier.deployments
+        await eventually(lambda feed=feed: [tail.head for tail in feed._tails.values()] == [151] * 4)
+        sizes = [tail.cached_bytes for tail in feed._tails.values()]
+        assert sorted(sizes) == [0, 0, 0, notifier.cache.total_bytes]
+    for build, own in zip(builds, lines, strict=True):
+        build.say(*own[150:])
+        build.finish()
+    assert [story(log)[1:-3] for log in await watching] == lines * 2
+    await eventually(lambda: not any(replica.parts.notifier.cache.total_bytes for replica in replicas))

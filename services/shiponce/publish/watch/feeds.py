@@ -16,7 +16,7 @@ from shiponce.publish.store.logs import LogPosition
 from shiponce.publish.store.statements import Statement, as_arrays
 from shiponce.publish.watch import pages
 from shiponce.publish.watch.pages import Excerpt
-from shiponce.publish.watch.tails import Tail
+from shiponce.publish.watch.tails import PageCache, Tail
 from shiponce.rpc.errors import Refusal
 
 KEEP_ALIVE = b""  # A serialised response with no events.
@@ -38,9 +38,10 @@ APP_LOGS = LogKind(logs.APP_EVENTS, logs.MOVED_APP_HEADS, pages.from_app_rows)
 class Feed:
     """Serves all the watched logs of one kind: those of deployments, or those of apps."""
 
-    def __init__(self, database: Database, kind: LogKind, max_watchers: int) -> None:
+    def __init__(self, database: Database, kind: LogKind, cache: PageCache, max_watchers: int) -> None:
         self._database = database
         self._kind = kind
+        self._cache = cache
         self._max_watchers = max_watchers
         self._tails: dict[str, Tail] = {}  # A log has a tail only while it is watched.
         self._is_closed = False
@@ -111,7 +112,7 @@ class Feed:
             message = f"This replica serves its limit of {self._max_watchers} watchers. Try another, or again later."
             raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
         if log_id not in self._tails:
-            self._tails[log_id] = Tail()
+            self._tails[log_id] = Tail(self._cache)
         tail = self._tails[log_id]
         tail.watchers += 1
         self.watchers += 1
@@ -121,6 +122,7 @@ class Feed:
         self.watchers -= 1
         tail.watchers -= 1
         if not tail.watchers:
+            tail.drop_pages()
             del self._tails[log_id]
 
     async def _read(self, log_id: str, tail: Tail, after: int) -> None:

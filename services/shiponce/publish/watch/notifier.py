@@ -18,6 +18,7 @@ from shiponce.publish.store.connections import Connection, is_pooled, session
 from shiponce.publish.store.database import STATEMENT_SECONDS, Database
 from shiponce.publish.watch.feeds import APP_LOGS, DEPLOYMENT_LOGS, Feed
 from shiponce.publish.watch.pages import Excerpt
+from shiponce.publish.watch.tails import PageCache
 
 log = structlog.get_logger()
 
@@ -48,9 +49,11 @@ class Notifier:
         self._is_listening = False
         self._poll_count = 0
 
-        self.deployments = Feed(database, DEPLOYMENT_LOGS, settings.max_watchers)
-        self.apps = Feed(database, APP_LOGS, settings.max_watchers)
+        self.cache = PageCache(settings.max_watch_cache_bytes)
+        self.deployments = Feed(database, DEPLOYMENT_LOGS, self.cache, settings.max_watchers)
+        self.apps = Feed(database, APP_LOGS, self.cache, settings.max_watchers)
         metrics.WATCHERS.set_function(lambda: self.deployments.watchers + self.apps.watchers)
+        metrics.WATCH_CACHE_BYTES.set_function(lambda: self.cache.total_bytes)
         # These are called when another replica hands its claims over, and when this one changes a deployment's state.
         self.on_handover: Callable[[], None] = lambda: None
         self.on_state_change: Callable[[], None] = lambda: None

@@ -104,8 +104,9 @@ async def _check_database(settings: PublishSettings) -> CheckResult:
                 raise SetupError(f"{name} is off, so a crash can lose commits that watchers saw. Turn it on.")
         if await database.fetchval("SELECT pg_is_in_recovery()"):
             raise SetupError("It is a read-only standby. Point SHIPONCE_DATABASE_URL at the primary.")
-    async with session(settings.database_listen_url or settings.database_url) as listener:
-        if await is_pooled(listener):
+    listen_url = settings.database_listen_url or settings.database_url
+    async with session(listen_url) as listener:
+        if await is_pooled(listen_url, listener):
             warnings.append("Behind a pooler, replicas poll. A direct SHIPONCE_DATABASE_LISTEN_URL is faster.")
     return (Verdict.WARNING, " ".join(warnings)) if warnings else (Verdict.OK, f"PostgreSQL {version}, durable.")
 

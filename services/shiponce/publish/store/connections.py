@@ -4,11 +4,12 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import urlencode
 
 import asyncpg
 import grpc
 
+from shiponce.publish.store import urls
 from shiponce.rpc.errors import Refusal
 
 if TYPE_CHECKING:
@@ -30,22 +31,7 @@ _PASSING_SQLSTATES = (
     "55",  # Something is locked or in use.
     "57",  # The server is starting or stopping, or has cancelled the statement.
     "58",  # The server's operating system reported an error.
-)
-# Providers put these options in their URLs for libpq and ORMs. asyncpg would send them to the server, which would
-# refuse them.
-_CLIENT_OPTIONS = (
-    "channel_binding",
-    "connect_timeout",
-    "connection_limit",
-    "gssencmode",
-    "keepalives",
-    "keepalives_count",
-    "keepalives_idle",
-    "keepalives_interval",
-    "pgbouncer",
-    "pool_timeout",
-    "schema",
-    "supa",
+    "XX000",  # Supabase's and Neon's proxies use this code for their own trouble, such as having too many clients.
 )
 
 
@@ -71,8 +57,8 @@ async def translating_errors() -> AsyncIterator[None]:
 
 
 async def connect(url: str, **driver_options: Any) -> Connection:
-    address, _, query = url.partition("?")
-    options = {name: value for name, value in parse_qsl(query) if name not in _CLIENT_OPTIONS}
+    address = url.partition("?")[0]
+    options = urls.driver_options(url)
     if options.get("sslrootcert") == "system":
         # To libpq this means "verify the server with the system's certificate authorities". asyncpg does not know it.
         context = driver_options["ssl"] = ssl.create_default_context()
@@ -95,7 +81,9 @@ async def session(url: str) -> AsyncIterator[Connection]:
             connection.terminate()
 
 
-async def is_pooled(connection: Connection) -> bool:
+async def is_pooled(url: str, connection: Connection) -> bool:
     """Whether the connection goes through a pooler, which may run each statement in a different session."""
-    # A pooler makes up the process id that it reports when a client connects.
+    if urls.names_a_pooler(url):
+        return True
+    # PgBouncer and most other poolers make up the process id that they report when a client connects.
     return bool(await connection.fetchval("SELECT pg_backend_pid()") != connection.get_server_pid())

@@ -58,8 +58,9 @@ class Database:
         async with translating_errors(), asyncio.timeout(STATEMENT_SECONDS), self._pool.acquire() as connection:
             try:
                 return await connection.fetch(compiled.sql, *values)
-            except (asyncio.CancelledError, asyncpg.ReadOnlySQLTransactionError):
-                # Otherwise the pool would wait for a server that may be frozen, or keep using one that is a standby.
+            except (asyncio.CancelledError, asyncpg.ReadOnlySQLTransactionError, asyncpg.InternalServerError):
+                # Otherwise the pool would wait for a server that may be frozen, keep using one that is a standby, or
+                # keep a connection to a proxy that has lost its server.
                 connection.terminate()
                 raise
 
@@ -76,7 +77,7 @@ class Database:
         url = self._settings.database_url
         if self._is_behind_pooler is None:
             async with session(url) as probe:
-                self._is_behind_pooler = await is_pooled(probe)
+                self._is_behind_pooler = await is_pooled(url, probe)
         if self._is_behind_pooler:
             # A pooler's sessions are shared with other programs, so they get no settings and no prepared statements.
             return await connect(url, statement_cache_size=0)

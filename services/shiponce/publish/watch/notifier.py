@@ -114,7 +114,7 @@ class Notifier:
     async def _listen(self) -> None:
         async with session(self._listen_url) as connection:
             async with asyncio.timeout(STATEMENT_SECONDS):
-                can_listen = not await is_pooled(connection)
+                can_listen = not await is_pooled(self._listen_url, connection)
             if can_listen:
                 await self._listen_until_disconnected(connection)
         log.info("polling, as a pooler cannot LISTEN; SHIPONCE_DATABASE_LISTEN_URL makes watchers faster")

@@ -78,7 +78,7 @@ class Cluster:
         self.replicas = []
 
     def settings(self, **changes):
-        """No heartbeat falls due within a test unless it asks for one."""
+        """No heartbeat, renewal or takeover falls due within a test unless it asks for one."""
         defaults = {
             "database_url": self.database_url,
             "publish_address": free_address(),
@@ -88,6 +88,7 @@ class Cluster:
             "secret_key": ["a secret key"],
             "data_dir": self.folder,
             "heartbeat_seconds": 100,
+            "resume_after_seconds": 500,
         }
         return PublishSettings(**defaults | changes)
 
@@ -107,6 +108,16 @@ class Cluster:
     async def silence(self, project_id="shop"):
         """Makes a claim's last heartbeat ten minutes old."""
         await self.sql("UPDATE apps SET heartbeat_time = now() - interval '10 min' WHERE project_id = $1", project_id)
+
+    @asynccontextmanager
+    async def open_transaction(self, query):
+        """Holds the locks that the query takes until the block ends, as someone in psql might."""
+        connection = await asyncpg.connect(self.database_url, server_settings={"search_path": "shiponce"})
+        try:
+            await connection.execute(f"BEGIN; {query}")
+            yield
+        finally:
+            await connection.close()
 
     async def build_of(self, deployment):
         return await eventually(lambda: self.orchestrator.builds.get(deployment.id))

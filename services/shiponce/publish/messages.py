@@ -13,6 +13,7 @@ from shiponce.v1 import deployment_pb2
 from shiponce.v1.deployment_pb2 import Deployment, Failure, FailureKind, Source, StateChange
 
 _STATES = {name.removeprefix("DEPLOYMENT_STATE_"): value for name, value in deployment_pb2.DeploymentState.items()}
+# During an upgrade, a newer replica may store an operation that is not among these.
 _OPERATIONS = {name.removeprefix("OPERATION_"): value for name, value in deployment_pb2.Operation.items()}
 
 
@@ -64,7 +65,7 @@ def to_deployment(row: Row) -> Deployment:
         failure=to_failure(deployment.failure_kind, deployment.failure_message),
         requested_by=deployment.requested_by,
         replaced_by=deployment.replaced_by or "",
-        operation=_OPERATIONS[deployment.operation],
+        operation=_OPERATIONS.get(deployment.operation, deployment_pb2.OPERATION_UNSPECIFIED),
         labels=json.loads(deployment.labels),
         restored_deployment_id=deployment.restored_deployment_id or "",
         retained=row.get("retained", False),

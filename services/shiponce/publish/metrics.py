@@ -1,4 +1,4 @@
-"""What a replica tells Prometheus. deploy/alerts.yaml has rules for them."""
+"""A replica's Prometheus metrics. deploy/alerts.yaml has rules for them."""
 
 from prometheus_client import Counter, Gauge, Histogram
 
@@ -9,7 +9,7 @@ STALE_FENCES = Counter("shiponce_stale_fences", "Calls that the orchestrator ref
 HEARTBEAT_AGE = Gauge(
     "shiponce_heartbeat_age_seconds", "Time since this replica's last heartbeat reached the database."
 )
-CLAIM_TTL = Gauge("shiponce_claim_ttl_seconds", "How long a silent claim lasts.")
+CLAIM_TTL = Gauge("shiponce_claim_ttl_seconds", "How long a claim lasts without a heartbeat.")
 RUNNING = Gauge("shiponce_running_deployments", "Deployments that this replica runs.")
 WATCHERS = Gauge("shiponce_watchers", "Open watch streams.")
 WATCH_CACHE_BYTES = Gauge("shiponce_watch_cache_bytes", "Memory that holds the pages of watched logs.")
@@ -23,6 +23,6 @@ STAGES = Histogram(
 )
 
 # A series must exist at zero for its first rise to show as an increase.
-for _reason in ("expired", "handed_over"):
+for _reason in ("expired", "handed_over", "silent"):
     TAKEOVERS.labels(_reason)
 ENDED.labels("FAILED", "PLATFORM")

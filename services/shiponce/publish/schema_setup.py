@@ -9,7 +9,7 @@ from shiponce.problems import SetupError
 from shiponce.publish.backoff import backoff
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import migrations
-from shiponce.publish.store.connections import Unavailable
+from shiponce.publish.store.connections import Locked, Unavailable
 
 log = structlog.get_logger()
 
@@ -43,6 +43,9 @@ async def prepare_schema(settings: PublishSettings, apply: bool, wait_seconds: f
             advice = f"Have the schema {settings.database_schema} created and owned by this user, then start again."
             raise SetupError(f"The database refused: {error}. {advice}") from error
         except Unavailable as error:
+            if isinstance(error, Locked) and loop.time() > deadline:
+                advice = "End the open transaction that uses shiponce's tables (see pg_stat_activity), then try again."
+                raise SetupError(f"Cannot migrate the database: a table stays locked. {advice}") from error
             if isinstance(error.__cause__, _SIGNS_OF_A_WRONG_URL) or loop.time() > deadline:
                 advice = "Check that it runs, and that SHIPONCE_DATABASE_URL is right."
                 raise SetupError(f"Cannot reach the database: {error.cause}. {advice}") from error

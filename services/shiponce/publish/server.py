@@ -13,7 +13,9 @@ from shiponce.publish.api.access import Access
 from shiponce.publish.api.service import PublishService
 from shiponce.publish.api.uploads import Uploads
 from shiponce.publish.claims.admission import Admission
+from shiponce.publish.claims.heartbeat import Heartbeat
 from shiponce.publish.claims.ownership import Ownership
+from shiponce.publish.claims.recovery import Recovery
 from shiponce.publish.deploy.orchestrator import OrchestratorClient
 from shiponce.publish.deploy.relay import Relay
 from shiponce.publish.deploy.runner import DeploymentRunner
@@ -54,9 +56,11 @@ class Replica:
         self.stops = Stops(database, orchestrator, self.tasks, settings.heartbeat_seconds)
         relay = Relay(orchestrator, settings.orchestrator_wait_seconds)
         self.runner = DeploymentRunner(database, relay, variables, notifier, self.stops)
-        self.ownership = Ownership(settings, database, self.runner, notifier, self.stops)
+        self.ownership = Ownership(settings, database, self.runner, notifier, self.stops, self.tasks)
+        self.heartbeat = Heartbeat(settings, database, self.ownership)
+        self.recovery = Recovery(settings, database, self.ownership, notifier)
         self.admission = Admission(settings, database, self.ownership, variables)
-        notifier.on_handover = self.ownership.recovery.run_soon
+        notifier.on_handover = self.recovery.takeover.run_soon
 
         self.retention = Retention(settings, database, sources)
         self.webhooks = Webhooks(settings, database, self.tasks) if settings.webhook_url else None
@@ -85,7 +89,8 @@ class Replica:
         for name, run in batchers.items():
             self.tasks.start(name, run)
         health = Periodic("health", HEALTH_SECONDS, self._check_health)
-        for periodic in (self.ownership.recovery, self.stops, self.retention, health, *self.notifier.periodic_tasks):
+        claim_tasks = (self.recovery.renewal, self.recovery.takeover, self.heartbeat, self.ownership.reconcile)
+        for periodic in (*claim_tasks, self.stops, self.retention, health, *self.notifier.periodic_tasks):
             self.tasks.start(periodic.name, periodic.run)
         if self.webhooks:
             self.tasks.start(self.webhooks.name, self.webhooks.run)
@@ -112,8 +117,8 @@ async def running(settings: PublishSettings) -> AsyncIterator[Replica]:
         on_exit.callback(replica.database.close)
         on_exit.push_async_callback(replica.orchestrator.close)
         await on_exit.enter_async_context(replica.tasks)
-        on_exit.push_async_callback(replica.ownership.hand_over)
-        on_exit.push_async_callback(replica.tasks.stop, replica.ownership.recovery.name)
+        on_exit.push_async_callback(replica.recovery.hand_over)
+        on_exit.push_async_callback(replica.tasks.stop, replica.recovery.takeover.name)
         on_exit.push_async_callback(replica.server.stop, GRACE_SECONDS)
         on_exit.callback(replica.notifier.close_feeds)
 

@@ -48,6 +48,8 @@ class PublishSettings(Settings):
 
     heartbeat_seconds: Seconds = 30
     claim_ttl_seconds: Seconds = 300
+    # How long this replica may be silent before others resume its deployments.
+    resume_after_seconds: Seconds = 10
     # How long a build waits for an orchestrator that cannot be reached.
     orchestrator_wait_seconds: Seconds = 120
     keep_alive_seconds: Seconds = 10

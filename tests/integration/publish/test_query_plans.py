@@ -62,12 +62,12 @@ async def test_an_owner_finds_its_app_by_key_however_few_claims_the_planner_expe
 async def test_no_statement_walks_a_large_table(cluster, replica, upkeep):
     for query in (FILL, *upkeep):
         await cluster.sql(query)
-    # These hold only the rows that a sweep is looking for.
-    short = {"claims_by_owner", "deployments_to_stop"}
+    # These hold only the rows that a sweep is looking for, or one row for each replica.
+    short = {"claims_by_owner", "deployments_to_stop", "replicas", "replicas_pkey"}
     walks = [
         (name, scan.get("Index Name", scan["Relation Name"]))
         for name, statement in STATEMENTS.items()
         for scan in await scans_of(replica, statement)
-        if "Index Cond" not in scan and scan.get("Index Name") not in short
+        if "Index Cond" not in scan and scan.get("Index Name", scan["Relation Name"]) not in short
     ]
     assert STATEMENTS and not walks

@@ -57,7 +57,7 @@ async def test_a_heartbeat_hangs_up_on_work_that_is_lost(cluster, orchestrator):
     build = await cluster.build_of(await owner.publish())
     await cluster.silence()
     await eventually(lambda: build.attached == 2)
-    owner.parts.ownership.recovery.run_soon()
+    owner.parts.heartbeat.run_soon()
     await eventually(lambda: build.attached == 1)
     assert not orchestrator.stopped
     assert (await cluster.sql("SELECT owner FROM apps"))[0][0] == other.parts.name

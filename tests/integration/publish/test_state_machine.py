@@ -36,13 +36,13 @@ class App:
     waiting: str | None = None
     owner: str | None = None
     live: str | None = None
-    is_silent: bool = False
+    heartbeat_is_old: bool = False
     logs: dict[str, list[str]] = field(default_factory=dict)
     changes: list[tuple[str, str]] = field(default_factory=list)
 
     @property
     def is_expired(self):
-        return bool(self.owner) and self.is_silent
+        return bool(self.owner) and self.heartbeat_is_old
 
     def enter(self, deployment, state):
         self.logs.setdefault(deployment, []).append(state)
@@ -62,8 +62,8 @@ class Store(RuleBasedStateMachine):
         self.readings, self.held, self.sent = [], [], []
         self.read()
 
-    def run(self, replica, statement, *items):
-        return self.wait(self.replicas[replica].run(statement, **(as_arrays(items) if items else {})))
+    def run(self, replica, statement, *items, **parameters):
+        return self.wait(self.replicas[replica].run(statement, **(as_arrays(items) if items else parameters)))
 
     def sql(self, query):
         return [tuple(row) for row in self.wait(self.connection.fetch(query, self.project))]
@@ -106,7 +106,7 @@ class Store(RuleBasedStateMachine):
             if new:
                 app.enter(new["id"], new["state"])
             if plan.fence > app.fence or not plan.running_id:
-                app.owner, app.is_silent = plan.running_id and replica, False
+                app.owner, app.heartbeat_is_old = plan.running_id and replica, False
             app.fence, app.running, app.waiting = plan.fence, plan.running_id, plan.waiting_id
 
     @precondition(lambda self: self.held)
@@ -137,7 +137,7 @@ class Store(RuleBasedStateMachine):
             log += json.loads(write.lines or "[]")
         if applies and write.state:
             app.enter(write.deployment_id, write.state)
-            app.is_silent = False
+            app.heartbeat_is_old = False
             if write.state == "SUCCEEDED":
                 app.live = write.deployment_id
             if write.state in TERMINAL_STATES:
@@ -148,30 +148,35 @@ class Store(RuleBasedStateMachine):
 
     @precondition(lambda self: self.app.running)
     @rule()
-    def go_silent(self):
+    def let_expire(self):
         self.sql("UPDATE shiponce.apps SET heartbeat_time = now() - interval '1 day' WHERE project_id = $1")
-        self.app.is_silent = True
+        self.app.heartbeat_is_old = True
 
     @precondition(lambda self: self.held)
     @rule(replica=REPLICAS, age=AGES)
     def beat(self, replica, age):
         self.run(replica, heartbeats.HEARTBEAT, claim := back(self.held, age))
         if claim[1:] == (self.app.running, self.app.fence):
-            self.app.is_silent = False
+            self.app.heartbeat_is_old = False
 
     @precondition(lambda self: self.app.owner)
     @rule(replica=REPLICAS)
     def come_back_between_a_reading_and_its_claim(self, replica):
-        self.go_silent()
+        self.let_expire()
         self.read()
         self.beat(self.app.owner, age=0)
         self.publish(replica, age=0, policy="reject")
 
-    @rule(replica=REPLICAS)
-    def take_over(self, replica):
-        self.run(replica, heartbeats.TAKE_OVER)
-        if self.app.running and (self.app.is_expired or not self.app.owner):
-            self.app.owner, self.app.is_silent = replica, False
+    @rule(replica=REPLICAS, other_is_silent=st.booleans())
+    def take_over(self, replica, other_is_silent):
+        other = "b" if replica == "a" else "a"
+        self.run(other, heartbeats.RENEW_REPLICA)
+        if other_is_silent:
+            self.wait(self.connection.execute("UPDATE shiponce.replicas SET resume_time = '-infinity'"))
+        self.run(replica, heartbeats.TAKE_OVER, max_claims=1_000_000)
+        is_unattended = self.app.is_expired or other_is_silent or not self.app.owner
+        if self.app.running and self.app.owner != replica and is_unattended:
+            self.app.owner, self.app.heartbeat_is_old = replica, False
             self.app.fence += 1
 
     @rule(replica=REPLICAS)
@@ -219,7 +224,7 @@ def back(items, age):
 
 @pytest.mark.timeout(900)
 def test_the_store_follows_the_model(database_url):
-    options = PublishSettings(database_url=database_url, claim_ttl_seconds=3600)
+    options = PublishSettings(database_url=database_url, claim_ttl_seconds=3600, resume_after_seconds=3600)
     replicas = {name: Database(options, name) for name in "ab"}
     with asyncio.Runner() as loop:
         loop.run(prepare_schema(options, apply=True))

@@ -125,9 +125,9 @@ class Admission:
 
         if request.source_digest and not row["source_is_fresh"]:
             await self._renew_source(request.source_digest)
-        self._ownership.check_room()
-        new_deployment = await describe_new_deployment(self._database, self._variables, request, app, plan)
-        started = await self._apply(request.project_id, app, plan, new_deployment)
+        with self._ownership.room_for(request.project_id):
+            new_deployment = await describe_new_deployment(self._database, self._variables, request, app, plan)
+            started = await self._apply(request.project_id, app, plan, new_deployment)
         return Admitted(to_deployment(started)) if started else None
 
     def _check_slug(self, request: Request, slug_owner: str | None) -> None:

@@ -1,13 +1,15 @@
-"""The claims that this replica holds: it runs them, beats for them, takes those of the dead, and hands its own over."""
+"""The claims that this replica holds, each with the task that runs its deployment."""
 
 import asyncio
-import contextlib
-import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import grpc
 import structlog
 
+from shiponce.background import BackgroundTasks
 from shiponce.publish import metrics
 from shiponce.publish.deploy.event_writer import ClaimLost
 from shiponce.publish.deploy.runner import DeploymentRunner, DeploymentToRun
@@ -15,106 +17,132 @@ from shiponce.publish.deploy.stops import Stops
 from shiponce.publish.periodic import Periodic
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import heartbeats
-from shiponce.publish.store.connections import Unavailable
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.rows import Claim
-from shiponce.publish.store.statements import as_arrays
 from shiponce.publish.watch.notifier import Notifier
 from shiponce.rpc.errors import Refusal
 
 log = structlog.get_logger()
-HAND_OVER_SECONDS = 5
+
+
+class _Work(NamedTuple):
+    claim: Claim
+    task: asyncio.Task[None]
 
 
 class Ownership:
-    def __init__(
-        self, settings: PublishSettings, database: Database, runner: DeploymentRunner, notifier: Notifier, stops: Stops
-    ) -> None:
-        self._database, self._runner = database, runner
-        self._notifier, self._stops = notifier, stops
-        self._max_running = settings.max_running
-        self._working: dict[str, tuple[Claim, asyncio.Task[None]]] = {}  # by deployment id
-        self._tasks: set[asyncio.Task[None]] = set()  # those that are still hanging up, too
-        self._leaving = False
-        self.recovery = Periodic("heartbeat", settings.heartbeat_seconds, self._beat_and_recover)
-        self._last_beat = time.monotonic()
-        metrics.CLAIM_TTL.set(settings.claim_ttl_seconds)
-        metrics.HEARTBEAT_AGE.set_function(lambda: time.monotonic() - self._last_beat)
-        metrics.RUNNING.set_function(lambda: len(self._working))
+    """Starts a task for each claim that this replica gains, and cancels it when the claim is lost."""
 
-    def check_room(self) -> None:
-        if len(self._working) >= self._max_running:
+    def __init__(
+        self,
+        settings: PublishSettings,
+        database: Database,
+        runner: DeploymentRunner,
+        notifier: Notifier,
+        stops: Stops,
+        background: BackgroundTasks,
+    ) -> None:
+        self._database = database
+        self._runner = runner
+        self._notifier = notifier
+        self._stops = stops
+        self._background = background
+        self._max_running = settings.max_running
+        self._work: dict[str, _Work] = {}  # The key is the deployment's id.
+        self._tasks: set[asyncio.Task[None]] = set()  # This also holds the tasks that are cancelled but have not ended.
+        self._callers_claiming: Counter[str] = Counter()  # The key is the project's id.
+        self._is_stopping = False
+        self.reconcile = Periodic("reconcile", settings.heartbeat_seconds, self._reconcile)
+        metrics.RUNNING.set_function(lambda: len(self._work))
+
+    @property
+    def claims(self) -> list[Claim]:
+        return [work.claim for work in self._work.values()]
+
+    @property
+    def max_claims(self) -> int:
+        """How many claims this replica may hold, once room is left for the callers who are taking one right now."""
+        return self._max_running - len(self._callers_claiming)
+
+    def is_running(self, claim: Claim) -> bool:
+        work = self._work.get(claim.deployment_id)
+        return work is not None and work.claim == claim
+
+    @contextmanager
+    def room_for(self, project_id: str) -> Iterator[None]:
+        """Reserves room for one more deployment while a caller tries to claim the app, or raises a Refusal.
+
+        Only one of an app's callers can win, so they share one reservation.
+        """
+        if project_id not in self._callers_claiming and len(self._work) >= self.max_claims:
             message = f"This replica runs its limit of {self._max_running} deployments. Try again once some have ended."
             raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
+        self._callers_claiming[project_id] += 1
+        try:
+            yield
+        finally:
+            self._callers_claiming[project_id] -= 1
+            if not self._callers_claiming[project_id]:
+                del self._callers_claiming[project_id]
 
-    def start(self, claim: Claim, job: DeploymentToRun | None = None) -> None:
-        """Runs a claim that the database has given to this replica, unless it runs already."""
-        current = self._working.get(claim.deployment_id)
-        if self._leaving or (current and current[0].fence >= claim.fence):
+    def start(self, claim: Claim, just_created: DeploymentToRun | None = None) -> None:
+        """Runs the deployment of a claim that the database has given to this replica, unless it runs already."""
+        current = self._work.get(claim.deployment_id)
+        if self._is_stopping or (current and current.claim.fence >= claim.fence):
             return
-        self._hang_up(claim.deployment_id)
-        task = asyncio.create_task(self._run(claim, job), name=claim.deployment_id)
-        self._working[claim.deployment_id] = claim, task
+        self._cancel(claim.deployment_id)
+        task = asyncio.create_task(self._run(claim, just_created), name=claim.deployment_id)
+        self._work[claim.deployment_id] = _Work(claim, task)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     def app_changed(self, project_id: str, ended_ids: Sequence[str]) -> None:
-        """The app has changed other than by its runner, which has nothing more to do for these deployments."""
+        """Call it when something other than the runner has changed an app. Work on the ended deployments stops."""
         self._notifier.app_changed(project_id)
         for deployment_id in ended_ids:
-            self._hang_up(deployment_id)
+            self._cancel(deployment_id)
             self._notifier.deployment_changed(deployment_id)
             self._stops.run_soon()
 
     def recheck_soon(self) -> None:
-        """A write may have committed unheard, and have given this replica a claim or left work to stop."""
-        self.recovery.run_soon()
+        """Call it when a reply was lost. The statement may have given this replica a claim, or left work to stop."""
+        self.reconcile.run_soon()
         self._stops.run_soon()
 
-    async def _run(self, claim: Claim, job: DeploymentToRun | None) -> None:
+    async def stop(self) -> None:
+        """Cancels all tasks, and starts no more. The orchestrator goes on with their work."""
+        self._is_stopping = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _run(self, claim: Claim, just_created: DeploymentToRun | None) -> None:
         try:
-            if passed := await self._runner.run(claim, job):
-                self.start(passed)
+            if next_claim := await self._runner.run(claim, just_created):
+                self.start(next_claim)
         except ClaimLost as lost:
             if lost.after_lost_reply:
                 self.recheck_soon()
         except Exception:
-            log.exception("deployment interrupted; the next heartbeat resumes it", deployment_id=claim.deployment_id)
+            # The claim is still this replica's, so `_reconcile` starts the deployment again.
+            log.exception("deployment interrupted; it will be resumed", deployment_id=claim.deployment_id)
+            self._background.report_failure("deployments")
         finally:
-            if self._working.get(claim.deployment_id, (None,))[0] == claim:
-                del self._working[claim.deployment_id]
+            if self.is_running(claim):
+                del self._work[claim.deployment_id]
 
-    def _hang_up(self, deployment_id: str) -> None:
-        if current := self._working.pop(deployment_id, None):
-            current[1].cancel()
+    def _cancel(self, deployment_id: str) -> None:
+        if work := self._work.pop(deployment_id, None):
+            work.task.cancel()
 
-    async def _beat_and_recover(self) -> None:
-        working = [claim for claim, _ in self._working.values()]
-        if working:
-            await self._database.run(heartbeats.HEARTBEAT, **as_arrays(working))
-        taken = await self._database.run(heartbeats.TAKE_OVER)
-        self._last_beat = time.monotonic()
-        for reason, count in taken:
-            if count:
-                metrics.TAKEOVERS.labels(reason).inc(count)
-                log.info("claims taken over", reason=reason, count=count)
-        # The database's word settles both ways. It also names any claim that was won by a write whose reply was lost.
-        mine = {Claim._make(row) for row in await self._database.run(heartbeats.MY_CLAIMS)}
-        for claim in working:
-            current = self._working.get(claim.deployment_id)
-            if claim not in mine and current and current[0] == claim:
+    async def _reconcile(self) -> None:
+        """Stops work on the claims that the database says we lost, and starts work on any that it says we hold."""
+        # A claim that is gained during the read may be missing from its result, so only earlier ones are compared.
+        running_before_read = set(self.claims)
+        held = {Claim._make(row) for row in await self._database.run(heartbeats.MY_CLAIMS)}
+        for claim in running_before_read - held:
+            if self.is_running(claim):
                 log.info("claim no longer held", **claim._asdict())
                 self.app_changed(claim.project_id, [claim.deployment_id])
-        for claim in mine.difference(working):
+        for claim in held - running_before_read:
             self.start(claim)
-
-    async def hand_over(self) -> None:
-        """Hangs up on all work, and asks the other replicas to resume it now. Call it once recovery has stopped."""
-        self._leaving = True
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        with contextlib.suppress(Unavailable, TimeoutError):  # the claims then expire
-            async with asyncio.timeout(HAND_OVER_SECONDS):
-                await self._database.run(heartbeats.HAND_OVER)
-                await self._notifier.announce_handover()

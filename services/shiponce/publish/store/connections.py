@@ -38,9 +38,19 @@ _PASSING_SQLSTATES = (
 class Unavailable(Refusal):
     """The database did not answer. If the statement was a write, it may or may not have committed."""
 
+    message = "The database cannot be reached. Try again shortly."
+
     def __init__(self, cause: BaseException) -> None:
-        super().__init__(grpc.StatusCode.UNAVAILABLE, "The database cannot be reached. Try again shortly.")
+        super().__init__(grpc.StatusCode.UNAVAILABLE, self.message)
         self.cause = str(cause) or type(cause).__name__
+
+
+class Locked(Unavailable):
+    """The statement gave up waiting for a lock that another session holds. It has changed nothing."""
+
+    message = (
+        "Another database session has locked this app. Try again shortly. If this lasts, tell the platform's operator."
+    )
 
 
 @asynccontextmanager
@@ -48,6 +58,8 @@ async def translating_errors() -> AsyncIterator[None]:
     """Raises Unavailable in place of every failure to reach the database."""
     try:
         yield
+    except asyncpg.LockNotAvailableError as error:
+        raise Locked(error) from error
     except asyncpg.PostgresError as error:
         if error.sqlstate.startswith(_PASSING_SQLSTATES):
             raise Unavailable(error) from error

@@ -6,6 +6,7 @@ from typing import Any
 
 import asyncpg
 
+from shiponce.publish.lifecycle import Operation
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store.connections import Connection, connect, is_pooled, session, translating_errors
 from shiponce.publish.store.statements import CompiledStatement, Statement, compile_statement
@@ -34,6 +35,8 @@ class Database:
         self._shared_parameters = {
             "replica": replica,
             "claim_ttl": timedelta(seconds=settings.claim_ttl_seconds),
+            "resume_after": timedelta(seconds=settings.resume_after_seconds),
+            "known_operations": [operation.value for operation in Operation],
             "source_retention": timedelta(seconds=settings.source_retention_seconds),
             "half_source_retention": timedelta(seconds=settings.source_retention_seconds / 2),
             "webhooks": bool(settings.webhook_url),

@@ -3,7 +3,7 @@
 from sqlalchemy import CTE, and_, case, delete, func, or_, select, update
 
 from shiponce.publish.store.expressions import Expression, Query, ago, integer_parameter, parameter
-from shiponce.publish.store.schema import apps, deliveries, deployments, events, requests, sources
+from shiponce.publish.store.schema import apps, deliveries, deployments, events, replicas, requests, sources
 
 _live = deployments.alias("live")
 _deployments_with_apps = deployments.join(apps).outerjoin(_live, _live.c.id == apps.c.live_deployment_id)
@@ -47,6 +47,9 @@ REMOVE_REQUESTS = (
     .where(requests.c.project_id == _old_requests.c.project_id, requests.c.request_id == _old_requests.c.request_id)
     .returning(requests.c.request_id)
 )
+
+_old_replicas = _lock_oldest(select(replicas.c.name), replicas.c.resume_time)
+REMOVE_REPLICAS = delete(replicas).where(replicas.c.name == _old_replicas.c.name).returning(replicas.c.name)
 
 _its_requests = select(requests.c.request_id).where(
     requests.c.project_id == deployments.c.project_id, requests.c.deployment_id == deployments.c.id

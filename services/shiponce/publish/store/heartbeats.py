@@ -7,6 +7,7 @@ from shiponce.publish.store.schema import apps
 from shiponce.publish.store.statements import SqlFile
 
 HEARTBEAT = SqlFile.load("heartbeat")
+RENEW_REPLICA = SqlFile.load("renew_replica")
 TAKE_OVER = SqlFile.load("take_over")
 HAND_OVER = SqlFile.load("hand_over")
 

@@ -18,7 +18,7 @@ from sqlalchemy import (
     UniqueConstraint,
     text,
 )
-from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 metadata = MetaData()
 Time = DateTime(timezone=True)
@@ -54,6 +54,19 @@ apps = Table(
     CheckConstraint("owner IS NULL OR running_deployment_id IS NOT NULL", name="an_owner_has_a_claim"),
     CheckConstraint("waiting_deployment_id IS NULL OR running_deployment_id IS NOT NULL", name="none_waits_idle"),
     Index("claims_by_owner", "owner", postgresql_where=text("running_deployment_id IS NOT NULL")),
+)
+
+# One row for each replica that is running, or ran in the last day. Replicas of the first release have none.
+# The trigger `owner_knows_operation` on `apps` (see migration 0002) reads `operations`. If a replica takes over a
+# deployment whose operation it does not know, the trigger leaves the claim without an owner.
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("name", Key, primary_key=True),
+    _required("operations", ARRAY(Text)),  # The operations that it can run.
+    _required("renew_time", Time),
+    _required("resume_time", Time),  # Unless it renews this row by then, other replicas resume its claims.
+    Column("reconnect_time", Time),  # When it last came back after a long gap between renewals.
 )
 
 # The slugs that each project has reserved: its own, and those that its running and waiting deployments ask for.

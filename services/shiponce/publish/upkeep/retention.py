@@ -16,6 +16,7 @@ from shiponce.sources.store import SourceStore, StoreError
 log = structlog.get_logger()
 
 REQUEST_RETENTION = timedelta(hours=24)
+REPLICA_RETENTION = timedelta(hours=24)
 SWEEP_SECONDS = 60
 ROWS_PER_STATEMENT = 100
 
@@ -35,6 +36,7 @@ class Retention(Periodic):
     async def sweep(self) -> None:
         await self._remove_rows(expiry.REMOVE_LOGS, timedelta(seconds=self._settings.log_retention_seconds))
         await self._remove_rows(expiry.REMOVE_REQUESTS, REQUEST_RETENTION)
+        await self._remove_rows(expiry.REMOVE_REPLICAS, REPLICA_RETENTION)
         await self._remove_rows(expiry.REMOVE_HISTORY, timedelta(seconds=self._settings.history_retention_seconds))
         more_are_due = True
         while more_are_due:

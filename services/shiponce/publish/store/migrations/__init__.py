@@ -61,4 +61,7 @@ def _upgrade(connection: Connection, schema: str, apply: bool) -> None:
     if not inspect(connection).has_schema(schema):  # IF NOT EXISTS would need the right to create schemas.
         connection.execute(CreateSchema(schema))
     connection.exec_driver_sql(f'SET LOCAL search_path = "{schema}"')
+    # Running replicas queue behind a migration that waits for a table, so it gives up soon, and is tried again.
+    # It waits for longer than a second, because only then does PostgreSQL cancel an autovacuum that is in the way.
+    connection.exec_driver_sql("SET LOCAL lock_timeout = '2s'")
     command.upgrade(config, "head")

@@ -6,8 +6,8 @@ WITH mine AS (
     SELECT project_id
     FROM shiponce.apps
     WHERE running_deployment_id IS NOT NULL AND owner = :replica::text
-    ORDER BY project_id || ''
-    FOR NO KEY UPDATE
+    -- A locked app is skipped, so that it delays no other. The replica tries it again for a short time.
+    FOR NO KEY UPDATE SKIP LOCKED
 )
 
 UPDATE shiponce.apps SET owner = NULL FROM mine WHERE apps.project_id = mine.project_id

@@ -1,6 +1,7 @@
 -- heartbeat: renews the claims that a replica is working on, so that they do not expire.
 --
 -- Each parameter is an array with one element per claim. A claim whose fence has moved on is left alone.
+-- It returns one row for each claim that was renewed.
 
 WITH claim AS (
     SELECT
@@ -16,11 +17,12 @@ still_held AS (
     JOIN shiponce.apps ON apps.project_id = claim.project_id
     -- With `=` in place of IS NOT DISTINCT FROM, the planner may search all running claims instead of using the key.
     WHERE apps.running_deployment_id IS NOT DISTINCT FROM claim.deployment_id AND apps.fence = claim.fence
-    ORDER BY claim.project_id
-    FOR NO KEY UPDATE OF apps
+    -- A locked app is skipped, so that it delays no other. The replica tries it again.
+    FOR NO KEY UPDATE OF apps SKIP LOCKED
 )
 
 UPDATE shiponce.apps
 SET heartbeat_time = now()
 FROM still_held
 WHERE apps.project_id = still_held.project_id
+RETURNING still_held.n

@@ -40,6 +40,10 @@ COMMANDS = {
     },
 }
 _IMPORT_PATHS = {name: import_path for section in COMMANDS.values() for name, (import_path, _) in section.items()}
+_SDK_FILES_ADVICE = (
+    "Installing or removing shiponce-client replaces or deletes files that shiponce needs too. Run `pip uninstall "
+    "shiponce-client`, and then `pip install --force-reinstall --no-deps` with the wheel, folder or URL of shiponce."
+)
 
 
 class _LazyGroup(click.Group):
@@ -52,7 +56,12 @@ class _LazyGroup(click.Group):
         if cmd_name not in _IMPORT_PATHS:
             return None
         module, _, attribute = _IMPORT_PATHS[cmd_name].partition(":")
-        command: click.Command = getattr(importlib.import_module(f"shiponce.cli.{module}"), attribute)
+        try:
+            command: click.Command = getattr(importlib.import_module(f"shiponce.cli.{module}"), attribute)
+        except ImportError as error:
+            if (error.name or "").startswith(("shiponce.client", "shiponce.v1")):
+                raise click.ClickException(f"{error}. {_SDK_FILES_ADVICE}") from error
+            raise
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -102,6 +102,8 @@ class CountingOrchestrator:
         return wire.StopResponse()
 
     async def GetOutput(self, request, context):
+        if self.output is None:
+            return wire.GetOutputResponse(not_collected=True)
         return wire.GetOutputResponse(lines=[LogLine(text=text) for text in self.output[-request.max_lines :]])
 
     def _fence(self, claim):

@@ -925,6 +925,11 @@ class GetAppOutputResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     LINES_FIELD_NUMBER: _builtins.int
+    NOT_COLLECTED_FIELD_NUMBER: _builtins.int
+    not_collected: _builtins.bool
+    """True if the platform does not collect what apps print, as on the command back
+    end. The lines are then empty, whatever the app has printed.
+    """
     @_builtins.property
     def lines(self) -> _containers.RepeatedCompositeFieldContainer[_deployment_pb2.LogLine]:
         """Oldest first, secrets masked. Empty if nothing runs, as for a static site."""
@@ -933,10 +938,11 @@ class GetAppOutputResponse(_message.Message):
         self,
         *,
         lines: _abc.Iterable[_deployment_pb2.LogLine] | None = ...,
+        not_collected: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lines", b"lines"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lines", b"lines", "not_collected", b"not_collected"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

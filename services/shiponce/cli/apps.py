@@ -53,9 +53,11 @@ def history(client: Client, printer: Printer, project: str, limit: int) -> None:
 @with_client
 def output(client: Client, printer: Printer, project: str, lines: int) -> None:
     """Show what a running app printed last. For a build's log, use `shiponce watch`."""
-    found = client.get_output(project, max_lines=lines)
+    found = client.get_collected_output(project, max_lines=lines)
     if printer.as_json:
-        printer.json({"lines": found})
+        printer.json({"lines": [], "not_collected": True} if found is None else {"lines": found})
+    elif found is None:
+        printer.warning("This platform does not collect what apps print. Ask whoever runs it where to read that.")
     elif found:
         printer.lines(found)
     else:

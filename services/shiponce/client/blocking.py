@@ -81,6 +81,7 @@ class Client:
     get_app = _blocking(SharedMethods.get_app)
     get_deployment = _blocking(SharedMethods.get_deployment)
     get_output = _blocking(SharedMethods.get_output)
+    get_collected_output = _blocking(SharedMethods.get_collected_output)
     list_apps = _blocking(SharedMethods.list_apps)
     list_deployments = _blocking(SharedMethods.list_deployments)
     list_variables = _blocking(SharedMethods.list_variables)

@@ -168,9 +168,13 @@ class SharedMethods:
 
     async def get_output(self, project_id: str, *, max_lines: int = 0) -> list[str]:
         """Returns the last lines that the running app printed, oldest first."""
+        return await self.get_collected_output(project_id, max_lines=max_lines) or []
+
+    async def get_collected_output(self, project_id: str, *, max_lines: int = 0) -> list[str] | None:
+        """Like `get_output`, but returns None if the platform does not collect what apps print."""
         request = pb.GetAppOutputRequest(project_id=project_id, max_lines=max_lines)
         response = await call_with_retries(self._transport, "GetAppOutput", request)
-        return [line.text for line in response.lines]
+        return None if response.not_collected else [line.text for line in response.lines]
 
     async def list_apps(self, *, page_size: int = 0, page_token: str = "") -> pb.ListAppsResponse:
         """Returns one page of apps, ordered by project id."""

@@ -58,7 +58,9 @@ async def list_deployments(request: Request) -> JSONResponse:
 
 
 async def get_output(request: Request) -> JSONResponse:
-    lines = await client_for(request).get_output(request.path_params["project"], max_lines=OUTPUT_LINES)
+    lines = await client_for(request).get_collected_output(request.path_params["project"], max_lines=OUTPUT_LINES)
+    if lines is None:
+        return JSONResponse({"lines": [], "notCollected": True})
     return JSONResponse({"lines": list(map(safe_text, lines))})
 
 

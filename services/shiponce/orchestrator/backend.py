@@ -51,7 +51,8 @@ class Backend(Protocol):
 
     async def stop(self, request: pb.StopRequest) -> None: ...
 
-    async def get_output(self, request: pb.GetOutputRequest) -> list[str]: ...
+    async def get_output(self, request: pb.GetOutputRequest) -> list[str] | None:
+        """Returns None if this back end does not collect what apps print."""
 
 
 # The type of the function that an entry point in GROUP refers to.

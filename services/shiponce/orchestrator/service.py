@@ -71,7 +71,10 @@ class OrchestratorService:
         fields.check_id("project_id", request.project_id)
         if not 1 <= request.max_lines <= _MAX_OUTPUT_LINES:
             raise invalid("max_lines", f"must be from 1 to {_MAX_OUTPUT_LINES}.")
-        lines = (await self._backend.get_output(request))[-request.max_lines :]
+        output = await self._backend.get_output(request)
+        if output is None:
+            return pb.GetOutputResponse(not_collected=True)
+        lines = output[-request.max_lines :]
         size = sum(len(line.encode()) for line in lines)
         while size > _MAX_OUTPUT_BYTES:
             size -= len(lines.pop(0).encode())

@@ -78,3 +78,11 @@ def test_any_output_reaches_the_terminal_and_a_full_log_stops_no_build(publish):
     assert code == 0 and all(line.isprintable() for line in lines)
     assert {"a\ufffdb\ufffd", "10%", "50%", "plain", "100000", "日 has no end"} <= set(lines)
     assert "x [line cut at 16 KiB]" in output and "lines left out]" in output and "50000" not in lines
+
+
+def test_output_says_that_it_is_not_collected(stack, publish):
+    assert end(publish("true")[0])[0] == 0
+    result = stack.cli("output", "shop")
+    assert result.returncode == 0 and "does not collect what apps print" in result.stdout + result.stderr
+    with stack.client() as client:
+        assert (client.get_output("shop"), client.get_collected_output("shop")) == ([], None)

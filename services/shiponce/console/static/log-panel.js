@@ -38,8 +38,9 @@ export function logPanel(projectId, deploymentId, signal) {
 
   async function refreshOutput() {
     try {
-      const { lines } = await request(`${appPath(projectId)}/output`);
-      output.replace(lines, "Nothing has been printed. A static site runs no program, and so has no output.");
+      const { lines, notCollected } = await request(`${appPath(projectId)}/output`);
+      const nothingPrinted = "Nothing has been printed. A static site runs no program, and so has no output.";
+      output.replace(lines, notCollected ? "This platform does not collect what apps print." : nothingPrinted);
     } catch (problem) {
       output.replace([], `The output cannot be read. ${signOutIfUnauthenticated(problem).message}`);
     }

@@ -108,7 +108,7 @@ class DiskBackend:
         for runner in stopping:
             await runner.ended.wait()
 
-    async def get_output(self, request: pb.GetOutputRequest) -> list[str]:
+    async def get_output(self, request: pb.GetOutputRequest) -> list[str] | None:
         return await self._hosting.output(request.project_id, request.max_lines)
 
     def failing_tasks(self) -> list[str]:

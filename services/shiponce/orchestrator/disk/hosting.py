@@ -49,6 +49,9 @@ class Hosting(ABC):
         It is also called for the artifact of a build that failed. If it raises, it is called again later.
         """
 
-    async def output(self, project_id: str, max_lines: int) -> list[str]:
-        """Returns the last lines that the live release printed, with secrets masked."""
-        return []
+    async def output(self, project_id: str, max_lines: int) -> list[str] | None:
+        """Returns the last lines that the live release printed, with secrets masked.
+
+        None tells users that this hosting does not collect output, so that they do not think the app printed nothing.
+        """
+        return None

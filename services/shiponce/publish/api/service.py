@@ -153,7 +153,7 @@ class PublishService:
         await snapshots.get_app(self.database, request.project_id)  # This raises NOT_FOUND if the app does not exist.
         max_lines = min(request.max_lines or DEFAULT_OUTPUT_LINES, MAX_OUTPUT_LINES)
         output = await self.orchestrator.get_output(request.project_id, max_lines)
-        response = wire.GetAppOutputResponse(lines=output.lines)
+        response = wire.GetAppOutputResponse(lines=output.lines, not_collected=output.not_collected)
         while response.ByteSize() > MAX_OUTPUT_BYTES:  # Drop the oldest eighth of the lines until the rest fit.
             del response.lines[: len(response.lines) // 8 + 1]
         return response

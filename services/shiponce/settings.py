@@ -41,8 +41,11 @@ class Settings(BaseSettings):
         env_prefix="SHIPONCE_", env_ignore_empty=True, str_strip_whitespace=True, hide_input_in_errors=True
     )
 
+    # Where each service is called. It listens there too, unless its listen address is set.
     publish_address: Addresses = connection.DEFAULT_ADDRESS
     orchestrator_address: Addresses = "127.0.0.1:7412"
+    publish_listen_address: Address | None = None
+    orchestrator_listen_address: Address | None = None
     token: Token = Field("", repr=False)
     orchestrator_token: Token = Field("", repr=False)
     # A service accepts these tokens too, so that a token can be replaced without downtime.
@@ -71,6 +74,14 @@ class Settings(BaseSettings):
     def source_store_url(self) -> str:
         """Where uploads are stored: SHIPONCE_SOURCE_STORE, or else a folder inside the data folder."""
         return self.source_store or (self.data_dir / "sources").as_uri()
+
+    def listen_setting(self, role: str) -> str:
+        """The name of the setting that says where a role listens. Only the two gRPC services have a choice of two."""
+        return f"{role}_listen_address" if getattr(self, f"{role}_listen_address", None) else f"{role}_address"
+
+    def listen_address(self, role: str) -> str:
+        """Where a role, such as "publish" or "orchestrator", listens."""
+        return str(getattr(self, self.listen_setting(role)))
 
     @classmethod
     def load(cls) -> Self:

@@ -56,6 +56,8 @@ class Service:
         self.command = [*SHIPONCE, "serve", role]
         self.address = address
         self.environment = {**environment, f"SHIPONCE_{role.upper()}_ADDRESS": address}
+        # An inherited listen address would take precedence over the one that this service was given.
+        self.environment.pop(f"SHIPONCE_{role.upper()}_LISTEN_ADDRESS", None)
         self.log = log
         self.process: subprocess.Popen[bytes] | None = None
         self._is_ready = is_ready

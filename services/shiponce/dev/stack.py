@@ -25,7 +25,7 @@ from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
 from shiponce.publish.settings import PublishSettings
 
-# The services, in the order that they start. Each is `shiponce serve <role>`, and listens on SHIPONCE_<ROLE>_ADDRESS.
+# The services, in the order that they start. Each is `shiponce serve <role>`, and is given SHIPONCE_<ROLE>_ADDRESS.
 ROLES = ("orchestrator", "console", "publish")
 
 Warn = Callable[[str], None]
@@ -76,7 +76,8 @@ def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[Local
             on_exit.enter_context(_lock_data_dir(data_dir, warn))
             for role in roles:
                 if problem := listening_problem(addresses[role]):
-                    advice = f"Stop what is using it, or set SHIPONCE_{role.upper()}_ADDRESS to another host:port."
+                    variable = f"SHIPONCE_{orchestrator.listen_setting(role).upper()}"
+                    advice = f"Stop what is using it, or set {variable} to another host:port."
                     raise SetupError(f"Cannot listen on {addresses[role]}: {problem}. {advice}")
             _prepare_programs(orchestrator, overrides.get("sandbox", orchestrator.sandbox), warn)
             stored = credentials.load_or_create(data_dir)
@@ -112,9 +113,10 @@ def _readiness_check(role: str, uses_tls: bool) -> Callable[[str], bool]:
 
 
 def configured_addresses(only_if_set: bool = False) -> dict[str, str]:
-    """The address of both services and of the gateway. With `only_if_set`, one that is not set is empty."""
-    values = OrchestratorSettings.load().model_dump(exclude_unset=only_if_set)
-    return {name: values.get(f"{name}_address", "") for name in ("gateway", "orchestrator", "publish")}
+    """Where both services and the gateway are to listen. With `only_if_set`, an address that is not set is empty."""
+    settings = OrchestratorSettings.load()
+    values = settings.model_dump(exclude_unset=only_if_set)
+    return {name: values.get(settings.listen_setting(name), "") for name in ("gateway", "orchestrator", "publish")}
 
 
 def reachable(address: str) -> str:

@@ -32,13 +32,13 @@ async def running(
         service: Any = OrchestratorService(opened)
         server = Server(
             "shiponce.v1.OrchestratorService",
-            settings.orchestrator_address,
+            settings.listen_address("orchestrator"),
             settings,
             service_tokens_only(tokens, "SHIPONCE_ORCHESTRATOR_TOKEN"),
             lambda grpc_server: add_OrchestratorServiceServicer_to_server(service, grpc_server),
         )
         await server.start()
-        log.info("orchestrator is serving", address=settings.orchestrator_address, backend=settings.backend)
+        log.info("orchestrator is serving", address=settings.listen_address("orchestrator"), backend=settings.backend)
         try:
             async with BackgroundTasks() as tasks:
                 tasks.start("health", lambda: _report_health(server, opened))

@@ -72,7 +72,7 @@ class Replica:
         service = PublishService(access, self.admission, database, notifier, orchestrator, uploads, variables)
         self.server = Server(
             "shiponce.v1.PublishService",
-            settings.publish_address,
+            settings.listen_address("publish"),
             settings,
             access.authorize,
             lambda server: add_PublishServiceServicer_to_server(service, server),  # type: ignore[arg-type]
@@ -124,7 +124,7 @@ async def running(settings: PublishSettings) -> AsyncIterator[Replica]:
 
         replica.start_background_tasks()
         await replica.server.start()
-        log.info("publish is serving", address=settings.publish_address, replica=replica.name)
+        log.info("publish is serving", address=settings.listen_address("publish"), replica=replica.name)
         yield replica
 
 

@@ -45,7 +45,10 @@ class Server:
 
     def _listen(self, address: str, settings: Settings) -> None:
         if "," in address:
-            raise SetupError(f"A server listens on one address, but was given {address}. Name its own alone.")
+            raise SetupError(
+                f"A server listens on one address, but was given {address}. Name its own in "
+                "SHIPONCE_PUBLISH_LISTEN_ADDRESS or SHIPONCE_ORCHESTRATOR_LISTEN_ADDRESS, whichever service this is."
+            )
         try:
             if settings.tls_key_file:
                 self._server.add_secure_port(address, _credentials(settings))

@@ -158,6 +158,7 @@ class Deployment(_message.Message):
     RETAINED_FIELD_NUMBER: _builtins.int
     LOG_EXPIRED_FIELD_NUMBER: _builtins.int
     VARIABLES_CHANGED_FIELD_NUMBER: _builtins.int
+    TREE_DIGEST_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     project_id: _builtins.str
     slug: _builtins.str
@@ -184,6 +185,10 @@ class Deployment(_message.Message):
     """True once retention has removed its log."""
     variables_changed: _builtins.bool
     """True if the app's variables now differ from those that this deployment uses."""
+    tree_digest: _builtins.str
+    """The tree digest of its source: see UploadSourceResponse. It is empty if the
+    source has none, as a reference never does.
+    """
     @_builtins.property
     def source(self) -> Global___Source: ...
     @_builtins.property
@@ -221,10 +226,11 @@ class Deployment(_message.Message):
         retained: _builtins.bool = ...,
         log_expired: _builtins.bool = ...,
         variables_changed: _builtins.bool = ...,
+        tree_digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "id", b"id", "labels", b"labels", "last_sequence", b"last_sequence", "log_expired", b"log_expired", "operation", b"operation", "project_id", b"project_id", "replaced_by", b"replaced_by", "requested_by", b"requested_by", "restored_deployment_id", b"restored_deployment_id", "retained", b"retained", "slug", b"slug", "source", b"source", "state", b"state", "url", b"url", "variables_changed", b"variables_changed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "id", b"id", "labels", b"labels", "last_sequence", b"last_sequence", "log_expired", b"log_expired", "operation", b"operation", "project_id", b"project_id", "replaced_by", b"replaced_by", "requested_by", b"requested_by", "restored_deployment_id", b"restored_deployment_id", "retained", b"retained", "slug", b"slug", "source", b"source", "state", b"state", "tree_digest", b"tree_digest", "url", b"url", "variables_changed", b"variables_changed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

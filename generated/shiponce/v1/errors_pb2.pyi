@@ -32,8 +32,9 @@ class PublishInProgress(_message.Message):
     deployment_id: _builtins.str
     """The deployment that holds the claim."""
     same_inputs: _builtins.bool
-    """True if that deployment has the same operation, source, slug and configuration
-    as the request. If false, publish again after it ends to apply your changes.
+    """True if that deployment has the same operation, files, slug, labels and
+    variables as the request. If false, publish again after it ends to apply your
+    changes.
     """
     def __init__(
         self,

@@ -102,16 +102,24 @@ class UploadSourceResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SOURCE_FIELD_NUMBER: _builtins.int
+    TREE_DIGEST_FIELD_NUMBER: _builtins.int
+    tree_digest: _builtins.str
+    """A hash of the files that the archive unpacks to, whichever program packed it.
+    Two sources have the same files if they are equal, or if their tree digests
+    are equal and not empty. It is empty if the archive is damaged or over a
+    limit, or if the server predates this field. Treat it as an opaque string.
+    """
     @_builtins.property
     def source(self) -> _deployment_pb2.Source: ...
     def __init__(
         self,
         *,
         source: _deployment_pb2.Source | None = ...,
+        tree_digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["source", b"source", "tree_digest", b"tree_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -148,11 +156,12 @@ class PublishRequest(_message.Message):
     ON_CONFLICT_FIELD_NUMBER: _builtins.int
     REQUESTED_BY_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    DEFAULT_SLUG_FIELD_NUMBER: _builtins.int
     project_id: _builtins.str
     """The caller's own id for the app."""
     slug: _builtins.str
     """The app's name in its URL, which must be one DNS label. The first publish
-    needs it. After that, empty keeps the current slug.
+    needs it, or default_slug. After that, empty keeps the current slug.
     """
     request_id: _builtins.str
     """Makes a retry safe: once a request has been given a deployment, the same id
@@ -162,12 +171,19 @@ class PublishRequest(_message.Message):
     """
     on_conflict: Global___ConflictPolicy.ValueType
     requested_by: _builtins.str
+    default_slug: _builtins.str
+    """The slug to take if slug is empty and the app has none yet. Unlike slug, it
+    never undoes a rename. A server that predates this field refuses an app's
+    first publish with INVALID_ARGUMENT on slug; send the name as slug then.
+    """
     @_builtins.property
     def source(self) -> _deployment_pb2.Source: ...
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Passed to the back end, and returned in snapshots. At most 32; a key is a
         lower-case letter, then up to 62 lower-case letters, digits or underscores.
+        They replace the app's labels, so a Publish with none clears them. Call
+        PublishKeepingLabels to leave them as they are.
         """
 
     def __init__(
@@ -180,10 +196,11 @@ class PublishRequest(_message.Message):
         on_conflict: Global___ConflictPolicy.ValueType = ...,
         requested_by: _builtins.str = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        default_slug: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "on_conflict", b"on_conflict", "project_id", b"project_id", "request_id", b"request_id", "requested_by", b"requested_by", "slug", b"slug", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_slug", b"default_slug", "labels", b"labels", "on_conflict", b"on_conflict", "project_id", b"project_id", "request_id", b"request_id", "requested_by", b"requested_by", "slug", b"slug", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

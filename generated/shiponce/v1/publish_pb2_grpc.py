@@ -25,6 +25,11 @@ class PublishServiceStub(object):
                 request_serializer=shiponce_dot_v1_dot_publish__pb2.PublishRequest.SerializeToString,
                 response_deserializer=shiponce_dot_v1_dot_publish__pb2.PublishResponse.FromString,
                 )
+        self.PublishKeepingLabels = channel.unary_unary(
+                '/shiponce.v1.PublishService/PublishKeepingLabels',
+                request_serializer=shiponce_dot_v1_dot_publish__pb2.PublishRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_publish__pb2.PublishResponse.FromString,
+                )
         self.WatchDeployment = channel.unary_stream(
                 '/shiponce.v1.PublishService/WatchDeployment',
                 request_serializer=shiponce_dot_v1_dot_publish__pb2.WatchDeploymentRequest.SerializeToString,
@@ -116,6 +121,23 @@ class PublishServiceServicer(object):
     def Publish(self, request, context):
         """Claims the app and starts a deployment, which continues even if the caller
         disconnects. Fails with PublishInProgress or SlugTaken.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PublishKeepingLabels(self, request, context):
+        """Like Publish, for a caller that leaves the app's labels as they are. The
+        request must have no labels. It gets those of the newest running or waiting
+        publish, or else of the live release, or else of the app's last deployment,
+        but never those from before a delete.
+
+        This is an RPC and not a field, so that a server which predates it answers
+        UNIMPLEMENTED instead of publishing without the labels.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -251,6 +273,11 @@ def add_PublishServiceServicer_to_server(servicer, server):
                     request_deserializer=shiponce_dot_v1_dot_publish__pb2.PublishRequest.FromString,
                     response_serializer=shiponce_dot_v1_dot_publish__pb2.PublishResponse.SerializeToString,
             ),
+            'PublishKeepingLabels': grpc.unary_unary_rpc_method_handler(
+                    servicer.PublishKeepingLabels,
+                    request_deserializer=shiponce_dot_v1_dot_publish__pb2.PublishRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_publish__pb2.PublishResponse.SerializeToString,
+            ),
             'WatchDeployment': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchDeployment,
                     request_deserializer=shiponce_dot_v1_dot_publish__pb2.WatchDeploymentRequest.FromString,
@@ -366,6 +393,23 @@ class PublishService(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/Publish',
+            shiponce_dot_v1_dot_publish__pb2.PublishRequest.SerializeToString,
+            shiponce_dot_v1_dot_publish__pb2.PublishResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def PublishKeepingLabels(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/PublishKeepingLabels',
             shiponce_dot_v1_dot_publish__pb2.PublishRequest.SerializeToString,
             shiponce_dot_v1_dot_publish__pb2.PublishResponse.FromString,
             options, channel_credentials,

@@ -38,6 +38,19 @@ class PublishServiceStub:
     Publish: _grpc.UnaryUnaryMultiCallable[_publish_pb2.PublishRequest, _publish_pb2.PublishResponse]
     """Claims the app and starts a deployment, which continues even if the caller
     disconnects. Fails with PublishInProgress or SlugTaken.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
+    PublishKeepingLabels: _grpc.UnaryUnaryMultiCallable[_publish_pb2.PublishRequest, _publish_pb2.PublishResponse]
+    """Like Publish, for a caller that leaves the app's labels as they are. The
+    request must have no labels. It gets those of the newest running or waiting
+    publish, or else of the live release, or else of the app's last deployment,
+    but never those from before a delete.
+
+    This is an RPC and not a field, so that a server which predates it answers
+    UNIMPLEMENTED instead of publishing without the labels.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
     WatchDeployment: _grpc.UnaryStreamMultiCallable[_publish_pb2.WatchDeploymentRequest, _publish_pb2.WatchDeploymentResponse]
     """Streams a deployment's events in sequence, past ones first, and ends with
@@ -100,6 +113,19 @@ class PublishServiceAsyncStub(PublishServiceStub):
     Publish: _aio.UnaryUnaryMultiCallable[_publish_pb2.PublishRequest, _publish_pb2.PublishResponse]  # type: ignore[assignment]
     """Claims the app and starts a deployment, which continues even if the caller
     disconnects. Fails with PublishInProgress or SlugTaken.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
+    PublishKeepingLabels: _aio.UnaryUnaryMultiCallable[_publish_pb2.PublishRequest, _publish_pb2.PublishResponse]  # type: ignore[assignment]
+    """Like Publish, for a caller that leaves the app's labels as they are. The
+    request must have no labels. It gets those of the newest running or waiting
+    publish, or else of the live release, or else of the app's last deployment,
+    but never those from before a delete.
+
+    This is an RPC and not a field, so that a server which predates it answers
+    UNIMPLEMENTED instead of publishing without the labels.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
     WatchDeployment: _aio.UnaryStreamMultiCallable[_publish_pb2.WatchDeploymentRequest, _publish_pb2.WatchDeploymentResponse]  # type: ignore[assignment]
     """Streams a deployment's events in sequence, past ones first, and ends with
@@ -171,6 +197,25 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_publish_pb2.PublishResponse, _abc.Awaitable[_publish_pb2.PublishResponse]]:
         """Claims the app and starts a deployment, which continues even if the caller
         disconnects. Fails with PublishInProgress or SlugTaken.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
+
+    @_abc_1.abstractmethod
+    def PublishKeepingLabels(
+        self,
+        request: _publish_pb2.PublishRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_publish_pb2.PublishResponse, _abc.Awaitable[_publish_pb2.PublishResponse]]:
+        """Like Publish, for a caller that leaves the app's labels as they are. The
+        request must have no labels. It gets those of the newest running or waiting
+        publish, or else of the live release, or else of the app's last deployment,
+        but never those from before a delete.
+
+        This is an RPC and not a field, so that a server which predates it answers
+        UNIMPLEMENTED instead of publishing without the labels.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
         """
 
     @_abc_1.abstractmethod

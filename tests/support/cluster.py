@@ -17,6 +17,7 @@ from tests.support.ports import free_address
 from tests.support.waiting import eventually
 
 TOKEN = "publish-token"
+METHODS = wire.DESCRIPTOR.services_by_name["PublishService"].methods_by_name
 
 
 class Caller:
@@ -26,7 +27,7 @@ class Caller:
         self._stub, self._metadata = PublishServiceStub(channel), (("authorization", f"Bearer {token}"),)
 
     def __getattr__(self, method):
-        request = getattr(wire, f"{method}Request")
+        request = getattr(wire, METHODS[method].input_type.name)
         return lambda **fields: getattr(self._stub, method)(request(**fields), metadata=self._metadata)
 
     async def upload(self, *chunks):

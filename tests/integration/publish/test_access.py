@@ -20,7 +20,7 @@ from tests.support.ports import free_port
 METHODS = publish_pb2.DESCRIPTOR.services_by_name["PublishService"].methods
 READS = {"GetApp", "GetAppOutput", "GetDeployment", "ListApps", "ListDeployments", "ListVariables"}
 WATCH = READS | {"WatchApp", "WatchDeployment"}
-PUBLISH = WATCH | {"UploadSource", "Publish", "CancelDeployment", "RollbackApp"}
+PUBLISH = WATCH | {"UploadSource", "Publish", "PublishKeepingLabels", "CancelDeployment", "RollbackApp"}
 
 
 async def token_for(replica, scope, project_id="shop", **fields):

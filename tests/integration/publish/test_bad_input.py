@@ -16,6 +16,8 @@ BAD = [
         ("Publish", GOOD | {"slug": bad}, "slug")
         for bad in ("", "Shop", "-a", "a.b", "a\n", "ü", "x" * 64, "x" * 99999)
     ),
+    ("Publish", GOOD | {"default_slug": "a\0"}, "default_slug"),
+    ("PublishKeepingLabels", GOOD | {"labels": {"a": "b"}}, "labels"),
     ("Publish", GOOD | {"source": None}, "source"),
     ("Publish", GOOD | {"source": Source(archive_digest="sha256:../..")}, "source.archive_digest"),
     ("Publish", GOOD | {"source": Source(reference="a\0")}, "source.reference"),

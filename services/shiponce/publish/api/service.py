@@ -50,9 +50,19 @@ class PublishService:
         return wire.UploadSourceResponse(source=Source(archive_digest=await self.uploads.receive(aiter(chunks))))
 
     async def Publish(self, request: wire.PublishRequest, _: Context) -> wire.PublishResponse:
+        return await self._publish(request, keep_labels=False)
+
+    async def PublishKeepingLabels(self, request: wire.PublishRequest, _: Context) -> wire.PublishResponse:
+        if request.labels:
+            raise invalid("labels", "must be empty in PublishKeepingLabels. To set labels, call Publish.")
+        return await self._publish(request, keep_labels=True)
+
+    async def _publish(self, request: wire.PublishRequest, keep_labels: bool) -> wire.PublishResponse:
         _check_common_fields(request)
         if request.slug:
             fields.check_slug("slug", request.slug)
+        if request.default_slug:
+            fields.check_slug("default_slug", request.default_slug)
         fields.check_source(request.source)
         fields.check_labels(request.labels)
         if request.on_conflict not in _POLICIES:
@@ -63,6 +73,8 @@ class PublishService:
             source_digest=request.source.archive_digest or None,
             source_reference=request.source.reference or None,
             labels=request.labels,
+            keep_labels=keep_labels,
+            default_slug=request.default_slug,
             request_id=request.request_id,
             requested_by=request.requested_by,
             queue=request.on_conflict in (wire.CONFLICT_POLICY_QUEUE, wire.CONFLICT_POLICY_REPLACE),

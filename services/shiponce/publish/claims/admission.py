@@ -14,7 +14,7 @@ import grpc
 from asyncpg import UniqueViolationError
 
 from shiponce.publish import metrics, snapshots
-from shiponce.publish.claims import plans
+from shiponce.publish.claims import defaults, plans
 from shiponce.publish.claims.attempts import describe_new_deployment, to_attempt
 from shiponce.publish.claims.ownership import Ownership
 from shiponce.publish.claims.plans import AppState, Plan, Request
@@ -66,7 +66,8 @@ class Admission:
     async def admit(self, request: Request) -> Admitted:
         """Raises a Refusal if the caller loses to a running deployment, or its request cannot be met."""
         new_id = _new_deployment_id()
-        lookup = AppLookup(request.project_id, request.request_id, request.slug, request.source_digest)
+        slug = request.slug or request.default_slug
+        lookup = AppLookup(request.project_id, request.request_id, slug, request.source_digest, request.keep_labels)
         retries = _Retries()
         lost_replies = 0
         while True:
@@ -110,15 +111,17 @@ class Admission:
 
     async def _answer_repeat(self, request: Request, row: Row) -> Admitted:
         """The request id is known, so the caller gets the answer that it was given the first time."""
-        if row["request_fingerprint"] != request.fingerprint:
-            raise invalid("request_id", "was used for a different request. Give each change an id of its own.")
         deployment = await snapshots.get_deployment(self._database, row["request_deployment_id"])
+        if not defaults.is_repeat(request, row["request_fingerprint"], deployment.labels):
+            raise invalid("request_id", "was used for a different request. Give each change an id of its own.")
         return Admitted(deployment, joined=row["request_joined"])
 
     async def _try_to_admit(self, request: Request, row: Row, new_id: str) -> Admitted | None:
         """Returns None if the app has changed since `row` was read."""
-        self._check_slug(request, row["slug_owner"])
         app = AppState.from_row(row)
+        request = defaults.fill_in(request, app)
+        if request.slug:
+            self._check_slug(request, row["slug_owner"])
         plan = plans.plan_request(app, request, new_id)
         if plan.callers_id != new_id:
             return await self._join(request, app, plan)

@@ -49,12 +49,12 @@ async def describe_new_deployment(
     """The columns of the deployment that the plan starts. Raises a Refusal if the app cannot meet the request."""
     if app.slug is None and request.operation != Operation.PUBLISH:
         raise no_such_app(request.project_id)
-    if app.slug is None and not request.slug:
+    if not (request.slug or app.current_slug):
         raise invalid("slug", "is needed on an app's first publish. Choose the name that its link will have.")
     columns: dict[str, Any] = {
         "id": plan.callers_id,
         "operation": request.operation,
-        "slug": request.slug or app.slug,
+        "slug": request.slug or app.current_slug,
         "keeps_slug": not request.slug,
         "inputs": request.inputs,
         "requested_by": request.requested_by,

@@ -30,6 +30,9 @@ class Request:
     source_reference: str | None = None
     rollback_target: str = ""  # A deployment's id. If it is empty, a rollback goes to the previous release.
     labels: Mapping[str, str] = field(default_factory=dict)
+    # defaults.py turns these two into `labels` and `slug` before a plan is made.
+    keep_labels: bool = False
+    default_slug: str = ""
     request_id: str = ""
     requested_by: str = ""
     # What to do if another deployment is running. `replace` comes with `queue`, since a release must be waited for.
@@ -82,6 +85,7 @@ class AppState(NamedTuple):
     expired: bool = False  # The claim has an owner, and has had no heartbeat for the whole expiry time.
     running: ActiveDeployment | None = None
     waiting: ActiveDeployment | None = None
+    labels_to_keep: str | None = None  # A JSON object. It is read only for a request that keeps labels.
 
     @classmethod
     def from_row(cls, row: Row) -> Self:
@@ -96,7 +100,13 @@ class AppState(NamedTuple):
             expired=row["expired"],
             running=ActiveDeployment.from_row(row, "running"),
             waiting=ActiveDeployment.from_row(row, "waiting"),
+            labels_to_keep=row["labels_to_keep"],
         )
+
+    @property
+    def current_slug(self) -> str | None:
+        """A publish that waited behind a delete holds the claim for a moment before its slug becomes the app's."""
+        return self.slug or (self.running.slug if self.running else None)
 
     @property
     def running_id(self) -> str | None:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple, get_args
 
-from sqlalchemy import BigInteger, ColumnElement, Interval, Text, bindparam, cast, func, literal_column
+from sqlalchemy import BigInteger, Boolean, ColumnElement, Interval, Text, bindparam, cast, func, literal_column
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.sql.selectable import FromClause, Select
 
@@ -10,7 +10,7 @@ from sqlalchemy.sql.selectable import FromClause, Select
 PARAMETER_PREFIX = "given_"
 Expression = ColumnElement[Any]
 Query = Select[*tuple[Any, ...]]
-_COLUMN_TYPES: dict[type, Any] = {str: Text, int: BigInteger}
+_COLUMN_TYPES: dict[type, Any] = {str: Text, int: BigInteger, bool: Boolean}
 
 
 def parameter(name: str, sql_type: Any = Text) -> Expression:

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import and_, func, or_, select, true
+from sqlalchemy import and_, case, func, or_, select, true
 
 from shiponce.publish.lifecycle import State
 from shiponce.publish.store.expressions import Query, ago, batch_of, constant, integer_parameter, parameter
+from shiponce.publish.store.labels import labels_to_keep
 from shiponce.publish.store.rows import DEPLOYMENT_COLUMNS
 from shiponce.publish.store.schema import apps, deployments, requests, slugs, sources
 from shiponce.publish.store.uploads import source_is_fresh
@@ -21,6 +22,7 @@ class AppLookup(NamedTuple):
     request_id: str | None = None
     slug: str | None = None
     source_digest: str | None = None
+    keep_labels: bool = False
 
 
 def _app_state() -> Query:
@@ -35,6 +37,7 @@ def _app_state() -> Query:
         func.coalesce(apps.c.last_sequence, 0).label("last_sequence"),
         *apps.c["slug", "url", "live_deployment_id", "variables_digest"],
         func.coalesce(expired, False).label("expired"),
+        case((lookup.c.keep_labels, labels_to_keep(running, waiting))).label("labels_to_keep"),
         # These are named `running_id`, `running_state` and so on, and likewise for `waiting`.
         *(
             deployment.c[column].label(f"{deployment.name}_{column}")

@@ -1,0 +1,30 @@
+"""Which labels a publish gets if it asks to keep them. This is one column of `reads.APP_STATE`."""
+
+from sqlalchemy import and_, case, null, select
+from sqlalchemy.sql.selectable import FromClause
+
+from shiponce.publish.lifecycle import Operation, State
+from shiponce.publish.store.expressions import Expression, constant
+from shiponce.publish.store.schema import apps, deployments
+
+
+def labels_to_keep(running: FromClause, waiting: FromClause) -> Expression:
+    """The labels as JSON, or NULL for none. The query must also select from `apps`."""
+    live, last = deployments.alias("live"), deployments.alias("last")
+    of_live = select(live.c.labels).where(live.c.id == apps.c.live_deployment_id)
+    deleted_the_app = and_(last.c.operation == constant(Operation.DELETE), last.c.state == constant(State.SUCCEEDED))
+    of_last = (
+        select(case((~deleted_the_app, last.c.labels)))
+        .where(last.c.project_id == apps.c.project_id)
+        .order_by(last.c.number.desc())
+        .limit(constant("1"))
+    )
+    return case(
+        # Only a publish can wait. If it waits behind a delete, it was admitted after that delete began.
+        (waiting.c.id.is_not(None), waiting.c.labels),
+        (running.c.operation == constant(Operation.PUBLISH), running.c.labels),
+        (running.c.operation == constant(Operation.DELETE), null()),
+        (apps.c.live_deployment_id.is_not(None), of_live.scalar_subquery()),
+        # The app's publishes have all failed or been cancelled. The one that fixes it needs their labels.
+        (apps.c.slug.is_not(None), of_last.scalar_subquery()),
+    )

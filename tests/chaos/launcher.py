@@ -62,6 +62,12 @@ def without_fence_check():
     writes.WRITE = edited(writes.WRITE, r"WHERE apps\.running_deployment_id IS NOT DISTINCT.*?= write\.fence", "")
 
 
+def without_early_resuming():
+    from shiponce.publish.store import heartbeats
+
+    heartbeats.TAKE_OVER = edited(heartbeats.TAKE_OVER, r" OR owner IN \(SELECT name FROM silent\)", "")
+
+
 def without_single_transaction():
     """An owner's write changes the state, and a second statement then adds the event."""
     from shiponce.publish.store import writes
@@ -69,7 +75,7 @@ def without_single_transaction():
     from shiponce.publish.store.database import Database
 
     writes.WRITE = edited(writes.WRITE, r"(app_sequence FROM applied)\n", r"\1 WHERE false\n")
-    run = Database.run
+    run = Database.run_once
     add_event = """
         INSERT INTO shiponce.events (project_id, deployment_id, last_sequence, lines, state, app_sequence)
         SELECT $1, $2, $3, $4, $5::text, CASE WHEN $5::text IS NOT NULL THEN last_sequence END
@@ -84,7 +90,7 @@ def without_single_transaction():
                 await connection.execute(add_event, *(arguments[name][row["n"] - 1] for name in names))
         return rows
 
-    Database.run = run_in_two
+    Database.run_once = run_in_two
 
 
 if __name__ == "__main__":

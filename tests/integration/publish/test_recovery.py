@@ -1,9 +1,7 @@
 """Deployments outlive replicas, connections and the orchestrator."""
 
 import asyncio
-from contextlib import asynccontextmanager
 
-import asyncpg
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -227,7 +225,7 @@ async def test_an_orchestrator_that_attaches_and_fails_each_time_counts_as_unrea
 
 async def test_a_claim_won_after_its_caller_left_is_run(cluster, replica, orchestrator):
     await replica.deploy()
-    async with lock_on_apps(cluster):
+    async with cluster.open_transaction("LOCK TABLE slugs IN SHARE MODE"):  # The claim statement waits for this.
         call = asyncio.create_task(replica.publish(source="v2"))
         await eventually(lambda: cluster.sql("SELECT FROM pg_locks WHERE NOT granted"))
         call.cancel()
@@ -246,11 +244,5 @@ async def test_a_locked_app_delays_no_other(cluster, replica, orchestrator):
     assert state(await replica.ended(blocked.id)) == "SUCCEEDED"
 
 
-@asynccontextmanager
-async def lock_on_apps(cluster):
-    connection = await asyncpg.connect(cluster.database_url)
-    try:
-        await connection.execute("BEGIN; SELECT FROM shiponce.apps FOR UPDATE")
-        yield
-    finally:
-        await connection.close()
+def lock_on_apps(cluster):
+    return cluster.open_transaction("SELECT FROM apps FOR UPDATE")

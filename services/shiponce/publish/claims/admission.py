@@ -23,8 +23,8 @@ from shiponce.publish.messages import to_deployment
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import claims, reads, uploads
 from shiponce.publish.store.batches import Batcher
-from shiponce.publish.store.connections import Unavailable
-from shiponce.publish.store.database import Database, Row
+from shiponce.publish.store.connections import Locked, Unavailable
+from shiponce.publish.store.database import LOCKED_SECONDS, Database, Row
 from shiponce.publish.store.reads import AppLookup
 from shiponce.publish.store.rows import Claim, DeploymentRow
 from shiponce.publish.store.variables import VariableStore
@@ -84,11 +84,13 @@ class Admission:
                     return admitted
             except UniqueViolationError:
                 pass  # Another project took the slug, or a repeat of this request came first. The next read says which.
+            except Locked:
+                raise  # Nothing has changed, and the caller has waited long enough.
             except Unavailable:
                 lost_replies += 1
                 if lost_replies > MAX_LOST_REPLIES:
                     raise
-            await retries.wait()
+            await retries.wait(AppState.from_row(row))
 
     async def cancel(self, deployment_id: str) -> Deployment:
         """Returns the cancelled deployment. Raises a Refusal if it is being released, or has ended in another way."""
@@ -99,7 +101,7 @@ class Admission:
             plan = plans.plan_cancel(app, deployment_id)
             if plan is None or await self._apply(project_id, app, plan):
                 break
-            await retries.wait()
+            await retries.wait(app)
         deployment = await snapshots.get_deployment(self._database, deployment_id)
         if deployment.state != DEPLOYMENT_STATE_CANCELLED:
             raise failed_precondition(f"It is too late to cancel: {deployment_id} {_why_too_late(deployment)}")
@@ -183,19 +185,34 @@ class Admission:
 
 
 class _Retries:
-    """Paces the tries of one call, and limits their number."""
+    """Paces the tries of one call, and limits them."""
 
     def __init__(self) -> None:
-        self._tries = 0
+        self._changes_seen = 0
+        self._last_seen: AppState | None = None
+        self._unchanged_since = 0.0
 
-    async def wait(self) -> None:
-        """Call it after each try that lost."""
-        self._tries += 1
-        if self._tries >= MAX_TRIES:
+    async def wait(self, seen: AppState) -> None:
+        """Call it after each try that lost, with the app as that try read it."""
+        if seen == self._last_seen:
+            await self._wait_for_lock()
+            return
+        self._last_seen = seen
+        self._unchanged_since = time.monotonic()
+        self._changes_seen += 1
+        if self._changes_seen >= MAX_TRIES:
             message = "Too many callers are changing this app at once. Try again shortly."
             raise Refusal(grpc.StatusCode.UNAVAILABLE, message)
-        if self._tries > 1:  # The first retry usually just reads who won, so it does not wait.
-            await asyncio.sleep(random.uniform(0, 0.005 * self._tries))
+        if self._changes_seen > 1:  # The first retry usually just reads who won, so it does not wait.
+            await asyncio.sleep(random.uniform(0, 0.005 * self._changes_seen))
+
+    async def _wait_for_lock(self) -> None:
+        """A try lost although nobody has changed the app, so the claim statement skipped it because it was locked."""
+        waited = time.monotonic() - self._unchanged_since
+        if waited > LOCKED_SECONDS:
+            raise Locked(TimeoutError())
+        # Most locks are another statement's, and last for milliseconds. The pauses grow with the time waited.
+        await asyncio.sleep(random.uniform(0, min(0.005 + waited / 2, 0.5)))
 
 
 def _new_deployment_id() -> str:

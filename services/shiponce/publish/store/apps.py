@@ -3,12 +3,12 @@
 from sqlalchemy import LargeBinary, select
 from sqlalchemy.dialects.postgresql import insert
 
-from shiponce.publish.store.expressions import parameter
+from shiponce.publish.store.expressions import key_to_lock, parameter
 from shiponce.publish.store.schema import apps, deployments, slugs
 
 _registered = (
     insert(apps)
-    .values(project_id=parameter("project_id"), slug=parameter("slug"), url=parameter("url"), fence=1)
+    .values(project_id=key_to_lock("project_id"), slug=parameter("slug"), url=parameter("url"), fence=1)
     .on_conflict_do_update(
         index_elements=["project_id"],
         # The fence rises, so that a plan that was made before the app existed can no longer apply.
@@ -32,7 +32,7 @@ _new_variables = {name: parameter(name, LargeBinary) for name in ("variables", "
 # Returns no row, and changes nothing, if the stored variables are no longer those in `seen`.
 REPLACE_VARIABLES = (
     insert(apps)
-    .values(project_id=parameter("project_id"), **_new_variables)
+    .values(project_id=key_to_lock("project_id"), **_new_variables)
     .on_conflict_do_update(
         index_elements=["project_id"],
         set_=_new_variables,

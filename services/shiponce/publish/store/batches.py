@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from shiponce.publish.store.connections import Unavailable
+from shiponce.publish.store.connections import Locked, Unavailable
 from shiponce.publish.store.database import Database, Row
 from shiponce.publish.store.statements import Statement, as_arrays
 
@@ -17,6 +17,10 @@ MAX_BYTES = 4 << 20
 # While there are several callers, the next statement waits until this many have come, but no longer than this.
 GATHER_ITEMS = 16
 GATHER_SECONDS = 0.01
+
+
+class _SendAlone(Exception):
+    """The batch has failed and changed nothing, because of one item that is bad or whose row is locked."""
 
 
 @dataclass(slots=True)
@@ -56,7 +60,16 @@ class Batcher(Generic[Item]):
         self._queue.put_nowait(submission)
         if self._queue.qsize() >= GATHER_ITEMS:
             self._enough_gathered.set()
-        return await submission.rows
+        try:
+            return await submission.rows
+        except _SendAlone:
+            pass
+        # Each caller now sends its own item, so that only the one at fault waits or fails. Later batches go on.
+        try:
+            return await self._database.run(self._statement, **as_arrays([item]))
+        except BaseException:
+            self._on_unseen_result()
+            raise
 
     async def run(self) -> None:
         """Sends batches, one at a time, until it is cancelled."""
@@ -82,10 +95,10 @@ class Batcher(Generic[Item]):
     async def _send(self, batch: list[_Submission[Item]]) -> None:
         rows_by_item: list[list[Row]] = [[] for _ in batch]
         try:
-            for row in await self._database.run(self._statement, **as_arrays([one.item for one in batch])):
+            for row in await self._database.run_once(self._statement, **as_arrays([one.item for one in batch])):
                 rows_by_item[row["n"] - 1].append(row)
         except Exception as error:
-            await self._handle_failure(batch, error)
+            self._fail(batch, error)
             return
         for submission, rows in zip(batch, rows_by_item, strict=True):
             if submission.rows.cancelled():
@@ -93,13 +106,10 @@ class Batcher(Generic[Item]):
             else:
                 submission.rows.set_result(rows)
 
-    async def _handle_failure(self, batch: list[_Submission[Item]], error: Exception) -> None:
-        if len(batch) > 1 and not isinstance(error, Unavailable):
-            # One bad item has failed the whole statement. Sending each alone lets the others succeed.
-            for submission in batch:
-                await self._send([submission])
-            return
-        self._on_unseen_result()
+    def _fail(self, batch: list[_Submission[Item]], error: Exception) -> None:
+        reply_was_lost = isinstance(error, Unavailable) and not isinstance(error, Locked)
+        if reply_was_lost:
+            self._on_unseen_result()
         for submission in batch:
             if not submission.rows.cancelled():
-                submission.rows.set_exception(error)
+                submission.rows.set_exception(error if reply_was_lost else _SendAlone())

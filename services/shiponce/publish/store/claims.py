@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sqlalchemy import LargeBinary, true
 from sqlalchemy.dialects.postgresql import insert
 
-from shiponce.publish.store.expressions import parameter
+from shiponce.publish.store.expressions import key_to_lock, parameter
 from shiponce.publish.store.schema import requests
 from shiponce.publish.store.statements import SqlFile
 
@@ -48,7 +48,7 @@ CLAIM = SqlFile.load("claim")
 
 # A caller that joins another caller's deployment takes no claim. Only its request id is stored.
 REMEMBER_JOIN = insert(requests).values(
-    project_id=parameter("project_id"),
+    project_id=key_to_lock("project_id"),
     request_id=parameter("request_id"),
     deployment_id=parameter("deployment_id"),
     fingerprint=parameter("fingerprint", LargeBinary),

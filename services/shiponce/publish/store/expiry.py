@@ -2,7 +2,7 @@
 
 from sqlalchemy import CTE, and_, case, delete, func, or_, select, update
 
-from shiponce.publish.store.expressions import Expression, Query, ago, integer_parameter, parameter
+from shiponce.publish.store.expressions import Expression, Query, ago, integer_parameter, key_to_lock
 from shiponce.publish.store.schema import apps, deliveries, deployments, events, replicas, requests, sources
 
 _live = deployments.alias("live")
@@ -89,5 +89,5 @@ BEGIN_SOURCE_REMOVALS = (
     .returning(sources.c.digest, _old_sources.c.must_stay)
 )
 FINISH_SOURCE_REMOVAL = delete(sources).where(
-    sources.c.digest == parameter("digest"), sources.c.delete_time.is_not(None)
+    sources.c.digest == key_to_lock("digest"), sources.c.delete_time.is_not(None)
 )

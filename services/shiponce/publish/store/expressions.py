@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple, get_args
 
-from sqlalchemy import BigInteger, Boolean, ColumnElement, Interval, Text, bindparam, cast, func, literal_column
+from sqlalchemy import BigInteger, Boolean, ColumnElement, Interval, Text, bindparam, cast, func, literal_column, select, true
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.sql.selectable import FromClause, Select
 
@@ -16,6 +16,16 @@ _COLUMN_TYPES: dict[type, Any] = {str: Text, int: BigInteger, bool: Boolean}
 def parameter(name: str, sql_type: Any = Text) -> Expression:
     """A value that the caller passes to `Database.run` by this name."""
     return cast(bindparam(PARAMETER_PREFIX + name), sql_type)
+
+
+def key_to_lock(name: str) -> Expression:
+    """Like `parameter`, for the key of a row that the statement writes. The wait for that row's lock is limited.
+
+    Reading the key sets `lock_timeout` for this statement alone, which also works through a pooler. Without the limit,
+    the callers of one locked row could take all of a replica's connections.
+    """
+    set_lock_timeout = func.set_config(constant("lock_timeout"), constant("100ms"), true())
+    return select(parameter(name)).select_from(set_lock_timeout).scalar_subquery()
 
 
 def integer_parameter(name: str) -> Expression:

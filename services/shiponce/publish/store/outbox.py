@@ -3,7 +3,7 @@
 from sqlalchemy import Interval, Text, all_, delete, func, select, update
 from sqlalchemy.dialects.postgresql import ARRAY, distinct_on
 
-from shiponce.publish.store.expressions import integer_parameter, parameter
+from shiponce.publish.store.expressions import integer_parameter, key_to_lock, parameter
 from shiponce.publish.store.logs import OUTCOME_COLUMNS
 from shiponce.publish.store.schema import deliveries, deployments
 
@@ -40,7 +40,7 @@ LEASE = (
 )
 
 _is_given_delivery = (
-    deliveries.c.deployment_id == parameter("deployment_id"),
+    deliveries.c.deployment_id == key_to_lock("deployment_id"),
     deliveries.c.sequence == integer_parameter("sequence"),
 )
 REMOVE = delete(deliveries).where(*_is_given_delivery)

@@ -2,7 +2,7 @@
 
 from sqlalchemy import null, select, update
 
-from shiponce.publish.store.expressions import parameter
+from shiponce.publish.store.expressions import key_to_lock
 from shiponce.publish.store.schema import deployments
 
 # It has no limit, because the same failing calls would fill a limited result every time.
@@ -10,4 +10,4 @@ OWED = select(
     deployments.c.project_id, deployments.c.id.label("deployment_id"), deployments.c.stop_fence.label("fence")
 ).where(deployments.c.stop_fence.is_not(None))
 
-CONFIRM = update(deployments).where(deployments.c.id == parameter("deployment_id")).values(stop_fence=null())
+CONFIRM = update(deployments).where(deployments.c.id == key_to_lock("deployment_id")).values(stop_fence=null())

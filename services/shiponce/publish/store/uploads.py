@@ -5,7 +5,7 @@ from datetime import timedelta
 from sqlalchemy import and_, func, null, update
 from sqlalchemy.dialects.postgresql import insert
 
-from shiponce.publish.store.expressions import ago, parameter
+from shiponce.publish.store.expressions import ago, key_to_lock
 from shiponce.publish.store.schema import sources
 
 # A removal that began longer ago than this counts as given up. It is passed as the parameter `lease`.
@@ -17,7 +17,7 @@ source_is_fresh = and_(sources.c.delete_time.is_(None), sources.c.use_time > ago
 # Keeps a source for another retention period. It returns no row if the source is not stored, or is being removed.
 RENEW = (
     update(sources)
-    .where(sources.c.digest == parameter("digest"), sources.c.delete_time.is_(None))
+    .where(sources.c.digest == key_to_lock("digest"), sources.c.delete_time.is_(None))
     .values(use_time=func.now())
     .returning(sources.c.digest)
 )
@@ -27,13 +27,13 @@ RENEW = (
 # interrupted upload leaves behind.
 BEGIN_UPLOAD = (
     insert(sources)
-    .values(digest=parameter("digest"), delete_time=ago("lease"))
+    .values(digest=key_to_lock("digest"), delete_time=ago("lease"))
     .on_conflict_do_update(index_elements=["digest"], set_={"use_time": func.now()})
     .returning((sources.c.delete_time > ago("lease")).label("is_being_removed"))
 )
 
 FINISH_UPLOAD = (
     insert(sources)
-    .values(digest=parameter("digest"))
+    .values(digest=key_to_lock("digest"))
     .on_conflict_do_update(index_elements=["digest"], set_={"use_time": func.now(), "delete_time": null()})
 )

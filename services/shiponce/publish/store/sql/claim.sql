@@ -7,7 +7,13 @@
 -- One execution serves a batch of callers, so each parameter in `attempt` is an array with one element per caller.
 -- It returns one row for each attempt that won. An attempt that lost changes nothing, and its caller reads again.
 
-WITH attempt AS (
+-- If another session has locked some other row that this statement needs, such as a deployment's, the statement fails
+-- at once instead of holding up its whole batch. The setting lasts for this statement alone.
+WITH lock_timeout AS (
+    SELECT set_config('lock_timeout', '100ms', true)
+),
+
+attempt AS (
     SELECT
         unnest(:n::int[]) AS n,  -- The attempt's position in the batch.
         unnest(:project_id::text[]) AS project_id,
@@ -39,6 +45,7 @@ WITH attempt AS (
         unnest(:trace_parent::text[]) AS trace_parent,
         unnest(:request_id::text[]) AS request_id,
         unnest(:fingerprint::bytea[]) AS fingerprint
+    FROM lock_timeout
 ),
 
 -- Only the first attempt on each app is tried. The others lose.
@@ -62,7 +69,8 @@ claimable AS (
             -- or the caller asked to queue, replace or cancel.
             OR plan.despite_owner
         )
-    FOR NO KEY UPDATE OF apps
+    -- A locked app is skipped, so that it delays no other. Its caller reads it again, as after any lost attempt.
+    FOR NO KEY UPDATE OF apps SKIP LOCKED
 ),
 
 -- Step 2: take the claim. A fence that rises makes this replica the owner. Otherwise the owner stays as it is.

@@ -7,7 +7,13 @@
 -- One execution serves a batch of writes, so each parameter in `write` is an array with one element per write.
 -- It returns one row for each write that applied.
 
-WITH write AS (
+-- If another session has locked some other row that this statement needs, such as a deployment's, the statement fails
+-- at once instead of holding up its whole batch. The setting lasts for this statement alone.
+WITH lock_timeout AS (
+    SELECT set_config('lock_timeout', '100ms', true)
+),
+
+write AS (
     SELECT
         unnest(:n::int[]) AS n,  -- The write's position in the batch.
         -- The claim that the writer holds.
@@ -28,6 +34,7 @@ WITH write AS (
         unnest(:failure_kind::text[]) AS failure_kind,
         unnest(:failure_message::text[]) AS failure_message,
         unnest(:stop_fence::bigint[]) AS stop_fence
+    FROM lock_timeout
 ),
 
 -- Step 1: check the fence, and lock the app so that the claim cannot change hands before the commit.

@@ -9,11 +9,18 @@ groups:
           summary: A Publish replica's claims are half-way to expiry.
           description: "{{ $labels.instance }} cannot write to the database. Run shiponce doctor with its environment."
       - alert: ShiponceClaimsExpired
-        expr: sum(increase(shiponce_takeovers_total{reason="expired"}[15m])) > 0
+        expr: sum(increase(shiponce_takeovers_total{reason=~"expired|silent"}[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: Claims were taken from a replica that went silent.
           description: Find out which replica died or froze, and why.
+      - alert: ShiponceReleaseRefused
+        expr: sum by (code) (shiponce_refused_releases) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The orchestrator keeps refusing releases with {{ $labels.code }}, so their apps cannot be published."
+          description: Each deployment's log has the orchestrator's message. The runbook says what to do.
       - alert: ShiponcePlatformFailures
         expr: sum(increase(shiponce_deployments_ended_total{failure_kind="PLATFORM"}[15m])) >= 3
         labels: {severity: critical}

@@ -9,6 +9,9 @@ STALE_FENCES = Counter("shiponce_stale_fences", "Calls that the orchestrator ref
 HEARTBEAT_AGE = Gauge(
     "shiponce_heartbeat_age_seconds", "Time since this replica's last heartbeat reached the database."
 )
+REFUSED_RELEASES = Gauge(
+    "shiponce_refused_releases", "Releases and removals that the orchestrator keeps refusing, by its status.", ["code"]
+)
 CLAIM_TTL = Gauge("shiponce_claim_ttl_seconds", "How long a claim lasts without a heartbeat.")
 RUNNING = Gauge("shiponce_running_deployments", "Deployments that this replica runs.")
 WATCHERS = Gauge("shiponce_watchers", "Open watch streams.")

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from typing import Any, NamedTuple
 
 import grpc
@@ -12,6 +12,7 @@ from shiponce.publish import metrics
 from shiponce.publish.backoff import backoff
 from shiponce.publish.deploy.event_writer import EventWriter
 from shiponce.publish.deploy.orchestrator import OrchestratorClient, WorkRequest
+from shiponce.publish.deploy.outage import FailedCall, Outage
 from shiponce.publish.deploy.read_ahead import has_outcome, in_batches
 from shiponce.rpc.errors import detail_of
 from shiponce.v1.errors_pb2 import StaleFence
@@ -22,13 +23,6 @@ log = structlog.get_logger()
 MAX_LINE_CHARACTERS = 32_768
 # A call that lasted this long before it failed counts as progress, even if the work printed nothing.
 ATTACHED_SECONDS = 10
-# The orchestrator has turned the call down, and sending the same call again will not help.
-_REFUSAL_CODES = (
-    grpc.StatusCode.INVALID_ARGUMENT,
-    grpc.StatusCode.UNIMPLEMENTED,
-    grpc.StatusCode.UNAUTHENTICATED,
-    grpc.StatusCode.PERMISSION_DENIED,
-)
 
 
 class Superseded(Exception):
@@ -42,54 +36,15 @@ class GaveUp(Exception):
     """The orchestrator did not do the work, and the deployment must fail. The message is for its caller."""
 
 
+class Refused(Exception):
+    """The orchestrator refused the first call for a release or removal, so nothing about the app has changed."""
+
+
 class Outcome(NamedTuple):
     """The orchestrator's last response, and the lines that must be committed together with it."""
 
     response: Any
     lines: list[str]
-
-
-class _FailedCall(NamedTuple):
-    code: grpc.StatusCode
-    details: str
-
-
-class _Outage:
-    """Measures how long the work has made no progress, and decides what the deployment's log says about that.
-
-    Only progress ends an outage. An orchestrator that answers and then fails each time counts as down, and the log
-    does not grow with each try.
-    """
-
-    def __init__(self) -> None:
-        self._began: float | None = None
-        self._log_says_down = False
-        self._failed_again_without_progress = False
-
-    @property
-    def seconds(self) -> float:
-        return 0 if self._began is None else time.monotonic() - self._began
-
-    def note_answer(self, made_progress: bool) -> bool:
-        """Returns whether the log should now say that the orchestrator is back."""
-        if made_progress:
-            self._began = None
-            self._failed_again_without_progress = False
-        if not self._log_says_down or self._failed_again_without_progress:
-            return False
-        self._log_says_down = False
-        return True
-
-    def note_failure(self, made_progress: bool) -> bool:
-        """Returns whether the log should now say that the orchestrator is down."""
-        should_log = not self._log_says_down
-        self._log_says_down = True
-        if made_progress or self._began is None:
-            self._began = time.monotonic()
-            self._failed_again_without_progress = False
-        elif should_log:
-            self._failed_again_without_progress = True
-        return should_log
 
 
 class Relay:
@@ -99,32 +54,35 @@ class Relay:
         self._orchestrator = orchestrator
         self._build_wait_seconds = build_wait_seconds
 
-    async def run(self, writer: EventWriter, request: WorkRequest) -> Outcome:
-        """A build is retried for a limited time. A release or removal may have taken effect, so it has no limit."""
+    async def run(self, writer: EventWriter, request: WorkRequest, never_sent: bool = False) -> Outcome:
+        """A build is retried for a limited time. A release or removal may have taken effect, so it has no limit.
+
+        The exception is one that is refused at its very first call. `never_sent` says that no replica has made one.
+        """
         waits = backoff()
-        outage = _Outage()
-        while True:
-            began = time.monotonic()
-            result = await self._call_once(writer, request, outage)
-            if isinstance(result, Outcome):
-                return result
+        with closing(Outage(request.deployment_id)) as outage:
+            while True:
+                began = time.monotonic()
+                result = await self._call_once(writer, request, outage)
+                if isinstance(result, Outcome):
+                    return result
+                if result.is_refusal and isinstance(request, BuildRequest):
+                    raise GaveUp(_report_refusal(request, result))
+                if result.is_refusal and never_sent and not outage.has_ever_answered:
+                    raise Refused(_report_refusal(request, result))
+                never_sent = False
 
-            code = result.code.name
-            if outage.note_failure(made_progress=time.monotonic() - began > ATTACHED_SECONDS):
-                waits = backoff()
-                log.warning(
-                    "orchestrator call failed", deployment_id=request.deployment_id, code=code, why=result.details
-                )
-                await writer.add_lines([f"The orchestrator is unreachable ({code}). Retrying."])
-            is_hopeless = result.code in _REFUSAL_CODES or outage.seconds > self._build_wait_seconds
-            if isinstance(request, BuildRequest) and is_hopeless:
-                raise GaveUp(
-                    f"The orchestrator did not take the build ({code}). Nothing is wrong with the app: publish "
-                    "it again, and tell the platform's operator if this lasts."
-                )
-            await asyncio.sleep(next(waits))
+                if line := outage.note_failure(result, made_progress=time.monotonic() - began > ATTACHED_SECONDS):
+                    waits = backoff()
+                    await writer.add_lines([line])
+                if isinstance(request, BuildRequest) and outage.seconds > self._build_wait_seconds:
+                    raise GaveUp(
+                        f"The orchestrator did not take the build ({result.code.name}). Nothing is wrong with the app: "
+                        "publish it again, and tell the platform's operator if this lasts."
+                    )
+                await asyncio.sleep(next(waits))
 
-    async def _call_once(self, writer: EventWriter, request: WorkRequest, outage: _Outage) -> Outcome | _FailedCall:
+    async def _call_once(self, writer: EventWriter, request: WorkRequest, outage: Outage) -> Outcome | FailedCall:
         # The cursor was committed with the last lines, so the output goes on exactly where the log ends.
         request.cursor = writer.deployment.cursor or b""
         try:
@@ -142,8 +100,17 @@ class Relay:
             if stale := detail_of(error, StaleFence):
                 metrics.STALE_FENCES.inc()
                 raise Superseded(stale.current_fence) from None
-            return _FailedCall(error.code(), error.details() or "")
-        return _FailedCall(grpc.StatusCode.UNKNOWN, "the stream ended without an outcome")
+            return FailedCall(error.code(), error.details() or "")
+        return FailedCall(grpc.StatusCode.UNKNOWN, "the stream ended without an outcome")
+
+
+def _report_refusal(request: WorkRequest, call: FailedCall) -> str:
+    """Logs the refusal for the operator, and returns the failure message for the caller."""
+    log.warning("orchestrator refused a call", deployment_id=request.deployment_id, cause=call.cause)
+    return (
+        f"The orchestrator refused this deployment ({call.cause}). Nothing is wrong with the app, and what is online "
+        "has not changed. Tell the platform's operator, and try again once that is fixed."
+    )
 
 
 def _shortened(line: str) -> str:

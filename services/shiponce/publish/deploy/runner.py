@@ -9,7 +9,7 @@ import structlog
 from shiponce import telemetry
 from shiponce.publish.backoff import backoff
 from shiponce.publish.deploy.event_writer import ClaimLost, EventWriter, LogMoved, read_claimed_deployment
-from shiponce.publish.deploy.relay import GaveUp, Outcome, Relay, Superseded
+from shiponce.publish.deploy.relay import GaveUp, Outcome, Refused, Relay, Superseded
 from shiponce.publish.deploy.stops import Stops
 from shiponce.publish.lifecycle import VERBS, Operation, State
 from shiponce.publish.messages import to_source
@@ -58,14 +58,18 @@ class DeploymentRunner:
         If the claim statement has just created the deployment, its caller passes it in, which saves a read.
         """
         to_run = just_created or await self._load(claim)
+        # If this replica is the one that writes RELEASING, no replica can have asked the orchestrator for the release.
+        release_never_sent = just_created is not None or to_run.deployment.state != State.RELEASING
         span_attributes = {"shiponce.project_id": claim.project_id, "shiponce.deployment_id": claim.deployment_id}
         while True:
             writer = EventWriter(claim, to_run.deployment, self._database, self.writes, self._notifier)
             try:
                 with telemetry.span("deployment", to_run.deployment.trace_parent, span_attributes) as span:
-                    await self._run_to_end(writer, to_run.live_slug)
+                    await self._run_to_end(writer, to_run.live_slug, release_never_sent)
                     span.set_attribute("shiponce.state", str(writer.deployment.state))
             except LogMoved:
+                if writer.deployment.state == State.RELEASING:
+                    release_never_sent = False
                 to_run = await self._load(claim)
                 continue
             ended = writer.deployment
@@ -78,9 +82,11 @@ class DeploymentRunner:
             raise ClaimLost
         return DeploymentToRun(DeploymentRow.from_row(row), live_slug=row["app_slug"] if row["app_url"] else None)
 
-    async def _run_to_end(self, writer: EventWriter, live_slug: str | None) -> None:
+    async def _run_to_end(self, writer: EventWriter, live_slug: str | None, release_never_sent: bool) -> None:
         try:
-            await self._run_remaining_steps(writer, live_slug)
+            await self._run_remaining_steps(writer, live_slug, release_never_sent)
+        except Refused as refused:
+            await writer.fail("PLATFORM", str(refused))  # No work has begun, so there is none to stop.
         except Superseded as superseded:
             # Usually another replica has taken the claim, and then the fence refuses this write. If the write applies,
             # the database believes in a claim that the orchestrator knows to be old, so the database has lost commits.
@@ -92,10 +98,10 @@ class DeploymentRunner:
                 raise  # The release may be live, so only an outcome from the orchestrator may end it.
             await self._fail_and_stop(writer, str(error), stop_fence=writer.claim.fence)
 
-    async def _run_remaining_steps(self, writer: EventWriter, live_slug: str | None) -> None:
+    async def _run_remaining_steps(self, writer: EventWriter, live_slug: str | None, release_never_sent: bool) -> None:
         """Each step moves the deployment to its next state, so a resumed deployment skips the steps that are done."""
         if writer.deployment.operation == Operation.DELETE:
-            await self._remove(writer)
+            await self._remove(writer, release_never_sent)
             return
         if writer.deployment.state == State.QUEUED:
             await writer.change_state(State.BUILDING)
@@ -103,7 +109,7 @@ class DeploymentRunner:
         if writer.deployment.state == State.BUILDING:
             await self._build(writer, variables)
         if writer.deployment.state == State.RELEASING:
-            await self._release(writer, variables, live_slug)
+            await self._release(writer, variables, live_slug, release_never_sent)
 
     async def _read_variables(self, deployment: DeploymentRow) -> list[Variable]:
         """Waits for the database for as long as that takes."""
@@ -123,7 +129,9 @@ class DeploymentRunner:
         # This write decides the race with a cancel: whichever commits first wins.
         await writer.change_state(State.RELEASING, outcome.lines, artifact=_without_nul(outcome.response.artifact))
 
-    async def _release(self, writer: EventWriter, variables: list[Variable], live_slug: str | None) -> None:
+    async def _release(
+        self, writer: EventWriter, variables: list[Variable], live_slug: str | None, never_sent: bool
+    ) -> None:
         request = wire.ReleaseRequest(
             **_common_fields(writer),
             artifact=writer.deployment.artifact or "",
@@ -131,7 +139,7 @@ class DeploymentRunner:
             variables=variables,
             previous_slug=live_slug or "",
         )
-        outcome = await self._relay.run(writer, request)
+        outcome = await self._relay.run(writer, request, never_sent)
         if outcome.response.HasField("failure"):
             await _record_failure(writer, outcome)
             return
@@ -143,8 +151,8 @@ class DeploymentRunner:
             retained_artifacts=json.dumps(retained) if retained else None,
         )
 
-    async def _remove(self, writer: EventWriter) -> None:
-        outcome = await self._relay.run(writer, wire.RemoveRequest(**_common_fields(writer)))
+    async def _remove(self, writer: EventWriter, never_sent: bool) -> None:
+        outcome = await self._relay.run(writer, wire.RemoveRequest(**_common_fields(writer)), never_sent)
         if outcome.response.HasField("failure"):
             await _record_failure(writer, outcome)
             return

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 from math import inf
 
+from tests.chaos import resuming
 from tests.chaos.history import TERMINAL, Commit
 
 # Written out again, so that a change to the product's own table cannot excuse itself.
@@ -106,11 +107,12 @@ def alive_keeps_dead_loses(history):
             holder = history.deployments.get(old.running)
             if not holder or (new.running, new.fence) == (old.running, old.fence):
                 continue
-            is_dead = old.owner and new.time - old.heartbeat >= history.ttl
-            if new.running == old.running:
-                is_allowed = is_dead or not old.owner  # or it was handed over
-            elif holder.failure == "ABANDONED":
-                is_allowed = is_dead
+            has_expired = old.owner and new.time - old.heartbeat >= history.ttl
+            if new.running == old.running:  # It was resumed, which does not end it.
+                was_handed_over = not old.owner
+                is_allowed = has_expired or was_handed_over or resuming.was_silent(history, old.owner, new.heartbeat)
+            elif holder.failure == "ABANDONED":  # Silence is not enough for this.
+                is_allowed = has_expired
             elif holder.state == "CANCELLED" and holder.replaced_by:
                 is_allowed = any(call.began <= new.time <= call.ended for call in replaces[project])
             elif holder.state == "CANCELLED":
@@ -125,6 +127,10 @@ def alive_keeps_dead_loses(history):
             claims = _visible(history, call.project, call)
             if claims and all(claim.owner and call.began - claim.heartbeat > history.ttl for claim in claims):
                 yield f"{call.id} was refused for a claim that had expired"
+
+    for deployment_id, seconds in resuming.delays(history):
+        if seconds > resuming.MAX_DELAY_SECONDS:
+            yield f"{deployment_id} was not resumed for {seconds:.1f} s, although a replica could have resumed it"
 
 
 def fenced(history):

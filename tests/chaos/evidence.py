@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from itertools import groupby
 
-from tests.chaos.history import Commit, Deployment, Event, Sighting
+from tests.chaos.history import Commit, Deployment, Event, Renewal, Sighting
 
 # Every change to an app happens under its row's lock, so `n` is the order of an app's commits.
 TRIGGERS = """
@@ -13,11 +13,17 @@ TRIGGERS = """
         n bigserial, xid bigint DEFAULT txid_current(), time float DEFAULT extract(epoch FROM clock_timestamp()),
         replica text DEFAULT current_setting('application_name'), project_id text, what text, fields json
     );
+    CREATE TABLE chaos.renewals (
+        time float DEFAULT extract(epoch FROM clock_timestamp()),
+        replica text DEFAULT current_setting('application_name'), resume_time float
+    );
     CREATE FUNCTION chaos.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         IF TG_TABLE_NAME = 'apps' THEN
             INSERT INTO chaos.changes (project_id, what, fields) VALUES (NEW.project_id, 'claim', json_build_array(
                 NEW.running_deployment_id, NEW.fence, NEW.owner, extract(epoch FROM NEW.heartbeat_time)
             ));
+        ELSIF TG_TABLE_NAME = 'replicas' THEN
+            INSERT INTO chaos.renewals (resume_time) VALUES (extract(epoch FROM NEW.resume_time));
         ELSIF TG_TABLE_NAME = 'events' THEN
             INSERT INTO chaos.changes (project_id, what, fields)
             VALUES (NEW.project_id, 'event', json_build_array(NEW.deployment_id, NEW.last_sequence));
@@ -28,6 +34,7 @@ TRIGGERS = """
         RETURN NULL;
     END $$;
     CREATE TRIGGER note AFTER INSERT OR UPDATE ON shiponce.apps FOR EACH ROW EXECUTE FUNCTION chaos.note();
+    CREATE TRIGGER note AFTER INSERT OR UPDATE ON shiponce.replicas FOR EACH ROW EXECUTE FUNCTION chaos.note();
     CREATE TRIGGER note AFTER INSERT ON shiponce.events FOR EACH ROW EXECUTE FUNCTION chaos.note();
     CREATE TRIGGER note AFTER INSERT OR DELETE ON shiponce.slugs FOR EACH ROW EXECUTE FUNCTION chaos.note();
 """
@@ -38,7 +45,12 @@ async def read_database(connection, history):
         deployments = await connection.fetch("SELECT * FROM shiponce.deployments ORDER BY project_id, number")
         events = await connection.fetch("SELECT * FROM shiponce.events ORDER BY deployment_id, last_sequence")
         changes = await connection.fetch("SELECT * FROM chaos.changes ORDER BY project_id, n")
+        renewals = await connection.fetch("SELECT * FROM chaos.renewals ORDER BY replica, time")
 
+    history.renewals = {
+        replica: [Renewal(row["time"], row["resume_time"]) for row in rows]
+        for replica, rows in groupby(renewals, lambda row: row["replica"])
+    }
     logs, app_logs = defaultdict(list), defaultdict(list)
     for row in events:
         time, lines = row["time"].timestamp(), json.loads(row["lines"] or b"[]")

@@ -97,6 +97,13 @@ class Commit(NamedTuple):
     events: tuple[tuple[str, int], ...] = ()  # each row's deployment and last sequence
 
 
+class Renewal(NamedTuple):
+    """A replica renewed its own row. Unless it does so again by `resume_time`, others may resume its deployments."""
+
+    time: float
+    resume_time: float
+
+
 class Sighting(NamedTuple):
     """From inside the orchestrator: `started`, a call that it `admitted`, or work that `began` or `ended`."""
 
@@ -131,4 +138,5 @@ class History:
     deployments: dict[str, Deployment] = field(default_factory=dict)
     app_logs: dict[str, list[Event]] = field(default_factory=dict)
     commits: dict[str, list[Commit]] = field(default_factory=dict)  # by app, in order
+    renewals: dict[str, list[Renewal]] = field(default_factory=dict)  # by process, in order
     sightings: list[Sighting] = field(default_factory=list)

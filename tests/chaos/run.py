@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import pairwise
 from random import Random
 
-from tests.chaos import faults
+from tests.chaos import faults, resuming
 from tests.chaos.callers import Callers
 from tests.chaos.teams import SHARED_SLUGS, Team
 from tests.chaos.visitors import visiting
@@ -55,13 +55,13 @@ async def run(folder, seed, deployments, fault_count, apps=18, replicas=2, say=l
 def summary(history):
     ended = history.deployments.values()
     steps = [pair for commits in history.commits.values() for pair in pairwise(commits)]
-    resumed = [old for old, new in steps if old.running and old.running == new.running and old.fence < new.fence]
+    resumed = [(old, new) for old, new in steps if old.running and old.running == new.running and old.fence < new.fence]
     pages = {edit.name: "a server" if edit.is_process else "a site" for edit in history.edits.values()}
     counts = {
         "Deployments": [f"{one.state} ({one.failure})" if one.failure else one.state for one in ended],
         "Operations": [one.operation for one in ended],
         "Faults": [f"{fault.target}: {fault.kind}" for fault in history.faults],
-        "Claims resumed": ["after expiry" if old.owner else "after a handover" for old in resumed],
+        "Claims resumed": [_why_resumed(history, old, new) for old, new in resumed],
         "Calls": [call.answer for call in history.calls],
         "Watch streams": ["of a deployment"] * len(history.watches) + ["of an app"] * len(history.app_watches),
         "Visits": [pages.get(visit.page, f"status {visit.status}") for visit in history.visits],
@@ -69,3 +69,11 @@ def summary(history):
     for title, names in counts.items():
         yield f"{title}: {len(names):,}"
         yield from (f"  {count:>9,}  {name}" for name, count in sorted(Counter(names).items()))
+    longest = max((seconds for _, seconds in resuming.delays(history)), default=0)
+    yield f"Longest wait to be resumed, once the owner counted as silent: {longest:.1f} s"
+
+
+def _why_resumed(history, old, new):
+    if not old.owner:
+        return "after a handover"
+    return "after expiry" if new.time - old.heartbeat >= history.ttl else "after silence"

@@ -12,6 +12,8 @@ import asyncpg
 
 from shiponce.client import AsyncClient, connection
 from shiponce.dev.postgres import Postgres
+from shiponce.publish.schema_setup import migrate
+from shiponce.publish.settings import PublishSettings
 from shiponce.v1.publish_pb2_grpc import PublishServiceStub
 from tests.chaos import evidence
 from tests.chaos.history import History
@@ -21,6 +23,9 @@ from tests.support.stack import Service, Stack
 
 # Far shorter than anyone should use, so that claims expire all the time.
 HEARTBEAT_SECONDS, TTL_SECONDS = 0.5, 1.5
+# The replicas get these in turn. The claims of one are resumed before they expire, and those of the next expire first.
+RESUME_AFTER_SECONDS = (1, 2.5)
+DEFAULT_TTL_SECONDS = 300
 # Only turns a hang into a violation, so it is generous.
 PATIENCE_SECONDS = 120
 LAUNCHER = (sys.executable, "-P", str(Path(__file__).with_name("launcher.py")))
@@ -55,9 +60,9 @@ class Replica:
 
 
 class World:
-    def __init__(self, stack):
+    def __init__(self, stack, ttl):
         self.stack, self.replicas = stack, []
-        self.history = History(TTL_SECONDS)
+        self.history = History(ttl)
 
     @asynccontextmanager
     async def connect(self):
@@ -83,16 +88,22 @@ class World:
         return self.history
 
 
+def _short_timing(replica_number):
+    return {
+        "heartbeat_seconds": HEARTBEAT_SECONDS,
+        "claim_ttl_seconds": TTL_SECONDS,
+        "resume_after_seconds": RESUME_AFTER_SECONDS[(replica_number - 1) % len(RESUME_AFTER_SECONDS)],
+    }
+
+
 @asynccontextmanager
-async def running_world(folder, replicas=2, sabotage=None):
-    """`sabotage` names a function of launcher.py."""
+async def running_world(folder, replicas=2, sabotage=None, default_timing=False):
+    """`sabotage` names a function of launcher.py. With `default_timing`, claims last as long as they do for users."""
     database = Postgres(folder, free_port())
-    stack = WitnessedStack(
-        folder, database, replicas=0, heartbeat_seconds=HEARTBEAT_SECONDS, claim_ttl_seconds=TTL_SECONDS, max_builds=16
-    )
+    stack = WitnessedStack(folder, database, replicas=0, max_builds=16)
     async with AsyncExitStack() as on_exit:
         on_exit.enter_context(stack)
-        world = World(stack)
+        world = World(stack, DEFAULT_TTL_SECONDS if default_timing else TTL_SECONDS)
 
         async def link(target):
             opened = await Link(target).open()
@@ -103,7 +114,8 @@ async def running_world(folder, replicas=2, sabotage=None):
         for number in range(1, replicas + 1):
             to_database, to_orchestrator = await link(direct), await link(stack.orchestrator.address)
             url = stack.database_url.replace(direct, to_database.address)
-            service = stack.add("publish", database_url=url, orchestrator_address=to_orchestrator.address)
+            timing = {} if default_timing else _short_timing(number)
+            service = stack.add("publish", database_url=url, orchestrator_address=to_orchestrator.address, **timing)
             if sabotage:
                 service.command = [*LAUNCHER, "publish", sabotage]
             callers = await link(service.address)
@@ -114,7 +126,8 @@ async def running_world(folder, replicas=2, sabotage=None):
             world.replicas.append(
                 Replica(f"publish-{number}", service, to_database, to_orchestrator, callers, client, stub)
             )
-        await asyncio.gather(*(asyncio.to_thread(replica.start) for replica in world.replicas))
+        await migrate(PublishSettings(database_url=stack.database_url))
         async with world.connect() as opened:
             await opened.execute(evidence.TRIGGERS)
+        await asyncio.gather(*(asyncio.to_thread(replica.start) for replica in world.replicas))
         yield world

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.chaos.checkers import CHECKERS, check
-from tests.chaos.history import Call, Commit, Deployment, Edit, Event, Fault, History, Sighting, Visit, Watch
+from tests.chaos.history import Call, Commit, Deployment, Edit, Event, Fault, History, Renewal, Sighting, Visit, Watch
 
 TTL = 10
 
@@ -93,10 +93,21 @@ def refused_for_the_dead(history):
 
 def taken_after(seconds):
     def change(history):
-        committed(4, time=200 + seconds, replica="b", owner="b", fence=3, events=())(history)
+        committed(4, time=200 + seconds, heartbeat=200 + seconds, replica="b", owner="b", fence=3, events=())(history)
         committed(5, time=250, replica="b", fence=3)(history)
 
     return change
+
+
+def renewed(replica, first, last):
+    """The replica renewed its row every second, each time for four seconds."""
+    return lambda history: history.renewals.setdefault(replica, []).extend(
+        Renewal(time, time + 4) for time in range(first, last + 1)
+    )
+
+
+def together(*changes):
+    return lambda history: [change(history) for change in changes]
 
 
 MADE_UP = {
@@ -128,6 +139,9 @@ MADE_UP = {
         (changed(state="CANCELLED"), "d2 lost its claim"),
         (changed(state="CANCELLED", replaced_by="d3"), "d2 lost its claim"),
         (committed(5, events=()), "d2 lost its claim"),
+        (together(renewed("a", 190, 210), taken_after(5)), "d2 lost its claim 5.00 s after"),
+        (together(renewed("a", 180, 190), changed(state="FAILED", failure="ABANDONED")), "d2 lost its claim"),
+        (together(renewed("a", 190, 200), renewed("b", 190, 220), taken_after(9.5)), "d2 was not resumed for 5.5 s"),
         (refused_for_the_dead, "a claim that had expired"),
     ],
     "Fenced": [
@@ -184,7 +198,16 @@ def test_a_violation_is_reported(guarantee, change, words):
 
 
 @pytest.mark.parametrize(
-    "change", [lambda _: None, taken_after(TTL), visited(201.5, 200, "page 1"), visited(201.5, 200, "page 2")]
+    "change",
+    [
+        lambda _: None,
+        taken_after(TTL),
+        together(renewed("a", 190, 200), renewed("b", 190, 220), taken_after(6)),
+        # The other replica was cut off for most of the wait.
+        together(renewed("a", 190, 200), renewed("b", 190, 200), renewed("b", 215, 230), taken_after(20)),
+        visited(201.5, 200, "page 1"),
+        visited(201.5, 200, "page 2"),
+    ],
 )
 def test_what_is_allowed_is_not(change):
     change(history := sound())

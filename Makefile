@@ -26,7 +26,7 @@ chaos: .venv/dev
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 bench: .venv/bench
-	$(BIN)/python benchmarks/run.py $(ARGS)
+	PYTHONPATH=. $(BIN)/python benchmarks/run.py $(ARGS)
 
 check: .venv/dev $(GENERATOR)/.complete
 	$(BIN)/ruff check

@@ -20,7 +20,9 @@ from tests.support.ports import free_address
 
 HERE = Path(__file__).parent
 PUBLISH, ORCHESTRATOR = [*SHIPONCE, "serve", "publish"], [*SHIPONCE, "serve", "orchestrator"]
-IDLE, FLOOR = [sys.executable, HERE / "idle_orchestrator.py"], [sys.executable, HERE / "floor.py"]
+# The benchmark's own servers use today's internal modules, so they need today's Python even when a release is measured.
+TODAYS_PYTHON = os.environ.get("TODAYS_PYTHON", sys.executable)
+IDLE, FLOOR = [TODAYS_PYTHON, HERE / "idle_orchestrator.py"], [TODAYS_PYTHON, HERE / "floor.py"]
 
 
 class Process:

@@ -1,6 +1,6 @@
-"""`make bench`: shiponce, DBOS and Temporal on the same workloads, then shiponce at scale.
+"""`make bench`: shiponce, DBOS and Temporal on the same workloads, then today's code against the release, then scale.
 
-Usage: python run.py [compare] [scale]. Prints the tables, and writes results.json and chart.png to results/.
+Usage: python run.py [compare] [release] [scale]. Prints the tables, and writes results.json and chart.png to results/.
 """
 
 import json
@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
@@ -20,6 +21,8 @@ from matplotlib.figure import Figure
 from harness import REPS, summary
 from shiponce import programs
 from shiponce.dev.postgres import Postgres
+from tests.support import released
+from tests.support.released import TODAY
 
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results"
@@ -58,16 +61,19 @@ ROWS = [
 ]
 
 
-def measure(script: str, workloads: list[str], reps: int, server_pid: int, database_url: str = "") -> dict:
+def measure(
+    script: str, workloads: list[str], reps: int, server_pid: int, database_url: str = "", python: Path = TODAY.python
+) -> dict:
     print(f"Measuring {script}", file=sys.stderr)
     environment = os.environ | {"SERVER_PID": str(server_pid), "DATABASE_URL": database_url, "REPS": str(reps)}
     environment |= {"PYTHONPATH": str(HERE.parent), "GRPC_ENABLE_FORK_SUPPORT": "0", "GRPC_VERBOSITY": "ERROR"}
-    return json.loads(subprocess.check_output([sys.executable, HERE / script, *workloads], env=environment))
+    environment |= {"TODAYS_PYTHON": sys.executable}
+    return json.loads(subprocess.check_output([python, HERE / script, *workloads], env=environment))
 
 
-def on_postgres(script: str, workloads: list[str], reps: int) -> dict:
+def on_postgres(script: str, workloads: list[str], reps: int, python: Path = TODAY.python) -> dict:
     with tempfile.TemporaryDirectory() as folder, Postgres(Path(folder)) as postgres:
-        return measure(script, workloads, reps, postgres.process.pid, postgres.url())
+        return measure(script, workloads, reps, postgres.process.pid, postgres.url(), python)
 
 
 @contextmanager
@@ -138,6 +144,29 @@ def draw(results: dict) -> None:
     figure.savefig(RESULTS / "chart.png", dpi=110)
 
 
+def release() -> dict:
+    """Today's SDK and Publish service against the release's. They take turns, and swap places in each round."""
+    names = [row.workloads["shiponce"][0] for row in ROWS]
+    with tempfile.TemporaryDirectory() as folder:
+        released.install(old := released.Environment(Path(folder)))
+        versions = [("today", TODAY.python), ("released", old.python)]
+        runs = {version: {name: [] for name in names} for version, _ in versions}
+        for _ in range(2 * REPS):
+            for version, python in versions:
+                found = on_postgres("ours.py", names, 2, python)
+                for name in names:
+                    runs[version][name].append(found[name]["runs"][-1])
+            versions.reverse()
+
+    print(f"\n| Workload | Today | {released.COMMIT[:7]} | Ratio | In each round |\n|---|--:|--:|--:|--:|")
+    for row, name in zip(ROWS, names, strict=True):
+        new, before = ([run[row.figure] for run in runs[version][name]] for version in ("today", "released"))
+        ratios = [ours / theirs for ours, theirs in zip(new, before, strict=True)]
+        figures = f"{_number(median(new))} | {_number(median(before))} | {median(ratios):.2f}"
+        print(f"| {row.title} | {figures} | {', '.join(f'{ratio:.2f}' for ratio in ratios)} |")
+    return {"release": runs}
+
+
 def scale() -> dict:
     results = on_postgres("scale.py", [], REPS)
     print("\n| Case | Figures |\n|---|---|")
@@ -155,7 +184,7 @@ def _number(value: float) -> str:
 if __name__ == "__main__":
     RESULTS.mkdir(exist_ok=True)
     found = {}
-    for part in (compare, scale):
+    for part in (compare, release, scale):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             found |= part()
     (RESULTS / "results.json").write_text(json.dumps(found, indent=1))

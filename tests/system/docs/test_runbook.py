@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from shiponce.orchestrator.local import shut_down
+from tests.support.cluster import state
 from tests.support.paths import REPOSITORY
 from tests.support.ports import free_address
 from tests.support.programs import execute_sql
@@ -48,6 +49,14 @@ def test_a_build_that_hangs_is_listed_and_can_be_cancelled(stack, site):
     succeeds(stack, "cancel", "shop")
 
     assert execute_sql(stack.database_url, sql("-- Running deployments")) == []
+
+
+async def test_the_session_that_locks_an_app_is_found_and_ended(cluster, replica):
+    await replica.deploy()
+    async with cluster.open_transaction("SELECT FROM apps FOR UPDATE"):
+        [holder] = await cluster.sql(sql("-- Transactions that hold a lock"))
+        await cluster.sql(sql("SELECT pg_terminate_backend").replace("12345", str(holder["pid"])))
+        assert state(await replica.deploy(source="v2")) == "SUCCEEDED"
 
 
 def test_undelivered_webhooks_are_listed(make_stack, site):

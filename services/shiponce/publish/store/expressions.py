@@ -2,7 +2,19 @@
 
 from typing import Any, NamedTuple, get_args
 
-from sqlalchemy import BigInteger, Boolean, ColumnElement, Interval, Text, bindparam, cast, func, literal_column, select, true
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    ColumnElement,
+    Interval,
+    Text,
+    bindparam,
+    cast,
+    func,
+    literal_column,
+    select,
+    true,
+)
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.sql.selectable import FromClause, Select
 

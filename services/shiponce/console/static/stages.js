@@ -25,7 +25,7 @@ export function stages(signal) {
     else if (deployment.state === "succeeded" || ORDER.indexOf(state) < ORDER.indexOf(deployment.state)) tone = "good";
     else if (end) tone = { failed: "bad", cancelled: "quiet" }[end.state] ?? "good";
     const time = element("span.muted.time", end ? duration(end.time - start.time) : "–");
-    if (tone === "busy" && start) updateTimer = () => (time.textContent = duration(Date.updated() - start.time));
+    if (tone === "busy" && start) updateTimer = () => (time.textContent = duration(Date.now() - start.time));
     return step(tone, deployment.operation === "delete" && state === "releasing" ? "Remove" : NAMES[state], time);
   }
 

@@ -35,6 +35,9 @@ class OrchestratorServiceStub:
     been stopped. A release's work ends when traffic moves, so a later Stop affects
     neither the live release nor the draining of the old one.
 
+    Build, Release and Remove should send a first response at once, even an empty
+    one. Publish counts a call that breaks without any response as an outage.
+
     Every call but GetOutput carries a Claim, and fails with StaleFence if a higher
     fence has been seen for that app. A higher fence stops the work of the app's
     other deployments. If it comes with the same deployment, another Publish
@@ -82,6 +85,9 @@ class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
     been stopped. A release's work ends when traffic moves, so a later Stop affects
     neither the live release nor the draining of the old one.
 
+    Build, Release and Remove should send a first response at once, even an empty
+    one. Publish counts a call that breaks without any response as an outage.
+
     Every call but GetOutput carries a Claim, and fails with StaleFence if a higher
     fence has been seen for that app. A higher fence stops the work of the app's
     other deployments. If it comes with the same deployment, another Publish
@@ -124,6 +130,9 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
     and never starts it again. An app's work starts only after its other work has
     been stopped. A release's work ends when traffic moves, so a later Stop affects
     neither the live release nor the draining of the old one.
+
+    Build, Release and Remove should send a first response at once, even an empty
+    one. Publish counts a call that breaks without any response as an outage.
 
     Every call but GetOutput carries a Claim, and fails with StaleFence if a higher
     fence has been seen for that app. A higher fence stops the work of the app's

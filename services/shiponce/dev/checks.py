@@ -24,7 +24,7 @@ from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
 from shiponce.publish.schema_setup import prepare_schema
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.store.connections import Unavailable, is_pooled, session
+from shiponce.publish.store.connections import DatabaseUnavailable, is_pooled, session
 from shiponce.publish.store.migrations import MigrationsPending
 from shiponce.sources.store import SourceStore, StoreError
 from shiponce.v1.orchestrator_pb2 import GetOutputRequest
@@ -83,7 +83,7 @@ async def _run_check(subject: str, check: Awaitable[CheckResult]) -> Finding:
             return Finding(subject, *await check)
     except TimeoutError:
         return Finding(subject, Verdict.PROBLEM, f"No answer in {CHECK_SECONDS} s. Check its address and the network.")
-    except (SetupError, ShiponceError, Unavailable, ValueError) as error:
+    except (SetupError, ShiponceError, DatabaseUnavailable, ValueError) as error:
         return Finding(subject, Verdict.PROBLEM, str(error))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 import structlog
 
 from shiponce.publish.backoff import RETRY_SECONDS
-from shiponce.publish.store.connections import Unavailable
+from shiponce.publish.store.connections import DatabaseUnavailable
 
 log = structlog.get_logger()
 
@@ -37,7 +37,7 @@ class Periodic:
             began = loop.time()
             try:
                 await self._step()
-            except Unavailable as error:
+            except DatabaseUnavailable as error:
                 if not in_outage:
                     log.warning("database unreachable", task=self.name, cause=error.cause)
                 in_outage = True

@@ -9,7 +9,7 @@ from shiponce.problems import SetupError
 from shiponce.publish.backoff import backoff
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import migrations
-from shiponce.publish.store.connections import Locked, Unavailable
+from shiponce.publish.store.connections import DatabaseUnavailable, RowLocked
 
 log = structlog.get_logger()
 
@@ -42,8 +42,8 @@ async def prepare_schema(settings: PublishSettings, apply: bool, wait_seconds: f
         except asyncpg.InsufficientPrivilegeError as error:
             advice = f"Have the schema {settings.database_schema} created and owned by this user, then start again."
             raise SetupError(f"The database refused: {error}. {advice}") from error
-        except Unavailable as error:
-            if isinstance(error, Locked) and loop.time() > deadline:
+        except DatabaseUnavailable as error:
+            if isinstance(error, RowLocked) and loop.time() > deadline:
                 advice = "End the open transaction that uses shiponce's tables (see pg_stat_activity), then try again."
                 raise SetupError(f"Cannot migrate the database: a table stays locked. {advice}") from error
             if isinstance(error.__cause__, _SIGNS_OF_A_WRONG_URL) or loop.time() > deadline:

@@ -24,7 +24,7 @@ from shiponce.publish.periodic import Periodic
 from shiponce.publish.schema_setup import prepare_schema
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import reads
-from shiponce.publish.store.connections import Unavailable
+from shiponce.publish.store.connections import DatabaseUnavailable
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.variables import VariableStore
 from shiponce.publish.upkeep.retention import Retention
@@ -99,7 +99,7 @@ class Replica:
         """A replica whose background tasks keep failing still takes calls, so only the process's health shows it."""
         try:
             await self.database.run(reads.PING)
-        except Unavailable:
+        except DatabaseUnavailable:
             await self.server.set_healthy(False)
             raise
         await self.server.set_healthy(True, tasks_are_failing=bool(self.tasks.failing()))

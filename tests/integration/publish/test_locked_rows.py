@@ -97,6 +97,6 @@ async def test_a_caller_is_told_when_the_lock_lasts(cluster, replica, monkeypatc
 
 def test_every_write_skips_locked_rows_or_limits_its_wait():
     sql = {name: compile_statement(statement, "shiponce").sql for name, statement in STATEMENTS.items()}
-    writes = {name: text for name, text in sql.items() if re.search(r"\b(INSERT|UPDATE|DELETE)\b", text)}
+    writes = {name: text for name, text in sql.items() if re.search("INSERT INTO|UPDATE |DELETE FROM", text)}
     unlimited = {name for name, text in writes.items() if not re.search("SKIP LOCKED|'lock_timeout'", text)}
     assert unlimited == {"heartbeats.RENEW_REPLICA"}  # Its row is no app's, and its caller sets a time limit.

@@ -2,10 +2,12 @@
 
 import asyncio
 
+import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from shiponce.publish.store.connections import Unavailable
+from shiponce.publish.store.connections import DatabaseUnavailable
+from shiponce.rpc.errors import Refusal
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM
 from tests.support.cluster import refusal, state, story
 from tests.support.proxy import DatabaseProxy
@@ -104,7 +106,7 @@ async def test_a_claim_that_commits_late_does_not_refuse_its_own_caller(replica,
 
     async def cut_off(attempt):
         on_its_way.append(attempt)
-        raise Unavailable(ConnectionResetError())
+        raise DatabaseUnavailable(ConnectionResetError())
 
     async def overtaken(lookup):
         if on_its_way:
@@ -221,6 +223,17 @@ async def test_an_orchestrator_that_attaches_and_fails_each_time_counts_as_unrea
         return deployment.HasField("end_time") and deployment
 
     assert (await eventually(ended)).failure.kind == FAILURE_KIND_PLATFORM
+
+
+async def test_a_call_that_hangs_without_an_answer_is_no_progress(cluster, orchestrator, monkeypatch):
+    async def time_out(*_):
+        raise Refusal(grpc.StatusCode.UNAVAILABLE, "upstream request timeout")
+        yield
+
+    monkeypatch.setattr("shiponce.publish.deploy.relay.ATTACHED_SECONDS", 0)  # Every call now counts as a long one.
+    orchestrator._attach = time_out
+    replica = await cluster.replica(orchestrator_wait_seconds=0.2)
+    assert (await asyncio.wait_for(replica.deploy(), 60)).failure.kind == FAILURE_KIND_PLATFORM
 
 
 async def test_a_claim_won_after_its_caller_left_is_run(cluster, replica, orchestrator):

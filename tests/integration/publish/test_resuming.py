@@ -96,7 +96,16 @@ async def test_a_burst_of_publishes_stays_within_the_limit(cluster, orchestrator
     assert refusals == ["RESOURCE_EXHAUSTED"] * 17
 
 
-async def test_an_operation_from_a_later_release_is_left_to_a_replica_that_knows_it(cluster, replicas):
+async def test_a_full_replica_lets_a_publish_wait_but_does_not_take_its_claim(cluster, replicas):
+    owner, _ = replicas
+    full = await cluster.replica(max_running=1)
+    await full.publish("other")
+    await owner.publish()
+    assert state(await full.publish(source="v2", on_conflict="CONFLICT_POLICY_QUEUE")) == "QUEUED"
+    await refusal(full.publish(source="v2", on_conflict="CONFLICT_POLICY_REPLACE"), "RESOURCE_EXHAUSTED")
+
+
+async def test_an_operation_from_a_later_version_is_left_to_a_replica_that_knows_it(cluster, replicas):
     later, todays = replicas
     started = await later.publish()
     await cluster.sql("ALTER TABLE deployments DROP CONSTRAINT known_operation")

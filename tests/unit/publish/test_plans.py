@@ -49,7 +49,7 @@ def test_every_request_on_every_state():
             continue
         plan = plan_request(app, request, "new")
         ended = check(app, plan)
-        assert plan.callers_id == (plan.waiting_id or plan.running_id)  # the caller's change is the last to go live
+        assert plan.returned_id == (plan.waiting_id or plan.running_id)  # the caller's change is the last to go live
         if "running" in ended:
             assert app.expired or request.replace
         # What rests on the owner's death must be judged again by the database.
@@ -76,7 +76,7 @@ def test_a_publish_has_the_same_inputs_only_with_the_same_variables(deployments_
         plan_request(app, Request("shop", source_reference="running"), "new")
     assert refused.value.detail.same_inputs == same
     queued = plan_request(app, Request("shop", source_reference="running", queue=True), "new")
-    assert queued.callers_id == ("running" if same else "new")
+    assert queued.returned_id == ("running" if same else "new")
 
 
 def test_a_rollback_has_the_same_inputs_whatever_the_apps_variables():

@@ -2,12 +2,15 @@
 
 Each takes the same three steps: read the app, make a plan (plans.py), and apply it with the claim statement. If
 another caller has changed the app in between, the statement changes nothing, and the steps are taken again.
+A plain join changes nothing, so it skips the third step. If its deployment has just been replaced, the caller
+follows `replaced_by`.
 """
 
 import asyncio
 import random
 import secrets
 import time
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import grpc
@@ -23,7 +26,7 @@ from shiponce.publish.messages import to_deployment
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import claims, reads, uploads
 from shiponce.publish.store.batches import Batcher
-from shiponce.publish.store.connections import Locked, Unavailable
+from shiponce.publish.store.connections import DatabaseUnavailable, RowLocked
 from shiponce.publish.store.database import LOCKED_SECONDS, Database, Row
 from shiponce.publish.store.reads import AppLookup
 from shiponce.publish.store.rows import Claim, DeploymentRow
@@ -49,7 +52,7 @@ class Admitted(NamedTuple):
 
 
 class Admission:
-    """Lets callers in, one deployment at a time for each app."""
+    """Decides whether a request starts, joins or waits for a deployment, and applies that decision."""
 
     def __init__(
         self, settings: PublishSettings, database: Database, ownership: Ownership, variables: VariableStore
@@ -84,9 +87,9 @@ class Admission:
                     return admitted
             except UniqueViolationError:
                 pass  # Another project took the slug, or a repeat of this request came first. The next read says which.
-            except Locked:
-                raise  # Nothing has changed, and the caller has waited long enough.
-            except Unavailable:
+            except RowLocked:
+                raise  # The statement changed nothing, and has already been retried for LOCKED_SECONDS.
+            except DatabaseUnavailable:
                 lost_replies += 1
                 if lost_replies > MAX_LOST_REPLIES:
                     raise
@@ -125,17 +128,22 @@ class Admission:
         if request.slug:
             self._check_slug(request, row["slug_owner"])
         plan = plans.plan_request(app, request, new_id)
-        if plan.callers_id != new_id:
+        if plan.returned_id != new_id:
             return await self._join(request, app, plan)
 
         if request.source_digest and not row["source_is_fresh"]:
             await self._renew_source(request.source_digest)
-        with self._ownership.room_for(request.project_id):
+        with self._room_for(request, app, plan):
             new_deployment = await describe_new_deployment(self._database, self._variables, request, app, plan)
             started = await self._apply(request.project_id, app, plan, new_deployment)
         return Admitted(to_deployment(started)) if started else None
 
+    def _room_for(self, request: Request, app: AppState, plan: Plan) -> AbstractContextManager[None]:
+        """Only a plan that raises the fence gives this replica a deployment to run."""
+        return self._ownership.room_for(request.project_id) if plan.fence != app.fence else nullcontext()
+
     def _check_slug(self, request: Request, slug_owner: str | None) -> None:
+        # A project may keep a reserved slug that it has already, as after RegisterApp.
         if slug_owner is None and request.slug in self._reserved_slugs:
             raise invalid("slug", f'"{request.slug}" is reserved by the platform. Choose a different one.')
         if slug_owner not in (None, request.project_id):
@@ -147,19 +155,20 @@ class Admission:
             raise not_found(f"The source {digest} is not stored, or no longer. Upload it, then publish again.")
 
     async def _join(self, request: Request, app: AppState, plan: Plan) -> Admitted | None:
-        assert plan.callers_id
+        assert plan.returned_id
         # A join changes the claim only if the caller also replaces the running deployment with the waiting one.
-        if plan.endings and not await self._apply(request.project_id, app, plan):
-            return None
+        with self._room_for(request, app, plan):
+            if plan.endings and not await self._apply(request.project_id, app, plan):
+                return None
         if request.request_id:
             await self._database.run(
                 claims.REMEMBER_JOIN,
                 project_id=request.project_id,
                 request_id=request.request_id,
                 fingerprint=request.fingerprint,
-                deployment_id=plan.callers_id,
+                deployment_id=plan.returned_id,
             )
-        return Admitted(await snapshots.get_deployment(self._database, plan.callers_id), joined=True)
+        return Admitted(await snapshots.get_deployment(self._database, plan.returned_id), joined=True)
 
     async def _apply(
         self, project_id: str, app: AppState, plan: Plan, new_deployment: dict[str, Any] | None = None
@@ -207,10 +216,10 @@ class _Retries:
             await asyncio.sleep(random.uniform(0, 0.005 * self._changes_seen))
 
     async def _wait_for_lock(self) -> None:
-        """A try lost although nobody has changed the app, so the claim statement skipped it because it was locked."""
+        """A try lost although nobody has changed the app, so its row was probably locked."""
         waited = time.monotonic() - self._unchanged_since
         if waited > LOCKED_SECONDS:
-            raise Locked(TimeoutError())
+            raise RowLocked(TimeoutError())
         # Most locks are another statement's, and last for milliseconds. The pauses grow with the time waited.
         await asyncio.sleep(random.uniform(0, min(0.005 + waited / 2, 0.5)))
 

@@ -1,7 +1,7 @@
 """Turns a plan into the parameters of the claim statement."""
 
 import json
-from typing import Any
+from typing import Any, assert_never
 
 from shiponce import telemetry
 from shiponce.publish.claims.plans import AppState, Plan, Request
@@ -38,7 +38,7 @@ def to_attempt(project_id: str, app: AppState, plan: Plan, new_deployment: dict[
         waiting_deployment_id=plan.waiting_id,
         app_slug=app_slug,
         endings=json.dumps(endings) if endings else None,
-        replaced_by=plan.callers_id,
+        replaced_by=plan.returned_id,
         **(new_deployment or {}),
     )
 
@@ -52,7 +52,7 @@ async def describe_new_deployment(
     if not (request.slug or app.current_slug):
         raise invalid("slug", "is needed on an app's first publish. Choose the name that its link will have.")
     columns: dict[str, Any] = {
-        "id": plan.callers_id,
+        "id": plan.returned_id,
         "operation": request.operation,
         "slug": request.slug or app.current_slug,
         "keeps_slug": not request.slug,
@@ -62,15 +62,18 @@ async def describe_new_deployment(
         "request_id": request.request_id or None,
         "fingerprint": request.fingerprint,
     }
-    if request.operation == Operation.PUBLISH:
+    operation = request.operation
+    if operation is Operation.PUBLISH:
         return columns | {
-            "state": State.BUILDING if plan.running_id == plan.callers_id else State.QUEUED,
+            "state": State.BUILDING if plan.running_id == plan.returned_id else State.QUEUED,
             "source_digest": request.source_digest,
             "source_reference": request.source_reference,
             "labels": json.dumps(dict(request.labels)),
         }
-    if request.operation == Operation.DELETE:
+    if operation is Operation.DELETE:
         return columns | {"state": State.RELEASING, "labels": await _labels_for_delete(database, request, app)}
+    if operation is not Operation.ROLLBACK and operation is not Operation.RENAME:
+        assert_never(operation)
 
     release = await _release_to_restore(database, request, app)
     # A release cannot be cancelled, so a missing secret key must be found before the deployment starts.

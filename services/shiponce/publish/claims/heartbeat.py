@@ -38,7 +38,8 @@ class Heartbeat(Periodic):
         if missed:
             self._ownership.reconcile.run_soon()  # Some of these claims may have been lost.
 
-        # The others were locked, usually by a write of their own. A busy build could be at every heartbeat.
+        # A missed claim that we still hold was skipped because its row was locked, usually by its own log write.
+        # A busy build could be skipped at every heartbeat, and so expire. It is therefore tried again now.
         for seconds in backoff():
             if not missed or time.monotonic() + seconds >= next_beat:
                 return

@@ -41,9 +41,10 @@ class Request:
 
     @cached_property
     def inputs(self) -> bytes:
-        """A digest that is equal for two requests that would deploy the same thing. It leaves out the slug.
+        """A digest that is equal for two requests that would deploy the same thing.
 
-        It is stored, and compared with digests that earlier releases have stored, so its form must not change.
+        `has_same_inputs` compares the slug and the variables separately, so they are left out.
+        The digest is stored, and compared with digests that earlier versions have stored, so its form must not change.
         """
         labels = sorted(self.labels.items())
         parts = [self.operation, self.source_digest, self.source_reference, self.rollback_target, labels]
@@ -77,7 +78,7 @@ class AppState(NamedTuple):
     """An app as it was read. The defaults describe one that has never been published."""
 
     fence: int = 0
-    last_sequence: int = 0
+    last_sequence: int = 0  # Of the app's own log, which has one event for each change of a deployment's state.
     slug: str | None = None
     url: str | None = None
     live_deployment_id: str | None = None
@@ -105,7 +106,7 @@ class AppState(NamedTuple):
 
     @property
     def current_slug(self) -> str | None:
-        """A publish that waited behind a delete holds the claim for a moment before its slug becomes the app's."""
+        """The app's slug or, if a delete has just cleared it, that of the publish that now holds the claim."""
         return self.slug or (self.running.slug if self.running else None)
 
     @property
@@ -136,14 +137,14 @@ class Plan(NamedTuple):
     waiting_id: str | None = None
     endings: tuple[Ending, ...] = ()
     # The deployment that the caller is given. The deployments that end name it as their replacement.
-    callers_id: str | None = None
-    # Whether the plan may apply while the claim has a live owner. If not, the claim must be free or expired.
+    returned_id: str | None = None
+    # Whether the plan may apply while another deployment holds the claim. If not, the claim must be free or expired.
     despite_owner: bool = False
 
     @classmethod
     def start(cls, app: AppState, new_id: str) -> Self:
         """Nothing is running, so the new deployment takes the claim."""
-        return cls(fence=app.fence + 1, running_id=new_id, callers_id=new_id)
+        return cls(fence=app.fence + 1, running_id=new_id, returned_id=new_id)
 
     @classmethod
     def abandon_expired(cls, app: AppState, running: ActiveDeployment, new_id: str) -> Self:
@@ -151,7 +152,7 @@ class Plan(NamedTuple):
         message = "The replica that ran this deployment went silent, and a newer one took its place. Follow that one."
         abandoned = Ending(running.id, State.FAILED, "ABANDONED", message, stop_fence=app.fence)
         endings = (abandoned, *_cancel_waiting(app))
-        return cls(fence=app.fence + 1, running_id=new_id, endings=endings, callers_id=new_id)
+        return cls(fence=app.fence + 1, running_id=new_id, endings=endings, returned_id=new_id)
 
     @classmethod
     def finish_expired_first(cls, app: AppState, new_id: str) -> Self:
@@ -161,7 +162,7 @@ class Plan(NamedTuple):
             running_id=app.running_id,
             waiting_id=new_id,
             endings=_cancel_waiting(app),
-            callers_id=new_id,
+            returned_id=new_id,
         )
 
     @classmethod
@@ -171,7 +172,7 @@ class Plan(NamedTuple):
             fence=app.fence,
             running_id=app.running_id,
             waiting_id=app.waiting_id,
-            callers_id=deployment.id,
+            returned_id=deployment.id,
             despite_owner=True,
         )
 
@@ -183,7 +184,7 @@ class Plan(NamedTuple):
             running_id=app.running_id,
             waiting_id=new_id,
             endings=_cancel_waiting(app),
-            callers_id=new_id,
+            returned_id=new_id,
             despite_owner=True,
         )
 
@@ -194,7 +195,7 @@ class Plan(NamedTuple):
         if successor_id != app.waiting_id:
             endings += _cancel_waiting(app)
         return cls(
-            fence=app.fence + 1, running_id=successor_id, endings=endings, callers_id=successor_id, despite_owner=True
+            fence=app.fence + 1, running_id=successor_id, endings=endings, returned_id=successor_id, despite_owner=True
         )
 
     @classmethod

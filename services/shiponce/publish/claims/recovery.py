@@ -16,7 +16,7 @@ from shiponce.publish.claims.ownership import Ownership
 from shiponce.publish.periodic import Periodic
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import heartbeats
-from shiponce.publish.store.connections import Unavailable
+from shiponce.publish.store.connections import DatabaseUnavailable
 from shiponce.publish.store.database import Database
 from shiponce.publish.watch.notifier import Notifier
 
@@ -48,12 +48,12 @@ class Recovery:
             async with asyncio.timeout(self._resume_after_seconds / 2):
                 await self._database.run(heartbeats.RENEW_REPLICA)
         except TimeoutError as error:
-            raise Unavailable(error) from error
+            raise DatabaseUnavailable(error) from error
 
     async def _take_over(self) -> None:
         try:
             taken = await self._database.run(heartbeats.TAKE_OVER, max_claims=self._ownership.max_claims)
-        except Unavailable:
+        except DatabaseUnavailable:
             self._ownership.reconcile.run_soon()  # The reply was lost, so claims may or may not have been taken.
             raise
         for row in taken:
@@ -68,7 +68,7 @@ class Recovery:
         """
         await self._ownership.stop()
         waits = backoff()
-        with contextlib.suppress(Unavailable, TimeoutError):
+        with contextlib.suppress(DatabaseUnavailable, TimeoutError):
             async with asyncio.timeout(HAND_OVER_SECONDS):
                 for _ in range(HAND_OVER_TRIES):
                     await self._database.run(heartbeats.HAND_OVER)

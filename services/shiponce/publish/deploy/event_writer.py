@@ -14,7 +14,7 @@ from shiponce.publish.backoff import backoff
 from shiponce.publish.lifecycle import NEXT_STATES, TERMINAL_STATES, State
 from shiponce.publish.store import reads
 from shiponce.publish.store.batches import Batcher
-from shiponce.publish.store.connections import Unavailable
+from shiponce.publish.store.connections import DatabaseUnavailable
 from shiponce.publish.store.database import Database, Row
 from shiponce.publish.store.rows import Claim, DeploymentRow
 from shiponce.publish.store.writes import Write
@@ -40,7 +40,7 @@ async def read_claimed_deployment(database: Database, claim: Claim) -> Row | Non
     while True:
         try:
             return await database.first_row(reads.CLAIMED_DEPLOYMENT, **claim._asdict())
-        except Unavailable:
+        except DatabaseUnavailable:
             await asyncio.sleep(next(waits))
 
 
@@ -108,7 +108,7 @@ class EventWriter:
             try:
                 if rows := await self._writes.submit(write):
                     return rows[0]
-            except Unavailable:
+            except DatabaseUnavailable:
                 reply_was_lost = True
 
             # The write did not apply, or we do not know whether it did. The stored deployment says why.

@@ -47,9 +47,11 @@ class Outage:
 
     def __init__(self, deployment_id: str) -> None:
         self._deployment_id = deployment_id
-        self.has_ever_answered = False
-        self._began: float | None = None
+        self.call_was_answered = False  # Whether the latest call has had any response.
+        self._began: float | None = None  # This is None while the work makes progress.
         self._log_says_down = False
+        # The log said that the orchestrator was back, and it then failed with no progress. While this is set, the log
+        # does not say so again.
         self._failed_again_without_progress = False
         self._logged_refusals: set[grpc.StatusCode] = set()
         self._current_refusal: grpc.StatusCode | None = None
@@ -63,7 +65,7 @@ class Outage:
 
     def note_answer(self, made_progress: bool) -> bool:
         """Returns whether the deployment's log should now say that the orchestrator is back."""
-        self.has_ever_answered = True
+        self.call_was_answered = True
         if made_progress:
             self._began = None
             self._failed_again_without_progress = False
@@ -75,17 +77,17 @@ class Outage:
 
     def note_failure(self, call: FailedCall, made_progress: bool) -> str | None:
         """Returns the line to add to the deployment's log, unless the log says so already."""
-        is_news = not self._log_says_down
+        log_said_up = not self._log_says_down
         self._log_says_down = True
         if made_progress or self._began is None:
             self._began = time.monotonic()
             self._failed_again_without_progress = False
-        elif is_news:
+        elif log_said_up:
             self._failed_again_without_progress = True
 
         if call.is_refusal:
             return self._note_refusal(call)
-        if not is_news:
+        if not log_said_up:
             return None
         log.warning("orchestrator call failed", deployment_id=self._deployment_id, cause=call.cause)
         # The details of such a failure name the platform's addresses, so only the operator sees them.

@@ -21,7 +21,7 @@ from shiponce.v1.orchestrator_pb2 import BuildRequest
 log = structlog.get_logger()
 
 MAX_LINE_CHARACTERS = 32_768
-# A call that lasted this long before it failed counts as progress, even if the work printed nothing.
+# A call that was answered, and lasted this long before it failed, counts as progress even if the work printed nothing.
 ATTACHED_SECONDS = 10
 
 
@@ -40,7 +40,7 @@ class Refused(Exception):
     """The orchestrator refused the first call for a release or removal, so nothing about the app has changed."""
 
 
-class Outcome(NamedTuple):
+class FinalResponse(NamedTuple):
     """The orchestrator's last response, and the lines that must be committed together with it."""
 
     response: Any
@@ -54,7 +54,7 @@ class Relay:
         self._orchestrator = orchestrator
         self._build_wait_seconds = build_wait_seconds
 
-    async def run(self, writer: EventWriter, request: WorkRequest, never_sent: bool = False) -> Outcome:
+    async def run(self, writer: EventWriter, request: WorkRequest, never_sent: bool = False) -> FinalResponse:
         """A build is retried for a limited time. A release or removal may have taken effect, so it has no limit.
 
         The exception is one that is refused at its very first call. `never_sent` says that no replica has made one.
@@ -63,26 +63,28 @@ class Relay:
         with closing(Outage(request.deployment_id)) as outage:
             while True:
                 began = time.monotonic()
+                outage.call_was_answered = False
                 result = await self._call_once(writer, request, outage)
-                if isinstance(result, Outcome):
+                if isinstance(result, FinalResponse):
                     return result
                 if result.is_refusal and isinstance(request, BuildRequest):
                     raise GaveUp(_report_refusal(request, result))
-                if result.is_refusal and never_sent and not outage.has_ever_answered:
+                if result.is_refusal and never_sent and not outage.call_was_answered:
                     raise Refused(_report_refusal(request, result))
                 never_sent = False
 
-                if line := outage.note_failure(result, made_progress=time.monotonic() - began > ATTACHED_SECONDS):
+                made_progress = outage.call_was_answered and time.monotonic() - began > ATTACHED_SECONDS
+                if line := outage.note_failure(result, made_progress):
                     waits = backoff()
                     await writer.add_lines([line])
                 if isinstance(request, BuildRequest) and outage.seconds > self._build_wait_seconds:
                     raise GaveUp(
-                        f"The orchestrator did not take the build ({result.code.name}). Nothing is wrong with the app: "
+                        f"The orchestrator could not be reached ({result.code.name}). Nothing is wrong with the app: "
                         "publish it again, and tell the platform's operator if this lasts."
                     )
                 await asyncio.sleep(next(waits))
 
-    async def _call_once(self, writer: EventWriter, request: WorkRequest, outage: Outage) -> Outcome | FailedCall:
+    async def _call_once(self, writer: EventWriter, request: WorkRequest, outage: Outage) -> FinalResponse | FailedCall:
         # The cursor was committed with the last lines, so the output goes on exactly where the log ends.
         request.cursor = writer.deployment.cursor or b""
         try:
@@ -93,7 +95,7 @@ class Relay:
                     if outage.note_answer(made_progress=bool(lines) or has_ended):
                         lines.insert(0, "The orchestrator answers again.")
                     if has_ended:
-                        return Outcome(responses[-1], lines)
+                        return FinalResponse(responses[-1], lines)
                     cursor = next((response.cursor for response in reversed(responses) if response.cursor), None)
                     await writer.add_lines(lines, cursor)
         except grpc.aio.AioRpcError as error:

@@ -9,13 +9,13 @@ import structlog
 from shiponce import telemetry
 from shiponce.publish.backoff import backoff
 from shiponce.publish.deploy.event_writer import ClaimLost, EventWriter, LogMoved, read_claimed_deployment
-from shiponce.publish.deploy.relay import GaveUp, Outcome, Refused, Relay, Superseded
+from shiponce.publish.deploy.relay import FinalResponse, GaveUp, Refused, Relay, Superseded
 from shiponce.publish.deploy.stops import Stops
 from shiponce.publish.lifecycle import VERBS, Operation, State
 from shiponce.publish.messages import to_source
 from shiponce.publish.store import writes
 from shiponce.publish.store.batches import Batcher
-from shiponce.publish.store.connections import Unavailable
+from shiponce.publish.store.connections import DatabaseUnavailable
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.rows import Claim, DeploymentRow
 from shiponce.publish.store.variables import MissingSecretKey, VariableStore
@@ -58,7 +58,8 @@ class DeploymentRunner:
         If the claim statement has just created the deployment, its caller passes it in, which saves a read.
         """
         to_run = just_created or await self._load(claim)
-        # If this replica is the one that writes RELEASING, no replica can have asked the orchestrator for the release.
+        # This is true only if no replica can have called Release or Remove yet, which holds if this replica is the one
+        # that writes RELEASING. A refusal of that first call proves that nothing has gone live.
         release_never_sent = just_created is not None or to_run.deployment.state != State.RELEASING
         span_attributes = {"shiponce.project_id": claim.project_id, "shiponce.deployment_id": claim.deployment_id}
         while True:
@@ -69,7 +70,7 @@ class DeploymentRunner:
                     span.set_attribute("shiponce.state", str(writer.deployment.state))
             except LogMoved:
                 if writer.deployment.state == State.RELEASING:
-                    release_never_sent = False
+                    release_never_sent = False  # This replica may have made the call since.
                 to_run = await self._load(claim)
                 continue
             ended = writer.deployment
@@ -92,6 +93,7 @@ class DeploymentRunner:
             # the database believes in a claim that the orchestrator knows to be old, so the database has lost commits.
             verb = VERBS[writer.deployment.operation]
             message = f"The database was behind the orchestrator, as after a restore. It has caught up: {verb} again."
+            # The Stop must carry a fence above any that the lost commits used. The app's fence rises to it too.
             await self._fail_and_stop(writer, message, stop_fence=superseded.current_fence + 1)
         except (GaveUp, MissingSecretKey) as error:
             if writer.deployment.state == State.RELEASING:
@@ -117,7 +119,7 @@ class DeploymentRunner:
         while True:
             try:
                 return await self._variables.of_deployment(deployment)
-            except Unavailable:
+            except DatabaseUnavailable:
                 await asyncio.sleep(next(waits))
 
     async def _build(self, writer: EventWriter, variables: list[Variable]) -> None:
@@ -174,7 +176,7 @@ def _common_fields(writer: EventWriter) -> dict[str, Any]:
     }
 
 
-async def _record_failure(writer: EventWriter, outcome: Outcome) -> None:
+async def _record_failure(writer: EventWriter, outcome: FinalResponse) -> None:
     failure = outcome.response.failure
     message = _without_nul(failure.message)
     if len(message) > MAX_FAILURE_CHARACTERS:

@@ -14,7 +14,7 @@ from shiponce.publish.backoff import backoff
 from shiponce.publish.deploy.orchestrator import OrchestratorClient
 from shiponce.publish.periodic import Periodic
 from shiponce.publish.store import stops
-from shiponce.publish.store.connections import Unavailable
+from shiponce.publish.store.connections import DatabaseUnavailable
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.rows import Claim
 
@@ -77,7 +77,7 @@ class Stops(Periodic):
             await self._database.run(stops.CONFIRM, deployment_id=claim.deployment_id)
         except grpc.aio.AioRpcError as error:
             return f"the orchestrator answered {error.code().name}: {error.details()}"
-        except Unavailable as error:
+        except DatabaseUnavailable as error:
             return f"the database did not record it: {error.cause}"
         except Exception as error:
             self._background.report_failure(self.name, deployment_id=claim.deployment_id)

@@ -1,1 +1,1 @@
-"""All of the service's SQL. Every write is one autocommit statement, so a frozen replica holds no lock."""
+"""All of the service's SQL. Every write is one autocommit statement, so a frozen replica leaves no transaction open."""

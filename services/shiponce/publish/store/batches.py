@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from shiponce.publish.store.connections import Locked, Unavailable
+from shiponce.publish.store.connections import DatabaseUnavailable, RowLocked
 from shiponce.publish.store.database import Database, Row
 from shiponce.publish.store.statements import Statement, as_arrays
 
@@ -107,7 +107,7 @@ class Batcher(Generic[Item]):
                 submission.rows.set_result(rows)
 
     def _fail(self, batch: list[_Submission[Item]], error: Exception) -> None:
-        reply_was_lost = isinstance(error, Unavailable) and not isinstance(error, Locked)
+        reply_was_lost = isinstance(error, DatabaseUnavailable) and not isinstance(error, RowLocked)
         if reply_was_lost:
             self._on_unseen_result()
         for submission in batch:

@@ -35,8 +35,8 @@ _PASSING_SQLSTATES = (
 )
 
 
-class Unavailable(Refusal):
-    """The database did not answer. If the statement was a write, it may or may not have committed."""
+class DatabaseUnavailable(Refusal):
+    """The statement may work later. Unless this is a RowLocked, a write may or may not have committed."""
 
     message = "The database cannot be reached. Try again shortly."
 
@@ -45,7 +45,7 @@ class Unavailable(Refusal):
         self.cause = str(cause) or type(cause).__name__
 
 
-class Locked(Unavailable):
+class RowLocked(DatabaseUnavailable):
     """The statement gave up waiting for a lock that another session holds. It has changed nothing."""
 
     message = (
@@ -55,17 +55,17 @@ class Locked(Unavailable):
 
 @asynccontextmanager
 async def translating_errors() -> AsyncIterator[None]:
-    """Raises Unavailable in place of every failure to reach the database."""
+    """Raises DatabaseUnavailable in place of every failure to reach the database."""
     try:
         yield
     except asyncpg.LockNotAvailableError as error:
-        raise Locked(error) from error
+        raise RowLocked(error) from error
     except asyncpg.PostgresError as error:
         if error.sqlstate.startswith(_PASSING_SQLSTATES):
-            raise Unavailable(error) from error
+            raise DatabaseUnavailable(error) from error
         raise
     except (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
-        raise Unavailable(error) from error
+        raise DatabaseUnavailable(error) from error
 
 
 async def connect(url: str, **driver_options: Any) -> Connection:

@@ -10,7 +10,7 @@ import asyncpg
 from shiponce.publish.backoff import backoff
 from shiponce.publish.lifecycle import Operation
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.store.connections import Connection, Locked, connect, is_pooled, session, translating_errors
+from shiponce.publish.store.connections import Connection, RowLocked, connect, is_pooled, session, translating_errors
 from shiponce.publish.store.statements import CompiledStatement, Statement, compile_statement
 
 Row = asyncpg.Record
@@ -59,10 +59,10 @@ class Database:
         self._pool.terminate()
 
     async def run(self, statement: Statement, /, **parameters: Any) -> list[Row]:
-        """Raises Unavailable if the database does not answer, or Locked if a row that it writes stays locked."""
+        """Raises DatabaseUnavailable if no answer comes, or RowLocked if a row that it writes stays locked."""
         try:
             return await self.run_once(statement, **parameters)
-        except Locked:
+        except RowLocked:
             deadline = time.monotonic() + LOCKED_SECONDS
         waits = backoff()
         while True:
@@ -71,7 +71,7 @@ class Database:
                 # Retries take turns, so that all the callers who wait for locked rows use one connection between them.
                 async with self._retrying_locked_row:
                     return await self.run_once(statement, **parameters)
-            except Locked:
+            except RowLocked:
                 if time.monotonic() > deadline:
                     raise
 

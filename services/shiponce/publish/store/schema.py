@@ -56,7 +56,7 @@ apps = Table(
     Index("claims_by_owner", "owner", postgresql_where=text("running_deployment_id IS NOT NULL")),
 )
 
-# One row for each replica that is running, or ran in the last day. Replicas of the first release have none.
+# One row for each replica that is running, or ran in the last day. Replicas of the first version have none.
 # The trigger `owner_knows_operation` on `apps` (see migration 0002) reads `operations`. If a replica takes over a
 # deployment whose operation it does not know, the trigger leaves the claim without an owner.
 replicas = Table(
@@ -112,7 +112,8 @@ deployments = Table(
     Column("replaced_by", Key),
     Column("previous_deployment_id", Key),  # A rollback from this release goes to that one.
     Column("stop_fence", BigInteger),  # It is set while a Stop call is owed to the orchestrator.
-    Column("log_expire_time", Time),  # It is set once retention has removed the log.
+    # It is NULL while the log exists. Afterwards, it is when retention last looked at this row.
+    Column("log_expire_time", Time),
     UniqueConstraint("project_id", "number", name="deployments_in_order"),
     CheckConstraint("operation IN ('PUBLISH', 'ROLLBACK', 'RENAME', 'DELETE')", name="known_operation"),
     CheckConstraint(
@@ -165,7 +166,8 @@ sources = Table(
     metadata,
     Column("digest", Key, primary_key=True),
     _required("use_time", Time, default="now()"),
-    Column("delete_time", Time),  # It is set while retention is removing the archive from the source store.
+    # It is set while retention is removing the archive, and also, to a past time, until a first upload has finished.
+    Column("delete_time", Time),
     Index("sources_by_age", "use_time"),
 )
 

@@ -1,6 +1,7 @@
 """Turns a statement into the SQL and parameters that the driver takes.
 
-The statements that hold the lock are written by hand, in `sql/`. The ordinary ones are SQLAlchemy expressions.
+The statements that take, renew and check claims are written by hand, in `sql/`.
+The ordinary ones are SQLAlchemy expressions.
 """
 
 import re

@@ -7,7 +7,7 @@ import structlog
 
 from shiponce.publish.periodic import Periodic
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.store import expiry
+from shiponce.publish.store import retention
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.statements import Statement
 from shiponce.publish.store.uploads import REMOVAL_LEASE
@@ -34,10 +34,10 @@ class Retention(Periodic):
         self._store = store
 
     async def sweep(self) -> None:
-        await self._remove_rows(expiry.REMOVE_LOGS, timedelta(seconds=self._settings.log_retention_seconds))
-        await self._remove_rows(expiry.REMOVE_REQUESTS, REQUEST_RETENTION)
-        await self._remove_rows(expiry.REMOVE_REPLICAS, REPLICA_RETENTION)
-        await self._remove_rows(expiry.REMOVE_HISTORY, timedelta(seconds=self._settings.history_retention_seconds))
+        await self._remove_rows(retention.REMOVE_LOGS, timedelta(seconds=self._settings.log_retention_seconds))
+        await self._remove_rows(retention.REMOVE_REQUESTS, REQUEST_RETENTION)
+        await self._remove_rows(retention.REMOVE_REPLICAS, REPLICA_RETENTION)
+        await self._remove_rows(retention.REMOVE_HISTORY, timedelta(seconds=self._settings.history_retention_seconds))
         more_are_due = True
         while more_are_due:
             more_are_due = await self._remove_some_sources()
@@ -52,13 +52,15 @@ class Retention(Periodic):
         """Returns whether more may be due."""
         # An upload of one of these sources waits only until the lease is over, so no removal may last that long.
         deadline = asyncio.get_running_loop().time() + REMOVAL_LEASE.total_seconds() / 2
-        sources = await self._database.run(expiry.BEGIN_SOURCE_REMOVALS, lease=REMOVAL_LEASE, limit=ROWS_PER_STATEMENT)
+        sources = await self._database.run(
+            retention.BEGIN_SOURCE_REMOVALS, lease=REMOVAL_LEASE, limit=ROWS_PER_STATEMENT
+        )
         try:
             async with asyncio.timeout_at(deadline):
                 for source in sources:
                     if not source["must_stay"]:
                         await self._store.delete(source["digest"])
-                        await self._database.run(expiry.FINISH_SOURCE_REMOVAL, digest=source["digest"])
+                        await self._database.run(retention.FINISH_SOURCE_REMOVAL, digest=source["digest"])
         except (StoreError, TimeoutError) as error:
             log.warning("old sources not removed; the next sweep tries again", cause=repr(error))
             return False

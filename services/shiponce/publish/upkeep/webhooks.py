@@ -15,7 +15,7 @@ from shiponce.publish.messages import event_id
 from shiponce.publish.periodic import Periodic
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import outbox
-from shiponce.publish.store.connections import Unavailable
+from shiponce.publish.store.connections import DatabaseUnavailable
 from shiponce.publish.store.database import Database, Row
 
 log = structlog.get_logger()
@@ -64,7 +64,7 @@ class Webhooks(Periodic):
         delivered = False
         try:
             delivered = await self._deliver(delivery)
-        except Unavailable as error:
+        except DatabaseUnavailable as error:
             log.warning("webhook's result not recorded", deployment_id=delivery["deployment_id"], cause=error.cause)
         except Exception:
             self._background.report_failure(self.name, deployment_id=delivery["deployment_id"])

@@ -31,7 +31,7 @@ POLL_ONE_IN = 8
 PING_SECONDS = 10
 
 # A payload is the sender's name and then its hints, separated by spaces. A hint is one of these letters, followed by
-# the id of the deployment or app. Replicas of different releases read each other's payloads, so this must not change.
+# the id of the deployment or app. Replicas of different versions read each other's payloads, so this must not change.
 _DEPLOYMENT_HINT = "d"
 _APP_HINT = "a"
 _HANDOVER_HINT = "h"

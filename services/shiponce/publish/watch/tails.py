@@ -1,4 +1,4 @@
-"""Keeps the most recently used pages of each watched log in memory, so that its watchers share their reads."""
+"""Keeps some pages of each watched log in memory, so that its watchers share their reads."""
 
 import asyncio
 from collections import OrderedDict
@@ -54,7 +54,7 @@ class Tail:
         self.hints_covered = 0
 
     def add(self, excerpt: Excerpt) -> None:
-        # Old pages go first, so that the watcher that has read this excerpt is sure to find it.
+        # Pages are dropped before the new ones are added, so this call cannot drop what its watcher has just read.
         while self.cached_bytes > TAIL_BYTES:
             oldest = self._pages.pop(next(iter(self._pages)))
             self.cached_bytes -= len(oldest.payload) + PAGE_OVERHEAD_BYTES

@@ -17,11 +17,11 @@ from shiponce.publish.store.connections import session
 
 
 class MigrationsPending(SetupError):
-    """The schema is older than this release needs."""
+    """The schema is older than this version of shiponce needs."""
 
 
 async def migrate(settings: PublishSettings, apply: bool = True) -> None:
-    """Without `apply`, it only checks that no migration is pending. It raises Unavailable if a retry may work."""
+    """Without `apply`, it only checks for pending migrations. It raises DatabaseUnavailable if a retry may work."""
     async with session(settings.database_url) as driver:
 
         async def connected() -> object:

@@ -7,8 +7,8 @@
 -- One execution serves a batch of callers, so each parameter in `attempt` is an array with one element per caller.
 -- It returns one row for each attempt that won. An attempt that lost changes nothing, and its caller reads again.
 
--- If another session has locked some other row that this statement needs, such as a deployment's, the statement fails
--- at once instead of holding up its whole batch. The setting lasts for this statement alone.
+-- A locked row of `apps` is skipped. For any other locked row, the statement waits 100 ms and then fails, so that it
+-- does not hold up later batches. The next step selects from this one only to make it run first.
 WITH lock_timeout AS (
     SELECT set_config('lock_timeout', '100ms', true)
 ),
@@ -53,7 +53,7 @@ plan AS (
     SELECT DISTINCT ON (project_id) * FROM attempt ORDER BY project_id, n
 ),
 
--- Step 1: decide who wins. This condition is the lock.
+-- Step 1: decide who wins. This condition is what keeps two callers from both winning.
 claimable AS (
     SELECT plan.*
     FROM plan

@@ -12,7 +12,7 @@ WITH cut_off AS (
     )
 ),
 
--- A replica of the first release has no row, so it never counts as silent. Its claims are resumed when they expire.
+-- A replica of the first version has no row, so it never counts as silent. Its claims are resumed when they expire.
 silent AS (
     SELECT name FROM shiponce.replicas WHERE resume_time < now() AND NOT EXISTS (SELECT FROM cut_off)
 ),
@@ -35,7 +35,7 @@ unattended AS (
     WHERE running_deployment_id IS NOT NULL
         AND owner IS DISTINCT FROM :replica::text
         AND (owner IS NULL OR heartbeat_time < now() - :claim_ttl::interval OR owner IN (SELECT name FROM silent))
-        -- An operation from a later release is left for a replica of that release.
+        -- An operation from a later version is left for a replica of that version.
         AND (SELECT operation FROM shiponce.deployments WHERE id = apps.running_deployment_id)
             = ANY (:known_operations::text[])
     LIMIT (SELECT claims FROM room)

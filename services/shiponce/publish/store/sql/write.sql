@@ -7,8 +7,8 @@
 -- One execution serves a batch of writes, so each parameter in `write` is an array with one element per write.
 -- It returns one row for each write that applied.
 
--- If another session has locked some other row that this statement needs, such as a deployment's, the statement fails
--- at once instead of holding up its whole batch. The setting lasts for this statement alone.
+-- A locked row of `apps` is skipped. For any other locked row, the statement waits 100 ms and then fails, so that it
+-- does not hold up later batches. The next step selects from this one only to make it run first.
 WITH lock_timeout AS (
     SELECT set_config('lock_timeout', '100ms', true)
 ),
@@ -147,7 +147,7 @@ freed_slugs AS (
 ),
 
 -- Step 6: a delete forgets the app's releases and request ids. It also forgets the variables of all its deployments,
--- including those of a publish that waits behind it.
+-- including those of a publish that waits behind it, because a delete must leave no secret behind.
 deleted_app AS MATERIALIZED (
     SELECT project_id, deployment_id FROM written WHERE deletes_app
 ),

@@ -9,7 +9,7 @@ down_revision = "0001"
 
 TIME = sa.DateTime(timezone=True)
 
-# A replica of the first release resumes any claim, and takes every operation but DELETE for a release. It cannot be
+# A replica of the first version resumes any claim, and calls `Release` for every operation but DELETE. It cannot be
 # changed, so the database undoes its takeover. Raising an error instead would fail the statement for every other app
 # in its batch too.
 CHECK_FUNCTION = """
@@ -18,7 +18,7 @@ CHECK_FUNCTION = """
     DECLARE
         running_operation text := (SELECT operation FROM deployments WHERE id = NEW.running_deployment_id);
     BEGIN
-        -- Every replica knows these, including those of the first release, which have no row in `replicas`.
+        -- Every replica knows these, including those of the first version, which have no row in `replicas`.
         IF running_operation IN ('PUBLISH', 'ROLLBACK', 'RENAME', 'DELETE') THEN
             RETURN NULL;
         END IF;

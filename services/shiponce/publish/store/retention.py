@@ -7,7 +7,8 @@ from shiponce.publish.store.schema import apps, deliveries, deployments, events,
 
 _live = deployments.alias("live")
 _deployments_with_apps = deployments.join(apps).outerjoin(_live, _live.c.id == apps.c.live_deployment_id)
-# A deployment is needed while it runs or waits, is live, came just before the live one, or can be rolled back to.
+# A deployment is needed while it runs or waits, is live, came just before the live one, or is listed as retained.
+# A back end that lists nothing keeps every artifact. That does not count here, or its history would never shrink.
 _is_needed = func.coalesce(
     or_(
         deployments.c.end_time.is_(None),

@@ -31,8 +31,11 @@ class Caller:
         return lambda **fields: getattr(self._stub, method)(request(**fields), metadata=self._metadata)
 
     async def upload(self, *chunks):
+        return (await self.upload_with_tree_digest(*chunks)).source
+
+    async def upload_with_tree_digest(self, *chunks):
         requests = (wire.UploadSourceRequest(chunk=chunk) for chunk in chunks)
-        return (await self._stub.UploadSource(requests, metadata=self._metadata)).source
+        return await self._stub.UploadSource(requests, metadata=self._metadata)
 
     async def publish(self, project_id="shop", source="v1", **fields):
         """The deployment. The slug is the project id unless given, and a text is taken for a reference."""

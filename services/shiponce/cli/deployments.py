@@ -107,6 +107,7 @@ def _deployment_rows(deployment: Deployment) -> dict[str, str]:
         "Failure": deployment.failure.message,
         "Replaced by": deployment.replaced_by,
         "Source": deployment.source.archive_digest or deployment.source.reference,
+        "Tree digest": deployment.tree_digest,
         "Labels": ", ".join(f"{key}={value}" for key, value in sorted(deployment.labels.items())),
         "Started": local_time(deployment.create_time),
         "Ended": local_time(deployment.end_time) if deployment.HasField("end_time") else "",

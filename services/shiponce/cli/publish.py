@@ -42,8 +42,9 @@ def _parse_labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...])
     multiple=True,
     metavar="KEY=VALUE",
     callback=_parse_labels,
-    help="A label to pass to the back end. May be repeated.",
+    help="A label to pass to the back end. May be repeated. Default: the app keeps its labels.",
 )
+@click.option("--clear-labels", is_flag=True, help="Remove the app's labels.")
 @_starts_a_deployment
 def publish(
     client: Client,
@@ -55,6 +56,7 @@ def publish(
     replace: bool,
     reference: str | None,
     labels: dict[str, str],
+    clear_labels: bool,
     request_id: str,
     no_wait: bool,
 ) -> ExitCode:
@@ -70,6 +72,8 @@ def publish(
     """
     if queue and replace:
         raise click.UsageError("Choose --queue or --replace, not both.")
+    if labels and clear_labels:
+        raise click.UsageError("Choose --label or --clear-labels, not both. --label replaces all of the app's labels.")
     if path is not None and reference is not None:
         raise click.UsageError("Give a PATH or --reference, not both.")
     path = "." if path is None else path
@@ -83,6 +87,7 @@ def publish(
         default_slug=slug_for(project),
         on_conflict="queue" if queue else "replace" if replace else "reject",
         labels=labels,
+        keep_labels=not (labels or clear_labels),
         request_id=request_id,
         requested_by=REQUESTED_BY,
         on_progress=printer.upload_progress,

@@ -26,7 +26,7 @@ from shiponce.client.errors import (
     Unavailable,
 )
 from shiponce.client.naming import name_for
-from shiponce.client.results import AlreadyPublishing, Outcome, Result, Started
+from shiponce.client.results import AlreadyPublishing, Outcome, Result, Started, Upload, same_files
 from shiponce.client.terminal import safe_text
 from shiponce.client.timeline import TERMINAL_STATES, Timeline
 from shiponce.v1.deployment_pb2 import Deployment, DeploymentEvent, Source
@@ -64,10 +64,12 @@ __all__ = [
     "Tls",
     "Unauthenticated",
     "Unavailable",
+    "Upload",
     "failure_name",
     "name_for",
     "next_action",
     "operation_name",
     "safe_text",
+    "same_files",
     "state_name",
 ]

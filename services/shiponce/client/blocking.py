@@ -69,6 +69,7 @@ class Client:
         self._methods = SharedMethods(self._transport)
 
     upload = _blocking(SharedMethods.upload)
+    upload_with_tree_digest = _blocking(SharedMethods.upload_with_tree_digest)
     publish = _blocking(SharedMethods.publish)
     rollback = _blocking(SharedMethods.rollback)
     rename = _blocking(SharedMethods.rename)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from shiponce.client.errors import LogExpired
-from shiponce.client.results import Outcome, Result
+from shiponce.client.results import AlreadyPublishing, Outcome, Result, same_files
 from shiponce.client.timeline import TERMINAL_STATES
 from shiponce.client.transport import Transport
 from shiponce.client.watching import Deadline, DeploymentWatch, get_snapshot
@@ -17,18 +17,15 @@ async def follow(
     transport: Transport, result: Result | str, on_events: OnEvents | None, timeout: float | None
 ) -> Outcome:
     if isinstance(result, str):
-        # A caller who gives only an id is taken to want exactly what that deployment does, including its slug.
-        first_id, first_has_callers_inputs, slug_matters = result, True, True
-    else:
-        first_id, first_has_callers_inputs, slug_matters = result.deployment_id, result.same_inputs, result.named_slug
+        # A caller who gives only an id is taken to want exactly what that deployment does, with its slug and labels.
+        result = AlreadyPublishing(result, same_inputs=True)
 
     deadline = Deadline(timeout)
-    first = last = await _wait_for_end(transport, first_id, on_events, deadline)
+    first = last = await _wait_for_end(transport, result.deployment_id, on_events, deadline)
     while last.replaced_by:
         last = await _wait_for_end(transport, last.replaced_by, on_events, deadline)
 
-    slug_is_acceptable = last.slug == first.slug or not slug_matters
-    return Outcome(last, same_inputs=first_has_callers_inputs and slug_is_acceptable and _same_inputs(first, last))
+    return Outcome(last, same_inputs=result.same_inputs and _does_what_was_asked(result, first, last))
 
 
 async def _wait_for_end(
@@ -50,6 +47,10 @@ async def _wait_for_end(
     return await get_snapshot(transport, deployment_id, deadline)
 
 
-def _same_inputs(first: Deployment, last: Deployment) -> bool:
+def _does_what_was_asked(result: Result, first: Deployment, last: Deployment) -> bool:
+    slug_is_acceptable = last.slug == first.slug or not result.named_slug
+    labels_are_acceptable = dict(last.labels) == dict(first.labels) or not result.named_labels
     # Variables are not compared. A replacement started later, so it includes every earlier change to them.
-    return first.operation == last.operation and first.source == last.source and dict(first.labels) == dict(last.labels)
+    return (
+        first.operation == last.operation and same_files(first, last) and slug_is_acceptable and labels_are_acceptable
+    )

@@ -2,13 +2,16 @@
 
 import uuid
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import timedelta
 from typing import Literal, TypeVar
 
-from shiponce.client import following, uploading
-from shiponce.client.errors import InvalidArgument, PublishInProgress, Unavailable
+import grpc
+
+from shiponce.client import following, kept_labels, uploading
+from shiponce.client.errors import ConfigurationError, InvalidArgument, PublishInProgress, Unavailable
 from shiponce.client.following import OnEvents
-from shiponce.client.results import AlreadyPublishing, Outcome, Result, Started
+from shiponce.client.results import AlreadyPublishing, Outcome, Result, Started, Upload
 from shiponce.client.retrying import call_with_retries
 from shiponce.client.transport import Transport
 from shiponce.client.uploading import Files, OnProgress
@@ -38,6 +41,10 @@ class SharedMethods:
 
         The same files always give the same digest.
         """
+        return (await uploading.upload(self._transport, files, on_progress)).source
+
+    async def upload_with_tree_digest(self, files: Files, *, on_progress: OnProgress | None = None) -> Upload:
+        """Like `upload`, but `same_files` can compare the result with a deployment that another program packed."""
         return await uploading.upload(self._transport, files, on_progress)
 
     async def publish(
@@ -49,6 +56,7 @@ class SharedMethods:
         default_slug: str = "",
         on_conflict: OnConflict = "reject",
         labels: Mapping[str, str] | None = None,
+        keep_labels: bool = False,
         request_id: str = "",
         requested_by: str = "",
         on_progress: OnProgress | None = None,
@@ -57,28 +65,26 @@ class SharedMethods:
 
         It returns without waiting for the build: pass the result to `follow` to wait. `slug` sets the name in the app's
         link, and an empty one keeps the current name. `default_slug` is used only if the app has no slug yet.
+        `labels` replace the app's labels, so giving none clears them. Pass `keep_labels` instead to leave them.
         """
+        if keep_labels and labels:
+            error = InvalidArgument("labels and keep_labels were both given. Pass one of them.")
+            error.field = "labels"
+            raise error
         request = pb.PublishRequest(
             project_id=project_id,
             slug=slug,
+            default_slug=default_slug,
             on_conflict=_enum_value("on_conflict", on_conflict, _CONFLICT_POLICIES),
             labels=labels,
             request_id=request_id,
             requested_by=requested_by,
         )
         if not isinstance(source, Source):
-            source = await uploading.upload(self._transport, source, on_progress)
+            source = await self.upload(source, on_progress=on_progress)
         request.source.CopyFrom(source)
-        try:
-            return await self._start_deployment("Publish", request)
-        except InvalidArgument as error:
-            # The service refuses `slug` if the app is new and so has none to keep. It refuses `request_id` if this
-            # repeats such a first publish, because that id was recorded with the default slug and now comes without.
-            needs_default_slug = not slug and default_slug and error.field in ("slug", "request_id")
-            if not needs_default_slug:
-                raise
-        request.slug = default_slug
-        return await self._start_deployment("Publish", request)
+        result = await self._publish_with_default_slug(request, keep_labels)
+        return replace(result, named_labels=not keep_labels)
 
     async def rollback(
         self, project_id: str, deployment_id: str = "", *, request_id: str = "", requested_by: str = ""
@@ -195,6 +201,35 @@ class SharedMethods:
         request = pb.ListVariablesRequest(project_id=project_id)
         response = await call_with_retries(self._transport, "ListVariables", request)
         return list(response.variables)
+
+    async def _publish_with_default_slug(self, request: pb.PublishRequest, keep_labels: bool) -> Result:
+        """Sends the default as `slug` if the app needs it, and the server could not use `default_slug`."""
+        default_slug = request.default_slug
+        while True:
+            try:
+                return await self._publish(request, keep_labels)
+            except InvalidArgument as error:
+                if error.field == "default_slug" and request.default_slug:
+                    request.default_slug = ""  # A malformed default is an error only for an app that needs it.
+                elif error.field in ("slug", "request_id") and default_slug and not request.slug:
+                    # An older server refuses `slug` if the app is new and so has none to keep. It refuses `request_id`
+                    # if this repeats such a first publish, because that id was recorded with the default slug.
+                    request.slug = default_slug
+                else:
+                    raise
+
+    async def _publish(self, request: pb.PublishRequest, keep_labels: bool) -> Result:
+        if not keep_labels:
+            return await self._start_deployment("Publish", request)
+        try:
+            return await self._start_deployment("PublishKeepingLabels", request)
+        except ConfigurationError as error:
+            if error.code != grpc.StatusCode.UNIMPLEMENTED:
+                raise
+        labels = await kept_labels.read_labels_to_keep(self._transport, request.project_id)
+        with_labels = pb.PublishRequest(labels=labels)
+        with_labels.MergeFrom(request)
+        return await self._start_deployment("Publish", with_labels)
 
     async def _start_deployment(self, method: str, request: _StartRequest) -> Result:
         # Every retry sends the same request id, so a retry after a lost reply cannot start a second deployment.

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import stat
 import tarfile
 import tempfile
@@ -14,6 +15,12 @@ from shiponce.client.gitignore import IgnoreRules, inherited_rules
 MAX_FILES = 500_000
 # The first bytes of a gzip, zip, bzip2 and xz file.
 _COMPRESSED_SIGNATURES = (b"\x1f\x8b", b"PK", b"BZh", b"\xfd7zXZ")
+# The service does not unpack these, so a folder that has nothing else is packed as an empty one. The service has the
+# same pattern in sources/tree.py, which the SDK cannot import.
+DESKTOP_METADATA = re.compile(
+    r"__MACOSX|\.DS_Store|\._.*|Icon\r|Thumbs\.db|desktop\.ini|.*:Zone\.Identifier|\.directory",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 def open_archive(path: Path) -> IO[bytes]:
@@ -53,8 +60,8 @@ def _pack_to_temporary_file(folder: Path) -> IO[bytes]:
 
 
 def pack(folder: Path, into: IO[bytes]) -> None:
-    names = list_files(folder)
-    if not names:
+    names = list_paths(folder)
+    if all(name.endswith("/") for name in names):
         raise BadSource(f"{folder} has no files to publish: it is empty, or .gitignore leaves all of them out.")
     with (
         gzip.GzipFile(filename="", fileobj=into, mode="wb", compresslevel=4, mtime=0) as compressed,
@@ -63,6 +70,10 @@ def pack(folder: Path, into: IO[bytes]) -> None:
         for name in names:
             # A new TarInfo has no modification time and no owner, so neither can change the archive's digest.
             path, member = folder / name, tarfile.TarInfo(name)
+            if name.endswith("/"):
+                member.type, member.mode = tarfile.DIRTYPE, 0o755
+                tar.addfile(member)
+                continue
             if path.is_symlink():
                 member.type, member.linkname, member.mode = tarfile.SYMTYPE, os.readlink(path), 0o777  # noqa: PTH115
                 tar.addfile(member)
@@ -75,21 +86,35 @@ def pack(folder: Path, into: IO[bytes]) -> None:
 
 def list_files(folder: Path) -> list[str]:
     """Lists the files and links that git would add. Like git, it skips empty folders, sockets and pipes."""
+    return [name for name in list_paths(folder) if not name.endswith("/")]
+
+
+def list_paths(folder: Path) -> list[str]:
+    """Lists what `list_files` does, and each empty folder that is not ignored, with a final "/".
+
+    A folder that has only ignored files, such as a tool's cache, is not empty and is left out. The other folders need
+    no entry, since the paths inside them imply them.
+    """
     names: list[str] = []
     repository_prefix, inherited = inherited_rules(folder)
     folders_to_scan: list[tuple[str, IgnoreRules]] = [("", inherited)]
     while folders_to_scan:
         prefix, rules = folders_to_scan.pop()
         rules = rules.extended_by(folder / prefix, repository_prefix + prefix)
+        is_empty = True
         with os.scandir(folder / prefix) as entries:
             for entry in entries:
                 name, is_folder = prefix + entry.name, entry.is_dir(follow_symlinks=False)
                 if entry.name == ".git" or rules.is_ignored(repository_prefix + name, is_folder):
+                    is_empty = False
                     continue
+                is_empty = is_empty and bool(DESKTOP_METADATA.fullmatch(entry.name))
                 if is_folder:
                     folders_to_scan.append((f"{name}/", rules))
                 elif entry.is_symlink() or entry.is_file():
                     names.append(name)
+        if prefix and is_empty:
+            names.append(prefix)
         if len(names) > MAX_FILES:
             raise BadSource(f"{folder} has more than {MAX_FILES:,} files. Add generated files to .gitignore.")
     return sorted(names, key=os.fsencode)

@@ -1,9 +1,26 @@
-"""What a publish, rollback, rename or delete returns. Finding another deployment running is a result, not an error."""
+"""What an upload, publish, rollback, rename or delete returns.
+
+Finding another deployment running is a result, not an error.
+"""
 
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_SUCCEEDED, Deployment
+from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_SUCCEEDED, Deployment, Source
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A stored archive."""
+
+    source: Source  # Pass this to `publish`.
+    # A hash of the files that it unpacks to. It is empty if the service could not read the archive, or is too old to.
+    tree_digest: str = ""
+
+
+def same_files(one: Upload | Deployment, other: Upload | Deployment) -> bool:
+    """Whether the two have the same source, or archives that unpack to the same files."""
+    return one.source == other.source or (one.tree_digest != "" and one.tree_digest == other.tree_digest)
 
 
 @dataclass(frozen=True)
@@ -15,6 +32,8 @@ class Started:
     joined: bool = False
     # False if the caller asked for no slug. `follow` then accepts a replacement that has a different one.
     named_slug: bool = field(default=True, compare=False, repr=False)
+    # False if the caller asked to keep the labels. `follow` then accepts a replacement that has different ones.
+    named_labels: bool = field(default=True, compare=False, repr=False)
 
     started: ClassVar[bool] = True
     same_inputs: ClassVar[bool] = True
@@ -33,6 +52,8 @@ class AlreadyPublishing:
     same_inputs: bool
     # False if the caller asked for no slug. `follow` then accepts a replacement that has a different one.
     named_slug: bool = field(default=True, compare=False, repr=False)
+    # False if the caller asked to keep the labels. `follow` then accepts a replacement that has different ones.
+    named_labels: bool = field(default=True, compare=False, repr=False)
 
     started: ClassVar[bool] = False
 

@@ -10,9 +10,9 @@ from typing import IO
 import grpc
 
 from shiponce.client.errors import BadSource, translate
+from shiponce.client.results import Upload
 from shiponce.client.retrying import Backoff
 from shiponce.client.transport import Transport
-from shiponce.v1.deployment_pb2 import Source
 from shiponce.v1.publish_pb2 import UploadSourceRequest, UploadSourceResponse
 
 # The path of a folder or archive, or an archive that is open for reading and supports `seek`.
@@ -23,7 +23,7 @@ OnProgress = Callable[[int, int], object]
 CHUNK_BYTES = 256 * 1024
 
 
-async def upload(transport: Transport, files: Files, on_progress: OnProgress | None) -> Source:
+async def upload(transport: Transport, files: Files, on_progress: OnProgress | None) -> Upload:
     if not isinstance(files, str | os.PathLike):
         return await _send_archive(transport, files, on_progress)
     if not os.fspath(files):
@@ -40,14 +40,14 @@ def _open_archive(path: Path) -> IO[bytes]:
     return open_archive(path)
 
 
-async def _send_archive(transport: Transport, archive: IO[bytes], on_progress: OnProgress | None) -> Source:
+async def _send_archive(transport: Transport, archive: IO[bytes], on_progress: OnProgress | None) -> Upload:
     """Sends the archive, and starts again from its first byte after an outage."""
     backoff = Backoff(transport.target.address, transport.target.retry_seconds)
     while True:
         with closing(_ChunkReader(archive, on_progress)) as reader:
             try:
                 response: UploadSourceResponse = await transport.call("UploadSource", reader.requests(), timeout=None)
-                return response.source
+                return Upload(response.source, response.tree_digest)
             except grpc.RpcError as failed:
                 error = translate(failed)
         await transport.sleep(backoff.pause_or_raise(error))

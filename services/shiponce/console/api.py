@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
@@ -30,7 +29,7 @@ class _PublishBody(_StartBody):
     source: _SourceBody
     slug: str = ""
     on_conflict: Literal["reject", "queue", "replace"] = "reject"
-    labels: dict[str, str] = Field({})
+    labels: dict[str, str] | None = None  # Without this field, the app keeps its labels.
 
 
 class _RollbackBody(_StartBody):
@@ -76,6 +75,7 @@ async def publish(request: Request) -> JSONResponse:
         default_slug=slug_for(project_id),
         on_conflict=body.on_conflict,
         labels=body.labels,
+        keep_labels=body.labels is None,
         request_id=body.request_id,
         requested_by=body.requested_by,
     )

@@ -3,7 +3,8 @@
 import asyncio
 import base64
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +22,7 @@ MAX_PATH_BYTES, MAX_NAME_BYTES, MAX_DEPTH = 1024, 255, 64
 class Listing(bodies.Body):
     """The paths in a folder that the user has chosen, which a page sends before it uploads any file."""
 
+    # The path of an empty folder ends with "/".
     paths: Annotated[list[str], Field(max_length=MAX_FILES)]
     # The contents of each .gitignore file in the folder, in base64, by path.
     ignore_files: dict[str, str] = Field({})
@@ -29,6 +31,8 @@ class Listing(bodies.Body):
 class _FileList(bodies.Body):
     # The path and size of each file, in the order in which their contents follow in the body.
     files: Annotated[list[tuple[str, NonNegativeInt]], Field(max_length=MAX_FILES)]
+    # The paths of the empty folders, as in a `Listing`.
+    folders: Annotated[list[str], Field(max_length=MAX_FILES)] = Field([])
 
 
 def select_paths(listing: Listing, folder: Path) -> list[str]:
@@ -56,7 +60,11 @@ def select_paths(listing: Listing, folder: Path) -> list[str]:
                 is_ignored = parent == ".git" or current.is_ignored(prefix[:-1], is_folder=True)
                 rules[prefix] = None if is_ignored else add_gitignore(prefix, current)
             current = rules[prefix]
-        return current is not None and name != ".git" and not current.is_ignored(_validate_path(path), is_folder=False)
+        if current is None or name == ".git":
+            return False
+        valid_path = _validate_path(path.removesuffix("/"))
+        # An empty folder has been judged already, as the last of the parents.
+        return path.endswith("/") or not current.is_ignored(valid_path, is_folder=False)
 
     rules[""] = add_gitignore("", IgnoreRules())
     return [path for path in listing.paths if is_kept(path)]
@@ -75,7 +83,8 @@ async def receive(chunks: AsyncIterator[bytes], folder: Path, max_bytes: int) ->
         if len(head) > MAX_LISTING_BYTES:
             raise LimitExceeded("The list of files is longer than 64 MiB. Add generated files to .gitignore.")
     line, _, rest = bytes(head).partition(b"\n")
-    files, unwritten = bodies.parse(line, _FileList).files, memoryview(rest)
+    listed = bodies.parse(line, _FileList)
+    files, unwritten = listed.files, memoryview(rest)
     if sum(size for _, size in files) > max_bytes:
         raise LimitExceeded(f"The files are larger than {max_bytes:,} bytes. Leave out generated files.")
 
@@ -94,6 +103,10 @@ async def receive(chunks: AsyncIterator[bytes], folder: Path, max_bytes: int) ->
         await asyncio.sleep(0)  # Let other requests run, because one chunk may hold thousands of small files.
     if unwritten or await next_chunk():
         raise wrong_sizes
+    for path in listed.folders:
+        with _refusing_clashes(path):
+            (folder / _validate_path(path.removesuffix("/"))).mkdir(parents=True, exist_ok=True)
+        await asyncio.sleep(0)
     # This makes the folder the root of a repository. Otherwise, if the temporary folder is itself inside a repository,
     # the SDK would apply that repository's .gitignore files.
     (folder / ".git").mkdir(exist_ok=True)
@@ -102,12 +115,18 @@ async def receive(chunks: AsyncIterator[bytes], folder: Path, max_bytes: int) ->
 def _create_file(folder: Path, path: str) -> Path:
     """Creates an empty file. The folder never contains a link, so a validated path cannot lead outside it."""
     file = folder / _validate_path(path)
-    try:
+    with _refusing_clashes(path):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch(0o600, exist_ok=False)
+    return file
+
+
+@contextmanager
+def _refusing_clashes(path: str) -> Iterator[None]:
+    try:
+        yield
     except (FileExistsError, NotADirectoryError):
         raise BadSource(f"Two files or folders share the name of {path!r}. Rename one.") from None
-    return file
 
 
 def _validate_path(path: str) -> str:

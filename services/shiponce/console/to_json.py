@@ -44,6 +44,7 @@ def deployment(deployment: Deployment) -> Json:
         "slug": deployment.slug,
         "operation": operation_name(deployment.operation),
         "source": sources.get(kind or ""),
+        "treeDigest": deployment.tree_digest,
         "labels": dict(deployment.labels),
         "requestedBy": safe_text(deployment.requested_by),
         "createTime": _milliseconds(deployment.create_time),

@@ -59,6 +59,7 @@ def to_deployment(row: Row) -> Deployment:
         project_id=deployment.project_id,
         slug=deployment.slug,
         source=to_source(deployment),
+        tree_digest=deployment.tree_digest or "",
         state=_STATES[deployment.state],
         last_sequence=deployment.last_sequence,
         url=deployment.url or "",

@@ -17,6 +17,7 @@ RUNNING = Gauge("shiponce_running_deployments", "Deployments that this replica r
 WATCHERS = Gauge("shiponce_watchers", "Open watch streams.")
 WATCH_CACHE_BYTES = Gauge("shiponce_watch_cache_bytes", "Memory that holds the pages of watched logs.")
 FAILED_STOPS = Counter("shiponce_failed_stops", "Tries to stop an ended deployment's work that failed.")
+SOURCES_WITHOUT_TREE_DIGEST = Counter("shiponce_sources_without_tree_digest", "Uploads that could not be read.")
 WEBHOOKS = Counter("shiponce_webhook_attempts", "Webhooks sent.", ["outcome"])
 STAGES = Histogram(
     "shiponce_stage_seconds",

@@ -64,6 +64,9 @@ class PublishSettings(Settings):
     source_retention_seconds: Seconds = 7 * DAY
 
     max_source_bytes: PositiveInt = 1 << 30
+    # The orchestrator reads the same two settings. Here they limit the work of making an upload's tree digest.
+    max_unpacked_bytes: PositiveInt = 2 << 30
+    max_unpacked_entries: PositiveInt = 200_000
     max_uploads: PositiveInt = 256
     max_running: PositiveInt = 50_000
     max_watchers: PositiveInt = 50_000

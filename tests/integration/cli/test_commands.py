@@ -203,6 +203,13 @@ async def test_register_and_token(shiponce):
     assert (await shiponce("delete", "old", "-y", "--json", code=1)).json["error"] == "permission_denied"
 
 
+async def test_publish_keeps_the_labels_unless_told_otherwise(shiponce, replica):
+    await replica.deploy("my-shop", labels={"region": "eu"})
+    assert (await shiponce("publish", "--json")).json["deployment"]["labels"] == {"region": "eu"}
+    assert not (await shiponce("publish", "--clear-labels", "--json")).json["deployment"].get("labels")
+    assert "not both" in (await shiponce("publish", "--clear-labels", "--label", "a=b", code=2)).err
+
+
 async def test_bad_usage_and_an_unreachable_service(shiponce):
     for arguments in (["missing"], ["--slug", "No Good"], ["--queue", "--replace"], ["--label", "x"], ["-p", b"\xff"]):
         assert "Error: " in (await shiponce("publish", *arguments, code=2)).err

@@ -76,7 +76,6 @@ def test_the_same_files_give_the_same_bytes(tmp_path, monkeypatch):
     files = {"index.html": "hello", "b/ü.txt": "x", "a/" + "long" * 50: "y"}
     expected = packed(write(tmp_path / "one", files))
     other = write(tmp_path / "other", dict(reversed(files.items())) | {".git/HEAD": "", "b/.git": "gitdir: elsewhere"})
-    (other / "empty").mkdir()
     os.mkfifo(other / "pipe")
     for name in files:
         os.utime(other / name, (1, 1))
@@ -86,6 +85,21 @@ def test_the_same_files_give_the_same_bytes(tmp_path, monkeypatch):
     monkeypatch.setattr("time.time", lambda: 42)
     assert packed(other) == expected
     assert packed(write(other, {"index.html": "hellO"})) != expected
+
+
+def test_an_empty_folder_is_packed_but_not_one_of_ignored_files(tmp_path):
+    files = [".cache/data", "logs/a.log", "finder/.DS_Store", "src/main.py"]
+    write(tmp_path, dict.fromkeys(files, "") | {".gitignore": "*.log\n/tmp", ".cache/.gitignore": "*"})
+    for name in ("uploads/images", "src/empty", "tmp/ignored"):
+        (tmp_path / name).mkdir(parents=True)
+    with tarfile.open(fileobj=io.BytesIO(packed(tmp_path))) as tar:
+        assert [each.name for each in tar if each.isdir()] == ["finder", "src/empty", "uploads/images"]
+
+
+def test_empty_folders_alone_are_nothing_to_publish(tmp_path):
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(BadSource, match="has no files"):
+        open_archive(tmp_path)
 
 
 def test_links_stay_links_and_programs_stay_executable(tmp_path):

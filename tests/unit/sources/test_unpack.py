@@ -6,28 +6,9 @@ import zlib
 
 import pytest
 
+from shiponce.sources.tree_digest import tree_digest
 from shiponce.sources.unpack import BadArchive, Limits, unpack
-
-
-def tar(*entries):
-    """An entry is a name with bytes, or with a link's type and target."""
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w:gz") as packed:
-        for name, content in entries:
-            member = tarfile.TarInfo(name)
-            if isinstance(content, tuple):
-                (member.type, member.linkname), content = content, b""
-            member.size = len(content)
-            packed.addfile(member, io.BytesIO(content))
-    return archive.getvalue()
-
-
-def zipped(*entries):
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as packed:
-        for name, content in entries:
-            packed.writestr(name, content)
-    return archive.getvalue()
+from tests.support.archives import tar, zipped
 
 
 @pytest.fixture
@@ -109,6 +90,8 @@ def test_bad_archives(unpacked, case):
     data, said = BAD[case]
     with pytest.raises(BadArchive, match=said):
         unpacked(data)
+    with pytest.raises(BadArchive, match=said):
+        tree_digest(io.BytesIO(data), Limits(bytes=1000, entries=20))
 
 
 @pytest.mark.parametrize("pack", [tar, zipped])

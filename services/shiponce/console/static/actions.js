@@ -17,6 +17,13 @@ export function savePublishForAppPage(projectId, source) {
   savePublish(projectId, { asked: { source, requestId: newRequestId() } });
 }
 
+/** Two archives have the same files if they unpack to the same thing, whichever programs packed them. */
+function haveSameFiles(one, other) {
+  if (!one || !other) return false;
+  const sameTree = Boolean(one.treeDigest) && one.treeDigest === other.treeDigest;
+  return sameTree || JSON.stringify(one.source) === JSON.stringify(other.source);
+}
+
 /** `onAnswer` is called when the service accepts a request, so that the page can show the running deployment. */
 export function appActions(projectId, onAnswer) {
   const node = element("div.notices", { "aria-live": "polite" });
@@ -101,7 +108,7 @@ export function appActions(projectId, onAnswer) {
     showNotice(() => {
       let id = carriedBy;
       while (findDeployment(id)?.replacedBy) id = findDeployment(id).replacedBy;
-      if (id === carriedBy || JSON.stringify(findDeployment(id)?.source) === JSON.stringify(asked.source))
+      if (id === carriedBy || haveSameFiles(findDeployment(carriedBy), findDeployment(id)))
         return buildProgressNotice(id);
       return publishNextNotice(asked, "A newer publish replaced yours", "It does not have your changes.");
     });

@@ -11,19 +11,22 @@ export async function fromDrop(transfer) {
   const entries = [...transfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
   if (!entries.some((entry) => entry.isDirectory)) return fromInput([...transfer.files]);
   const files = new Map();
+  const emptyFolders = [];
 
   async function walk(children, prefix) {
+    if (prefix && !children.length) emptyFolders.push(prefix);
     for (const entry of children) {
       if (entry.name === ".git") continue;
       if (entry.isDirectory) await walk(await childrenOf(entry), `${prefix}${entry.name}/`);
       else files.set(prefix + entry.name, () => new Promise((resolve, reject) => entry.file(resolve, reject)));
-      if (files.size > MAX_FILES) throw new Error(`That is more than ${count(MAX_FILES, "file")}. Drop an archive.`);
+      if (files.size + emptyFolders.length > MAX_FILES)
+        throw new Error(`That is more than ${count(MAX_FILES, "file")}. Drop an archive.`);
     }
   }
 
   const singleFolder = entries.length === 1 ? entries[0] : null;
   await walk(singleFolder ? await childrenOf(singleFolder) : entries, "");
-  return folderUpload(singleFolder?.name ?? "", files);
+  return folderUpload(singleFolder?.name ?? "", files, emptyFolders);
 }
 
 async function childrenOf(directory) {
@@ -57,18 +60,24 @@ export async function fromInput(chosen) {
   );
 }
 
-/** `files` maps each path to a function that returns its File. The server decides which ones .gitignore leaves out. */
-async function folderUpload(name, files) {
+/**
+ * `files` maps each path to a function that returns its File. Each path in `emptyFolders` ends with "/"; a browser
+ * reports them for a dropped folder, but not for a chosen one. The server decides what .gitignore leaves out.
+ */
+async function folderUpload(name, files, emptyFolders = []) {
   const ignoreFiles = {};
   for (const [path, open] of files) {
     if (/(^|\/)\.gitignore$/.test(path)) ignoreFiles[path] = await base64(await open());
   }
-  const { paths } = await requestWithRetries("sources/select", { body: { paths: [...files.keys()], ignoreFiles } });
+  const listing = { paths: [...files.keys(), ...emptyFolders], ignoreFiles };
+  const selected = (await requestWithRetries("sources/select", { body: listing })).paths;
+  const paths = selected.filter((path) => files.has(path));
+  const folders = selected.filter((path) => !files.has(path));
   if (!paths.length)
     throw new Error("There are no files to publish: the folder is empty, or .gitignore leaves all of them out.");
 
   const kept = await Promise.all(paths.map((path) => files.get(path)()));
-  const contents = JSON.stringify({ files: paths.map((path, index) => [path, kept[index].size]) });
+  const contents = JSON.stringify({ files: paths.map((path, index) => [path, kept[index].size]), folders });
   const bytes = kept.reduce((sum, file) => sum + file.size, 0);
   const ignored = files.size > kept.length ? ` · ${(files.size - kept.length).toLocaleString("en")} ignored` : "";
   const summary = `${count(kept.length, "file")}, ${size(bytes)}${ignored}`;

@@ -20,7 +20,7 @@ from shiponce.rpc import fields
 from shiponce.rpc.errors import Refusal, invalid
 from shiponce.rpc.guard import Context, bearer_token
 from shiponce.v1 import publish_pb2 as wire
-from shiponce.v1.deployment_pb2 import Deployment, Source
+from shiponce.v1.deployment_pb2 import Deployment
 
 DEFAULT_OUTPUT_LINES = 200
 MAX_OUTPUT_LINES = 1000
@@ -47,7 +47,7 @@ class PublishService:
     async def UploadSource(
         self, chunks: AsyncIterator[wire.UploadSourceRequest], _: Context
     ) -> wire.UploadSourceResponse:
-        return wire.UploadSourceResponse(source=Source(archive_digest=await self.uploads.receive(aiter(chunks))))
+        return await self.uploads.receive(aiter(chunks))
 
     async def Publish(self, request: wire.PublishRequest, _: Context) -> wire.PublishResponse:
         return await self._publish(request, keep_labels=False)

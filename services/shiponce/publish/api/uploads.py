@@ -9,12 +9,15 @@ from typing import IO
 import grpc
 import structlog
 
+from shiponce.publish.api.tree_digests import TreeDigests
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import uploads
 from shiponce.publish.store.database import Database
 from shiponce.rpc.errors import Refusal, invalid
+from shiponce.sources import tree_digest
 from shiponce.sources.store import SourceStore, StoreError
-from shiponce.v1.publish_pb2 import UploadSourceRequest
+from shiponce.v1.deployment_pb2 import Source
+from shiponce.v1.publish_pb2 import UploadSourceRequest, UploadSourceResponse
 
 log = structlog.get_logger()
 
@@ -29,12 +32,13 @@ class Uploads:
     def __init__(self, settings: PublishSettings, database: Database, store: SourceStore) -> None:
         self._database = database
         self._store = store
+        self._tree_digests = TreeDigests(settings)
         self._max_bytes = settings.max_source_bytes
         self._max_uploads = settings.max_uploads
         self._in_progress = 0
 
-    async def receive(self, chunks: AsyncIterator[UploadSourceRequest]) -> str:
-        """Returns the archive's digest, by which a publish can name it."""
+    async def receive(self, chunks: AsyncIterator[UploadSourceRequest]) -> UploadSourceResponse:
+        """Returns the archive's digest, by which a publish can name it, and its tree digest."""
         if self._in_progress >= self._max_uploads:
             message = f"This replica is taking its limit of {self._max_uploads} uploads. Try again shortly."
             raise Refusal(grpc.StatusCode.UNAVAILABLE, message)
@@ -42,17 +46,19 @@ class Uploads:
         try:
             with tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES) as archive:
                 digest = await self._write_to_file(chunks, archive)
-                await self._begin_upload(digest)
+                tree = await self._begin_upload(digest)
                 archive.seek(0)
                 await self._store.put(digest, archive)
+                if not (tree and tree.startswith(tree_digest.PREFIX)):
+                    tree = await self._tree_digests.of(archive, digest)
         except (StoreError, OSError) as error:
             log.error("source not stored", cause=str(error))
             message = "The source could not be stored. Try again; if it lasts, the service's log says why."
             raise Refusal(grpc.StatusCode.UNAVAILABLE, message) from error
         finally:
             self._in_progress -= 1
-        await self._database.run(uploads.FINISH_UPLOAD, digest=digest)
-        return digest
+        await self._database.run(uploads.FINISH_UPLOAD, digest=digest, tree_digest=tree)
+        return UploadSourceResponse(source=Source(archive_digest=digest), tree_digest=tree or "")
 
     async def _write_to_file(self, chunks: AsyncIterator[UploadSourceRequest], archive: IO[bytes]) -> str:
         """Returns the digest of what was written."""
@@ -76,10 +82,14 @@ class Uploads:
             raise invalid("chunk", "carried no bytes. Send a .tar.gz or .zip of the app.")
         return f"sha256:{digest.hexdigest()}"
 
-    async def _begin_upload(self, digest: str) -> None:
-        """If retention has begun to remove this same source, this waits until it has finished."""
+    async def _begin_upload(self, digest: str) -> str | None:
+        """Returns the tree digest from an earlier upload of the same bytes, if there was one.
+
+        If retention has begun to remove this same source, this waits until it has finished.
+        """
         while True:
             (source,) = await self._database.run(uploads.BEGIN_UPLOAD, digest=digest, lease=uploads.REMOVAL_LEASE)
             if not source["is_being_removed"]:
-                return
+                tree: str | None = source["tree_digest"]
+                return tree
             await asyncio.sleep(0.1)

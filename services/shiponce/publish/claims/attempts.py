@@ -68,6 +68,7 @@ async def describe_new_deployment(
             "state": State.BUILDING if plan.running_id == plan.returned_id else State.QUEUED,
             "source_digest": request.source_digest,
             "source_reference": request.source_reference,
+            "tree_digest": app.source_tree_digest,
             "labels": json.dumps(dict(request.labels)),
         }
     if operation is Operation.DELETE:
@@ -83,6 +84,7 @@ async def describe_new_deployment(
         "restored_deployment_id": release.id,
         "source_digest": release.source_digest,
         "source_reference": release.source_reference,
+        "tree_digest": release.tree_digest,
         "labels": release.labels,
     }
 

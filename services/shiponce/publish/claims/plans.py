@@ -41,13 +41,17 @@ class Request:
 
     @cached_property
     def inputs(self) -> bytes:
-        """A digest that is equal for two requests that would deploy the same thing.
+        """A digest that is equal for two requests that ask for the same thing, from the same archive.
 
         `has_same_inputs` compares the slug and the variables separately, so they are left out.
         The digest is stored, and compared with digests that earlier versions have stored, so its form must not change.
         """
+        return self.inputs_with(self.source_digest)
+
+    def inputs_with(self, source_digest: str | None) -> bytes:
+        """What `inputs` would be if the request named this archive."""
         labels = sorted(self.labels.items())
-        parts = [self.operation, self.source_digest, self.source_reference, self.rollback_target, labels]
+        parts = [self.operation, source_digest, self.source_reference, self.rollback_target, labels]
         return hashlib.sha256(json.dumps(parts).encode()).digest()[:16]
 
     @property
@@ -65,6 +69,8 @@ class ActiveDeployment(NamedTuple):
     inputs: bytes
     variables_digest: bytes | None
     keeps_slug: bool = False  # Its request named no slug.
+    source_digest: str | None = None
+    tree_digest: str | None = None
 
     @classmethod
     def from_row(cls, row: Row, prefix: str) -> Self | None:
@@ -87,6 +93,7 @@ class AppState(NamedTuple):
     running: ActiveDeployment | None = None
     waiting: ActiveDeployment | None = None
     labels_to_keep: str | None = None  # A JSON object. It is read only for a request that keeps labels.
+    source_tree_digest: str | None = None  # That of the source which the request names.
 
     @classmethod
     def from_row(cls, row: Row) -> Self:
@@ -102,6 +109,7 @@ class AppState(NamedTuple):
             running=ActiveDeployment.from_row(row, "running"),
             waiting=ActiveDeployment.from_row(row, "waiting"),
             labels_to_keep=row["labels_to_keep"],
+            source_tree_digest=row["source_tree_digest"],
         )
 
     @property
@@ -259,7 +267,10 @@ def has_same_inputs(other: ActiveDeployment, request: Request, app: AppState) ->
     # A queued deployment that named no slug takes the app's when its wait ends, so its slug is not known yet.
     slug_is_known = not (other.state == State.QUEUED and other.keeps_slug)
     same_slug = not request.slug or (slug_is_known and request.slug == other.slug)
-    return other.inputs == request.inputs and same_slug and same_variables
+    # If the other's archive unpacks to the same files, the request could as well have named that one.
+    same_files = other.tree_digest is not None and other.tree_digest == app.source_tree_digest
+    inputs = request.inputs_with(other.source_digest) if same_files else request.inputs
+    return other.inputs == inputs and same_slug and same_variables
 
 
 def in_progress(deployment_id: str, same_inputs: bool, operation: Operation) -> Refusal:

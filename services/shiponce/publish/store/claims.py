@@ -35,6 +35,7 @@ class Attempt(NamedTuple):
     keeps_slug: bool | None = None
     source_digest: str | None = None
     source_reference: str | None = None
+    tree_digest: str | None = None
     restored_deployment_id: str | None = None
     labels: str | None = None  # A JSON object.
     inputs: bytes | None = None

@@ -25,6 +25,12 @@ class AppLookup(NamedTuple):
     keep_labels: bool = False
 
 
+_ACTIVE_DEPLOYMENT_COLUMNS = (
+    *("id", "state", "slug", "inputs", "variables_digest", "keeps_slug"),
+    *("source_digest", "tree_digest"),
+)
+
+
 def _app_state() -> Query:
     lookup = batch_of(AppLookup)
     running, waiting = deployments.alias("running"), deployments.alias("waiting")
@@ -42,13 +48,14 @@ def _app_state() -> Query:
         *(
             deployment.c[column].label(f"{deployment.name}_{column}")
             for deployment in (running, waiting)
-            for column in ("id", "state", "slug", "inputs", "variables_digest", "keeps_slug")
+            for column in _ACTIVE_DEPLOYMENT_COLUMNS
         ),
         requests.c.deployment_id.label("request_deployment_id"),
         requests.c.fingerprint.label("request_fingerprint"),
         requests.c.joined.label("request_joined"),
         slugs.c.project_id.label("slug_owner"),
         source_is_fresh.label("source_is_fresh"),
+        sources.c.tree_digest.label("source_tree_digest"),
     ).select_from(
         lookup.outerjoin(apps, apps.c.project_id == lookup.c.project_id)
         .outerjoin(running, running.c.id == apps.c.running_deployment_id)

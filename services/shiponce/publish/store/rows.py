@@ -26,6 +26,7 @@ class DeploymentRow(NamedTuple):
     slug: str
     source_digest: str | None
     source_reference: str | None
+    tree_digest: str | None
     restored_deployment_id: str | None
     labels: str  # A JSON object.
     variables_digest: bytes | None

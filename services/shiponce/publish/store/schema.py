@@ -91,6 +91,7 @@ deployments = Table(
     _required("keeps_slug", Boolean),  # No slug was named, so it takes the app's when its wait ends.
     Column("source_digest", Key),
     Column("source_reference", Text),
+    Column("tree_digest", Text),  # A copy of its source's, which retention may remove sooner.
     Column("restored_deployment_id", Key),  # The release that a rollback or rename puts online.
     _required("labels", JSONB),
     _required("inputs", LargeBinary),  # A digest of the request without its slug: see `plans.Request.inputs`.
@@ -168,6 +169,7 @@ sources = Table(
     _required("use_time", Time, default="now()"),
     # It is set while retention is removing the archive, and also, to a past time, until a first upload has finished.
     Column("delete_time", Time),
+    Column("tree_digest", Text),  # A hash of what it unpacks to. It is NULL if the archive has not been read.
     Index("sources_by_age", "use_time"),
 )
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 from sqlalchemy import and_, func, null, update
 from sqlalchemy.dialects.postgresql import insert
 
-from shiponce.publish.store.expressions import ago, key_to_lock
+from shiponce.publish.store.expressions import ago, key_to_lock, parameter
 from shiponce.publish.store.schema import sources
 
 # A removal that began longer ago than this counts as given up. It is passed as the parameter `lease`.
@@ -29,11 +29,15 @@ BEGIN_UPLOAD = (
     insert(sources)
     .values(digest=key_to_lock("digest"), delete_time=ago("lease"))
     .on_conflict_do_update(index_elements=["digest"], set_={"use_time": func.now()})
-    .returning((sources.c.delete_time > ago("lease")).label("is_being_removed"))
+    .returning((sources.c.delete_time > ago("lease")).label("is_being_removed"), sources.c.tree_digest)
 )
 
+# An upload that got no tree digest keeps the one that a simultaneous upload of the same bytes has stored.
+_tree_digest = func.coalesce(parameter("tree_digest"), sources.c.tree_digest)
 FINISH_UPLOAD = (
     insert(sources)
-    .values(digest=key_to_lock("digest"))
-    .on_conflict_do_update(index_elements=["digest"], set_={"use_time": func.now(), "delete_time": null()})
+    .values(digest=key_to_lock("digest"), tree_digest=parameter("tree_digest"))
+    .on_conflict_do_update(
+        index_elements=["digest"], set_={"use_time": func.now(), "delete_time": null(), "tree_digest": _tree_digest}
+    )
 )

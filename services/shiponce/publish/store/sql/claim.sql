@@ -38,6 +38,7 @@ attempt AS (
         unnest(:keeps_slug::boolean[]) AS keeps_slug,
         unnest(:source_digest::text[]) AS source_digest,
         unnest(:source_reference::text[]) AS source_reference,
+        unnest(:tree_digest::text[]) AS tree_digest,
         unnest(:restored_deployment_id::text[]) AS restored_deployment_id,
         unnest(:labels::text[]) AS labels,
         unnest(:inputs::bytea[]) AS inputs,
@@ -136,13 +137,13 @@ ended AS (
 started AS (
     INSERT INTO shiponce.deployments (
         id, project_id, number, state, operation, slug, keeps_slug,
-        source_digest, source_reference, labels, inputs, requested_by, trace_parent,
+        source_digest, source_reference, tree_digest, labels, inputs, requested_by, trace_parent,
         restored_deployment_id, artifact, previous_deployment_id, variables, variables_digest
     )
     SELECT
         won.id, won.project_id, won.last_sequence, won.state, won.operation, won.slug, won.keeps_slug,
-        won.source_digest, won.source_reference, won.labels::jsonb, won.inputs, won.requested_by, won.trace_parent,
-        won.restored_deployment_id, restored.artifact, restored.previous_deployment_id,
+        won.source_digest, won.source_reference, won.tree_digest, won.labels::jsonb, won.inputs, won.requested_by,
+        won.trace_parent, won.restored_deployment_id, restored.artifact, restored.previous_deployment_id,
         CASE WHEN restored.id IS NULL THEN won.variables ELSE restored.variables END,
         CASE WHEN restored.id IS NULL THEN won.variables_digest ELSE restored.variables_digest END
     FROM won
@@ -154,7 +155,7 @@ started AS (
     RETURNING
         id, project_id, number, operation, slug, source_digest, source_reference, restored_deployment_id, labels,
         variables_digest, requested_by, trace_parent, create_time, state, last_sequence, cursor, artifact, end_time,
-        url, failure_kind, failure_message, replaced_by, previous_deployment_id, log_expire_time
+        url, failure_kind, failure_message, replaced_by, previous_deployment_id, log_expire_time, tree_digest
 ),
 
 -- Step 5: reserve the slug. If another project has it, `slug_has_one_project` fails the whole statement.

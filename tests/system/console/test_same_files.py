@@ -1,0 +1,76 @@
+"""A backend's tarball, the CLI and a folder dropped in a browser are one change."""
+
+import asyncio
+import os
+import subprocess
+import sys
+
+from playwright.async_api import expect
+
+from tests.support.archives import zipped
+from tests.support.cluster import TOKEN
+from tests.system.console.tabs import button, choose, open_tab, shows
+
+EU = {"region": "eu"}
+
+
+async def press(tab):
+    async with tab.expect_response("**/publish") as response:
+        await button(tab, "Publish").click()
+    return await (await response.value).json()
+
+
+async def test_the_console_and_the_cli_follow_a_backends_build(console, browser, replica, orchestrator, site):
+    (site / "build.sh").write_text("#!/bin/sh\n")
+    (site / "build.sh").chmod(0o755)
+    (site / ".gitignore").write_text("/tmp\n")
+    for folder in ("uploads/images", "tmp/cache", ".git/objects"):
+        (site / folder).mkdir(parents=True)
+    tarball = subprocess.check_output(["tar", "-cz", "--exclude=.git", "--exclude=./tmp", "-C", site, "."])
+    orchestrator.hold_builds = True
+    running = await replica.publish(source=await replica.upload(tarball), labels=EU)
+
+    tab = await open_tab(browser, f"{console.url}/apps/shop")
+    await choose(tab, site)
+    assert await press(tab) == {"started": False, "deploymentId": running.id, "sameInputs": True}
+    await expect(tab.get_by_text("The same files are already being published")).to_be_visible()
+
+    command = [sys.executable, "-m", "shiponce.cli", "publish", site, "--project", "shop", "--queue", "--no-wait"]
+    variables = os.environ | {"SHIPONCE_PUBLISH_ADDRESS": replica.address, "SHIPONCE_TOKEN": TOKEN}
+    assert running.id in await asyncio.to_thread(subprocess.check_output, command, env=variables, text=True)
+
+    orchestrator.let_go()
+    await shows(tab, running.id, "succeeded")
+    assert list(orchestrator.builds) == [running.id]
+
+    (site / "another").mkdir()
+    await choose(tab, site)
+    edit = await replica.get((await press(tab))["deploymentId"])
+    assert edit.labels == EU and edit.tree_digest not in ("", running.tree_digest)
+
+
+async def test_a_replacement_with_the_same_files_is_not_reported_as_a_loss(
+    console, browser, replica, orchestrator, site
+):
+    orchestrator.hold_builds = True
+    tab = await open_tab(browser, f"{console.url}/apps/shop")
+    await choose(tab, site)
+    assert (await press(tab))["started"]
+    replaced = tab.get_by_text("A newer publish replaced yours")
+    for content, notices in [(b"other", 1), ((site / "index.html").read_bytes(), 0)]:
+        source = await replica.upload(zipped(("index.html", content)))
+        await shows(tab, (await replica.publish(source=source, on_conflict="CONFLICT_POLICY_REPLACE")).id, "building")
+        await expect(replaced).to_have_count(notices)
+
+
+async def test_the_route_keeps_labels_unless_it_is_given_some(http, replica):
+    await replica.deploy(labels=EU)
+    for fields, expected in [({}, EU), ({"labels": {}}, {})]:
+        answer = await http.post("/api/apps/shop/publish", json={"source": {"reference": "v2"}, **fields})
+        assert (await replica.ended(answer.json()["deploymentId"])).labels == expected
+
+
+async def test_an_empty_folder_must_have_a_safe_name_of_its_own(http):
+    for name, said in [("../a/", "not a safe name"), ("/", "not a safe name"), ("a/b/", "share the name")]:
+        answer = await http.post("/api/sources/folder", content=f'{{"files": [["a", 0]], "folders": ["{name}"]}}\n')
+        assert answer.status_code == 400 and said in answer.text

@@ -11,6 +11,7 @@ import structlog
 from shiponce.background import BackgroundTasks
 from shiponce.publish.api.access import Access
 from shiponce.publish.api.service import PublishService
+from shiponce.publish.api.tree_digests import TreeDigests
 from shiponce.publish.api.uploads import Uploads
 from shiponce.publish.claims.admission import Admission
 from shiponce.publish.claims.heartbeat import Heartbeat
@@ -68,7 +69,8 @@ class Replica:
             notifier.on_state_change = self.webhooks.run_soon
 
         access = Access(settings, database)
-        uploads = Uploads(settings, database, sources)
+        self.tree_digests = TreeDigests(settings)
+        uploads = Uploads(settings, database, sources, self.tree_digests)
         service = PublishService(access, self.admission, database, notifier, orchestrator, uploads, variables)
         self.server = Server(
             "shiponce.v1.PublishService",
@@ -116,6 +118,7 @@ async def running(settings: PublishSettings) -> AsyncIterator[Replica]:
         # The steps of a shutdown run in the reverse of this order, so read them from the bottom up.
         on_exit.callback(replica.database.close)
         on_exit.push_async_callback(replica.orchestrator.close)
+        on_exit.push_async_callback(replica.tree_digests.close)
         await on_exit.enter_async_context(replica.tasks)
         on_exit.push_async_callback(replica.recovery.hand_over)
         on_exit.push_async_callback(replica.tasks.stop, replica.recovery.takeover.name)

@@ -2,28 +2,18 @@
 
 It covers each path, the contents and executable bit of each file, and the target of each link. That includes a link
 which leads outside the source, although unpacking leaves it out: where a link leads can depend on the machine.
-
-Run as a program, this module prints the tree digest of the archive on its standard input:
-
-    python -m shiponce.sources.tree_digest [MAX_UNPACKED_BYTES MAX_UNPACKED_ENTRIES] < app.zip
 """
 
 import hashlib
-import resource
-import sys
 from collections.abc import Iterator
 from typing import IO
 
-from shiponce.sources.archives import BadArchive, damage_as_bad_archive
+from shiponce.sources.archives import damage_as_bad_archive
 from shiponce.sources.tree import Limits, Tree
 
 # Equal digests must mean equal builds, so this rises whenever any archive would unpack differently.
 VERSION = 1
 PREFIX = f"tree-v{VERSION}:"
-
-# The limits of the program. zipfile and tarfile read some headers whole, however large an archive makes them.
-MAX_MEMORY_BYTES = 256 << 20
-MAX_SECONDS = 30
 
 
 def tree_digest(archive: IO[bytes], limits: Limits) -> str:
@@ -66,20 +56,3 @@ class _Hashes:
 
 def _encode(name: str) -> bytes:
     return name.encode("utf-8", "surrogateescape")
-
-
-def main() -> None:
-    if sys.platform == "linux":  # macOS does not limit a process's memory.
-        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
-    # Publish stops this process when its time is up. This limit is for when Publish has been killed.
-    resource.setrlimit(resource.RLIMIT_CPU, (MAX_SECONDS, MAX_SECONDS))
-    try:
-        print(tree_digest(sys.stdin.buffer, Limits(*map(int, sys.argv[1:]))))
-    except BadArchive as error:
-        sys.exit(str(error))
-    except MemoryError:
-        sys.exit(f"Reading the archive takes more than {MAX_MEMORY_BYTES >> 20} MiB of memory.")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,13 +1,17 @@
 """Archives that unpack to the same files are the same change."""
 
 import asyncio
+import io
 import struct
 import subprocess
 
+import psutil
 import pytest
 from structlog.testing import capture_logs
 
-from shiponce.sources import tree_digest
+from shiponce.publish.api import tree_digests
+from shiponce.sources import tree_digest, tree_digest_worker
+from shiponce.sources.tree import Limits
 from shiponce.v1.errors_pb2 import PublishInProgress
 from tests.support.archives import tar, zipped
 from tests.support.cluster import let_pass, refusal, state
@@ -104,7 +108,7 @@ def endless_readers(replica, monkeypatch):
 
 
 async def test_a_reader_that_takes_too_long_is_stopped(replica, endless_readers, monkeypatch):
-    monkeypatch.setattr(tree_digest, "MAX_SECONDS", 0.1)
+    monkeypatch.setattr(tree_digest_worker, "MAX_SECONDS", 0.1)
     assert not (await replica.upload_with_tree_digest(AS_TAR)).tree_digest
     await eventually(lambda: endless_readers[0].returncode)
     monkeypatch.undo()
@@ -117,6 +121,31 @@ async def test_a_reader_holds_up_no_publish_and_ends_with_its_upload(replica, en
     assert state(await replica.deploy()) == "SUCCEEDED"
     upload.cancel()
     await eventually(lambda: endless_readers[0].returncode)
+
+
+def readers():
+    return [child for child in psutil.Process().children() if tree_digest_worker.__name__ in child.cmdline()]
+
+
+async def test_a_reader_is_used_again_replaced_if_it_dies_and_stopped_with_its_replica(replica, monkeypatch):
+    monkeypatch.setattr(tree_digests, "REUSE_WITHIN_SECONDS", 600)
+    await replica.upload(b"no archive")
+    (first,) = readers()
+    expected = (await replica.upload_with_tree_digest(AS_TAR)).tree_digest
+    assert readers() == [first]
+    first.kill()
+    await eventually(lambda: first.status() == psutil.STATUS_ZOMBIE)
+    assert (await replica.upload_with_tree_digest(AS_ZIP)).tree_digest == expected != ""
+    await replica.stop()
+    assert not readers()
+
+
+async def test_simultaneous_uploads_each_get_their_own_digest_from_a_few_readers(replica):
+    archives = [tar(("index.html", b"%d" % number)) for number in range(20)]
+    uploads = await asyncio.gather(*map(replica.upload_with_tree_digest, archives))
+    expected = [tree_digest.tree_digest(io.BytesIO(archive), Limits()) for archive in archives]
+    assert [upload.tree_digest for upload in uploads] == expected
+    assert len(readers()) <= tree_digests.MAX_WORKERS
 
 
 async def test_known_bytes_are_read_again_only_for_a_digest_of_another_version(cluster, replica):

@@ -29,10 +29,12 @@ IN_MEMORY_BYTES = 1 << 20
 class Uploads:
     """Takes a limited number of uploads at once, each of a limited size."""
 
-    def __init__(self, settings: PublishSettings, database: Database, store: SourceStore) -> None:
+    def __init__(
+        self, settings: PublishSettings, database: Database, store: SourceStore, tree_digests: TreeDigests
+    ) -> None:
         self._database = database
         self._store = store
-        self._tree_digests = TreeDigests(settings)
+        self._tree_digests = tree_digests
         self._max_bytes = settings.max_source_bytes
         self._max_uploads = settings.max_uploads
         self._in_progress = 0

@@ -6,7 +6,8 @@ import re
 import pytest
 
 from shiponce.publish.claims import admission
-from shiponce.publish.store import database
+from shiponce.publish.store import database, locked_rows
+from shiponce.publish.store.connections import RowLocked
 from shiponce.publish.store.statements import compile_statement
 from shiponce.v1.deployment_pb2 import Variable
 from tests.integration.publish.statements import STATEMENTS
@@ -20,7 +21,7 @@ REPLACE = "CONFLICT_POLICY_REPLACE"
 def no_timeout_ends_a_wait(monkeypatch):
     """A statement that waits for the lock would now hold up its batch until the test fails."""
     monkeypatch.setattr(database, "STATEMENT_SECONDS", 3600)
-    monkeypatch.setattr(database, "LOCKED_SECONDS", 3600)
+    monkeypatch.setattr(locked_rows, "LOCKED_SECONDS", 3600)
     monkeypatch.setattr(admission, "LOCKED_SECONDS", 3600)
 
 
@@ -84,8 +85,35 @@ async def test_the_callers_of_a_locked_app_do_not_take_every_connection(cluster)
     assert len((await replica.ListVariables(project_id="locked")).variables) == 4
 
 
+async def test_the_callers_of_a_locked_app_do_not_delay_those_of_another(cluster, replica, monkeypatch):
+    def change(project_id):
+        return replica.UpdateVariables(project_id=project_id, set=[Variable(name="V")])
+
+    tries, run_once = [], replica.parts.database.run_once
+
+    async def counted(statement, **parameters):
+        try:
+            return await run_once(statement, **parameters)
+        except RowLocked:
+            tries.append(parameters["project_id"])
+            raise
+
+    monkeypatch.setattr(replica.parts.database, "run_once", counted)
+    await asyncio.gather(replica.deploy("locked"), replica.deploy("other"))
+    async with lock(cluster):
+        waiting = [change("locked") for _ in range(100)]
+        await eventually(lambda: tries)
+        async with cluster.open_transaction("SELECT FROM apps WHERE project_id = 'other' FOR UPDATE"):
+            other = change("other")
+            await eventually(lambda: "other" in tries)
+        await other
+        assert tries.count("locked") < len(waiting)  # It did not wait for each of them to have a turn.
+        for call in waiting:
+            call.cancel()
+
+
 async def test_a_caller_is_told_when_the_lock_lasts(cluster, replica, monkeypatch):
-    for module in (database, admission):
+    for module in (locked_rows, admission):
         monkeypatch.setattr(module, "LOCKED_SECONDS", 0.2)
     await replica.deploy("locked")
     async with lock(cluster):

@@ -1,5 +1,7 @@
 """The orchestrator refuses a release or a removal. It fails only if no try can have taken effect."""
 
+import asyncio
+
 import grpc
 import pytest
 from prometheus_client import REGISTRY
@@ -65,6 +67,18 @@ async def test_it_also_fails_if_the_reply_to_the_write_of_releasing_was_lost(clu
         replica = await cluster.replica(database_url=proxy.url + "?sslmode=disable")
         proxy.lose_reply_to(b"RELEASING")
         assert state(await replica.deploy()) == "FAILED"
+        assert proxy.replies_lost == 1
+
+
+async def test_it_also_fails_if_the_reply_to_a_rollbacks_claim_was_lost(cluster, orchestrator):
+    async with DatabaseProxy(cluster.database_url) as proxy:
+        replica = await cluster.replica(database_url=proxy.url + "?sslmode=disable")
+        for source in ("v1", "v2"):
+            await replica.deploy(source=source)
+        Refuser(orchestrator, "UNIMPLEMENTED")
+        proxy.lose_reply_to(b"RELEASING")
+        rollback = (await replica.RollbackApp(project_id="shop")).deployment
+        assert state(await asyncio.wait_for(replica.ended(rollback.id), 60)) == "FAILED"
         assert proxy.replies_lost == 1
 
 

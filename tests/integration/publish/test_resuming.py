@@ -128,7 +128,8 @@ async def test_the_row_of_a_replica_that_is_long_gone_is_removed(cluster, replic
 
 
 async def test_a_deployment_that_meets_a_bug_is_resumed_and_reported(cluster, orchestrator, monkeypatch):
-    replica = await cluster.replica(heartbeat_seconds=0.05)
+    monkeypatch.setattr("shiponce.publish.claims.ownership.RESTART_SECONDS", 0.01)
+    replica = await cluster.replica()
 
     async def bug(*_):
         raise KeyError

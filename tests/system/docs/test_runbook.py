@@ -6,11 +6,12 @@ import shutil
 import pytest
 
 from shiponce.orchestrator.local import shut_down
-from tests.support.cluster import state
+from shiponce.v1.deployment_pb2 import Variable
+from tests.support.cluster import state, story
 from tests.support.paths import REPOSITORY
 from tests.support.ports import free_address
 from tests.support.programs import execute_sql
-from tests.support.waiting import until
+from tests.support.waiting import eventually, until
 
 PAGE = (REPOSITORY / "docs" / "runbook.md").read_text()
 
@@ -57,6 +58,22 @@ async def test_the_session_that_locks_an_app_is_found_and_ended(cluster, replica
         [holder] = await cluster.sql(sql("-- Transactions that hold a lock"))
         await cluster.sql(sql("SELECT pg_terminate_backend").replace("12345", str(holder["pid"])))
         assert state(await replica.deploy(source="v2")) == "SUCCEEDED"
+
+
+async def test_a_release_that_waits_for_a_lost_key_says_so_and_can_be_finished(cluster, replica, orchestrator):
+    await replica.UpdateVariables(project_id="shop", set=[Variable(name="KEY", value="a secret value")])
+    orchestrator.hold_releases = True
+    started = await replica.publish()
+    release = await cluster.release_of(started)
+    await replica.stop()
+    with_new_key = await cluster.replica(secret_key=["another key"])
+    await eventually(lambda: cluster.sql("SELECT FROM events WHERE position('SECRET_KEY'::bytea IN lines) > 0"))
+
+    await cluster.sql(sql("-- Clear the variables of one app's release"))
+
+    release.finish()
+    told = story(await with_new_key.events(started.id))
+    assert told[-1] == "SUCCEEDED" and sum("The release cannot go on" in line for line in told) == 1
 
 
 def test_undelivered_webhooks_are_listed(make_stack, site):

@@ -22,12 +22,14 @@ from shiponce.publish.claims.attempts import describe_new_deployment, to_attempt
 from shiponce.publish.claims.ownership import Ownership
 from shiponce.publish.claims.plans import AppState, Plan, Request
 from shiponce.publish.deploy.runner import DeploymentToRun
+from shiponce.publish.lifecycle import State
 from shiponce.publish.messages import to_deployment
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import claims, reads, uploads
 from shiponce.publish.store.batches import Batcher
 from shiponce.publish.store.connections import DatabaseUnavailable, RowLocked
-from shiponce.publish.store.database import LOCKED_SECONDS, Database, Row
+from shiponce.publish.store.database import Database, Row
+from shiponce.publish.store.locked_rows import LOCKED_SECONDS
 from shiponce.publish.store.reads import AppLookup
 from shiponce.publish.store.rows import Claim, DeploymentRow
 from shiponce.publish.store.variables import VariableStore
@@ -174,6 +176,8 @@ class Admission:
         self, project_id: str, app: AppState, plan: Plan, new_deployment: dict[str, Any] | None = None
     ) -> Row | None:
         """Runs the claim statement, and starts or stops work to match. Returns None if the attempt lost."""
+        if new_deployment and new_deployment["state"] == State.RELEASING:
+            self._ownership.expect_new_release(Claim(project_id, new_deployment["id"], plan.fence))
         rows = await self.claim_attempts.submit(to_attempt(project_id, app, plan, new_deployment))
         if not rows:
             return None

@@ -24,6 +24,11 @@ from shiponce.rpc.errors import Refusal
 
 log = structlog.get_logger()
 
+# How soon a deployment that met an unexpected error is started again.
+RESTART_SECONDS = 5
+# An attempt that lost leaves its entry in `_new_releases`, so the oldest entries are dropped past this number.
+MAX_NEW_RELEASES = 10_000
+
 
 class _Work(NamedTuple):
     claim: Claim
@@ -51,6 +56,7 @@ class Ownership:
         self._work: dict[str, _Work] = {}  # The key is the deployment's id.
         self._tasks: set[asyncio.Task[None]] = set()  # This also holds the tasks that are cancelled but have not ended.
         self._callers_claiming: Counter[str] = Counter()  # The key is the project's id.
+        self._new_releases: dict[Claim, bool] = {}  # This is used as a set that keeps its order.
         self._is_stopping = False
         self.reconcile = Periodic("reconcile", settings.heartbeat_seconds, self._reconcile)
         metrics.RUNNING.set_function(lambda: len(self._work))
@@ -85,6 +91,15 @@ class Ownership:
             if not self._callers_claiming[project_id]:
                 del self._callers_claiming[project_id]
 
+    def expect_new_release(self, claim: Claim) -> None:
+        """Call it before trying to create a deployment that starts in RELEASING, such as a rollback.
+
+        Its first run then knows that nobody has called the orchestrator for it, even if the claim's reply is lost.
+        """
+        self._new_releases[claim] = True
+        if len(self._new_releases) > MAX_NEW_RELEASES:
+            del self._new_releases[next(iter(self._new_releases))]
+
     def start(self, claim: Claim, just_created: DeploymentToRun | None = None) -> None:
         """Runs the deployment of a claim that the database has given to this replica, unless it runs already."""
         current = self._work.get(claim.deployment_id)
@@ -117,16 +132,17 @@ class Ownership:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _run(self, claim: Claim, just_created: DeploymentToRun | None) -> None:
+        is_new_release = self._new_releases.pop(claim, False)
         try:
-            if next_claim := await self._runner.run(claim, just_created):
+            if next_claim := await self._runner.run(claim, just_created, is_new_release):
                 self.start(next_claim)
         except ClaimLost as lost:
             if lost.after_lost_reply:
                 self.recheck_soon()
         except Exception:
-            # The claim is still this replica's, so `_reconcile` starts the deployment again.
-            log.exception("deployment interrupted; it will be resumed", deployment_id=claim.deployment_id)
-            self._background.report_failure("deployments")
+            self._background.report_failure("deployments", deployment_id=claim.deployment_id)
+            await asyncio.sleep(RESTART_SECONDS)
+            self.reconcile.run_soon()  # The claim is still this replica's, so that starts the deployment again.
         finally:
             if self.is_running(claim):
                 del self._work[claim.deployment_id]

@@ -52,15 +52,16 @@ class DeploymentRunner:
             database, writes.WRITE, size_of=lambda write: len(write.lines or b"")
         )
 
-    async def run(self, claim: Claim, just_created: DeploymentToRun | None) -> Claim | None:
+    async def run(self, claim: Claim, just_created: DeploymentToRun | None, is_new_release: bool) -> Claim | None:
         """Returns the claim of the deployment that waited behind this one, if one did. May raise ClaimLost.
 
         If the claim statement has just created the deployment, its caller passes it in, which saves a read.
+        `is_new_release` says that this replica created it in RELEASING, under this claim, and has not run it before.
         """
         to_run = just_created or await self._load(claim)
         # This is true only if no replica can have called Release or Remove yet, which holds if this replica is the one
         # that writes RELEASING. A refusal of that first call proves that nothing has gone live.
-        release_never_sent = just_created is not None or to_run.deployment.state != State.RELEASING
+        release_never_sent = is_new_release or to_run.deployment.state != State.RELEASING
         span_attributes = {"shiponce.project_id": claim.project_id, "shiponce.deployment_id": claim.deployment_id}
         while True:
             writer = EventWriter(claim, to_run.deployment, self._database, self.writes, self._notifier)
@@ -96,8 +97,7 @@ class DeploymentRunner:
             # The Stop must carry a fence above any that the lost commits used. The app's fence rises to it too.
             await self._fail_and_stop(writer, message, stop_fence=superseded.current_fence + 1)
         except (GaveUp, MissingSecretKey) as error:
-            if writer.deployment.state == State.RELEASING:
-                raise  # The release may be live, so only an outcome from the orchestrator may end it.
+            # Both are raised only before RELEASING, so nothing of this deployment can be live.
             await self._fail_and_stop(writer, str(error), stop_fence=writer.claim.fence)
 
     async def _run_remaining_steps(self, writer: EventWriter, live_slug: str | None, release_never_sent: bool) -> None:
@@ -107,20 +107,31 @@ class DeploymentRunner:
             return
         if writer.deployment.state == State.QUEUED:
             await writer.change_state(State.BUILDING)
-        variables = await self._read_variables(writer.deployment)
+        variables = await self._read_variables(writer)
         if writer.deployment.state == State.BUILDING:
             await self._build(writer, variables)
         if writer.deployment.state == State.RELEASING:
             await self._release(writer, variables, live_slug, release_never_sent)
 
-    async def _read_variables(self, deployment: DeploymentRow) -> list[Variable]:
+    async def _read_variables(self, writer: EventWriter) -> list[Variable]:
         """Waits for the database for as long as that takes."""
         waits = backoff()
+        has_reported_key = False
         while True:
             try:
-                return await self._variables.of_deployment(deployment)
+                return await self._variables.of_deployment(writer.deployment)
             except DatabaseUnavailable:
-                await asyncio.sleep(next(waits))
+                pass
+            except MissingSecretKey as error:
+                if writer.deployment.state != State.RELEASING:
+                    raise
+                # The release may be live, so only an outcome from the orchestrator may end it. It waits until the
+                # operator restarts this replica with the key, or clears the variables as the runbook describes.
+                if not has_reported_key:
+                    has_reported_key = True
+                    log.error("a release waits for a secret key", deployment_id=writer.deployment.id)
+                    await writer.add_lines([f"The release cannot go on. {error}"])
+            await asyncio.sleep(next(waits))
 
     async def _build(self, writer: EventWriter, variables: list[Variable]) -> None:
         request = wire.BuildRequest(**_common_fields(writer), source=to_source(writer.deployment), variables=variables)

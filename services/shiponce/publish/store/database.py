@@ -1,23 +1,22 @@
 """A replica's pool of connections. Each statement is compiled once, and then run on the driver in autocommit mode."""
 
 import asyncio
-import time
 from datetime import timedelta
 from typing import Any
 
 import asyncpg
 
-from shiponce.publish.backoff import backoff
 from shiponce.publish.lifecycle import Operation
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.store.connections import Connection, RowLocked, connect, is_pooled, session, translating_errors
+from shiponce.publish.store.connections import Connection, connect, is_pooled, session, translating_errors
+from shiponce.publish.store.locked_rows import RowWriters
 from shiponce.publish.store.statements import CompiledStatement, Statement, compile_statement
 
 Row = asyncpg.Record
 
 STATEMENT_SECONDS = 15
-# How long a caller waits for a row that another session has locked.
-LOCKED_SECONDS = 10
+# The parameters by which statements name the row that they write.
+_ROW_KEY_PARAMETERS = ("project_id", "deployment_id", "request_id", "digest")
 
 # Every statement looks rows up by key. Without these settings, the planner caches a plan that scans a table while the
 # table is small, and keeps that plan as the table grows.
@@ -35,7 +34,7 @@ class Database:
         self._settings = settings
         self._compiled: dict[Statement, CompiledStatement] = {}
         self._is_behind_pooler: bool | None = None  # This is found out with the first connection.
-        self._retrying_locked_row = asyncio.Lock()
+        self._row_writers = RowWriters()
         # Any statement may use these parameters, and no caller has to pass them.
         self._shared_parameters = {
             "replica": replica,
@@ -60,20 +59,10 @@ class Database:
 
     async def run(self, statement: Statement, /, **parameters: Any) -> list[Row]:
         """Raises DatabaseUnavailable if no answer comes, or RowLocked if a row that it writes stays locked."""
-        try:
+        if not self.compile(statement).limits_lock_wait:
             return await self.run_once(statement, **parameters)
-        except RowLocked:
-            deadline = time.monotonic() + LOCKED_SECONDS
-        waits = backoff()
-        while True:
-            await asyncio.sleep(next(waits))
-            try:
-                # Retries take turns, so that all the callers who wait for locked rows use one connection between them.
-                async with self._retrying_locked_row:
-                    return await self.run_once(statement, **parameters)
-            except RowLocked:
-                if time.monotonic() > deadline:
-                    raise
+        row_key = tuple(parameters.get(name) for name in _ROW_KEY_PARAMETERS)
+        return await self._row_writers.write(row_key, lambda: self.run_once(statement, **parameters))
 
     async def run_once(self, statement: Statement, /, **parameters: Any) -> list[Row]:
         """Like `run`, but it does not try again if a row is locked."""

@@ -41,6 +41,11 @@ class CompiledStatement(NamedTuple):
     # The values of the parameters that SQLAlchemy has made for constants in the statement.
     literals: dict[str, Any]
 
+    @property
+    def limits_lock_wait(self) -> bool:
+        """Whether the statement gives up on a locked row. See `expressions.key_to_lock`."""
+        return "'lock_timeout'" in self.sql
+
 
 def compile_statement(statement: Statement, schema: str) -> CompiledStatement:
     """Every table gets the schema's name, because a search path cannot be set through a pooler."""

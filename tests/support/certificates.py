@@ -14,7 +14,8 @@ def certificate(folder, name):
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
     day = datetime.timedelta(days=1)
     builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day).add_extension(
-        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), critical=False
+        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("localhost")]),
+        critical=False,
     )
     pem, files = serialization.Encoding.PEM, (folder / f"{name}.crt", folder / f"{name}.key")
     files[0].write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem))

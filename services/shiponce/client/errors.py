@@ -6,6 +6,7 @@ import grpc
 from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
+from shiponce.client import proxy_answers
 from shiponce.v1 import errors_pb2
 
 Detail = TypeVar("Detail", bound=Message)
@@ -23,7 +24,7 @@ class ShiponceError(Exception):
 
 
 class ConfigurationError(ShiponceError):
-    """The address, token or TLS files of the client are missing or malformed."""
+    """The client's address, token or TLS files are missing or malformed, or the address leads to the wrong server."""
 
 
 class BadSource(ShiponceError):
@@ -86,7 +87,7 @@ class OutOfRange(ShiponceError):
 
 
 class LimitExceeded(ShiponceError):
-    """The request exceeds one of the service's limits, such as the size of an upload."""
+    """The request exceeds a limit of the service or of a proxy in front of it, such as the size of an upload."""
 
 
 class PublishInProgress(Exception):
@@ -112,6 +113,7 @@ _BY_CODE: dict[grpc.StatusCode, type[ShiponceError]] = {
     grpc.StatusCode.INTERNAL: Unavailable,
     grpc.StatusCode.UNKNOWN: Unavailable,
 }
+_BY_HTTP_STATUS: dict[int, type[ShiponceError]] = {401: Unauthenticated, 403: PermissionDenied, 413: LimitExceeded}
 
 
 def translate(failed: grpc.RpcError) -> ShiponceError | PublishInProgress:
@@ -134,6 +136,11 @@ def translate(failed: grpc.RpcError) -> ShiponceError | PublishInProgress:
             "The Publish service had an internal error. Ask whoever runs it to read its log, and try again once the "
             f"cause is fixed. The service said: {message}"
         )
+    elif (status := proxy_answers.http_status(message)) is not None:
+        kind = Unavailable if proxy_answers.is_outage(status) else _BY_HTTP_STATUS.get(status, ConfigurationError)
+        error = kind(proxy_answers.describe(status))
+    elif code == grpc.StatusCode.UNAVAILABLE and proxy_answers.is_http1_server(message):
+        error = ConfigurationError(f"{proxy_answers.HTTP1_PROBLEM} gRPC said: {message}")
     elif code == grpc.StatusCode.UNIMPLEMENTED:
         error = ConfigurationError(
             f"The server does not offer this call ({message}). "

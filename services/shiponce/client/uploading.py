@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import IO
 
 import grpc
 
-from shiponce.client.errors import BadSource, translate
+from shiponce.client.cut_uploads import CutDetector
+from shiponce.client.errors import BadSource
 from shiponce.client.results import Upload
 from shiponce.client.retrying import Backoff
 from shiponce.client.transport import Transport
@@ -43,13 +45,16 @@ def _open_archive(path: Path) -> IO[bytes]:
 async def _send_archive(transport: Transport, archive: IO[bytes], on_progress: OnProgress | None) -> Upload:
     """Sends the archive, and starts again from its first byte after an outage."""
     backoff = Backoff(transport.target.address, transport.target.retry_seconds)
+    cuts = CutDetector(transport)
     while True:
+        start_time = time.monotonic()
         with closing(_ChunkReader(archive, on_progress)) as reader:
             try:
                 response: UploadSourceResponse = await transport.call("UploadSource", reader.requests(), timeout=None)
                 return Upload(response.source, response.tree_digest)
             except grpc.RpcError as failed:
-                error = translate(failed)
+                failure = failed
+        error = await cuts.error_for(failure, start_time)
         await transport.sleep(backoff.pause_or_raise(error))
 
 

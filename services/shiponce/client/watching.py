@@ -6,6 +6,7 @@ from typing import Any, Generic
 
 import grpc
 
+from shiponce.client import proxy_answers
 from shiponce.client.errors import LimitExceeded, Unavailable, translate
 from shiponce.client.retrying import CALL_SECONDS, Backoff
 from shiponce.client.timeline import TERMINAL_STATES, Event, Timeline
@@ -39,6 +40,7 @@ class Watch(ABC, Generic[Event]):
         self._deadline = deadline
         self._backoff = Backoff(transport.target.address, transport.target.reconnect_seconds)
         self._stream: Any = None
+        self._has_had_response = False
 
     async def next_batch(self) -> list[Event] | None:
         """Returns the next events in order, an empty list for a keep-alive, or None once the log has ended."""
@@ -52,7 +54,7 @@ class Watch(ABC, Generic[Event]):
             try:
                 response = await self._transport.read(self._stream)
             except grpc.RpcError as failed:
-                await self._close_and_pause(_translate_stream_error(failed))
+                await self._close_and_pause(_translate_stream_error(failed, self._has_had_response))
                 continue
             if response is None:
                 if await self._started_at_end_of_log():
@@ -60,6 +62,7 @@ class Watch(ABC, Generic[Event]):
                 await self._close_and_pause(Unavailable("The stream ended before the log did."))
                 continue
 
+            self._has_had_response = True
             events = self._timeline.apply(response.events)
             is_keep_alive = not response.events
             if events or is_keep_alive:
@@ -138,9 +141,12 @@ async def get_snapshot(transport: Transport, deployment_id: str, deadline: Deadl
         await transport.sleep(backoff.pause_or_raise(error))
 
 
-def _translate_stream_error(failed: grpc.RpcError) -> Exception:
+def _translate_stream_error(failed: grpc.RpcError, has_had_response: bool) -> Exception:
     error = translate(failed)
     if isinstance(error, LimitExceeded):
         # The replica has as many watchers as it allows. Retry, since another replica may have room, or this one later.
+        return Unavailable(str(error))
+    if has_had_response and proxy_answers.http_status(failed.details() or "") == 404:
+        # The route worked earlier. Traefik has no route while it starts, or while the service's container is down.
         return Unavailable(str(error))
     return error

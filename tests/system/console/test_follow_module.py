@@ -109,3 +109,11 @@ async def test_it_asks_again_after_a_gap_an_outage_or_an_expiry_and_ends_on_the_
 async def test_it_gives_up_on_a_refusal(tab):
     result, _ = await follow(tab, {"status": 401, "json": {"reason": "unauthenticated", "message": "No."}})
     assert result["end"] == "unauthenticated"
+
+
+async def test_it_gives_up_on_a_proxys_refusal_unless_the_route_has_worked(tab):
+    no_route = {"status": 404, "body": "404 page not found"}
+    result, asked = await follow(tab, no_route)
+    assert (result["end"], len(asked)) == ("proxy_refused", 1)
+    result, _ = await follow(tab, stream(2, 1, 2), no_route, stream(8, 3, 4, 5, 6, 7, 8))
+    assert result["end"] == "succeeded"

@@ -1,6 +1,6 @@
 // Calls the console's routes with the stored token.
 
-import { Problem } from "./follow.js";
+import { Problem, proxyProblem } from "./follow.js";
 
 const TOKEN_KEY = "shiponce.token";
 const RETRY_MS = 30_000;
@@ -17,7 +17,8 @@ export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 /** Sends one request, which is a POST if it has a `body`. It uses XMLHttpRequest, as fetch gives no upload progress. */
 export function request(path, { body, token = storedToken(), onProgress, signal } = {}) {
   return new Promise((resolve, reject) => {
-    const message = "The console did not answer. Check your connection, and that it is running.";
+    const uploadAdvice = onProgress ? " A proxy in front of it may also limit the size or time of an upload." : "";
+    const message = `The console did not answer. Check your connection, and that it is running.${uploadAdvice}`;
     const unreachable = { status: 503, reason: "unavailable", message };
     const xhr = new XMLHttpRequest();
     xhr.open(body === undefined ? "GET" : "POST", `/api/${path}`);
@@ -29,7 +30,8 @@ export function request(path, { body, token = storedToken(), onProgress, signal 
     xhr.onloadend = () => {
       if (signal?.aborted) reject(signal.reason);
       else if (xhr.status === 200) resolve(xhr.response);
-      else reject(new Problem(xhr.response?.reason ? xhr.response : unreachable));
+      else if (xhr.response?.reason) reject(new Problem(xhr.response));
+      else reject(new Problem(xhr.status ? proxyProblem(xhr.status) : unreachable));
     };
     xhr.send(body instanceof Blob ? body : JSON.stringify(body));
   });

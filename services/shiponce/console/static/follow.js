@@ -72,6 +72,21 @@ export class Problem extends Error {
 }
 
 /**
+ * Describes an HTTP error that has no `reason`, and so came from a proxy in front of the console. An outage gets status
+ * 503. A refusal gets 421, so that a proxy's 401 or 404 is not taken for a wrong token or a missing app.
+ */
+export function proxyProblem(status) {
+  const answered = `A proxy in front of the console answered with HTTP ${status}.`;
+  const outage = (advice) => ({ status: 503, reason: "unavailable", message: `${answered} ${advice}` });
+  const refusal = (advice) => ({ status: 421, reason: "proxy_refused", message: `${answered} ${advice}` });
+  if ([408, 499, 504].includes(status)) return outage("Its time limit passed, such as Traefik's readTimeout. Raise it.");
+  if (status === 429) return outage("Its rate limit was reached. Try again shortly.");
+  if (status >= 500) return outage("It probably cannot reach the console. Check that the console is running.");
+  if (status === 413) return refusal("Raise its limit on request bodies, such as nginx's client_max_body_size.");
+  return refusal("Check its routes and its access rules.");
+}
+
+/**
  * Calls onUpdate({deployment, events}) with the state to display and the new events, each once and in order.
  * Resolves to the deployment when its log has ended. Takes afterSequence, and the options of `listen`.
  */
@@ -123,6 +138,7 @@ export function followApp(projectId, { onUpdate, ...options }) {
  */
 async function listen(path, { baseUrl = "", token, signal, onConnection = () => {} }, lastSequence, onMessage) {
   let failures = 0;
+  let hasHadMessage = false;
   while (true) {
     const nextStep = await withStreamSlot(async (hasSlot) => {
       const url = `${baseUrl}/api/${path}/events${hasSlot ? "" : "?once"}`;
@@ -134,11 +150,13 @@ async function listen(path, { baseUrl = "", token, signal, onConnection = () => 
           // too, the refusal comes as the HTTP status (`atStart`), and is final.
           if (data.status === 401 && !data.atStart) return "again";
           const isOutage = (data.status >= 500 && data.reason !== "internal_error") || data.status === 429;
-          if (isOutage) return "lost";
+          // A route that worked earlier may be back soon. Traefik has none while it starts.
+          if (isOutage || (hasHadMessage && data.reason === "proxy_refused")) return "lost";
           throw new Problem(data);
         }
         if (failures) onConnection(true);
         failures = 0;
+        hasHadMessage = true;
         const nextStep = onMessage(name, data);
         if (nextStep !== "more") return nextStep;
       }
@@ -169,7 +187,11 @@ async function* readServerSentEvents(url, headers, signal) {
   try {
     const signals = AbortSignal.any([connection.signal, ...(signal ? [signal] : [])]);
     const response = await fetch(url, { headers, signal: signals, cache: "no-store" });
-    if (!response.ok) return yield ["problem", { ...(await response.json()), status: response.status, atStart: true }];
+    if (!response.ok) {
+      const body = await response.json().catch(() => null);
+      const problem = body?.reason ? { ...body, status: response.status } : proxyProblem(response.status);
+      return yield ["problem", { ...problem, atStart: true }];
+    }
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let rest = ""; // the start of an event whose end has not arrived yet
     while (true) {

@@ -10,7 +10,7 @@ QUICK_TESTS := tests/unit tests/integration
 GENERATOR_VERSION := 1.62.2
 GENERATOR := .venv/generator-$(GENERATOR_VERSION)
 
-.PHONY: demo test test-all chaos bench check format generate
+.PHONY: demo test test-all chaos bench check check-typescript format generate
 
 demo: .venv/runtime
 	$(BIN)/shiponce demo
@@ -41,6 +41,10 @@ check: .venv/dev $(GENERATOR)/.complete
 	$(BIN)/buf format --diff --exit-code
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call protoc,$$fresh) && \
 	  diff -r -x __pycache__ generated "$$fresh" || { echo "generated/ is out of date: run make generate"; exit 1; }
+
+# This is apart from `check` because it needs Node 20 or newer. Building runs `tsc --strict`.
+check-typescript:
+	cd clients/typescript && npm install --no-audit --no-fund && npm run build && npm run lint
 
 format: .venv/dev
 	$(BIN)/ruff check --fix-only

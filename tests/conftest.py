@@ -22,7 +22,7 @@ hypothesis.settings.load_profile("shiponce")
 
 # Fixtures that several tests share, and that are slow to start.
 SLOW_FIXTURES = (
-    "built",  # The TypeScript example.
+    "npm_package",  # The TypeScript client.
     "installation",  # The Kubernetes cluster.
     "upgrade",  # The release's data, opened by today's code.
 )
@@ -41,6 +41,13 @@ def postgres(tmp_path_factory):
     """A server that the tests of one worker share. A test that kills or freezes one starts its own."""
     with Postgres(tmp_path_factory.mktemp("database"), free_port(), max_connections=400) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def npm_package(tmp_path_factory):
+    from tests.support.typescript import NpmPackage
+
+    return NpmPackage(tmp_path_factory.mktemp("typescript"))
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""A TCP proxy that cuts its connections when a test says so."""
+"""TCP proxies that cut their connections when a test says so."""
 
 import asyncio
 import contextlib
@@ -69,3 +69,30 @@ class DatabaseProxy:
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.gather(*pumps, return_exceptions=True)
         return None
+
+
+@contextlib.asynccontextmanager
+async def proxy_to(address):
+    """Gives an address, and a function that cuts every connection made to it so far."""
+    writers = []
+
+    def cut():
+        while writers:
+            writers.pop().transport.abort()
+
+    async def pump(reader, writer):
+        with contextlib.suppress(ConnectionError):
+            while data := await reader.read(1 << 16):
+                writer.write(data)
+        writer.close()
+
+    async def serve(client_reader, client):
+        server_reader, server = await asyncio.open_connection(*address.split(":"))
+        writers.extend([client, server])
+        await asyncio.gather(pump(client_reader, server), pump(server_reader, client))
+
+    async with await asyncio.start_server(serve, "127.0.0.1", port := free_port()):
+        try:
+            yield f"127.0.0.1:{port}", cut
+        finally:
+            cut()

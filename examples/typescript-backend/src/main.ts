@@ -1,12 +1,10 @@
 // Stands in for a Publish button's handler: publishes an archive, and prints what it would send to the page.
 
-import { ConnectError } from "@connectrpc/connect";
-import { DeploymentState } from "./gen/shiponce/v1/deployment_pb.js";
-import { SlugTakenSchema } from "./gen/shiponce/v1/errors_pb.js";
-import { connect, publish, watch } from "./shiponce.js";
+import { readFile } from "node:fs/promises";
+import { Client, DeploymentState, ShiponceError } from "shiponce-client";
 
-const [projectId, archive, slug = projectId] = process.argv.slice(2);
-const { SHIPONCE_URL: url = "http://127.0.0.1:7411", SHIPONCE_TOKEN: token } = process.env;
+const [projectId, archive, slug] = process.argv.slice(2);
+const { SHIPONCE_URL: baseUrl = "http://127.0.0.1:7410", SHIPONCE_TOKEN: token } = process.env;
 if (!projectId || !archive || !token) {
   console.error("Usage: SHIPONCE_TOKEN=... node dist/main.js PROJECT ARCHIVE [SLUG]");
   process.exit(2);
@@ -15,22 +13,28 @@ if (!projectId || !archive || !token) {
 const send = (message: object) => console.log(JSON.stringify(message));
 
 try {
-  const client = connect(url, token);
-  const result = await publish(client, projectId, slug, archive);
-  send(result);
-  const end = await watch(client, result.deploymentId, ({ kind }) => {
-    if (kind.case === "logLine") send({ line: kind.value.text });
-    if (kind.case === "stateChange") send({ state: DeploymentState[kind.value.state] });
+  const client = new Client({ baseUrl, token });
+  // `defaultSlug` names a new app, and leaves a renamed one as it is.
+  const options = { slug, defaultSlug: projectId, requestedBy: "backend" };
+  const result = await client.publish(projectId, await readFile(archive), options);
+  send({ deploymentId: result.deploymentId, started: result.started, sameInputs: result.sameInputs });
+
+  // Whether or not this call started it, there is one deployment to follow.
+  const { succeeded, sameInputs, deployment } = await client.follow(result, {
+    onUpdate({ events }) {
+      for (const { kind } of events) {
+        if (kind.case === "logLine") send({ line: kind.value.text });
+        if (kind.case === "stateChange") send({ state: DeploymentState[kind.value.state] });
+      }
+    },
   });
-  const live = end.state === DeploymentState.SUCCEEDED && result.sameInputs;
-  if (live) send({ url: end.url });
-  else if (!result.sameInputs) send({ problem: "Another change was published first. Publish yours again." });
-  else if (end.replacedBy) send({ problem: `Deployment ${end.replacedBy} replaced it. Follow that one.` });
-  else send({ problem: end.failure?.message ?? "It was cancelled." });
-  process.exitCode = live ? 0 : 1;
+  if (succeeded) send({ url: deployment.url });
+  else if (!sameInputs) send({ problem: "Another change was published first. Publish yours again." });
+  else send({ problem: deployment.failure?.message ?? "It was cancelled." });
+  process.exitCode = succeeded ? 0 : 1;
 } catch (error) {
-  const failed = ConnectError.from(error);
-  const [taken] = failed.findDetails(SlugTakenSchema);
-  send(taken ? { slugTaken: taken.slug } : { problem: failed.message });
+  if (!(error instanceof ShiponceError)) send({ problem: String(error) });
+  else if (error.reason === "SLUG_TAKEN") send({ slugTaken: slug ?? projectId });
+  else send({ problem: `${error.code}: ${error.message}` });
   process.exitCode = 1;
 }

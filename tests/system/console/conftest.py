@@ -16,7 +16,8 @@ class Console:
 
     def __init__(self, replica, **settings):
         self.settings = ConsoleSettings(console_address=free_address(), publish_address=replica.address, **settings)
-        self.url = f"http://{self.settings.console_address}"
+        self.address = self.settings.console_address
+        self.url = f"http://{self.address}"
         self._exit_stack = AsyncExitStack()
 
     async def start(self):

@@ -5,7 +5,11 @@ import base64
 import hashlib
 import json
 import os
+import re
+import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -21,7 +25,9 @@ from shiponce.console.connect.route import CONNECT_PREFIX, SERVICE
 from shiponce.v1 import errors_pb2
 from shiponce.v1 import publish_pb2 as pb
 from tests.support.cluster import TOKEN, story
+from tests.support.paths import REPOSITORY
 from tests.support.programs import need
+from tests.support.stack import environment
 from tests.support.waiting import eventually
 
 PROTO_STREAM = {"Content-Type": "application/connect+proto"}
@@ -244,3 +250,19 @@ async def test_an_outage_and_a_bug_are_told_apart(http, replica, monkeypatch):
     await replica.stop()
     outage = await call(http, "ListApps")
     assert (outage.status_code, outage.json()["code"]) == (503, "unavailable")
+
+
+async def test_the_manuals_curl_commands_publish_and_watch(console, replica, site):
+    shutil.make_archive(site.with_name("shop"), "gztar", site)
+    (commands,) = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/http.md").read_text(), re.DOTALL)
+    variables = environment(publish_address=replica.address, token=TOKEN)
+    variables |= {"PATH": f"{Path(sys.executable).parent}:{variables['PATH']}", "no_proxy": "*"}
+    need("jq")
+    shell = await asyncio.create_subprocess_exec(
+        *["bash", "-ec", commands.replace("http://127.0.0.1:7410", console.url)],
+        cwd=site.parent,
+        env=variables,
+        stdout=subprocess.PIPE,
+    )
+    *_, last, end = await lines_of(shell)
+    assert (last["events"][-1]["stateChange"]["url"], end) == ("http://shop.localhost", {})

@@ -1,0 +1,186 @@
+// The client's methods.
+
+import { create, type MessageInitShape, type MessageShape, toBinary } from "@bufbuild/protobuf";
+import { ConnectError } from "@connectrpc/connect";
+import { type ClientOptions, Connection, type Stub } from "./connection.js";
+import { ShiponceError } from "./errors.js";
+import { follow, type FollowOptions } from "./following.js";
+import type { Deployment, DeploymentEvent, SourceSchema } from "./gen/shiponce/v1/deployment_pb.js";
+import { PublishInProgressSchema } from "./gen/shiponce/v1/errors_pb.js";
+import { type AppEvent, ConflictPolicy, PublishService } from "./gen/shiponce/v1/publish_pb.js";
+import type { Outcome, Result } from "./results.js";
+import type { CallOptions } from "./retrying.js";
+import { Timeline } from "./timeline.js";
+import { type Archive, upload, type UploadedSource } from "./uploading.js";
+import { watchApp, watchDeployment } from "./watching.js";
+
+/** What to publish: an archive, one that is uploaded already, or anything that the back end understands. */
+export type PublishSource = Archive | UploadedSource | { reference: string };
+
+export interface ChangeOptions extends CallOptions {
+  /** Makes a repeat of this call safe, even from another process. By default, each call gets a new one. */
+  requestId?: string;
+  /** Free text that says who is asking, such as "button". */
+  requestedBy?: string;
+}
+
+export interface PublishOptions extends ChangeOptions {
+  /** Sets the name in the app's URL. Leave it out to keep the current name. */
+  slug?: string;
+  /** Used only if the app has no slug yet, so it never undoes a rename. */
+  defaultSlug?: string;
+  /** Replaces the app's labels, and `{}` clears them. Leave it out to keep them. */
+  labels?: Record<string, string>;
+  /** What to do while another deployment of the app runs. The default is "reject". */
+  onConflict?: "reject" | "queue" | "replace";
+}
+
+export interface WatchOptions extends CallOptions {
+  /** The last sequence that the caller has applied. The default, 0, replays the log from its start. */
+  afterSequence?: bigint | number;
+}
+
+type Methods = typeof PublishService.method;
+/** The RPCs that have one request and one response, such as "getApp". */
+export type UnaryMethod = { [M in keyof Methods]: Methods[M]["methodKind"] extends "unary" ? M : never }[keyof Methods];
+type RequestOf<M extends UnaryMethod> = MessageInitShape<Methods[M]["input"]>;
+type ResponseOf<M extends UnaryMethod> = MessageShape<Methods[M]["output"]>;
+
+const CONFLICT_POLICIES = new Map([
+  ["reject", ConflictPolicy.REJECT],
+  ["queue", ConflictPolicy.QUEUE],
+  ["replace", ConflictPolicy.REPLACE],
+]);
+
+/** Calls shiponce at its console's address. It holds no connection of its own, so there is nothing to close. */
+export class Client {
+  readonly #connection: Connection;
+
+  constructor(options: ClientOptions) {
+    this.#connection = new Connection(options);
+  }
+
+  /** Stores a .tar.gz or .zip, and returns the source to publish. */
+  upload(archive: Archive, options: CallOptions = {}): Promise<UploadedSource> {
+    return upload(this.#connection, archive, options);
+  }
+
+  /** Starts a deployment, or finds the one that is running. Pass the result to `follow` to wait for its end. */
+  async publish(projectId: string, source: PublishSource, options: PublishOptions = {}): Promise<Result> {
+    const { slug, defaultSlug, labels } = options;
+    const onConflict = CONFLICT_POLICIES.get(options.onConflict ?? "reject");
+    if (!onConflict) {
+      const message = 'onConflict must be "reject", "queue" or "replace".';
+      throw new ShiponceError("invalid_argument", message, { field: "on_conflict" });
+    }
+    const request = { projectId, slug, defaultSlug, labels, onConflict, source: await this.#source(source, options) };
+    const method = labels ? "publish" : "publishKeepingLabels";
+    try {
+      return await this.#start(method, request, options);
+    } catch (error) {
+      if (!(error instanceof ShiponceError)) throw error;
+      if (error.code === "unimplemented" && !labels) {
+        const message = `Nothing was published, because the server cannot keep an app's labels. Pass \`labels\`, or upgrade it.`;
+        throw new ShiponceError("unimplemented", `${message} ${error.message}`, { cause: error });
+      }
+      // A service that predates default_slug ignores it. It then refuses `slug` if the app is new, and `request_id` if
+      // this repeats such a first publish, because that id was recorded with the slug.
+      if (slug || !defaultSlug || !["slug", "request_id"].includes(error.field)) throw error;
+      return await this.#start(method, { ...request, slug: defaultSlug }, options);
+    }
+  }
+
+  /** Serves a retained release again, without building: that of `deploymentId`, or else the one before the live one. */
+  rollback(projectId: string, options: ChangeOptions & { deploymentId?: string } = {}): Promise<Result> {
+    return this.#start("rollbackApp", { projectId, deploymentId: options.deploymentId }, options);
+  }
+
+  /** Moves the live release to another slug. It needs the service token. */
+  rename(projectId: string, slug: string, options: ChangeOptions = {}): Promise<Result> {
+    return this.#start("renameApp", { projectId, slug }, options);
+  }
+
+  /** Takes the app offline, frees its slug and deletes its variables. It needs the service token. */
+  delete(projectId: string, options: ChangeOptions = {}): Promise<Result> {
+    return this.#start("deleteApp", { projectId }, options);
+  }
+
+  /** Waits for a deployment to end, given a result or a deployment id. If it is replaced, waits for that one too. */
+  follow(target: Result | string, options: FollowOptions = {}): Promise<Outcome> {
+    return follow(this.#connection, target, options);
+  }
+
+  /** Yields one deployment's events, each once and in order, up to the terminal one. */
+  async *watch(deploymentId: string, options: WatchOptions = {}): AsyncGenerator<DeploymentEvent, void> {
+    const timeline = new Timeline(options.afterSequence);
+    for await (const events of watchDeployment(this.#connection, deploymentId, timeline, options)) yield* events;
+  }
+
+  /** Yields every state change of an app's deployments, whoever started them, and never ends. */
+  async *watchApp(projectId: string, options: WatchOptions = {}): AsyncGenerator<AppEvent, void> {
+    const timeline = new Timeline<AppEvent>(options.afterSequence);
+    for await (const events of watchApp(this.#connection, projectId, timeline, options)) yield* events;
+  }
+
+  /**
+   * Calls any RPC that does not stream, with retries: `call("getApp", { projectId })`.
+   *
+   * Every RPC is safe to repeat, because it only reads, is idempotent, or has a request id, which is filled in here.
+   */
+  async call<M extends UnaryMethod>(name: M, request: RequestOf<M>, options: CallOptions = {}): Promise<ResponseOf<M>> {
+    const message = checkedRequest(name, request);
+    const requestId = "requestId" in message ? (message.requestId ||= newRequestId()) : "";
+    const method = this.#connection.stub[name] as (request: unknown) => ReturnType<Stub[UnaryMethod]>;
+    try {
+      return (await this.#connection.unary<unknown, unknown>(method, message, options)) as ResponseOf<M>;
+    } catch (error) {
+      if (error instanceof ShiponceError) error.requestId = requestId;
+      throw error;
+    }
+  }
+
+  async #start<M extends UnaryMethod>(name: M, request: RequestOf<M>, options: ChangeOptions): Promise<Result> {
+    const { requestId, requestedBy } = options;
+    const named = { namedSlug: "slug" in request && !!request.slug, namedLabels: name !== "publishKeepingLabels" };
+    try {
+      const response = await this.call(name, { ...request, requestId, requestedBy }, options);
+      const { deployment, joined = false } = response as { deployment: Deployment; joined?: boolean };
+      return { started: true, deploymentId: deployment.id, sameInputs: true, joined, ...named };
+    } catch (error) {
+      const cause = error instanceof ShiponceError ? error.cause : undefined;
+      const [running] = cause instanceof ConnectError ? cause.findDetails(PublishInProgressSchema) : [];
+      if (!running) throw error;
+      const { deploymentId, sameInputs } = running;
+      return { started: false, deploymentId, sameInputs, joined: false, ...named };
+    }
+  }
+
+  async #source(source: PublishSource, options: CallOptions): Promise<MessageInitShape<typeof SourceSchema>> {
+    const { reference, archiveDigest } = { ...source } as { reference?: string; archiveDigest?: string };
+    if (reference !== undefined && archiveDigest !== undefined) {
+      const message = "The source has both archiveDigest and reference. Give one.";
+      throw new ShiponceError("invalid_argument", message, { field: "source" });
+    }
+    if (reference !== undefined) return { kind: { case: "reference", value: reference } };
+    const value = archiveDigest ?? (await this.upload(source as Archive, options)).archiveDigest;
+    return { kind: { case: "archiveDigest", value } };
+  }
+}
+
+/** Encodes the request once, because Connect would report a value of the wrong type as it does a broken connection. */
+function checkedRequest(name: UnaryMethod, request: object) {
+  const schema = PublishService.method[name].input;
+  try {
+    // `create` returns a message as it is, and the caller's own must not get a request id.
+    const message = { ...create(schema, request) };
+    toBinary(schema, message);
+    return message;
+  } catch (cause) {
+    throw new ShiponceError("invalid_argument", `The request is not a ${schema.name}: ${String(cause)}`, { cause });
+  }
+}
+
+/** `crypto.randomUUID` is missing from pages that are served over plain HTTP. */
+function newRequestId(): string {
+  return Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+}

@@ -1,0 +1,29 @@
+// What a publish, rollback, rename or delete returns. Losing to another caller is a result, not an error.
+
+import type { Deployment } from "./gen/shiponce/v1/deployment_pb.js";
+
+/** The answer to a request for a deployment. It is plain JSON, so a backend can hand it to a page to follow. */
+export interface Result {
+  /** False if another deployment of the app is running, so that nothing was started. */
+  started: boolean;
+  /** The deployment to follow: the caller's own, or the one that is running. */
+  deploymentId: string;
+  /** False if that deployment lacks the caller's change, which then needs a publish after it. */
+  sameInputs: boolean;
+  /** True if the caller asked to queue or replace, and was given another caller's deployment with the same inputs. */
+  joined: boolean;
+  /** False if the caller left the slug as it is, and so is content with any. */
+  namedSlug: boolean;
+  /** False if the caller left the labels as they are, and so is content with any. */
+  namedLabels: boolean;
+}
+
+/** How a request ended, after following every replacement. */
+export interface Outcome {
+  /** True only if the caller's own change took effect. */
+  succeeded: boolean;
+  /** The last deployment in the chain. Its state is terminal. */
+  deployment: Deployment;
+  /** False if that deployment has other inputs than the caller's, so that its end says nothing about them. */
+  sameInputs: boolean;
+}

@@ -1,0 +1,114 @@
+// Reads the log of a deployment or an app, and resumes from the last event whenever the connection is lost.
+
+import type { AuthHeaders, Connection } from "./connection.js";
+import { ShiponceError, translate } from "./errors.js";
+import type { Deployment, DeploymentEvent } from "./gen/shiponce/v1/deployment_pb.js";
+import type { AppEvent } from "./gen/shiponce/v1/publish_pb.js";
+import { PROXY_REFUSED } from "./http.js";
+import { type CallOptions, Retries } from "./retrying.js";
+import { isTerminal, Timeline } from "./timeline.js";
+
+type OpenStream<Event> = (call: { headers: AuthHeaders; signal: AbortSignal }) => AsyncIterable<{ events: Event[] }>;
+
+/** Yields the events after the timeline's place, in batches, up to the terminal one. */
+export function watchDeployment(
+  connection: Connection,
+  deploymentId: string,
+  timeline: Timeline,
+  options: CallOptions,
+): AsyncGenerator<DeploymentEvent[], void> {
+  const open: OpenStream<DeploymentEvent> = (call) =>
+    connection.stub.watchDeployment({ deploymentId, afterSequence: timeline.applied }, call);
+  // A watch that starts after the terminal event gets an empty stream. A snapshot confirms that this is the cause.
+  const isAtEnd = async () => {
+    const { state, lastSequence } = await getSnapshot(connection, deploymentId, options);
+    return isTerminal(state) && lastSequence === timeline.applied;
+  };
+  return watch(connection, timeline, open, isAtEnd, options);
+}
+
+/** Yields the state changes of an app's deployments, in batches, and never ends. */
+export function watchApp(
+  connection: Connection,
+  projectId: string,
+  timeline: Timeline<AppEvent>,
+  options: CallOptions,
+): AsyncGenerator<AppEvent[], void> {
+  const open: OpenStream<AppEvent> = (call) =>
+    connection.stub.watchApp({ projectId, afterSequence: timeline.applied }, call);
+  return watch(connection, timeline, open, () => Promise.resolve(false), options);
+}
+
+/** Reads a deployment on behalf of a watch, so it is retried for as long as a watch is. */
+export async function getSnapshot(connection: Connection, id: string, options: CallOptions): Promise<Deployment> {
+  const { stub, reconnectSeconds } = connection;
+  const response = await connection.unary(stub.getDeployment, { deploymentId: id }, options, reconnectSeconds);
+  return response.deployment as Deployment;
+}
+
+async function* watch<Event extends DeploymentEvent | AppEvent>(
+  connection: Connection,
+  timeline: Timeline<Event>,
+  open: OpenStream<Event>,
+  isAtEnd: () => Promise<boolean>,
+  options: CallOptions,
+): AsyncGenerator<Event[], void> {
+  const retries = new Retries(connection.baseUrl, connection.tokens, connection.reconnectSeconds, options);
+  for (;;) {
+    const token = connection.tokens.get();
+    const headers = { authorization: `Bearer ${await token}` };
+    try {
+      for await (const arrived of readStream(open, headers, connection.silenceSeconds, options.signal)) {
+        const events = timeline.apply(arrived);
+        const isKeepAlive = arrived.length === 0;
+        if (events.length > 0 || isKeepAlive) retries.reset();
+        if (events.length > 0) yield events;
+        if (timeline.ended) return;
+        if (timeline.hasGap) throw new ShiponceError("unavailable", "The stream skipped an event.");
+      }
+    } catch (error) {
+      await retries.pauseOrThrow(error, token);
+      continue;
+    }
+    if (await isAtEnd()) return retries.reset();
+    await retries.pauseOrThrow(new ShiponceError("unavailable", "The stream ended before the log did."), token);
+  }
+}
+
+/** Reads one stream, and closes it when its reader stops or when it has been silent for too long. */
+async function* readStream<Event>(
+  open: OpenStream<Event>,
+  headers: AuthHeaders,
+  silenceSeconds: number,
+  signal: AbortSignal | undefined,
+): AsyncGenerator<Event[], void> {
+  signal?.throwIfAborted();
+  const call = new AbortController();
+  const close = () => call.abort();
+  const startTimer = () => {
+    const message = `The stream sent nothing for ${silenceSeconds} s. If a proxy buffers responses, turn that off.`;
+    // A longer delay than this one, which is 24 days, would make the timer fire at once.
+    const delay = Math.min(silenceSeconds * 1000, 2 ** 31 - 1);
+    return setTimeout(() => call.abort(new ShiponceError("unavailable", message)), delay);
+  };
+
+  signal?.addEventListener("abort", close);
+  let timer = startTimer();
+  try {
+    for await (const { events } of open({ headers, signal: call.signal })) {
+      // The time that the reader spends on a batch is not silence.
+      clearTimeout(timer);
+      yield events;
+      timer = startTimer();
+    }
+  } catch (thrown) {
+    const error = call.signal.reason instanceof ShiponceError ? call.signal.reason : translate(thrown);
+    // The replica has as many watchers as it allows. Retry, since another replica may have room, or this one later.
+    const isFull = error.code === "resource_exhausted" && error.reason !== PROXY_REFUSED;
+    throw isFull ? new ShiponceError("unavailable", error.message, { cause: error }) : error;
+  } finally {
+    clearTimeout(timer);
+    signal?.removeEventListener("abort", close);
+    close();
+  }
+}

@@ -1,0 +1,1 @@
+from tests.system.console.conftest import browser, console, make_console  # noqa: F401

@@ -97,9 +97,11 @@ async def test_a_stop_that_another_replica_had_confirmed_is_given_up(trouble, cl
 
 async def test_an_unexpected_error_in_one_stop_is_reported_and_ends_no_other(trouble, cluster, replica):
     await cluster.sql("ALTER TABLE deployments ADD CONSTRAINT broken CHECK (id <> 'good-1' OR stop_fence IS NOT NULL)")
-    await owe_stops(cluster, replica, "good", 3)
-    assert await eventually(replica.parts.tasks.failing) == ["stops"]
-    await until_owed(cluster, 1)
+    with capture_logs() as logs:
+        await owe_stops(cluster, replica, "good", 3)
+        assert await eventually(replica.parts.tasks.failing) == ["stops"]
+        await until_owed(cluster, 1)
+        await cluster.sql("ALTER TABLE deployments DROP CONSTRAINT broken")
+        await until_owed(cluster, 0)
     assert trouble.calls["good-2"] == trouble.calls["good-3"] == 1
-    await cluster.sql("ALTER TABLE deployments DROP CONSTRAINT broken")
-    await until_owed(cluster, 0)
+    assert {entry["deployment_id"] for entry in logs if entry["log_level"] == "error"} == {"good-1"}

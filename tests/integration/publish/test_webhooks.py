@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from standardwebhooks import Webhook
+from structlog.testing import capture_logs
 
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.upkeep import webhooks
@@ -118,8 +119,10 @@ async def test_an_unexpected_error_in_one_delivery_is_reported_and_stops_no_othe
         webhooks, "_payload", lambda *given: make_payload(*given) if given[1]["slug"] != "bad" else 1 / 0
     )
     replica = await cluster.replica(**receiver.settings)
-    await replica.deploy("bad")
-    assert await eventually(replica.parts.tasks.failing) == ["webhooks"]
+    with capture_logs() as logs:
+        bad = await replica.deploy("bad")
+        assert await eventually(replica.parts.tasks.failing) == ["webhooks"]
+    assert {entry["deployment_id"] for entry in logs if entry["log_level"] == "error"} == {bad.id}
     await replica.deploy("prompt")
     await eventually(lambda: len(receiver.received) == 3)
 

@@ -14,9 +14,11 @@ Status = Literal[
     "already_live",
     "in_progress",
     "succeeded",
+    "superseded",
     "failed",
     "cancelled",
     "not_published",
+    "not_collected",
     "ok",
     "error",
 ]
@@ -45,13 +47,16 @@ class Answer(BaseModel):
     status: Status
     next_action: NextAction
     deployment_id: str | None = None
+    operation: str | None = None
     stage: str | None = None
-    # False if another caller started the deployment, and it does not include the agent's change.
+    # False if the deployment does not include the agent's last change.
     same_inputs: bool | None = None
+    live_deployment_id: str | None = None
     url: str | None = None
     failure_kind: str | None = None
     message: str | None = None
     history: list[HistoryEntry] | None = None
+    variables: list[str] | None = None
     untrusted_output: Excerpt | None = None
 
 
@@ -60,6 +65,7 @@ def describe_deployment(deployment: Deployment) -> Answer:
         status=_TERMINAL_STATUSES.get(deployment.state, "in_progress"),
         next_action=next_action(deployment),
         deployment_id=deployment.id,
+        operation=operation_name(deployment.operation),
         url=deployment.url or None,
     )
     if answer.status == "in_progress":

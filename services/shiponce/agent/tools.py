@@ -2,29 +2,36 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-from shiponce.agent import repeats
+import grpc
+
+from shiponce.agent import outcomes, repeats
 from shiponce.agent.answers import MAX_MESSAGE_CHARACTERS, Answer, describe_deployment, history_entry
 from shiponce.agent.excerpts import make_excerpt, read_log_excerpt, shorten
-from shiponce.agent.paths import resolve_inside
+from shiponce.agent.memory import Change, Memory
 from shiponce.client import (
     TERMINAL_STATES,
     Action,
     AlreadyPublishing,
     AsyncClient,
     Deployment,
+    InvalidArgument,
     LogExpired,
     NextAction,
     NotFound,
     Outcome,
     Result,
+    ShiponceError,
+    Source,
+    Started,
+    Upload,
     next_action,
 )
 from shiponce.client.naming import slug_for
+from shiponce.client.uploading import Files
 
 FAILURE_LINES = 40
 HISTORY_LENGTH = 10
@@ -36,181 +43,222 @@ OnProgress = Callable[[float, str], Awaitable[None]]
 
 @dataclass
 class Tools:
-    """The tools for one app, which may be published only from inside `root`. Each public method is one tool."""
+    """One agent's tools for one app. Each public method is one tool."""
 
-    root: Path
+    client: AsyncClient
     project_id: str
-    # The id of another caller's deployment that blocked the agent's last change and does not include it. If that
-    # deployment succeeds, the agent must not be told that its own change is live.
-    _blocked_by_id: str = ""
-    # The id of the deployment that the agent was last told to wait for. It is cleared once `wait` has reported its end.
-    _awaited_id: str = ""
+    memory: Memory
 
-    async def publish(self, client: AsyncClient, path: str, slug: str) -> Answer:
-        source = await client.upload(resolve_inside(self.root, path))
-        newest = await self._get_newest(client)
-        if repeats.is_repeated_publish(newest, source, slug):
-            return self._answer_for_repeat(newest, "These files are live already, so nothing was deployed.")
-        result = await client.publish(
-            self.project_id,
-            source,
-            slug=slug,
-            default_slug=slug_for(self.project_id),
-            request_id=repeats.request_id(newest, "publish", source.archive_digest, slug),
-            requested_by="agent",
-        )
-        return await self._answer_for_result(client, result)
+    async def publish(self, find_source: Callable[[], Files | Source], slug: str) -> Answer:
+        """`find_source` runs in a thread. It raises if the agent has named no usable source."""
+        try:
+            return await self._publish(await asyncio.to_thread(find_source), slug)
+        except ShiponceError:
+            # A later `wait` must not report an earlier success as the result of this call.
+            self.memory.change_is_missing("publish")
+            raise
 
-    async def rollback(self, client: AsyncClient, deployment_id: str) -> Answer:
-        newest = await self._get_newest(client)
+    async def rollback(self, deployment_id: str) -> Answer:
+        newest = await self._get_newest()
         if repeats.is_repeated_rollback(newest, deployment_id):
             further = "To go further back, name a deployment from the history that `status` gives."
-            return self._answer_for_repeat(
-                newest, f"The app is rolled back already, so nothing was deployed. {further}"
-            )
+            sentence = f"The app is rolled back already, so nothing was deployed. {further}"
+            return self._answer_for_repeat(newest, "rollback", sentence)
         request_id = repeats.request_id(newest, "rollback", deployment_id)
-        result = await client.rollback(self.project_id, deployment_id, request_id=request_id, requested_by="agent")
-        return await self._answer_for_result(client, result)
+        result = await self.client.rollback(self.project_id, deployment_id, request_id=request_id, requested_by="agent")
+        return await self._answer_for_result(result, "rollback")
 
-    async def wait(self, client: AsyncClient, deployment_id: str, seconds: float, on_progress: OnProgress) -> Answer:
+    async def wait(self, deployment_id: str, seconds: float, on_progress: OnProgress) -> Answer:
         start = time.monotonic()
-        first = current = await self._deployment_to_wait_for(client, deployment_id)
+        first = current = await self._deployment_to_wait_for(deployment_id)
         if first.state in TERMINAL_STATES and not first.replaced_by:
-            return await self._answer_for_outcome(client, first, Outcome(first, same_inputs=True))
+            return await self._answer_for_outcome(first, Outcome(first, same_inputs=True))
         stage = describe_deployment(current).stage
         # `follow` finds the outcome. The loop below only polls for the stage, to report progress.
-        following = asyncio.create_task(client.follow(first.id))
+        following = asyncio.create_task(self.client.follow(self._result_to_follow(first)))
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(start + seconds - time.monotonic()):
                     while not following.done():
-                        current = await client.get_deployment(current.replaced_by or current.id)
+                        current = await self.client.get_deployment(current.replaced_by or current.id)
                         stage = describe_deployment(current).stage or stage
                         await on_progress(time.monotonic() - start, stage or "waiting")
                         await asyncio.wait([following], timeout=PROGRESS_SECONDS)
             if following.done():
-                return await self._answer_for_outcome(client, first, following.result())
+                return await self._answer_for_outcome(first, following.result())
         finally:
             following.cancel()
             await asyncio.gather(following, return_exceptions=True)
         advice = NextAction(Action.WAIT, "It is still in progress. Wait again. Do not edit files and do not retry.")
         return Answer(status="in_progress", next_action=advice, deployment_id=first.id, stage=stage)
 
-    async def status(self, client: AsyncClient, deployment_id: str) -> Answer:
+    async def status(self, deployment_id: str) -> Answer:
         if deployment_id:
-            return await self._describe_with_failure(client, await self._get_deployment(client, deployment_id))
-        try:
-            app = await client.get_app(self.project_id)
-        except NotFound:
-            advice = NextAction(Action.DONE, "The app is not online. Publish it when it is ready.")
+            return await self._describe_with_failure(await self._get_deployment(deployment_id))
+        app = await outcomes.get_app(self.client, self.project_id)
+        if app is None:
+            advice = NextAction(Action.DONE, "The app is not online. It was never published, or has been deleted.")
             return Answer(status="not_published", next_action=advice)
-        history = await self._get_history(client, HISTORY_LENGTH)
+        history = await outcomes.get_history(self.client, self.project_id, HISTORY_LENGTH)
         if not history:  # A registered app has none.
             idle = NextAction(Action.DONE, "Nothing is being published, and the app has no deployments.")
             return Answer(status="ok", next_action=idle, url=app.url or None)
         running = (each for each in history if each.id == app.running_deployment_id)
-        answer = await self._describe_with_failure(client, next(running, history[0]))
-        answer.url, answer.history = app.url or None, [history_entry(each, app.live_deployment_id) for each in history]
+        answer = await self._describe_with_failure(next(running, history[0]))
+        answer.url = app.url or None
+        answer.live_deployment_id = app.live_deployment_id or None
+        answer.history = [history_entry(each, app.live_deployment_id) for each in history]
         return answer
 
-    async def logs(self, client: AsyncClient, deployment_id: str, lines: int, before: int) -> Answer:
-        deployment = await self._get_deployment(client, deployment_id)
-        answer = self._describe(deployment)
-        answer.untrusted_output = await read_log_excerpt(client, deployment, lines, before)
+    async def logs(self, deployment_id: str, lines: int, before: int) -> Answer:
+        deployment = await self._get_deployment(deployment_id)
+        answer = await outcomes.describe(self.client, deployment, self.memory)
+        answer.untrusted_output = await read_log_excerpt(self.client, deployment, lines, before)
         return answer
 
-    async def app_output(self, client: AsyncClient, lines: int) -> Answer:
-        output = await client.get_output(self.project_id, max_lines=lines)
-        sentence = (
-            "This is what the app printed last." if output else "Nothing was printed. A static site has no output."
-        )
+    async def app_output(self, lines: int) -> Answer:
+        app = await outcomes.get_app(self.client, self.project_id)
+        if app is None or not app.url:
+            sentence = "No release is live, so there is no output. If a deployment failed, `logs` has what it printed."
+            return Answer(status="not_published", next_action=NextAction(Action.DONE, sentence))
+        # An app that was registered, and not yet published here, runs somewhere else.
+        output = await self._get_collected_output(lines) if app.live_deployment_id else None
+        if output is None:
+            sentence = "This platform does not collect the app's output, so it may have printed errors. Ask the user."
+            return Answer(status="not_collected", next_action=NextAction(Action.STOP, sentence))
+        found = "This is what the live release printed last." if output else "The live release has no output on record."
+        notes = "A static site has none. What a failed deployment printed is in `logs`."
         return Answer(
-            status="ok", next_action=NextAction(Action.DONE, sentence), untrusted_output=make_excerpt("app", output)
+            status="ok",
+            next_action=NextAction(Action.DONE, f"{found} {notes}"),
+            live_deployment_id=app.live_deployment_id,
+            untrusted_output=make_excerpt("app", output),
         )
 
-    async def cancel(self, client: AsyncClient, deployment_id: str) -> Answer:
-        return describe_deployment(await client.cancel((await self._get_deployment(client, deployment_id)).id))
+    async def cancel(self, deployment_id: str) -> Answer:
+        return describe_deployment(await self.client.cancel((await self._get_deployment(deployment_id)).id))
 
-    async def _deployment_to_wait_for(self, client: AsyncClient, deployment_id: str) -> Deployment:
+    async def list_variables(self) -> Answer:
+        names = [variable.name for variable in await self.client.list_variables(self.project_id)]
+        advice = NextAction(Action.DONE, "The next publish gets these variables. Their values cannot be read.")
+        return Answer(status="ok", next_action=advice, variables=names)
+
+    async def set_variables(self, values: Mapping[str, str], unset: Sequence[str], unmasked: bool) -> Answer:
+        if not values and not unset:
+            raise InvalidArgument("Nothing was changed. Give `values` to set, or names to `unset`.")
+        variables = await self.client.update_variables(self.project_id, values, unset=unset, unmasked=unmasked)
+        self.memory.has_set_variables = True
+        advice = NextAction(Action.PUBLISH_AGAIN, "The variables are saved, but are not live until you publish.")
+        return Answer(status="ok", next_action=advice, variables=[variable.name for variable in variables])
+
+    async def _publish(self, source: Files | Source, slug: str) -> Answer:
+        self.memory.named_slug = bool(slug)
+        upload = Upload(source, "") if isinstance(source, Source) else await self.client.upload_with_tree_digest(source)
+        newest = await self._get_newest()
+        if repeats.is_repeated_publish(newest, upload, slug):
+            return self._answer_for_repeat(newest, "publish", "These files are live already, so nothing was deployed.")
+        source_name = upload.source.archive_digest or f"reference {upload.source.reference}"
+        result = await self.client.publish(
+            self.project_id,
+            upload.source,
+            slug=slug,
+            default_slug=slug_for(self.project_id),
+            keep_labels=True,
+            request_id=repeats.request_id(newest, "publish", source_name, slug),
+            requested_by="agent",
+        )
+        return await self._answer_for_result(result, "publish")
+
+    async def _get_collected_output(self, lines: int) -> list[str] | None:
+        try:
+            return await self.client.get_collected_output(self.project_id, max_lines=lines)
+        except ShiponceError as error:
+            if error.code == grpc.StatusCode.UNIMPLEMENTED:  # An orchestrator need not have the call.
+                return None
+            raise
+
+    async def _deployment_to_wait_for(self, deployment_id: str) -> Deployment:
         """Prefers the agent's own deployment, so that the success of its replacement is not mistaken for its own."""
-        if self._awaited_id:
+        if self.memory.awaited_id:
             with suppress(NotFound):
-                own = await client.get_deployment(self._awaited_id)
-                if deployment_id in ("", own.id, own.replaced_by):
-                    return own
-        return await self._get_deployment(client, deployment_id)
+                awaited = await self.client.get_deployment(self.memory.awaited_id)
+                if deployment_id in ("", awaited.id, awaited.replaced_by):
+                    return awaited
+        return await self._get_deployment(deployment_id)
 
-    async def _answer_for_outcome(self, client: AsyncClient, first: Deployment, outcome: Outcome) -> Answer:
-        answer = await self._describe_with_failure(
-            client, outcome.deployment, outcome.same_inputs and first.id != self._blocked_by_id
-        )
-        if first.id == self._awaited_id:
-            self._awaited_id = ""
-        return answer
+    def _result_to_follow(self, deployment: Deployment) -> Started:
+        """The agent names no labels and usually no slug, so a replacement that differs only in those has its change."""
+        return Started(deployment, named_slug=self.memory.named_slug, named_labels=False)
 
-    async def _answer_for_result(self, client: AsyncClient, result: Result) -> Answer:
+    async def _answer_for_outcome(self, first: Deployment, outcome: Outcome) -> Answer:
+        if first.id == self.memory.awaited_id:
+            self.memory.awaited_id = ""
+        if first.id == self.memory.own_id and outcome.same_inputs:
+            self.memory.change_is_in(outcome.deployment.id)
+        elif first.id == self.memory.own_id:
+            self.memory.change_is_missing("publish")  # Only a publish can be replaced.
+        elif not outcome.same_inputs and not self.memory.own_id:
+            # Nothing is known about this agent, as after a restart, so the deployment that it named counts as its own.
+            self.memory.change_is_missing(self.memory.missing_change or "publish")
+        return await self._describe_with_failure(outcome.deployment)
+
+    async def _answer_for_result(self, result: Result, change: Change) -> Answer:
         if isinstance(result, AlreadyPublishing):
-            return self._answer_already_publishing(result)
-        self._blocked_by_id, self._awaited_id = "", result.deployment_id
-        answer = await self._describe_with_failure(client, result.deployment)
+            return self._answer_already_publishing(result, change)
+        self.memory.change_is_in(result.deployment_id)
+        self.memory.awaited_id = result.deployment_id
+        answer = await self._describe_with_failure(result.deployment)
         if answer.status == "in_progress":
             answer.status = "started"
         return answer
 
-    def _answer_for_repeat(self, newest: Deployment, sentence: str) -> Answer:
+    def _answer_for_repeat(self, newest: Deployment, change: Change, sentence: str) -> Answer:
         if newest.state not in TERMINAL_STATES:
-            return self._answer_already_publishing(AlreadyPublishing(newest.id, same_inputs=True))
-        self._blocked_by_id = self._awaited_id = ""
+            return self._answer_already_publishing(AlreadyPublishing(newest.id, same_inputs=True), change)
+        self.memory.change_is_in(newest.id)
+        self.memory.awaited_id = ""
         done = NextAction(Action.DONE, sentence)
         return Answer(status="already_live", next_action=done, deployment_id=newest.id, url=newest.url)
 
-    def _answer_already_publishing(self, result: AlreadyPublishing) -> Answer:
-        self._blocked_by_id = "" if result.same_inputs else result.deployment_id
-        self._awaited_id = result.deployment_id
+    def _answer_already_publishing(self, result: AlreadyPublishing, change: Change) -> Answer:
+        advice = next_action(result)
+        self.memory.awaited_id = result.deployment_id
+        if result.same_inputs:
+            self.memory.change_is_in(result.deployment_id)
+        else:
+            self.memory.change_is_missing(change)
+            if change == "rollback":  # The SDK's advice is to publish afterwards.
+                sentence = (
+                    f"Another change is running, so your rollback did not start. Wait for {result.deployment_id}."
+                )
+                advice = NextAction(Action.WAIT, sentence)
         return Answer(
             status="already_publishing",
-            next_action=next_action(result),
+            next_action=advice,
             deployment_id=result.deployment_id,
             same_inputs=result.same_inputs,
         )
 
-    def _describe(self, deployment: Deployment, same_inputs: bool = True) -> Answer:
-        """Describes a deployment, and warns the agent if it does not include the agent's change."""
-        answer = describe_deployment(deployment)
-        if not same_inputs or deployment.id == self._blocked_by_id:
-            answer.same_inputs = False
-            if deployment.state in TERMINAL_STATES:
-                answer.next_action = next_action(Outcome(deployment, same_inputs=False))
-        return answer
-
-    async def _describe_with_failure(
-        self, client: AsyncClient, deployment: Deployment, same_inputs: bool = True
-    ) -> Answer:
-        """Like `_describe`, but adds the reason for a failure and, if the source caused it, the end of the log."""
-        answer = self._describe(deployment, same_inputs)
+    async def _describe_with_failure(self, deployment: Deployment) -> Answer:
+        """Adds the reason for a failure and, if the agent's source caused it, the end of the log."""
+        answer = await outcomes.describe(self.client, deployment, self.memory)
         reason = shorten(deployment.failure.message, MAX_MESSAGE_CHARACTERS)
         if reason:
             answer.untrusted_output = make_excerpt("build", [])
             if answer.next_action.action == Action.FIX_SOURCE:
                 with suppress(LogExpired):
-                    answer.untrusted_output = await read_log_excerpt(client, deployment, FAILURE_LINES)
+                    answer.untrusted_output = await read_log_excerpt(self.client, deployment, FAILURE_LINES)
             answer.untrusted_output.failure = reason
         return answer
 
-    async def _get_deployment(self, client: AsyncClient, deployment_id: str) -> Deployment:
+    async def _get_deployment(self, deployment_id: str) -> Deployment:
         """Returns the named deployment, or else the newest. It refuses another app's, even with a service token."""
-        deployment = await (client.get_deployment(deployment_id) if deployment_id else self._get_newest(client))
+        deployment = await (self.client.get_deployment(deployment_id) if deployment_id else self._get_newest())
         if deployment.project_id != self.project_id:
             missing = f"deployment {deployment_id}. Check the id" if deployment_id else "deployments. Publish it first"
             raise NotFound(f"The app {self.project_id} has no {missing}.")
         return deployment
 
-    async def _get_newest(self, client: AsyncClient) -> Deployment:
+    async def _get_newest(self) -> Deployment:
         """Returns the app's newest deployment, or an empty message if it has none."""
-        return next(iter(await self._get_history(client, 1)), Deployment())
-
-    async def _get_history(self, client: AsyncClient, count: int) -> list[Deployment]:
-        try:
-            return list((await client.list_deployments(self.project_id, page_size=count)).deployments)
-        except NotFound:
-            return []
+        return next(iter(await outcomes.get_history(self.client, self.project_id, 1)), Deployment())

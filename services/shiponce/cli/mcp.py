@@ -4,8 +4,7 @@ from pathlib import Path
 
 import click
 
-from shiponce.agent.server import make_server
-from shiponce.agent.tools import Tools
+from shiponce.agent.local import make_server
 from shiponce.cli.client_command import project_option, project_or_default
 
 
@@ -24,4 +23,4 @@ def command(root: str, project: str | None) -> None:
     An MCP client starts this command. Give it a project token in SHIPONCE_TOKEN, unless it uses a local
     `shiponce dev`.
     """
-    make_server(Tools(Path(root).resolve(), project_or_default(project, root))).run()
+    make_server(Path(root).resolve(), project_or_default(project, root)).run()

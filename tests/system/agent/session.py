@@ -1,12 +1,18 @@
-"""A real MCP client, talking to a real `shiponce mcp` over stdio."""
+"""The official MCP client, talking to a real `shiponce mcp` over stdio, or to a real console over HTTP."""
 
 import json
 import sys
 from contextlib import asynccontextmanager
 
+import httpx2
 from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
 
 from tests.support.cluster import TOKEN
+from tests.support.waiting import eventually
+
+# An agent pays for the list of tools in every conversation.
+MAX_TOOL_LIST_CHARACTERS = 7_500
 
 
 class Agent:
@@ -46,6 +52,29 @@ async def agent_for(replica, root, *options, token=TOKEN, mode="auto"):
     )
     async with Client(server, mode=mode) as client:
         yield Agent(client)
+
+
+@asynccontextmanager
+async def remote_agent(console_url, token, mode="auto"):
+    async with (
+        httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=120) as http,
+        Client(streamable_http_client(f"{console_url}/mcp", http_client=http), mode=mode) as client,
+    ):
+        yield Agent(client)
+
+
+async def held_build(agent, orchestrator):
+    orchestrator.hold_builds = True
+    started = await agent.publish()
+    return started, await eventually(lambda: orchestrator.builds.get(started["deployment_id"]))
+
+
+def tool_list_characters(tools):
+    return len(json.dumps([tool.model_dump(mode="json", by_alias=True, exclude_none=True) for tool in tools]))
+
+
+def sentence(answer):
+    return answer["next_action"]["sentence"]
 
 
 def action(answer):

@@ -6,19 +6,19 @@ import json
 import pytest
 from mcp import Client
 
-from shiponce.agent import server
-from shiponce.agent.tools import Tools
+from shiponce.agent import local
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_UNHEALTHY
 from shiponce.v1.publish_pb2 import CONFLICT_POLICY_REPLACE
 from tests.support.cluster import TOKEN, let_pass
 from tests.support.waiting import eventually
-from tests.system.agent.session import Agent, action, agent_for
-
-
-async def held_build(agent, orchestrator):
-    orchestrator.hold_builds = True
-    started = await agent.publish()
-    return started, await eventually(lambda: orchestrator.builds.get(started["deployment_id"]))
+from tests.system.agent.session import (
+    MAX_TOOL_LIST_CHARACTERS,
+    Agent,
+    action,
+    agent_for,
+    held_build,
+    tool_list_characters,
+)
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -33,8 +33,11 @@ async def test_from_nothing_to_live(replica, orchestrator, root, mode):
             "app_output",
             "cancel",
             "rollback",
+            "list_variables",
+            "set_variables",
         ]
         assert all("next_action" in tool.output_schema["required"] for tool in tools)
+        assert tool_list_characters(tools) < MAX_TOOL_LIST_CHARACTERS
         assert (await agent.status())["status"] == "not_published"
         assert "Publish it first" in (await agent.wait())["message"]
 
@@ -95,10 +98,10 @@ async def test_an_unreadable_or_expired_log_does_not_hang_a_tool_call(cluster, r
     monkeypatch.setenv("SHIPONCE_TOKEN", TOKEN)
     cluster.orchestrator.hold_builds = True
     await (occupant := full.WatchDeployment(deployment_id=(deployment := await full.publish()).id)).read()
-    async with Client(server.make_server(Tools(root, "shop"))) as client:
+    async with Client(local.make_server(root, "shop")) as client:
         agent = Agent(client)
         with monkeypatch.context() as impatient:
-            impatient.setattr(server, "RECONNECT_SECONDS", 0.2)
+            impatient.setattr(local, "RECONNECT_SECONDS", 0.2)
             assert action(await agent.logs()) == "retry"
 
         (await cluster.build_of(deployment)).fail("No index.html.")

@@ -16,6 +16,7 @@ from shiponce.client import PermissionDenied, connection
 from shiponce.console import error_responses
 from shiponce.console.connect import errors as connect_errors
 from shiponce.console.connect.route import CONNECT_PREFIX
+from shiponce.console.mcp_route import MCP_PATH
 from shiponce.console.settings import ConsoleSettings
 
 _SECURITY_HEADERS = {
@@ -42,8 +43,11 @@ class CrossSiteProtection:
         self._origins = settings.console_origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+            return
         is_connect = scope["path"].startswith(CONNECT_PREFIX)
-        is_api = is_connect or scope["path"].startswith("/api/")
+        is_api = is_connect or scope["path"].startswith(("/api/", MCP_PATH))
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":

@@ -17,6 +17,7 @@ from shiponce.client import ShiponceError
 from shiponce.console import api, error_responses, event_streams, sessions, uploads
 from shiponce.console.connect.route import CONNECT_PREFIX, ConnectRoute
 from shiponce.console.cross_site import CrossSiteProtection
+from shiponce.console.mcp_route import MCP_PATH, McpRoute
 from shiponce.console.settings import ConsoleSettings
 
 STATIC = Path(__file__).with_name("static")
@@ -52,10 +53,12 @@ ROUTES = [
 
 
 def create_app(settings: ConsoleSettings, channel: grpc.aio.Channel, stopping: asyncio.Event) -> Starlette:
+    mcp_route = McpRoute()
     app = Starlette(
         routes=[
             *ROUTES,
             Route(CONNECT_PREFIX + "{method}", ConnectRoute(channel, stopping)),
+            Route(MCP_PATH, mcp_route),
             Mount("/static", StaticFiles(directory=STATIC)),
         ],
         middleware=[
@@ -67,6 +70,7 @@ def create_app(settings: ConsoleSettings, channel: grpc.aio.Channel, stopping: a
                 allow_headers=["authorization", "last-event-id", "connect-protocol-version", "connect-timeout-ms"],
             ),
         ],
+        lifespan=lambda _: mcp_route.running(),
         exception_handlers={
             ShiponceError: error_responses.on_error,
             HTTPException: error_responses.on_error,

@@ -40,7 +40,7 @@ async def running(settings: ConsoleSettings) -> AsyncIterator[None]:
         stopping = asyncio.Event()
         config = uvicorn.Config(
             create_app(settings, channel, stopping),
-            lifespan="off",
+            lifespan="on",
             http=LimitedHttpProtocol,
             ws="none",
             log_config=None,

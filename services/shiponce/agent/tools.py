@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import grpc
 
@@ -48,6 +48,9 @@ class Tools:
     client: AsyncClient
     project_id: str
     memory: Memory
+    # It is set when the server begins to shut down. `wait` then answers early, because a client whose call is cut off
+    # may hang until its own timeout.
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def publish(self, find_source: Callable[[], Files | Source], slug: str) -> Answer:
         """`find_source` runs in a thread. It raises if the agent has named no usable source."""
@@ -79,7 +82,7 @@ class Tools:
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(start + seconds - time.monotonic()):
-                    while not following.done():
+                    while not following.done() and not self.stopping.is_set():
                         current = await self.client.get_deployment(current.replaced_by or current.id)
                         stage = describe_deployment(current).stage or stage
                         await on_progress(time.monotonic() - start, stage or "waiting")

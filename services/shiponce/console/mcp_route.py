@@ -1,5 +1,6 @@
 """Serves the agent's tools over MCP's streamable HTTP transport, to callers with a project token."""
 
+import asyncio
 import hashlib
 from collections import OrderedDict
 from collections.abc import AsyncIterator
@@ -24,7 +25,8 @@ MAX_REMEMBERED_TOKENS = 10_000
 class McpRoute:
     """An ASGI app. It keeps no MCP sessions, so any console can answer any request."""
 
-    def __init__(self) -> None:
+    def __init__(self, stopping: asyncio.Event) -> None:
+        self._stopping = stopping
         self._memories: OrderedDict[bytes, Memory] = OrderedDict()  # By token. The one used longest ago is first.
         server = make_server(_open_tools)
         # This call makes the session manager. `CrossSiteProtection` has checked each request's host and origin already.
@@ -51,7 +53,7 @@ class McpRoute:
             raise PermissionDenied(
                 "MCP over HTTP takes a project token, which names the app. Get one: `shiponce token`."
             )
-        request.state.tools = Tools(sessions.client_for(request), project_id, self._memory_for(request))
+        request.state.tools = Tools(sessions.client_for(request), project_id, self._memory_for(request), self._stopping)
         return await self._manager.handle_request(scope, receive, send)
 
     def _memory_for(self, request: Request) -> Memory:

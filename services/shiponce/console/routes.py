@@ -53,7 +53,7 @@ ROUTES = [
 
 
 def create_app(settings: ConsoleSettings, channel: grpc.aio.Channel, stopping: asyncio.Event) -> Starlette:
-    mcp_route = McpRoute()
+    mcp_route = McpRoute(stopping)
     app = Starlette(
         routes=[
             *ROUTES,

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import io
 import tarfile
+from contextlib import AsyncExitStack
 
 import httpx2
 import pytest
@@ -136,3 +137,23 @@ async def test_a_request_needs_a_project_token_and_a_known_origin_and_has_a_limi
         assert (await http.post("/mcp", json=too_large, headers=valid)).status_code == 413
         await replica.stop()
         assert (await http.post("/mcp", json=LIST_TOOLS, headers=valid)).status_code == 503
+
+
+async def test_a_console_that_stops_answers_the_waits_that_are_open(replica, orchestrator):
+    orchestrator.hold_builds = True
+    settings = ConsoleSettings(console_address=free_address(), publish_address=replica.address)
+    is_waiting = asyncio.Event()
+
+    async def on_progress(progress, total, message):
+        is_waiting.set()
+
+    async with AsyncExitStack() as console:
+        await console.enter_async_context(running(settings))
+        async with remote_agent(f"http://{settings.console_address}", await token_for(replica)) as agent:
+            await agent.publish(reference="commit")
+            await agent.client.list_tools()  # The client checks each result against the list.
+            waiting = asyncio.create_task(agent.wait(seconds=600, on_progress=on_progress))
+            await is_waiting.wait()
+            await console.aclose()
+            answer = await waiting
+    assert (answer["status"], action(answer)) == ("in_progress", "wait")

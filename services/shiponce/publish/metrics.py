@@ -30,3 +30,4 @@ STAGES = Histogram(
 for _reason in ("expired", "handed_over", "silent"):
     TAKEOVERS.labels(_reason)
 ENDED.labels("FAILED", "PLATFORM")
+REFUSED_RELEASES.labels("INVALID_ARGUMENT")

@@ -77,8 +77,8 @@ async def test_a_stalled_watcher_slows_nobody_and_holds_little(cluster, replica,
 
 async def test_reads_do_not_grow_with_watchers(cluster, orchestrator, monkeypatch):
     owner, other = await cluster.replica(), await cluster.replica()
-    statements, run = [], other.parts.database.run
-    monkeypatch.setattr(other.parts.database, "run", lambda it, **given: statements.append(it) or run(it, **given))
+    statements, run = [], other.parts.database.run_once
+    monkeypatch.setattr(other.parts.database, "run_once", lambda it, **given: statements.append(it) or run(it, **given))
     orchestrator.hold_builds = True
     started = await owner.publish()
     crowd = asyncio.gather(*(other.events(started.id) for _ in range(200)))

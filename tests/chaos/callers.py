@@ -71,7 +71,9 @@ class Callers:
                 call.state, call.answer = STATES[(await sdk.cancel(call.deployment)).state], "accepted"
                 return
             case "publish":
-                result = await sdk.publish(call.project, source, slug=call.slug, on_conflict=call.policy, **who)
+                labels = {"region": call.region} if call.region else {}
+                options = {"on_conflict": call.policy, "labels": labels, "keep_labels": call.region is None}
+                result = await sdk.publish(call.project, source, slug=call.slug, **options, **who)
             case "rename":
                 result = await sdk.rename(call.project, call.slug, **who)
             case _:

@@ -51,7 +51,7 @@ def true_answers(history):
     seen_to_end = {watch.key: watch.ended for watch in sorted(history.watches, key=lambda watch: -watch.ended)}
     for call in history.calls:
         named = history.deployments.get(call.deployment)
-        same = named and named.operation == call.method.upper() and call.source in ("", named.source)
+        same = named and _does_what_was_asked(history, call, named)
         if call.answer == "slug taken":
             others = (project for project in history.commits if project != call.project)
             if not any(call.slug in commit.slugs for other in others for commit in _visible(history, other, call)):
@@ -60,7 +60,8 @@ def true_answers(history):
             holders = {commit.running for commit in _visible(history, call.project, call)}
             if not named or named.id not in holders or seen_to_end.get(named.id, inf) < call.began:
                 yield f"{call.id} lost to {call.deployment!r}, which did not hold the claim"
-            elif call.same_inputs != same and (call.same_inputs or not call.slug):
+            # A call that names a slug or keeps the label may differ in that, which `same` does not compare.
+            elif call.same_inputs != same and (call.same_inputs or not (call.slug or call.region is None)):
                 yield f"{call.id} was told that same_inputs is {call.same_inputs} of {named.id}"
         elif call.method == "cancel":
             if call.answer != "unknown" and (call.answer == "accepted") != (named.state == "CANCELLED"):
@@ -69,6 +70,38 @@ def true_answers(history):
             yield f"{call.id} was given {named.id}, which has other inputs"
     yield from _repeated_requests(history)
     yield from _misplaced_blame(history)
+    yield from _wrongly_kept_labels(history)
+
+
+def _does_what_was_asked(history, call, deployment):
+    if deployment.operation != call.method.upper():
+        return False
+    if call.method != "publish":
+        return True
+    same_files = history.edits.get(call.source) == history.edits[deployment.source]
+    return same_files and call.region in (None, deployment.region)
+
+
+def _wrongly_kept_labels(history):
+    keeping = {call.id for call in history.calls if call.region is None}
+    for one in history.deployments.values():
+        if one.requested_by in keeping and one.region != (expected := _region_to_keep(history, one)):
+            yield f"{one.id} kept the label {one.region!r}, where the app had {expected!r}"
+
+
+def _region_to_keep(history, new):
+    """Replays the app's log up to the new deployment's first event."""
+    states = {event.text: event.state for event in history.app_logs[new.project] if event.sequence < new.number}
+    newest_first = [history.deployments[name] for name in reversed(states)]
+    # Those that the new deployment replaced end just before its first event, but were in line when it was planned.
+    in_line = [one for one in newest_first if states[one.id] not in TERMINAL or one.replaced_by == new.id]
+    candidates = [one for one in in_line if one.operation in ("PUBLISH", "DELETE")]
+    succeeded = [one for one in newest_first if states[one.id] == "SUCCEEDED"]
+    if candidates:
+        return "" if candidates[0].operation == "DELETE" else candidates[0].region
+    if succeeded and succeeded[0].operation != "DELETE":
+        return succeeded[0].region
+    return newest_first[0].region if newest_first and newest_first[0] not in succeeded else ""
 
 
 def _repeated_requests(history):

@@ -4,6 +4,7 @@ import io
 import os
 import shutil
 import tarfile
+import zipfile
 
 from tests.chaos.history import Edit
 from tests.chaos.world import TTL_SECONDS
@@ -38,6 +39,15 @@ def choose(random, name, may_be_process):
     if roll < 0.6 and may_be_process:
         return server(name, fails=roll < 0.26)
     return site(name)
+
+
+def repacked(archive):
+    """The same files as another program would pack them: a zip with a wrapping folder."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=io.BytesIO(archive.getvalue())) as original, zipfile.ZipFile(packed, "w") as copy:
+        for member in original:
+            copy.writestr(f"app/{member.name}", original.extractfile(member).read())
+    return packed
 
 
 def _archive(name, **settings):

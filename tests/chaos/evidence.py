@@ -67,6 +67,7 @@ async def read_database(connection, history):
             *(row[name] for name in ("id", "project_id", "number", "state", "last_sequence")),
             logs[row["id"]],
             *(row[name] or "" for name in details),
+            region=json.loads(row["labels"]).get("region", ""),
         )
         for row in deployments
     }

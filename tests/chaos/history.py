@@ -28,6 +28,7 @@ class Call:
     source: str = ""
     slug: str = ""
     policy: str = "reject"
+    region: str | None = ""  # The value of a publish's one label. It is empty for no label, and None to keep it.
     # accepted, joined, refused, slug taken, rejected (any other definite no), or unknown
     answer: str = "unknown"
     deployment: str = ""  # that the answer names, or that is to be cancelled
@@ -78,6 +79,7 @@ class Deployment:
     failure: str = ""
     message: str = ""
     replaced_by: str = ""
+    region: str = ""
 
     def entered(self, *states):
         return next((event.time for event in self.events if event.state in states), float("inf"))

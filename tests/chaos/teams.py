@@ -8,6 +8,7 @@ from tests.chaos.world import PATIENCE_SECONDS, TTL_SECONDS
 
 SHARED_SLUGS = ("shared-a", "shared-b", "shared-c")
 POLICIES = ("reject", "queue", "replace")
+REGIONS = ("", "eu", "us", None, None)  # None keeps the label.
 
 
 class Team:
@@ -31,10 +32,13 @@ class Team:
         await self._follow(await self._start(policy, source, **details))
 
     async def _press_at_once(self):
-        """The same edit from three places, of which two are one request, sent twice."""
-        source, policy, slug = await self._edit(), self._random.choice(POLICIES), self._slug()
-        twin = {"request_id": str(uuid.uuid4())}
-        await _together(self._publish(policy, source, slug=slug, **details) for details in (twin, twin, {}))
+        """The same edit from three places, of which two are one request, sent twice. The third packs it anew."""
+        edit, archive = self._choose_edit()
+        sources = [await self._callers.upload(edit, each) for each in (archive, edits.repacked(archive))]
+        policy, slug = self._random.choice(POLICIES), self._slug()
+        twin = {"source": sources[0], "request_id": str(uuid.uuid4()), "region": self._random.choice(REGIONS)}
+        third = {"source": sources[1], "region": self._random.choice([twin["region"], None])}
+        await _together(self._publish(policy, slug=slug, **details) for details in (twin, twin, third))
 
     async def _race(self):
         others = [self._publish(self._random.choice(POLICIES)) for _ in range(self._random.randint(2, 3))]
@@ -68,6 +72,7 @@ class Team:
 
     async def _start(self, policy, source=None, **details):
         details.setdefault("slug", self._slug())
+        details.setdefault("region", self._random.choice(REGIONS))
         source = source or await self._edit()
         call = await self._callers.request("publish", self.project, source=source, policy=policy, **details)
         self._has_slug = bool(call.deployment)
@@ -80,7 +85,10 @@ class Team:
             self._awaited.discard(call.deployment)
 
     async def _edit(self):
-        return await self._callers.upload(*edits.choose(self._random, self._callers.name("edit"), self._runs_processes))
+        return await self._callers.upload(*self._choose_edit())
+
+    def _choose_edit(self):
+        return edits.choose(self._random, self._callers.name("edit"), self._runs_processes)
 
     def _slug(self):
         return "" if self._has_slug and self._random.random() < 0.97 else self._new_slug()

@@ -106,6 +106,15 @@ def renewed(replica, first, last):
     )
 
 
+def repacked(source):
+    """The source "other" has the same files."""
+    return lambda history: history.edits.update(other=history.edits[source])
+
+
+def kept_label(call_id):
+    return lambda history: setattr(next(call for call in history.calls if call.id == call_id), "region", None)
+
+
 def together(*changes):
     return lambda history: [change(history) for change in changes]
 
@@ -124,6 +133,9 @@ MADE_UP = {
         (called("refused", 150, deployment="d1"), "did not hold the claim"),
         (called("refused", 200.5, deployment="d2", same_inputs=True), "same_inputs is True"),
         (called("refused", 200.5, deployment="d2", source="s2"), "same_inputs is False"),
+        (called("refused", 200.5, deployment="d2", source="s2", region="eu", same_inputs=True), "same_inputs is True"),
+        (together(repacked("s2"), called("refused", 200.5, deployment="d2")), "same_inputs is False"),
+        (together(changed("d1", region="eu"), kept_label("c2")), "d2 kept the label '', where the app had 'eu'"),
         (called("slug taken", 150, slug="shop"), "no other project had it"),
         (called("slug taken", 50, project="blog", slug="shop"), "no other project had it"),
         (called("joined", 200.5, deployment="d2"), "has other inputs"),

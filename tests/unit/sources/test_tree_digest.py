@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import subprocess
 import tarfile
@@ -17,6 +18,7 @@ from shiponce.sources import tree
 from shiponce.sources.tree_digest import tree_digest
 from shiponce.sources.unpack import BadArchive, Limits, unpack
 from tests.support.archives import tar, zipped
+from tests.support.paths import REPOSITORY
 from tests.support.programs import need
 
 
@@ -62,6 +64,20 @@ def test_real_packers_agree_with_the_sdk(app, tmp_path, command):
     (tmp_path / "__MACOSX/my-app/._index.html").write_text("attributes")
     subprocess.run(command, shell=True, cwd=tmp_path, check=True, env=os.environ | {"LC_ALL": "C.UTF-8"})
     assert digest_of((tmp_path / "out").read_bytes()) == digest_of(packed_by_sdk(app))
+
+
+def test_the_documented_command_leaves_out_what_the_sdk_does(app, tmp_path):
+    need("git")
+    ignored = ["node_modules/x/index.js", "logs/a.log", "src/[b].log", "src/a b.log", ".cache/data", "tracked.log"]
+    rules = {".gitignore": "node_modules/\n*.log\n/tmp\n", ".cache/.gitignore": "*"}
+    for name, text in (dict.fromkeys([*ignored, "src/tmp/kept", "untracked/kept"], "") | rules).items():
+        (app / name).parent.mkdir(parents=True, exist_ok=True)
+        (app / name).write_text(text)
+    (app / "tmp").mkdir()
+    command = re.search(r"```sh\n(.*?)```", (REPOSITORY / "docs/same-files.md").read_text(), re.DOTALL)[1]
+    script = f"git init -q && git add src .gitignore && git add -f tracked.log && {command}"
+    subprocess.run(script, shell=True, cwd=app, check=True, env={"PATH": os.environ["PATH"]})
+    assert digest_of((tmp_path / "app.tar.gz").read_bytes()) == digest_of(packed_by_sdk(app))
 
 
 EDITS = [

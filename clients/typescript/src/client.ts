@@ -169,6 +169,10 @@ export class Client {
 
 /** Encodes the request once, because Connect would report a value of the wrong type as it does a broken connection. */
 function checkedRequest(name: UnaryMethod, request: object) {
+  if (PublishService.method[name]?.methodKind !== "unary") {
+    const advice = 'Name an RPC that does not stream, in camelCase, such as "getApp".';
+    throw new ShiponceError("invalid_argument", `There is no method ${JSON.stringify(name)} to call. ${advice}`);
+  }
   const schema = PublishService.method[name].input;
   try {
     // `create` returns a message as it is, and the caller's own must not get a request id.

@@ -44,7 +44,12 @@ export class Connection {
     this.retrySeconds = seconds("retrySeconds", options.retrySeconds ?? 30);
     this.reconnectSeconds = seconds("reconnectSeconds", options.reconnectSeconds ?? 600);
     this.silenceSeconds = seconds("silenceSeconds", options.silenceSeconds ?? 60);
-    this.send = (url, init) => send(options.fetch ?? fetch, url, init);
+    let hasAnswered = false;
+    this.send = async (url, init) => {
+      const response = await send(options.fetch ?? fetch, url, init, hasAnswered);
+      hasAnswered = true;
+      return response;
+    };
     // In the binary format, a field that an older console does not know still reaches the Publish service.
     const transport = createConnectTransport({
       baseUrl: this.baseUrl,

@@ -24,12 +24,15 @@ const CODES_BY_REASON = new Map<unknown, ErrorCode>([
   ["internal_error", "internal"],
 ]);
 
-/** Returns a success, or an error that Connect can read. For anything else it throws a `ShiponceError`. */
-export async function send(fetch: Fetch, url: string, init: RequestInit): Promise<Response> {
+/**
+ * Returns a success, or an error that Connect can read. For anything else it throws a `ShiponceError`.
+ *
+ * `hasAnswered` says whether the console has answered this client before.
+ */
+export async function send(fetch: Fetch, url: string, init: RequestInit, hasAnswered: boolean): Promise<Response> {
   let response: Response;
   try {
-    // Following a redirect could send the token elsewhere. Connect's own choice, "error", fails on Cloudflare Workers.
-    response = await fetch(url, { ...init, redirect: "manual" });
+    response = await fetch(url, { ...init, ...redirectOptions(url, init) });
   } catch (cause) {
     throw noAnswer(cause);
   }
@@ -50,7 +53,22 @@ export async function send(fetch: Fetch, url: string, init: RequestInit): Promis
     const knownCode = CODES_BY_REASON.get(reason);
     if (knownCode) throw new ShiponceError(knownCode, message);
   }
-  throw proxyError(response.status, url);
+  throw proxyError(response.status, url, hasAnswered);
+}
+
+/** A redirect is never followed, because that could send the token elsewhere. */
+function redirectOptions(url: string, init: RequestInit): RequestInit {
+  if (init.body instanceof Blob) {
+    try {
+      // With any other options, Node keeps a copy of the whole upload in memory.
+      const options = { redirect: "error", window: null } as const;
+      new Request(url, options);
+      return options;
+    } catch {
+      // Cloudflare Workers refuse those options.
+    }
+  }
+  return { redirect: "manual" };
 }
 
 export function noAnswer(cause: unknown): ShiponceError {
@@ -60,8 +78,10 @@ export function noAnswer(cause: unknown): ShiponceError {
   return new ShiponceError("unavailable", message, { reason: NO_ANSWER, cause });
 }
 
-function proxyError(status: number, url: string): ShiponceError {
-  if ([408, 429, 499].includes(status) || status >= 502) {
+function proxyError(status: number, url: string, hasAnswered: boolean): ShiponceError {
+  // Traefik answers 404 while it starts, and while a service has no route.
+  const isRouteMissingForNow = status === 404 && hasAnswered;
+  if (isRouteMissingForNow || [408, 429, 499].includes(status) || status >= 500) {
     return new ShiponceError("unavailable", `HTTP ${status}`, { reason: NO_ANSWER });
   }
   const refusal = (code: ErrorCode, what: string) =>
@@ -74,7 +94,6 @@ function proxyError(status: number, url: string): ShiponceError {
   if (status === 0 || (status >= 300 && status < 400)) {
     return refusal("failed_precondition", "a redirect. Set baseUrl to the final address, which may start with https.");
   }
-  if (status === 500) return refusal("internal", "HTTP 500. Read its error log.");
   return refusal("failed_precondition", `HTTP ${status}, which is not the console's answer. ${CHECK_BASE_URL}`);
 }
 

@@ -1,18 +1,12 @@
 import functools
 import os
 import shutil
-import subprocess
-from contextlib import ExitStack
 
 import pytest
 
-from shiponce.dev.service import is_listening
 from tests.support.cluster import TOKEN
-from tests.support.ports import free_port
-from tests.support.programs import need
 from tests.support.typescript import rest
-from tests.support.waiting import until
-from tests.system.console.conftest import browser, console, make_console  # noqa: F401
+from tests.system.console.conftest import console, make_console  # noqa: F401
 
 
 @pytest.fixture(scope="session")
@@ -51,28 +45,17 @@ def archive(site):
 
 
 @pytest.fixture
-def nginx(tmp_path):
-    """Starts nginx with its default limits in front of an address, and returns its URL."""
-    with ExitStack() as started:
+async def start_proxy(replica, console, tmp_path, monkeypatch):  # noqa: F811
+    """Starts nginx or Traefik as documented, with `edits`. Node trusts the certificate of the last one started."""
+    proxies = []
 
-        def start(address, locations=""):
-            port = free_port()
-            kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-            temporary_folders = "".join(f"{kind}_temp_path {tmp_path}/{kind};" for kind in kinds)
-            (config := tmp_path / "nginx.conf").write_text(f"""
-                daemon off; master_process off; pid {tmp_path}/nginx.pid; events {{}}
-                http {{
-                  access_log {tmp_path}/access.log; {temporary_folders}
-                  server {{
-                    listen 127.0.0.1:{port};
-                    proxy_set_header Host $http_host;
-                    location / {{ proxy_pass http://{address}; }}
-                    {locations}
-                  }}
-                }}""")
-            process = started.enter_context(subprocess.Popen([need("nginx"), "-e", "stderr", "-c", config]))
-            started.callback(process.kill)
-            until(lambda: is_listening(f"127.0.0.1:{port}"))
-            return f"http://127.0.0.1:{port}"
+    async def start(kind, edits=None):
+        proxy = kind(tmp_path / f"proxy-{len(proxies)}", [replica.address] * 2, console.address, edits or {})
+        proxies.append(proxy)
+        await proxy.start()
+        monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(proxy.certificate))
+        return proxy
 
-        yield start
+    yield start
+    for proxy in proxies:
+        proxy.kill()

@@ -234,6 +234,8 @@ async def test_mistakes_get_errors_that_say_what_to_do(run_script, make_console,
         ('client.publish("shop", v1, { slug: "blog" })', "already_exists", "blog"),
         ('client.publish("shop", v1, { slug: "shop" })', "internal", "log"),
         ('client.call("listApps", { pageSize: 1.5 })', "invalid_argument", "ListAppsRequest"),
+        ('client.call("GetApp", {})', "invalid_argument", '"getApp"'),
+        ('client.call("watchApp", {})', "invalid_argument", "does not stream"),
         ('client.follow("dep-absent")', "not_found", "dep-absent"),
         ("using({ token: undefined }).upload(bytes)", "unauthenticated", "`token` option"),
         ('using({ token: () => "wrong" }).upload(bytes)', "unauthenticated", "wrong"),
@@ -259,26 +261,24 @@ async def test_mistakes_get_errors_that_say_what_to_do(run_script, make_console,
     assert errors[-1]["requestId"]
 
 
-async def test_a_proxys_refusal_is_reported_once(run_script, console, nginx, archive, tmp_path):
-    locations = """
-        location /moved/ { return 301 /; }
-        location /private/ { return 401; }
-        location /page/ { default_type text/html; return 200 "<h1>Sign in</h1>"; }
-    """
-    too_large, moved, private, page = await run_script(
+async def test_an_upload_is_not_held_in_memory(run_script, tmp_path):
+    with (tmp_path / "large").open("wb") as sparse:
+        sparse.truncate(500 << 20)
+    (peak_megabytes,) = await run_script(
         """
-        print(await failure(client.upload(await fs.openAsBlob(given.archive))));
-        for (const path of ["moved", "private", "page"]) {
-          print(await failure(new Client({ baseUrl: `${baseUrl}/${path}`, token }).watchApp("shop").next()));
-        }
+        const sink = (await import("node:http")).createServer((request, response) => {
+          response.setHeader("content-type", "application/json");
+          request.resume().on("end", () => response.end('{"maxSourceBytes": 1e9}'));
+        });
+        await new Promise((resolve) => sink.listen(0, "127.0.0.1", resolve).unref());
+        const baseUrlOfSink = `http://127.0.0.1:${sink.address().port}`;
+        await new Client({ baseUrl: baseUrlOfSink, token }).upload(await fs.openAsBlob(given.archive));
+        sink.closeAllConnections();
+        print(Number(fs.readFileSync("/proc/self/status", "utf8").match(/VmHWM:\\s*(\\d+)/)[1]) / 1024);
         """,
-        baseUrl=nginx(console.address, locations),
-        archive=archive,
+        archive=tmp_path / "large",
     )
-    assert {error["reason"] for error in (too_large, moved, private, page)} == {"PROXY_REFUSED"}
-    assert "client_max_body_size" in too_large["message"] and "redirect" in moved["message"]
-    assert "sign-in" in private["message"] and "baseUrl" in page["message"]
-    assert (tmp_path / "access.log").read_text().count("POST") == 4
+    assert peak_megabytes < 400
 
 
 async def test_it_runs_on_cloudflares_edge_runtime(consumer, console, archive):

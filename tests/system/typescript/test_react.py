@@ -13,7 +13,8 @@ from shiponce.v1.publish_pb2 import SCOPE_PUBLISH, SCOPE_WATCH
 from tests.support.cluster import TOKEN
 from tests.support.paths import REPOSITORY
 from tests.support.ports import free_port
-from tests.system.console.tabs import button
+from tests.system.console.tabs import button, open_browser
+from tests.system.proxies.real_proxies import Nginx
 
 
 @pytest.fixture
@@ -49,10 +50,11 @@ class Page:
 
 
 @pytest.fixture
-async def page(browser, origin, console):
-    tab = await browser.new_page()
-    await tab.goto(origin)
-    return Page(tab, console)
+async def page(origin, console):
+    async with open_browser(ignore_https_errors=True) as browser:
+        tab = await browser.new_page()
+        await tab.goto(origin)
+        yield Page(tab, console)
 
 
 async def deployments(replica):
@@ -129,11 +131,12 @@ async def test_each_failure_is_shown_and_the_button_works_again(page, cluster, r
     await page.says("idle", "")
 
 
-async def test_a_413_that_the_browser_hides_is_still_explained(page, console, nginx, tmp_path):
-    await page.show(baseUrl=nginx(console.address), source="new Blob([new Uint8Array(2_000_000)])")
+async def test_a_413_that_the_browser_hides_is_still_explained(page, start_proxy):
+    proxy = await start_proxy(Nginx, {"client_max_body_size 0;": ""})
+    await page.show(baseUrl=proxy.console_url, source="new Blob([new Uint8Array(2_000_000)])")
     await page.press()
     await page.says("error", "client_max_body_size")
-    assert (tmp_path / "access.log").read_text().count(" 413 ") == 2
+    assert proxy.requests_to("archive") == 3  # The browser's preflight, and two tries.
 
 
 def test_the_manuals_button_has_at_most_ten_lines_and_compiles(consumer):

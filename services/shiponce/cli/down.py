@@ -14,7 +14,7 @@ def command() -> None:
     """Stop whatever runs from the data folder.
 
     That is `shiponce dev`, services started by `shiponce serve`, the gateway, live apps and the managed database.
-    Apps, releases and history are kept.
+    Apps, releases and history are kept. Any folder that an interrupted `shiponce demo` left behind is deleted.
     """
     data_dir = Settings.load().data_dir
     try:

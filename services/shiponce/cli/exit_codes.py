@@ -7,7 +7,7 @@ class ExitCode(IntEnum):
     """How a command ended. Scripts depend on these numbers, so they must never change."""
 
     OK = 0
-    ERROR = 1  # The service refused the request.
+    ERROR = 1  # The request or its token is wrong. Finding another deployment running is not an error.
     USAGE = 2  # An argument, a setting or the source is not valid.
     APP_FAULT = 3  # The build failed, or the app did not become healthy.
     PLATFORM_FAULT = 4  # The deployment failed, and the app is not the cause.

@@ -67,7 +67,7 @@ def publish(
     \b
     Exit codes:
       0 live          3 the app is at fault        6 another build ran: your changes are not live
-      1 refused       4 the platform is at fault   7 the service is unreachable, or had an error
+      1 bad request   4 the platform is at fault   7 the service is unreachable, or had an error
       2 bad usage     5 cancelled
     """
     if queue and replace:

@@ -59,6 +59,7 @@ _BY_ERROR: list[tuple[type[errors.ShiponceError], Action, str]] = [
         Action.STOP,
         "The service had an internal error. Do not edit files and do not retry. Report it to whoever runs the service.",
     ),
+    (errors.NoService, Action.FIX_REQUEST, "No service is set up. Start one or give its address, as the error says."),
     (errors.Unavailable, Action.RETRY, "The service did not answer. Change nothing, and repeat the call shortly."),
     (errors.BadSource, Action.FIX_SOURCE, "The files cannot be packed. Fix what the error names, then publish again."),
     (errors.LimitExceeded, Action.FIX_REQUEST, "A limit was reached. Do as the error says, then try again."),
@@ -84,7 +85,7 @@ def next_action(
             return NextAction(
                 Action.WAIT_THEN_PUBLISH,
                 f"Another change is already being published, and nothing failed. Wait for deployment "
-                f"{subject.deployment_id}. Do not edit files and do not retry until it ends; then publish yours.",
+                f"{subject.deployment_id}. Do not edit files and do not retry until it ends; then send yours again.",
             )
         case Outcome(same_inputs=False):
             return NextAction(

@@ -12,8 +12,10 @@ from shiponce.v1 import errors_pb2
 Detail = TypeVar("Detail", bound=Message)
 DETAILS_KEY = "grpc-status-details-bin"
 
-# The first release attaches no details to an internal error, so this exact message is the only way to recognise one.
-_FIRST_RELEASE_INTERNAL_ERROR = "The service failed. Try again; if it lasts, read the service's log."
+# The first version attaches no details to an internal error, so this exact message is the only way to recognise one.
+_FIRST_VERSION_INTERNAL_ERROR = "The service failed. Try again; if it lasts, read the service's log."
+# Publish itself answers UNIMPLEMENTED with this message. Any other comes from a server that does not know the call.
+_OUTPUT_IS_ELSEWHERE = "This platform keeps its apps' output elsewhere. Ask its operator."
 
 
 class ShiponceError(Exception):
@@ -41,9 +43,13 @@ class Unavailable(ShiponceError):
 class InternalError(Unavailable):
     """The service answered that it failed with an unexpected error. The call may have taken effect.
 
-    The SDK does not retry it. It is a subclass of `Unavailable` because a caller handles both in the same way: by
-    repeating the call later, with the same `request_id`.
+    Do not retry it: report it to whoever runs the service. It is a subclass of `Unavailable` because its outcome is
+    just as unknown. Once the cause is fixed, it is safe to repeat the call with the same `request_id`.
     """
+
+
+class NoService(Unavailable):
+    """The client was given no address, and no `shiponce dev` is running. Callers catch it as `Unavailable`."""
 
 
 class Unauthenticated(ShiponceError):
@@ -69,7 +75,7 @@ class AlreadyExists(ShiponceError):
 
 
 class SlugTaken(AlreadyExists):
-    """Another project has the slug, or it is reserved."""
+    """Another project has the slug."""
 
     slug = ""
 
@@ -141,6 +147,8 @@ def translate(failed: grpc.RpcError) -> ShiponceError | PublishInProgress:
         error = kind(proxy_answers.describe(status))
     elif code == grpc.StatusCode.UNAVAILABLE and proxy_answers.is_http1_server(message):
         error = ConfigurationError(f"{proxy_answers.HTTP1_PROBLEM} gRPC said: {message}")
+    elif code == grpc.StatusCode.UNIMPLEMENTED and message == _OUTPUT_IS_ELSEWHERE:
+        error = ConfigurationError(message)
     elif code == grpc.StatusCode.UNIMPLEMENTED:
         error = ConfigurationError(
             f"The server does not offer this call ({message}). "
@@ -158,7 +166,7 @@ def _is_internal_error(failed: grpc.RpcError) -> bool:
         return False
     if info := detail_of(failed, error_details_pb2.ErrorInfo):
         return bool(info.domain == "shiponce" and info.reason == "INTERNAL_ERROR")
-    return failed.details() == _FIRST_RELEASE_INTERNAL_ERROR
+    return failed.details() == _FIRST_VERSION_INTERNAL_ERROR
 
 
 def detail_of(failed: grpc.RpcError, kind: type[Detail]) -> Detail | None:

@@ -55,7 +55,7 @@ def _advice_for(status: int) -> str:
     if status == 413:
         return f"The request is too large for it. {SIZE_ADVICE}"
     if status in (401, 403, 407):
-        return "Its own sign-in or access rules refused the call, so another shiponce token will not help. Change them."
+        return "Its own sign-in or access rules refused the call, which never reached shiponce. Check them."
     if status == 404:
         return "It has no route for this call. Check the host name in the address, and the proxy's routes."
     if status == 429:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from shiponce.client import connection
-from shiponce.client.errors import ConfigurationError, Unavailable
+from shiponce.client.errors import ConfigurationError, NoService
 
 RETRY_SECONDS = 30.0
 RECONNECT_SECONDS = 600.0
@@ -60,7 +60,7 @@ def _fill_in_from_dev(address: str | None, token: str | None) -> tuple[str, str]
         return dev_address, dev_token
     if address:
         raise ConfigurationError(f"There is no token for {address}. Set SHIPONCE_TOKEN to one that it accepts.")
-    raise Unavailable(
+    raise NoService(
         "shiponce is not running here. Start `shiponce dev` in another terminal, "
         "or set SHIPONCE_PUBLISH_ADDRESS and SHIPONCE_TOKEN to use a service elsewhere."
     )

@@ -97,5 +97,7 @@ class _ChunkReader:
                 return self._archive.read(CHUNK_BYTES)
             except Exception as error:
                 # gRPC would only log an error that is raised here, so `close` raises it to the caller instead.
+                # The service then stores the part that it has received. That is harmless: the part has a digest of its
+                # own, which no caller is given, and retention removes it.
                 self._error = error
                 return b""

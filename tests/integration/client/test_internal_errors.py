@@ -12,8 +12,9 @@ from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from h2.events import RequestReceived
 
-from shiponce.client import Action, InternalError, Source, Unavailable, next_action
+from shiponce.client import Action, ConfigurationError, InternalError, Source, Unavailable, next_action
 from shiponce.client.errors import DETAILS_KEY
+from shiponce.rpc.errors import Refusal
 from shiponce.v1 import publish_pb2
 
 # What `shiponce/rpc/guard.py` sends in the first release, with no details.
@@ -142,3 +143,18 @@ async def test_a_status_that_a_proxy_made_up_is_an_outage(connect, caplog):
     ):
         async with failing_server(code, "upstream connection ended", trailers) as (address, _):
             await assert_retried_as_an_outage(connect, address, "read", caplog)
+
+
+async def test_only_a_server_that_lacks_a_call_is_taken_for_the_wrong_address(connect, client, replica, orchestrator):
+    with pytest.raises(ConfigurationError, match="Check that the address"):
+        await connect(orchestrator.address).list_apps()
+
+    async def keep_output_elsewhere(request, context):
+        raise Refusal(grpc.StatusCode.UNIMPLEMENTED, "no such call")
+
+    await replica.deploy()
+    await orchestrator.stop()
+    orchestrator.GetOutput = keep_output_elsewhere
+    await orchestrator.start()
+    with pytest.raises(ConfigurationError, match=r"^This platform keeps .* Ask its operator\.$"):
+        await client.get_output("shop")

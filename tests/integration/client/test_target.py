@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from shiponce.client import Client, ConfigurationError, Unavailable
+from shiponce.client import Client, ConfigurationError, Unavailable, next_action
 from shiponce.client.target import find_target
 
 DEV, OTHER = "127.0.0.1:1", "127.0.0.1:2"
@@ -45,8 +45,9 @@ def test_without_a_usable_dev_it_says_what_to_do(dev_file):
     with pytest.raises(ConfigurationError, match="Restart `shiponce dev`"):
         Client()
     dev_file.unlink()
-    with pytest.raises(Unavailable, match="Start `shiponce dev`"):
+    with pytest.raises(Unavailable, match="Start `shiponce dev`") as missing:
         Client()
+    assert next_action(missing.value).action == "fix_request"
 
 
 @pytest.mark.parametrize(

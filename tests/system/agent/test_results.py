@@ -183,7 +183,7 @@ async def test_a_taken_slug_says_to_pick_another(replica, root):
 async def test_with_no_service_it_starts_and_says_what_to_do(root):
     async with agent_for(None, root) as agent:
         answer = await agent.publish()
-    assert (answer["status"], action(answer)) == ("error", "retry")
+    assert (answer["status"], action(answer)) == ("error", "fix_request")
     assert "shiponce dev" in answer["message"]
 
 

@@ -16,7 +16,7 @@ from shiponce.orchestrator.backend import stale_fence
 from shiponce.orchestrator.disk import files, log, processes, retention, sealing
 from shiponce.orchestrator.disk.hosting import Hosting
 from shiponce.orchestrator.disk.job import Job, Request
-from shiponce.orchestrator.disk.records import App, AppRecord, JobRecord, Outcome, Step, app_folder, load_app
+from shiponce.orchestrator.disk.records import App, AppRecord, JobRecord, JobResult, Step, app_folder, load_app
 from shiponce.orchestrator.disk.runner import INTERRUPTED, STOPPED, Runner
 from shiponce.orchestrator.failures import PlatformFailed
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -57,7 +57,7 @@ async def open_disk_backend(
             backend = DiskBackend(settings, hosting, background)
             try:
                 async with background:
-                    await backend.reconcile()
+                    await backend.recover_from_restart()
                     yield backend
             finally:
                 await backend.close()
@@ -86,7 +86,7 @@ class DiskBackend:
         return self._follow(app, job, request, pb.BuildResponse, lambda _: pb.BuildResponse(artifact=job.artifact))
 
     async def release(self, request: pb.ReleaseRequest) -> AsyncGenerator[pb.ReleaseResponse, None]:
-        def success(outcome: Outcome) -> pb.ReleaseResponse:
+        def success(outcome: JobResult) -> pb.ReleaseResponse:
             return pb.ReleaseResponse(url=outcome.url, retained_artifacts=outcome.retained)
 
         app, job = await self._attach("release", request)
@@ -158,7 +158,7 @@ class DiskBackend:
                 job.artifact = request.artifact
             deployment.jobs[step] = job
             if deployment.stopped:
-                job.outcome = Outcome(failure_kind=PlatformFailed.kind, message=STOPPED)
+                job.outcome = JobResult(failure_kind=PlatformFailed.kind, message=STOPPED)
             else:
                 earlier = self._runners_of(app)
                 for other in earlier:
@@ -177,7 +177,7 @@ class DiskBackend:
         job: JobRecord,
         request: Request,
         response: type[Response],
-        success: Callable[[Outcome], Response],
+        success: Callable[[JobResult], Response],
     ) -> AsyncGenerator[Response, None]:
         """Yields the job's log from the request's cursor onwards, and then its outcome."""
         reader = log.LogReader(app.logs / job.id, request.cursor)
@@ -217,8 +217,8 @@ class DiskBackend:
         self._runners[runner.job.id] = runner
         self._job_tasks.start(f"{runner.job.project_id}/{runner.job.deployment_id}/{runner.job.id}", run)
 
-    async def reconcile(self) -> None:
-        """Recovers from a restart: finishes each job that had begun its switch, and fails the other unfinished ones.
+    async def recover_from_restart(self) -> None:
+        """Finishes each job that had begun its switch, and fails the other unfinished ones.
 
         An app that cannot be loaded does not keep the others from being served. Its calls are refused, and its files
         are left untouched, until a later attempt loads it.

@@ -30,7 +30,10 @@ class Hosting(ABC):
         """Does the part of a release that can still be undone, such as starting the app. It must not move traffic."""
 
     async def abandon(self, job: Job) -> None:  # noqa: B027
-        """Undoes a complete or partial `prepare`, after the release failed, was stopped or was ended by a crash."""
+        """Undoes a complete or partial `prepare`, after the release failed, was stopped or was ended by a crash.
+
+        It has nothing to do with Publish's ABANDONED, which is a build whose claim expired.
+        """
 
     @abstractmethod
     async def release(self, job: Job) -> str:

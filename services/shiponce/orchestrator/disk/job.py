@@ -37,7 +37,9 @@ class Job:
         self.variables = {variable.name: variable.value for variable in variables}  # Never store these in plain text.
         self.artifact = record.artifact  # This is empty in a removal.
         self.app_folder = app.folder  # The hosting may keep its own files here. Removing the app does not delete it.
-        self.resumed = record.switch is not None  # True if the orchestrator restarted during this job's switch.
+        # True if the orchestrator restarted during this job's switch. It is not set when another Publish replica
+        # resumes the deployment.
+        self.resumed = record.switch is not None
         # Set when the job is stopped. A thread cannot be cancelled, so work in one should check this instead.
         self.stopping = threading.Event()
 

@@ -24,7 +24,7 @@ Step = Literal["build", "release", "remove"]
 _REMEMBERED_DEPLOYMENTS = 10
 
 
-class Outcome(BaseModel):
+class JobResult(BaseModel):
     """How a job ended."""
 
     failure_kind: int = 0  # A FailureKind, or zero for success.
@@ -46,7 +46,7 @@ class JobRecord(BaseModel):
     id: str = Field(default_factory=lambda: secrets.token_hex(8))
     artifact: str = ""
     switch: Switch | None = None
-    outcome: Outcome | None = None
+    outcome: JobResult | None = None
 
 
 class DeploymentRecord(BaseModel):

@@ -11,7 +11,7 @@ from shiponce.background import is_being_cancelled
 from shiponce.orchestrator.disk import retention, sealing
 from shiponce.orchestrator.disk.hosting import Hosting
 from shiponce.orchestrator.disk.job import Job
-from shiponce.orchestrator.disk.records import App, JobRecord, Outcome, Step
+from shiponce.orchestrator.disk.records import App, JobRecord, JobResult, Step
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed
 from shiponce.orchestrator.output import truncate_line
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -62,10 +62,10 @@ class Runner:
             self._has_started = True
             self._set_outcome(await self._execute(earlier))
         elif not self.record.outcome:  # The first call raised while it was handling the job's failure.
-            self._set_outcome(Outcome(failure_kind=PlatformFailed.kind, message=str(self._internal_failure())))
+            self._set_outcome(JobResult(failure_kind=PlatformFailed.kind, message=str(self._internal_failure())))
         await self._save_outcome()
 
-    async def _execute(self, earlier: Sequence["Runner"]) -> Outcome:
+    async def _execute(self, earlier: Sequence["Runner"]) -> JobResult:
         steps = {"build": self._build, "release": self._release, "remove": self._remove}
         try:
             if not self.job.resumed:
@@ -79,7 +79,7 @@ class Runner:
                 raise
             return await self._fail(error)
 
-    async def _build(self) -> Outcome:
+    async def _build(self) -> JobResult:
         async with self._stoppable():
             if self.build_slots.locked():
                 self.job.say(f"Waiting for another build to end: {self.settings.max_builds} can run at once.")
@@ -93,9 +93,9 @@ class Runner:
                     await in_thread(self.job.folder.mkdir, parents=True)
                     await self.hosting.build(self.job)
         self.app.record.unreleased = self.job.artifact
-        return Outcome()
+        return JobResult()
 
-    async def _release(self) -> Outcome:
+    async def _release(self) -> JobResult:
         app, artifact = self.app.record, self.job.artifact
         if not self.job.resumed:
             if not artifact or artifact not in (*app.released, app.unreleased):
@@ -110,9 +110,9 @@ class Runner:
         app.released = list(dict.fromkeys([artifact, *app.released]))[: self.settings.retained_releases]
         if app.unreleased == artifact:
             app.unreleased = ""
-        return Outcome(url=url, retained=app.released)
+        return JobResult(url=url, retained=app.released)
 
-    async def _remove(self) -> Outcome:
+    async def _remove(self) -> JobResult:
         if not self.job.resumed:
             await self._commit_to_switch()
         await self.hosting.remove(self.job)
@@ -121,7 +121,7 @@ class Runner:
         # This lets their logs be deleted now. A removed app may never have the later deployments that would drop them.
         app.forget_before(self.job.deployment_id)
         await self._try_to_delete_unused()
-        return Outcome()
+        return JobResult()
 
     async def _commit_to_switch(self) -> None:
         """Marks the job as one that can no longer be stopped.
@@ -133,7 +133,7 @@ class Runner:
         self.record.switch = sealing.to_switch(self.job.request, self.settings)
         await self.app.save()
 
-    async def _fail(self, error: BaseException) -> Outcome:
+    async def _fail(self, error: BaseException) -> JobResult:
         """Undoes what a failed release had prepared, and returns the outcome for this error."""
         if not isinstance(error, Failed):
             log.error("job failed", deployment_id=self.job.deployment_id, error=self.job.output.mask(repr(error)))
@@ -143,7 +143,7 @@ class Runner:
                 await self.hosting.abandon(self.job)
             except Exception as problem:
                 log.error("cannot undo a release", error=self.job.output.mask(repr(problem)))
-        return Outcome(failure_kind=error.kind, message=truncate_line(self.job.output.mask(str(error))))
+        return JobResult(failure_kind=error.kind, message=truncate_line(self.job.output.mask(str(error))))
 
     def _internal_failure(self, cause: str | None = None) -> PlatformFailed:
         detail = f" ({cause})" if cause else ""
@@ -152,7 +152,7 @@ class Runner:
             "platform's operator."
         )
 
-    def _set_outcome(self, outcome: Outcome) -> None:
+    def _set_outcome(self, outcome: JobResult) -> None:
         self.record.outcome = outcome
         self.record.switch = None
         self.job.log.append(self.job.output.close())

@@ -13,11 +13,12 @@ from functools import partial
 from pathlib import Path
 
 import httpx2
+import psutil
 import uvloop
 
 from harness import REPS, Figures, closed_loop, report
 from ours import SERVER_PID, deploy, lines_of, start, stream, succeeds
-from rig import ORCHESTRATOR, Rig, sql
+from rig import ORCHESTRATOR, Rig, peak_mb, sql
 from shiponce.dev.service import SHIPONCE
 
 SHORT_CLAIMS = {"heartbeat_seconds": 3, "claim_ttl_seconds": 10}
@@ -139,7 +140,9 @@ async def upload(megabytes: int) -> Figures:
         began, environment = time.monotonic(), rig.environment(publish_address=replica.address)
         client_kb = subprocess.check_output([sys.executable, "-c", UPLOAD, archive], env=environment)
         seconds = time.monotonic() - began
-        return {"seconds": seconds, "peak_mb": replica.peak_mb(), "client_peak_mb": int(client_kb) / 1024}
+        # The processes that work out the tree digest stay alive, so their peaks can still be read.
+        readers_mb = sum(peak_mb(child.pid) for child in psutil.Process(replica.popen.pid).children())
+        return {"seconds": seconds, "peak_mb": replica.peak_mb() + readers_mb, "client_peak_mb": int(client_kb) / 1024}
 
 
 async def hosted(apps: int) -> Figures:

@@ -117,4 +117,13 @@ def list_paths(folder: Path) -> list[str]:
             names.append(prefix)
         if len(names) > MAX_FILES:
             raise BadSource(f"{folder} has more than {MAX_FILES:,} files. Add generated files to .gitignore.")
-    return sorted(names, key=os.fsencode)
+    return sorted(_without_empty_folders_beside_the_app(names), key=os.fsencode)
+
+
+def _without_empty_folders_beside_the_app(names: list[str]) -> list[str]:
+    """If one folder holds all the files, the service takes it for the app, unless an empty one is beside it."""
+    files = [name.split("/") for name in names if not name.endswith("/")]
+    folders = [parts[:-1] for parts in files if not any(DESKTOP_METADATA.fullmatch(part) for part in parts)]
+    shared_parts = os.path.commonprefix(folders)  # noqa: RUF071 (These are lists, so it compares whole names.)
+    app_folder = "".join(f"{part}/" for part in shared_parts)
+    return [name for name in names if not name.endswith("/") or name.startswith(app_folder)]

@@ -96,6 +96,13 @@ def test_an_empty_folder_is_packed_but_not_one_of_ignored_files(tmp_path):
         assert [each.name for each in tar if each.isdir()] == ["finder", "src/empty", "uploads/images"]
 
 
+def test_an_empty_folder_beside_the_apps_own_folder_is_left_out(tmp_path):
+    write(tmp_path, {"site/index.html": "", ".DS_Store": ""})
+    for name in ("empty", "site/uploads"):
+        (tmp_path / name).mkdir()
+    assert packing.list_paths(tmp_path) == [".DS_Store", "site/index.html", "site/uploads/"]
+
+
 def test_empty_folders_alone_are_nothing_to_publish(tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.raises(BadSource, match="has no files"):

@@ -11,6 +11,9 @@ from typing import Any
 
 from mcp import Client, StdioServerParameters
 
+# The tool to call for each piece of advice. Any other advice ends the run.
+NEXT_TOOL = {"wait": "wait", "wait_then_publish": "wait", "follow_replacement": "wait", "publish_again": "publish"}
+
 
 async def call(client: Client, tool: str) -> dict[str, Any]:
     result = await client.call_tool(tool, {})
@@ -27,8 +30,8 @@ async def main(folder: str) -> bool:
     )
     async with Client(server) as client:
         answer = await call(client, "publish")
-        while answer["next_action"]["action"] in ("wait", "wait_then_publish"):
-            answer = await call(client, "wait")
+        while tool := NEXT_TOOL.get(answer["next_action"]["action"]):
+            answer = await call(client, tool)
     return bool(answer["next_action"]["action"] == "done")
 
 

@@ -4,7 +4,8 @@ import { type Deployment, DeploymentState, FailureKind } from "./gen/shiponce/v1
 import type { Outcome } from "./results.js";
 
 /**
- * What became of this button's last press. Another caller's deployment never makes it "succeeded" or "failed".
+ * What became of this button's last press. Only a deployment that has this button's change, whoever started it, makes
+ * it "succeeded" or "failed".
  *
  * "not_included" means that a deployment with other inputs ran instead, so the user must press again.
  */

@@ -36,7 +36,7 @@ export class Button {
     this.#client = this.#newClient();
   }
 
-  /** Takes newer options for the same console and project. */
+  /** Takes newer options for the same console and project. `fetch` and the time limits change only with the token. */
   configure(options: ButtonOptions): void {
     const hasNewToken = typeof options.token === "string" && options.token !== this.#options.token;
     this.#options = options;
@@ -96,7 +96,7 @@ export class Button {
   }
 
   async #followPress(result: Result, signal: AbortSignal): Promise<void> {
-    const outcome = await this.#follow(result, !result.sameInputs, signal);
+    const outcome = await this.#follow(result, result.sameInputs ? result.deploymentId : "", signal);
     this.#result = undefined;
     this.#set({ status: statusOf(outcome), outcome });
   }
@@ -120,17 +120,18 @@ export class Button {
     const isOutdated = status === "succeeded" && app?.liveDeploymentId !== outcome?.deployment.id;
     const reset = isOutdated || status === "idle" ? { status: "idle" as const, error: undefined } : {};
     this.#set({ url: webUrl(app?.url ?? ""), connected: true, ...reset });
-    if (app?.runningDeploymentId) await this.#follow(app.runningDeploymentId, true, signal);
+    if (app?.runningDeploymentId) await this.#follow(app.runningDeploymentId, "", signal);
     else await sleep(POLL_MS, signal);
   }
 
-  async #follow(target: Result | string, othersPublishing: boolean, signal: AbortSignal): Promise<Outcome> {
+  /** `ownId` is the deployment that is known to have this button's change, if there is one. */
+  async #follow(target: Result | string, ownId: string, signal: AbortSignal): Promise<Outcome> {
     const onUpdate = ({ deployment, events }: Update) => {
       signal.throwIfAborted();
       const added = events.flatMap(({ kind }) => (kind.case === "logLine" ? [kind.value.text] : []));
       const isFirstUpdate = events.length === 0;
       const lines = isFirstUpdate ? [] : [...this.#state.lines, ...added].slice(-MAX_LINES);
-      this.#set({ deployment, lines, othersPublishing, connected: true });
+      this.#set({ deployment, lines, othersPublishing: deployment.id !== ownId, connected: true });
     };
     const outcome = await this.#client.follow(target, { onUpdate, ...this.#callOptions(signal) });
     signal.throwIfAborted();

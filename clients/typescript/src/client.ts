@@ -83,8 +83,9 @@ export class Client {
         const message = `Nothing was published, because the server cannot keep an app's labels. Pass \`labels\`, or upgrade it.`;
         throw new ShiponceError("unimplemented", `${message} ${error.message}`, { cause: error });
       }
-      // A service that predates default_slug ignores it. It then refuses `slug` if the app is new, and `request_id` if
-      // this repeats such a first publish, because that id was recorded with the slug.
+      // An older service ignores default_slug, so it reports a missing slug for a new app. The default is then sent as
+      // `slug`. If an earlier call did that already, the service reports a reused request id, and the same fallback
+      // makes this call match that one.
       if (slug || !defaultSlug || !["slug", "request_id"].includes(error.field)) throw error;
       return await this.#start(method, { ...request, slug: defaultSlug }, options);
     }
@@ -175,7 +176,7 @@ function checkedRequest(name: UnaryMethod, request: object) {
   }
   const schema = PublishService.method[name].input;
   try {
-    // `create` returns a message as it is, and the caller's own must not get a request id.
+    // `create` returns its argument if that is a message already. The copy keeps a request id out of the caller's object.
     const message = { ...create(schema, request) };
     toBinary(schema, message);
     return message;

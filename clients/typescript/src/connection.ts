@@ -5,7 +5,7 @@ import { createConnectTransport } from "@connectrpc/connect-web";
 import { ShiponceError, translate } from "./errors.js";
 import { PublishService } from "./gen/shiponce/v1/publish_pb.js";
 import { type Fetch, send } from "./http.js";
-import { type CallOptions, Retries } from "./retrying.js";
+import { type CallOptions, Retries, unlessAborted } from "./retrying.js";
 import { type Token, Tokens } from "./tokens.js";
 
 export interface ClientOptions {
@@ -69,7 +69,7 @@ export class Connection {
     for (;;) {
       options.signal?.throwIfAborted();
       const token = this.tokens.get();
-      const headers = { authorization: `Bearer ${await token}` };
+      const headers = { authorization: `Bearer ${await unlessAborted(token, options.signal)}` };
       try {
         const answer = await attempt(headers);
         retries.reset();

@@ -81,7 +81,9 @@ export function noAnswer(cause: unknown): ShiponceError {
 function proxyError(status: number, url: string, hasAnswered: boolean): ShiponceError {
   // Traefik answers 404 while it starts, and while a service has no route.
   const isRouteMissingForNow = status === 404 && hasAnswered;
-  if (isRouteMissingForNow || [408, 429, 499].includes(status) || status >= 500) {
+  // These two say that the proxy is busy, so an upload that gets them has not met a limit of size or time.
+  if ([429, 503].includes(status)) return new ShiponceError("unavailable", `HTTP ${status}`);
+  if (isRouteMissingForNow || [408, 499].includes(status) || status >= 500) {
     return new ShiponceError("unavailable", `HTTP ${status}`, { reason: NO_ANSWER });
   }
   const refusal = (code: ErrorCode, what: string) =>

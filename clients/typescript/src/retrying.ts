@@ -79,3 +79,13 @@ export async function sleep(milliseconds: number, signal?: AbortSignal): Promise
   });
   signal?.throwIfAborted();
 }
+
+/** Waits for the promise, but throws the signal's reason as soon as it is aborted. */
+export function unlessAborted<T>(promise: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = () => reject(signal?.reason as Error);
+    if (signal?.aborted) abort();
+    signal?.addEventListener("abort", abort);
+    void promise.then(resolve, reject).finally(() => signal?.removeEventListener("abort", abort));
+  });
+}

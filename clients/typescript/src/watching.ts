@@ -5,7 +5,7 @@ import { ShiponceError, translate } from "./errors.js";
 import type { Deployment, DeploymentEvent } from "./gen/shiponce/v1/deployment_pb.js";
 import type { AppEvent } from "./gen/shiponce/v1/publish_pb.js";
 import { PROXY_REFUSED } from "./http.js";
-import { type CallOptions, Retries } from "./retrying.js";
+import { type CallOptions, Retries, unlessAborted } from "./retrying.js";
 import { isTerminal, Timeline } from "./timeline.js";
 
 type OpenStream<Event> = (call: { headers: AuthHeaders; signal: AbortSignal }) => AsyncIterable<{ events: Event[] }>;
@@ -56,7 +56,7 @@ async function* watch<Event extends DeploymentEvent | AppEvent>(
   const retries = new Retries(connection.baseUrl, connection.tokens, connection.reconnectSeconds, options);
   for (;;) {
     const token = connection.tokens.get();
-    const headers = { authorization: `Bearer ${await token}` };
+    const headers = { authorization: `Bearer ${await unlessAborted(token, options.signal)}` };
     try {
       for await (const arrived of readStream(open, headers, connection.silenceSeconds, options.signal)) {
         const events = timeline.apply(arrived);

@@ -15,7 +15,7 @@ const PAGE = `<!doctype html><title>Editor</title><main data-base-url="${baseUrl
 
 /** Publishes with the labels that only the backend knows, and sends the build's log as it comes. */
 async function publish(response: ServerResponse) {
-  const tarball = execFileSync("tar", ["-czf", "-", "-C", site, "."]);
+  const tarball = execFileSync("tar", ["-czf", "-", "-C", site, "."], { maxBuffer: 100 << 20 });
   const labels = { team: "storefront", plan: "pro" };
   const result = await client.publish(projectId, tarball, { labels, defaultSlug: "shop", requestedBy: "backend" });
   response.write(`${result.started ? "Started" : "Following"} ${result.deploymentId}\n`);
@@ -29,7 +29,7 @@ async function publish(response: ServerResponse) {
   return `${outcome.deployment.failure?.message ?? "It was cancelled."}\n`;
 }
 
-/** The text of each file, as an editor in the page would hold it. */
+/** The text of each file, as an editor in the page would hold it. This example has only a flat folder of text. */
 async function files() {
   const entries = (await readdir(site)).map(async (name) => [name, await readFile(`${site}/${name}`, "utf8")]);
   return JSON.stringify(Object.fromEntries(await Promise.all(entries)));

@@ -14,7 +14,7 @@ const send = (message: object) => console.log(JSON.stringify(message));
 
 try {
   const client = new Client({ baseUrl, token });
-  // `defaultSlug` names a new app, and leaves a renamed one as it is.
+  // `defaultSlug` names a new app, and leaves a renamed one as it is. Here the project's id must be a valid slug.
   const options = { slug, defaultSlug: projectId, requestedBy: "backend" };
   const result = await client.publish(projectId, await readFile(archive), options);
   send({ deploymentId: result.deploymentId, started: result.started, sameInputs: result.sameInputs });
@@ -29,7 +29,7 @@ try {
     },
   });
   if (succeeded) send({ url: deployment.url });
-  else if (!sameInputs) send({ problem: "Another change was published first. Publish yours again." });
+  else if (!sameInputs) send({ problem: "Another change ran instead of yours. Publish yours again." });
   else send({ problem: deployment.failure?.message ?? "It was cancelled." });
   process.exitCode = succeeded ? 0 : 1;
 } catch (error) {

@@ -29,11 +29,10 @@ class Excerpt(BaseModel):
 def shorten(text: str, max_characters: int = MAX_LINE_CHARACTERS) -> str:
     """Returns the text as one safe line. A long line loses its middle, since an error's cause may be at either end."""
     text = _TAG_CHARACTERS.sub("", safe_text(text))
-    return (
-        text
-        if len(text) <= max_characters
-        else f"{text[: max_characters // 2]} [...] {text[-(max_characters // 2 - 7) :]}"
-    )
+    if len(text) <= max_characters:
+        return text
+    half, gap = max_characters // 2, " [...] "
+    return text[:half] + gap + text[-(half - len(gap)) :]
 
 
 def make_excerpt(origin: str, lines: Sequence[str]) -> Excerpt:

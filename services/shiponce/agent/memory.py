@@ -17,12 +17,12 @@ class Memory:
     # The deployment that the agent was last told to wait for. It is cleared once `wait` has reported its end.
     awaited_id: str = ""
     named_slug: bool = False  # Whether its last publish asked for a slug.
-    has_set_variables: bool = False
+    has_set_variables: bool = False  # It is true from `set_variables` until a publish of the agent's has them.
 
-    def change_is_in(self, deployment_id: str) -> None:
+    def record_own_deployment(self, deployment_id: str) -> None:
         self.own_id = deployment_id
         self.missing_change = None
 
-    def change_is_missing(self, change: Change) -> None:
+    def record_missing_change(self, change: Change) -> None:
         self.own_id = ""
         self.missing_change = change

@@ -90,7 +90,7 @@ async def _describe_success(
         deployment if app.live_deployment_id == deployment.id else await client.get_deployment(app.live_deployment_id)
     )
     answer.live_deployment_id = live.id
-    if _serves_the_same(live, deployment):
+    if _still_serves_change(live, deployment):
         answer.url = app.url  # A rename may have changed it.
         answer.next_action = _advice_on_live(deployment, app, memory)
         return
@@ -145,7 +145,9 @@ async def _advice_if_another_callers(client: AsyncClient, deployment: Deployment
         own = await client.get_deployment(memory.own_id)
     except NotFound:  # Retention has removed it.
         return None
-    if deployment.create_time.ToNanoseconds() < own.create_time.ToNanoseconds() or _serves_the_same(deployment, own):
+    if deployment.create_time.ToNanoseconds() < own.create_time.ToNanoseconds() or _still_serves_change(
+        deployment, own
+    ):
         return None
     if own.state == deployment.state == pb.DEPLOYMENT_STATE_SUCCEEDED:
         sentence = f"This {_name(deployment)} is not yours, and it replaced your change, {own.id}. {_DO_NOT_UNDO}"
@@ -154,14 +156,15 @@ async def _advice_if_another_callers(client: AsyncClient, deployment: Deployment
     return NextAction(Action.WAIT, sentence)
 
 
-def _serves_the_same(later: Deployment, earlier: Deployment) -> bool:
+def _still_serves_change(later: Deployment, earlier: Deployment) -> bool:
     """Whether `later` keeps what `earlier` put online, as a rename or a second publish of the same files does."""
     if later.id == earlier.id:
         return True
     if pb.OPERATION_DELETE in (later.operation, earlier.operation) or not same_files(later, earlier):
         return False
     # A later publish has every earlier change to the variables, but a rollback brings back older ones.
-    return later.operation == pb.OPERATION_PUBLISH or later.variables_changed <= earlier.variables_changed
+    lost_variables = later.variables_changed and not earlier.variables_changed
+    return later.operation == pb.OPERATION_PUBLISH or not lost_variables
 
 
 def _name(deployment: Deployment) -> str:

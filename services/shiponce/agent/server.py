@@ -45,7 +45,7 @@ _OUTPUT_SCHEMA = {
 
 
 class AgentServer(MCPServer):
-    """Has every tool but those that differ between a local and a remote agent, such as `publish`."""
+    """An MCP server that turns each `Answer` or SDK error into a tool result. Its creator adds the tools."""
 
     def __init__(self, purpose: str, open_tools: OpenTools) -> None:
         super().__init__(

@@ -58,7 +58,7 @@ class Tools:
             return await self._publish(await asyncio.to_thread(find_source), slug)
         except ShiponceError:
             # A later `wait` must not report an earlier success as the result of this call.
-            self.memory.change_is_missing("publish")
+            self.memory.record_missing_change("publish")
             raise
 
     async def rollback(self, deployment_id: str) -> Answer:
@@ -170,6 +170,8 @@ class Tools:
             request_id=repeats.request_id(newest, "publish", source_name, slug),
             requested_by="agent",
         )
+        if not isinstance(result, AlreadyPublishing) or result.same_inputs:
+            self.memory.has_set_variables = False
         return await self._answer_for_result(result, "publish")
 
     async def _get_collected_output(self, lines: int) -> list[str] | None:
@@ -190,25 +192,25 @@ class Tools:
         return await self._get_deployment(deployment_id)
 
     def _result_to_follow(self, deployment: Deployment) -> Started:
-        """The agent names no labels and usually no slug, so a replacement that differs only in those has its change."""
+        """A replacement with the same files has the agent's change. Its slug must match only if the agent named one."""
         return Started(deployment, named_slug=self.memory.named_slug, named_labels=False)
 
     async def _answer_for_outcome(self, first: Deployment, outcome: Outcome) -> Answer:
         if first.id == self.memory.awaited_id:
             self.memory.awaited_id = ""
         if first.id == self.memory.own_id and outcome.same_inputs:
-            self.memory.change_is_in(outcome.deployment.id)
+            self.memory.record_own_deployment(outcome.deployment.id)
         elif first.id == self.memory.own_id:
-            self.memory.change_is_missing("publish")  # Only a publish can be replaced.
+            self.memory.record_missing_change("publish")  # Only a publish can be replaced.
         elif not outcome.same_inputs and not self.memory.own_id:
             # Nothing is known about this agent, as after a restart, so the deployment that it named counts as its own.
-            self.memory.change_is_missing(self.memory.missing_change or "publish")
+            self.memory.record_missing_change(self.memory.missing_change or "publish")
         return await self._describe_with_failure(outcome.deployment)
 
     async def _answer_for_result(self, result: Result, change: Change) -> Answer:
         if isinstance(result, AlreadyPublishing):
             return self._answer_already_publishing(result, change)
-        self.memory.change_is_in(result.deployment_id)
+        self.memory.record_own_deployment(result.deployment_id)
         self.memory.awaited_id = result.deployment_id
         answer = await self._describe_with_failure(result.deployment)
         if answer.status == "in_progress":
@@ -218,7 +220,7 @@ class Tools:
     def _answer_for_repeat(self, newest: Deployment, change: Change, sentence: str) -> Answer:
         if newest.state not in TERMINAL_STATES:
             return self._answer_already_publishing(AlreadyPublishing(newest.id, same_inputs=True), change)
-        self.memory.change_is_in(newest.id)
+        self.memory.record_own_deployment(newest.id)
         self.memory.awaited_id = ""
         done = NextAction(Action.DONE, sentence)
         return Answer(status="already_live", next_action=done, deployment_id=newest.id, url=newest.url)
@@ -227,9 +229,9 @@ class Tools:
         advice = next_action(result)
         self.memory.awaited_id = result.deployment_id
         if result.same_inputs:
-            self.memory.change_is_in(result.deployment_id)
+            self.memory.record_own_deployment(result.deployment_id)
         else:
-            self.memory.change_is_missing(change)
+            self.memory.record_missing_change(change)
             if change == "rollback":  # The SDK's advice is to publish afterwards.
                 sentence = (
                     f"Another change is running, so your rollback did not start. Wait for {result.deployment_id}."

@@ -21,8 +21,8 @@ async def read_labels_to_keep(transport: Transport, project_id: str) -> dict[str
     except NotFound:
         return {}
 
-    if newest_in_line := app.waiting_deployment_id or app.running_deployment_id:
-        newest = await deployment(newest_in_line)
+    if newest_active_id := app.waiting_deployment_id or app.running_deployment_id:
+        newest = await deployment(newest_active_id)
         if newest.operation == OPERATION_DELETE:
             return {}
         if newest.operation == OPERATION_PUBLISH:
@@ -33,5 +33,6 @@ async def read_labels_to_keep(transport: Transport, project_id: str) -> dict[str
     request = pb.ListDeploymentsRequest(project_id=project_id, page_size=1)
     history = await call_with_retries(transport, "ListDeployments", request)
     last: Deployment = next(iter(history.deployments), Deployment())
+    # This includes a delete that began after GetApp, and is still running.
     was_deleted = last.operation == OPERATION_DELETE and last.state != DEPLOYMENT_STATE_FAILED
     return {} if was_deleted else dict(last.labels)

@@ -96,6 +96,7 @@ def _zip_entries(archive: IO[bytes], notes: list[str]) -> Iterator[Entry]:
                     raise BadArchive("The zip archive has a password. Pack it without one.")
                 name = _zip_name(member, notes).replace("\\", "/")  # PowerShell writes backslashes.
                 mode = member.external_attr >> 16
+                # Every member is opened here, so that an unsupported compression method raises inside this `try`.
                 content = zipped.open(member)
                 if stat.S_ISLNK(mode):
                     yield Entry(name, "symlink", 0, mode, os.fsdecode(content.read(MAX_PATH_BYTES)), lambda: None)

@@ -1,7 +1,7 @@
 """Decides which files, folders and links an archive unpacks to.
 
-Unpacking and the tree digest both use this module, so they cannot disagree. If a change here makes any archive unpack
-differently, raise `tree_digest.VERSION`.
+Unpacking and the tree digest both use this module. If a change here, in archives.py or in unpack.py makes any archive
+unpack differently, increase `tree_digest.VERSION`.
 """
 
 import os
@@ -71,7 +71,10 @@ class Tree:
             self._add(entry)
 
     def app_folder(self) -> str:
-        """If everything is inside one folder, as in my-app/index.html, returns that one. Otherwise returns ""."""
+        """If everything is inside one folder, as in my-app/index.html, returns that one. Otherwise returns "".
+
+        A hidden folder, such as .well-known, is part of the app, so it is never taken for the app's own folder.
+        """
         only_child: dict[str, str | None] = {}  # It is None for a folder that has several.
         for path in chain(self.folders, self._files, self.symlinks):
             parent = _parent(path)

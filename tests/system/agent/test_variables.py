@@ -25,6 +25,14 @@ async def test_variables_are_live_only_after_a_publish_and_no_value_comes_back(o
     assert "secret" not in json.dumps([saved, listed])
 
 
+async def test_a_later_change_by_someone_else_is_not_taken_for_the_agents(replica, new_agent):
+    async with new_agent() as agent:
+        await agent.set_variables(values={"MINE": "a value"})
+        await agent.deploy()
+        await replica.UpdateVariables(project_id="shop", set=[{"name": "THEIRS", "value": "another value"}])
+        assert action(await agent.status()) == "done"
+
+
 async def test_a_bad_or_empty_change_is_refused(new_agent):
     async with new_agent() as agent:
         for arguments in ({}, {"values": {"1 bad": "value"}}, {"values": {"KEY": "value"}, "unset": ["KEY"]}):

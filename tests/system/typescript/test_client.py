@@ -129,6 +129,29 @@ async def test_a_lost_reply_deploys_once(run_script, replica):
     assert (result["started"], result["deploymentId"]) == (True, only.id)
 
 
+async def test_an_upload_outlasts_a_proxy_that_is_busy(run_script, archive):
+    (source,) = await run_script(
+        """
+        const statuses = [429, 429, 503, 503];
+        const busyAtFirst = async (url, init) =>
+          init.method === "POST" && statuses.length ? new Response("", { status: statuses.pop() }) : fetch(url, init);
+        print(await new Client({ baseUrl, token, fetch: busyAtFirst }).upload(fs.readFileSync(given.archive)));
+        """,
+        archive=archive,
+    )
+    assert source["archiveDigest"].startswith("sha256:")
+
+
+async def test_a_signal_ends_the_wait_for_a_token(run_script):
+    (reason,) = await run_script("""
+        const stop = new AbortController();
+        const neverAnswers = () => new Promise(() => stop.abort("given up"));
+        const waiting = new Client({ baseUrl, token: neverAnswers });
+        print(await waiting.call("getApp", { projectId: "shop" }, { signal: stop.signal }).catch((reason) => reason));
+    """)
+    assert reason == "given up"
+
+
 async def test_following_outlasts_its_token_and_the_console(start_script, cluster, replica, console):
     cluster.orchestrator.hold_builds = True
     build = await cluster.build_of(deployment := await replica.publish())

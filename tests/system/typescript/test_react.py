@@ -104,6 +104,15 @@ async def test_another_callers_deployment_is_shown_and_never_taken_for_the_users
     assert [each.source.reference for each in await deployments(replica)] == ["mine", "v1"]
 
 
+async def test_a_replacement_is_shown_as_another_change(page, cluster, replica):
+    cluster.orchestrator.hold_builds = True
+    await page.show()
+    await page.press()
+    await page.says("publishing", "Building")
+    await replica.publish(on_conflict="CONFLICT_POLICY_REPLACE")
+    await page.says("publishing", "Another change is being published.")
+
+
 async def test_each_failure_is_shown_and_the_button_works_again(page, cluster, replica):
     cluster.orchestrator.hold_builds = True
     watch, publish = [await replica.CreateToken(project_id="shop", scope=s) for s in (SCOPE_WATCH, SCOPE_PUBLISH)]

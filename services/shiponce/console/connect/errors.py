@@ -6,7 +6,7 @@ from connectrpc.code import Code
 from connectrpc.errors import ConnectError, ErrorDetail
 from google.protobuf import any_pb2, descriptor_pool, json_format, message_factory
 from google.rpc import error_details_pb2, status_pb2
-from protobuf import wkt
+from protobuf import wkt  # connectrpc has a protobuf library of its own, and takes error details in its types.
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
@@ -32,7 +32,7 @@ def translate(error: Exception) -> ConnectError:
         return _from_status(error)
     if isinstance(error, ClientDisconnect):
         return ConnectError(Code.CANCELED, "The request was cut off. Send it again.")
-    if type(error) in _CODES:
+    if type(error) in _CODES:  # The exact type counts, because InternalError is a subclass of Unavailable.
         return ConnectError(_CODES[type(error)], str(error))
     if not isinstance(error, errors.InternalError):
         log.error("call failed", exc_info=error)

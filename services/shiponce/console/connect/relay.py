@@ -1,6 +1,6 @@
-"""Passes one Connect call on to the Publish service. It works from the RPC's descriptor, so it has no code for any one.
+"""Passes one Connect call on to the Publish service. It uses the RPC's descriptor, so a new RPC needs no code here.
 
-Nothing is retried or judged here. The caller's token goes with the call, and the caller gets the service's answer.
+It does not retry. The caller's token goes with the call, and the Publish service checks it.
 """
 
 import asyncio

@@ -80,7 +80,8 @@ async def _limited_body(request: Request, method: MethodDescriptor) -> AsyncGene
     async with AsyncExitStack() as held:
         if method.client_streaming:
             await held.enter_async_context(uploads.upload_slot(request))
-            # JSON makes bytes a third larger. The Publish service applies the exact limit.
+            # Base64 adds a third, so twice the limit leaves room for that and the envelopes. The Publish
+            # service applies the exact limit.
             max_bytes = 2 * settings_of(request).max_source_bytes + MAX_MESSAGE_BYTES
         elif method.name in _LARGER_REQUESTS:
             await token_scope(request)
@@ -108,6 +109,7 @@ def _receiver(body: AsyncGenerator[bytes, None], receive: Receive) -> Receive:
 
 async def _in_one_envelope(body: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
     message = b"".join([chunk async for chunk in body]) or b"{}"
+    # The length fits in four bytes, so the first byte, which holds the flags, is zero.
     yield len(message).to_bytes(_ENVELOPE_BYTES, "big") + message
 
 

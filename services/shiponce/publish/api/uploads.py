@@ -48,19 +48,20 @@ class Uploads:
         try:
             with tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES) as archive:
                 digest = await self._write_to_file(chunks, archive)
-                tree = await self._begin_upload(digest)
+                stored_tree_digest = await self._begin_upload(digest)
                 archive.seek(0)
                 await self._store.put(digest, archive)
-                if not (tree and tree.startswith(tree_digest.PREFIX)):
-                    tree = await self._tree_digests.of(archive, digest)
+                # A digest of another `tree_digest.VERSION` cannot be compared, so it is worked out again.
+                if not (stored_tree_digest and stored_tree_digest.startswith(tree_digest.PREFIX)):
+                    stored_tree_digest = await self._tree_digests.of(archive, digest)
         except (StoreError, OSError) as error:
             log.error("source not stored", cause=str(error))
             message = "The source could not be stored. Try again; if it lasts, the service's log says why."
             raise Refusal(grpc.StatusCode.UNAVAILABLE, message) from error
         finally:
             self._in_progress -= 1
-        await self._database.run(uploads.FINISH_UPLOAD, digest=digest, tree_digest=tree)
-        return UploadSourceResponse(source=Source(archive_digest=digest), tree_digest=tree or "")
+        await self._database.run(uploads.FINISH_UPLOAD, digest=digest, tree_digest=stored_tree_digest)
+        return UploadSourceResponse(source=Source(archive_digest=digest), tree_digest=stored_tree_digest or "")
 
     async def _write_to_file(self, chunks: AsyncIterator[UploadSourceRequest], archive: IO[bytes]) -> str:
         """Returns the digest of what was written."""
@@ -76,7 +77,7 @@ class Uploads:
                 break
             chunk = request.chunk
             if archive.tell() + len(chunk) > self._max_bytes:
-                message = f"The source is larger than {self._max_bytes:,} bytes. Leave out what a build can make."
+                message = f"The source is larger than {self._max_bytes:,} bytes. Leave out generated files."
                 raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
             digest.update(chunk)
             archive.write(chunk)

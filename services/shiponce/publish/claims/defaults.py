@@ -20,12 +20,13 @@ def fill_in(request: Request, app: AppState) -> Request:
     return request
 
 
-def is_repeat(request: Request, stored_fingerprint: bytes, given_labels: Mapping[str, str]) -> bool:
-    """Whether this is the request that first used its request id, and was given a deployment with `given_labels`.
+def is_repeat(request: Request, stored_fingerprint: bytes, deployment_labels: Mapping[str, str]) -> bool:
+    """Whether this is the request that first used its request id, and was given a deployment with `deployment_labels`.
 
     The stored fingerprint is that of the filled-in request. The app may have changed since, so the repeat is filled in
     as the first one was, and not from the app.
     """
-    labels = given_labels if request.keep_labels else request.labels
+    labels = deployment_labels if request.keep_labels else request.labels
+    # Nothing records whether the first request used its default slug, so both cases are tried.
     possible_slugs = {request.slug, request.slug or request.default_slug}
     return any(replace(request, labels=labels, slug=slug).fingerprint == stored_fingerprint for slug in possible_slugs)

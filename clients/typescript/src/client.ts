@@ -11,7 +11,7 @@ import { type AppEvent, ConflictPolicy, PublishService } from "./gen/shiponce/v1
 import type { Outcome, Result } from "./results.js";
 import type { CallOptions } from "./retrying.js";
 import { Timeline } from "./timeline.js";
-import { type Archive, upload, type UploadedSource } from "./uploading.js";
+import { type Archive, isArchive, upload, type UploadedSource } from "./uploading.js";
 import { watchApp, watchDeployment } from "./watching.js";
 
 /** What to publish: an archive, one that is uploaded already, or anything that the back end understands. */
@@ -157,7 +157,9 @@ export class Client {
   }
 
   async #source(source: PublishSource, options: CallOptions): Promise<MessageInitShape<typeof SourceSchema>> {
-    const { reference, archiveDigest } = { ...source } as { reference?: string; archiveDigest?: string };
+    // Spreading bytes would make one property of each.
+    const fields = isArchive(source) ? {} : { ...source };
+    const { reference, archiveDigest } = fields as { reference?: string; archiveDigest?: string };
     if (reference !== undefined && archiveDigest !== undefined) {
       const message = "The source has both archiveDigest and reference. Give one.";
       throw new ShiponceError("invalid_argument", message, { field: "source" });

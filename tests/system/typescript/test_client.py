@@ -304,6 +304,15 @@ async def test_an_upload_is_not_held_in_memory(run_script, tmp_path):
     assert peak_megabytes < 400
 
 
+async def test_publishing_bytes_takes_little_more_memory_than_the_bytes(run_script):
+    (peak_megabytes,) = await run_script("""
+        const archive = (await import("node:zlib")).gzipSync(Buffer.alloc(20_000_000), { level: 0 });
+        await client.publish("shop", archive, { defaultSlug: "shop" });
+        print(Number(fs.readFileSync("/proc/self/status", "utf8").match(/VmHWM:\\s*(\\d+)/)[1]) / 1024);
+    """)
+    assert peak_megabytes < 400
+
+
 async def test_it_runs_on_cloudflares_edge_runtime(consumer, console, archive):
     address = free_address()
     (config := consumer / "worker.capnp").write_text(f"""

@@ -1,7 +1,8 @@
-"""The program in which Publish works out tree digests. Its arguments are the two unpacking limits.
+"""The program in which Publish works out tree digests.
 
-Its standard input is a socket, over which it is sent one open archive at a time. It answers each with one line: the
-tree digest, or the reason why there is none. It exits when the socket closes.
+Its standard input is a socket, over which it is sent one open archive at a time, with the two unpacking limits. It
+answers each with one line: the tree digest, or the reason why there is none. It exits when the socket
+closes.
 """
 
 import os
@@ -22,9 +23,12 @@ MAX_SECONDS = 30
 def main() -> None:
     if sys.platform == "linux":  # macOS does not limit a process's memory.
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
-    limits = Limits(*map(int, sys.argv[1:]))
     publish = socket.socket(fileno=sys.stdin.fileno())
-    while descriptors := socket.recv_fds(publish, bufsize=1, maxfds=1)[1]:
+    while True:
+        message, descriptors, _, _ = socket.recv_fds(publish, bufsize=100, maxfds=1)
+        if not descriptors:
+            return
+        limits = Limits(*map(int, message.split()))
         # Publish kills this process when its time is up. The alarm ends it even if Publish has been killed.
         signal.alarm(MAX_SECONDS)
         publish.sendall(f"{_answer(descriptors[0], limits)}\n".encode(errors="replace"))

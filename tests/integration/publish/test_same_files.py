@@ -129,6 +129,7 @@ def readers():
 
 async def test_a_reader_is_used_again_replaced_if_it_dies_and_stopped_with_its_replica(replica, monkeypatch):
     monkeypatch.setattr(tree_digests, "REUSE_WITHIN_SECONDS", 600)
+    monkeypatch.setattr(tree_digests, "SMALL_SECONDS", 600)
     await replica.upload(b"no archive")
     (first,) = readers()
     expected = (await replica.upload_with_tree_digest(AS_TAR)).tree_digest
@@ -138,6 +139,27 @@ async def test_a_reader_is_used_again_replaced_if_it_dies_and_stopped_with_its_r
     assert (await replica.upload_with_tree_digest(AS_ZIP)).tree_digest == expected != ""
     await replica.stop()
     assert not readers()
+
+
+async def test_large_archives_that_wait_for_their_turn_delay_no_small_one(cluster, monkeypatch):
+    monkeypatch.setattr(tree_digests, "SMALL_LIMITS", (100, 100))
+    monkeypatch.setattr(tree_digests, "MAX_WORKERS_FOR_LARGE", 0)  # This stands for workers that are all busy.
+    monkeypatch.setattr(tree_digests, "SMALL_SECONDS", 600)
+    replica = await cluster.replica()
+    archives = [tar(("zeros", bytes(1000 + number))) for number in range(2 * tree_digests.MAX_WORKERS)]
+    large = asyncio.gather(*map(replica.upload_with_tree_digest, archives))
+    await eventually(lambda: cluster.sql("SELECT FROM sources HAVING count(*) = $1", len(archives)))
+    assert (await replica.upload_with_tree_digest(AS_TAR)).tree_digest
+    assert not large.done()
+    large.cancel()
+
+
+async def test_a_large_archive_gets_its_digest_at_the_second_try(cluster, monkeypatch):
+    monkeypatch.setattr(tree_digests, "SMALL_LIMITS", (1, 1))
+    replica = await cluster.replica()
+    for archive in (AS_TAR, AS_ZIP):
+        expected = tree_digest.tree_digest(io.BytesIO(archive), Limits())
+        assert (await replica.upload_with_tree_digest(archive)).tree_digest == expected
 
 
 async def test_simultaneous_uploads_each_get_their_own_digest_from_a_few_readers(replica):

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from typing import IO
 
 import structlog
@@ -19,7 +20,12 @@ from shiponce.sources import tree_digest, tree_digest_worker
 
 log = structlog.get_logger()
 
-MAX_WORKERS = 3
+MAX_WORKERS = 4
+# A few megabytes can unpack to gigabytes. So each archive is first tried under these small limits, and only some of the
+# workers may read those that are over them. Large archives then delay no small one.
+MAX_WORKERS_FOR_LARGE = 2
+SMALL_LIMITS = (32 << 20, 5000)  # Unpacked bytes, and entries.
+SMALL_SECONDS = 2
 # Starting a worker takes far longer than reading a small archive, so workers are used again. One that took longer than
 # this has read a large archive, and is stopped to give its memory back.
 REUSE_WITHIN_SECONDS = 1.0
@@ -30,7 +36,9 @@ class TreeDigests:
 
     def __init__(self, settings: PublishSettings) -> None:
         self._limits = (settings.max_unpacked_bytes, settings.max_unpacked_entries)
+        self._small_limits = (min(self._limits[0], SMALL_LIMITS[0]), min(self._limits[1], SMALL_LIMITS[1]))
         self._slots = asyncio.Semaphore(MAX_WORKERS)
+        self._slots_for_large = asyncio.Semaphore(MAX_WORKERS_FOR_LARGE)
         self._idle: list[_Worker] = []
 
     async def of(self, archive: IO[bytes], archive_digest: str) -> str | None:
@@ -39,8 +47,8 @@ class TreeDigests:
         The worker moves the file's position without Python's knowledge, so do not read the file afterwards.
         """
         try:
-            async with asyncio.timeout(tree_digest_worker.MAX_SECONDS), self._slots:
-                answer = await self._ask_a_worker(archive)
+            async with asyncio.timeout(tree_digest_worker.MAX_SECONDS):
+                answer = await self._read(archive)
         except TimeoutError:
             answer = f"It was not read within {tree_digest_worker.MAX_SECONDS} seconds."
         except OSError as error:
@@ -55,10 +63,19 @@ class TreeDigests:
         while self._idle:
             await self._idle.pop().stop()
 
-    async def _ask_a_worker(self, archive: IO[bytes]) -> str:
+    async def _read(self, archive: IO[bytes]) -> str:
+        with suppress(TimeoutError):
+            async with self._slots, asyncio.timeout(SMALL_SECONDS):
+                answer = await self._ask_a_worker(archive, self._small_limits)
+            if answer.startswith(tree_digest.PREFIX):
+                return answer
+        async with self._slots_for_large, self._slots:
+            return await self._ask_a_worker(archive, self._limits)
+
+    async def _ask_a_worker(self, archive: IO[bytes], limits: tuple[int, int]) -> str:
         worker, start = await self._take_worker(), time.monotonic()
         try:
-            answer = await worker.read(archive)
+            answer = await worker.read(archive, limits)
         except BaseException:
             await worker.stop()
             raise
@@ -74,14 +91,14 @@ class TreeDigests:
             if worker.is_alive():
                 return worker
             await worker.stop()
-        return _Worker(self._limits)
+        return _Worker()
 
 
 class _Worker:
     """One process of sources/tree_digest_worker.py."""
 
-    def __init__(self, limits: tuple[int, int]) -> None:
-        command = [sys.executable, "-P", "-X", "utf8", "-m", tree_digest_worker.__name__, *map(str, limits)]
+    def __init__(self) -> None:
+        command = [sys.executable, "-P", "-X", "utf8", "-m", tree_digest_worker.__name__]
         self._socket, workers_end = socket.socketpair()
         self._socket.setblocking(False)
         with workers_end:
@@ -89,10 +106,10 @@ class _Worker:
             # the worker does not get a Ctrl-C from the terminal.
             self._process = subprocess.Popen(command, stdin=workers_end.fileno(), start_new_session=True)
 
-    async def read(self, archive: IO[bytes]) -> str:
+    async def read(self, archive: IO[bytes], limits: tuple[int, int]) -> str:
         descriptor = archive.fileno()  # This moves an archive that is still in memory to the disk.
         archive.flush()
-        socket.send_fds(self._socket, [b"."], [descriptor])
+        socket.send_fds(self._socket, [b"%d %d" % limits], [descriptor])
         answer = b""
         while not answer.endswith(b"\n"):
             if not (received := await asyncio.get_running_loop().sock_recv(self._socket, 4096)):

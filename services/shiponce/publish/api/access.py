@@ -5,6 +5,7 @@ A service token may do anything. A project token may do what its scope allows, o
 
 import contextlib
 import math
+import secrets
 import time
 from typing import Any, NamedTuple
 
@@ -82,6 +83,8 @@ class Access:
             )
         expiry = math.ceil(time.time() + seconds)
         claims = {"aud": _AUDIENCE, "sub": request.project_id, "scope": _SCOPE_NAMES[request.scope], "exp": expiry}
+        # The console tells agents apart by their tokens, so two that are made in the same second must differ.
+        claims["jti"] = secrets.token_urlsafe(12)
         response = CreateTokenResponse(token=jwt.encode(claims, self._keys[0], "HS256"))
         response.expire_time.FromSeconds(expiry)
         return response

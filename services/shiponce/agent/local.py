@@ -28,7 +28,7 @@ def make_server(root: Path, project_id: str) -> AgentServer:
         async with AsyncClient(reconnect_seconds=RECONNECT_SECONDS) as client:
             yield Tools(client, project_id, memory)
 
-    server = AgentServer(f"These tools publish one app, {project_id}, from {root}.", open_tools)
+    server = AgentServer(f"These tools publish one app, {project_id}, from {root}.", open_tools, lambda _: memory)
 
     @server.tool(annotations=DESTRUCTIVE)
     async def publish(

@@ -19,6 +19,11 @@ class Memory:
     named_slug: bool = False  # Whether its last publish asked for a slug.
     has_set_variables: bool = False  # It is true from `set_variables` until a publish of the agent's has them.
 
+    @property
+    def knows_last_change(self) -> bool:
+        """False until the agent's first publish or rollback since a restart, or with a new token."""
+        return bool(self.own_id or self.missing_change)
+
     def record_own_deployment(self, deployment_id: str) -> None:
         self.own_id = deployment_id
         self.missing_change = None

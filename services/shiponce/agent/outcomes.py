@@ -32,8 +32,8 @@ _SEND_AGAIN: dict[Change, NextAction] = {
     ),
     "rollback": NextAction(
         Action.STOP,
-        "Your rollback did not happen, because another change ran. If you still want to go back, call rollback with a "
-        "deployment from the history that `status` gives.",
+        "As far as is known, your rollback did not happen: the call failed, or another change ran. If you still want "
+        "to go back, call rollback with a deployment from the history that `status` gives.",
     ),
 }
 
@@ -52,6 +52,8 @@ async def describe(client: AsyncClient, deployment: Deployment, memory: Memory) 
             return answer
     elif deployment.state == pb.DEPLOYMENT_STATE_FAILED and not deployment.replaced_by:
         answer.next_action = await _advice_on_failure(client, deployment) or answer.next_action
+        if not memory.knows_last_change:
+            answer.next_action = _advice_if_owner_is_unknown(deployment, answer.next_action)
 
     if memory.missing_change:
         answer.next_action = _SEND_AGAIN[memory.missing_change]
@@ -90,7 +92,7 @@ async def _describe_success(
         deployment if app.live_deployment_id == deployment.id else await client.get_deployment(app.live_deployment_id)
     )
     answer.live_deployment_id = live.id
-    if _still_serves_change(live, deployment):
+    if await _still_serves_change(client, live, deployment):
         answer.url = app.url  # A rename may have changed it.
         answer.next_action = _advice_on_live(deployment, app, memory)
         return
@@ -137,6 +139,18 @@ async def _advice_on_failure(client: AsyncClient, deployment: Deployment) -> Nex
     return NextAction(Action.STOP, sentence)
 
 
+def _advice_if_owner_is_unknown(failed: Deployment, advice_for_owner: NextAction) -> NextAction:
+    """An agent that acted on another caller's failure would edit files that are not at fault, or repeat its change."""
+    if advice_for_owner.action == Action.STOP:
+        return advice_for_owner
+    return NextAction(
+        Action.STOP,
+        f"The {_name(failed)} failed, but it may not be yours. Unless you started it, do not edit files or retry "
+        "because of it: call publish if you have changes of your own, and otherwise tell the user. "
+        f"If you did start it, this applies: {advice_for_owner.sentence}",
+    )
+
+
 async def _advice_if_another_callers(client: AsyncClient, deployment: Deployment, memory: Memory) -> NextAction | None:
     """Returns None unless the deployment came after the agent's own, and does something else."""
     if memory.own_id in ("", deployment.id):
@@ -145,9 +159,9 @@ async def _advice_if_another_callers(client: AsyncClient, deployment: Deployment
         own = await client.get_deployment(memory.own_id)
     except NotFound:  # Retention has removed it.
         return None
-    if deployment.create_time.ToNanoseconds() < own.create_time.ToNanoseconds() or _still_serves_change(
-        deployment, own
-    ):
+    if deployment.create_time.ToNanoseconds() < own.create_time.ToNanoseconds():
+        return None
+    if await _still_serves_change(client, deployment, own):
         return None
     if own.state == deployment.state == pb.DEPLOYMENT_STATE_SUCCEEDED:
         sentence = f"This {_name(deployment)} is not yours, and it replaced your change, {own.id}. {_DO_NOT_UNDO}"
@@ -156,15 +170,26 @@ async def _advice_if_another_callers(client: AsyncClient, deployment: Deployment
     return NextAction(Action.WAIT, sentence)
 
 
-def _still_serves_change(later: Deployment, earlier: Deployment) -> bool:
+async def _still_serves_change(client: AsyncClient, later: Deployment, earlier: Deployment) -> bool:
     """Whether `later` keeps what `earlier` put online, as a rename or a second publish of the same files does."""
     if later.id == earlier.id:
         return True
     if pb.OPERATION_DELETE in (later.operation, earlier.operation) or not same_files(later, earlier):
         return False
-    # A later publish has every earlier change to the variables, but a rollback brings back older ones.
-    lost_variables = later.variables_changed and not earlier.variables_changed
-    return later.operation == pb.OPERATION_PUBLISH or not lost_variables
+    if later.operation == earlier.operation == pb.OPERATION_PUBLISH:
+        return True  # A later publish has every earlier change to the variables.
+    if not later.variables_changed and not earlier.variables_changed:
+        return True  # Both use the app's current variables.
+    # Two deployments that both differ from the current variables may also differ from each other.
+    return await _release_id(client, later) == await _release_id(client, earlier)
+
+
+async def _release_id(client: AsyncClient, deployment: Deployment) -> str:
+    """Returns the id of the publish whose release the deployment serves, through any rollbacks and renames."""
+    with suppress(NotFound):  # Retention may have removed a deployment. Its id is then the oldest that is known.
+        while deployment.restored_deployment_id:
+            deployment = await client.get_deployment(deployment.restored_deployment_id)
+    return deployment.restored_deployment_id or deployment.id
 
 
 def _name(deployment: Deployment) -> str:

@@ -10,13 +10,13 @@ from mcp.types import CallToolResult
 from pydantic import Field
 
 from shiponce.agent.files import pack
-from shiponce.agent.server import DESTRUCTIVE, AgentServer, OpenTools, Slug, add_shared_tools
+from shiponce.agent.server import DESTRUCTIVE, AgentServer, MemoryOf, OpenTools, Slug, add_shared_tools
 from shiponce.client import InvalidArgument, Source
 from shiponce.client.uploading import Files
 
 
-def make_server(open_tools: OpenTools) -> AgentServer:
-    server = AgentServer("These tools publish one app, which is the one that your token is for.", open_tools)
+def make_server(open_tools: OpenTools, memory_of: MemoryOf) -> AgentServer:
+    server = AgentServer("These tools publish one app, which is the one that your token is for.", open_tools, memory_of)
 
     @server.tool(annotations=DESTRUCTIVE)
     async def publish(

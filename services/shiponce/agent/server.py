@@ -9,13 +9,15 @@ from importlib.metadata import version
 from typing import Annotated, Any
 
 from mcp.server.mcpserver import Context, MCPServer
-from mcp.types import CallToolResult, TextContent, Tool, ToolAnnotations
-from pydantic import Field
+from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
+from mcp.types import CallToolResult, InputRequiredResult, TextContent, Tool, ToolAnnotations
+from pydantic import Field, ValidationError
 
 from shiponce.agent.answers import Answer, describe_error
 from shiponce.agent.excerpts import MAX_LINES
+from shiponce.agent.memory import Change, Memory
 from shiponce.agent.tools import Tools
-from shiponce.client import ShiponceError
+from shiponce.client import InvalidArgument, ShiponceError
 
 # Many MCP clients give up on a call after a minute.
 WAIT_SECONDS, MAX_WAIT_SECONDS = 45, 600
@@ -31,6 +33,10 @@ DESTRUCTIVE = ToolAnnotations(destructive_hint=True, idempotent_hint=True)
 
 # Returns the tools of the agent that has made a call, for the length of that call.
 OpenTools = Callable[[Context], AbstractAsyncContextManager[Tools]]
+# Returns that agent's memory. Unlike `OpenTools`, it cannot fail for lack of a service.
+MemoryOf = Callable[[Context], Memory]
+
+_CHANGE_BY_TOOL: dict[str, Change] = {"publish": "publish", "rollback": "rollback"}
 
 _HOW_TO_USE = (
     "Call publish, then wait. Every result has a next_action: do as it says. "
@@ -47,11 +53,25 @@ _OUTPUT_SCHEMA = {
 class AgentServer(MCPServer):
     """An MCP server that turns each `Answer` or SDK error into a tool result. Its creator adds the tools."""
 
-    def __init__(self, purpose: str, open_tools: OpenTools) -> None:
+    def __init__(self, purpose: str, open_tools: OpenTools, memory_of: MemoryOf) -> None:
         super().__init__(
             "shiponce", instructions=f"{purpose} {_HOW_TO_USE}", version=version("shiponce"), log_level=None
         )
         self._open_tools = open_tools
+        self._memory_of = memory_of
+
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
+    ) -> CallToolResult | InputRequiredResult:
+        """Remembers a change that fails in any way, so that `wait` does not report an earlier success as its result."""
+        has_failed = True
+        try:
+            result = await self._call_with_checked_arguments(name, arguments, context)
+            has_failed = isinstance(result, CallToolResult) and result.is_error
+            return result
+        finally:
+            if has_failed and context and name in _CHANGE_BY_TOOL:
+                self._memory_of(context).record_missing_change(_CHANGE_BY_TOOL[name])
 
     async def answer(self, context: Context, call: Callable[[Tools], Awaitable[Answer]]) -> CallToolResult:
         """Runs one tool, and turns its answer or the SDK's error into the result for the agent."""
@@ -60,14 +80,28 @@ class AgentServer(MCPServer):
                 answer = await call(tools)
         except ShiponceError as error:
             answer = describe_error(error)
-        return CallToolResult(
-            content=[TextContent(type="text", text=answer.model_dump_json(exclude_none=True))],
-            structured_content=answer.model_dump(mode="json", exclude_none=True),
-            is_error=answer.status == "error",
-        )
+        return _to_result(answer)
 
     async def list_tools(self) -> list[Tool]:
         return [_shortened(tool) for tool in await super().list_tools()]
+
+    async def _call_with_checked_arguments(
+        self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None
+    ) -> CallToolResult | InputRequiredResult:
+        """The library ignores an unknown argument, so a misspelt one would run the tool with a default in its place."""
+        tool = next((each for each in await super().list_tools() if each.name == name), None)
+        if tool and (unknown := arguments.keys() - tool.input_schema["properties"].keys()):
+            known = ", ".join(tool.input_schema["properties"]) or "no arguments"
+            return _refuse_arguments(f"{name} has no argument {min(unknown)[:100]!r}. It takes {known}.")
+        try:
+            return await super().call_tool(name, arguments, context)
+        except ToolError as error:
+            if isinstance(error, UnexpectedToolError) or not isinstance(error.__cause__, ValidationError):
+                raise
+            # The library's own message quotes the value, which may be a secret.
+            problem = error.__cause__.errors()[0]
+            argument = ".".join(map(str, problem["loc"]))[:100]
+            return _refuse_arguments(f"The argument {argument!r} of {name} is not valid: {problem['msg']}.")
 
 
 def add_shared_tools(server: AgentServer) -> None:
@@ -121,6 +155,18 @@ def add_shared_tools(server: AgentServer) -> None:
     async def list_variables(context: Context) -> CallToolResult:
         """List the names of the app's environment variables. Their values cannot be read."""
         return await server.answer(context, lambda tools: tools.list_variables())
+
+
+def _to_result(answer: Answer) -> CallToolResult:
+    return CallToolResult(
+        content=[TextContent(type="text", text=answer.model_dump_json(exclude_none=True))],
+        structured_content=answer.model_dump(mode="json", exclude_none=True),
+        is_error=answer.status == "error",
+    )
+
+
+def _refuse_arguments(reason: str) -> CallToolResult:
+    return _to_result(describe_error(InvalidArgument(f"Nothing was done. {reason}")))
 
 
 def _shortened(tool: Tool) -> Tool:

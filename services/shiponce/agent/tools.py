@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 
 import grpc
@@ -51,15 +51,12 @@ class Tools:
     # It is set when the server begins to shut down. `wait` then answers early, because a client whose call is cut off
     # may hang until its own timeout.
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    # It is held during each upload. It raises if the server is already running as many as it allows.
+    upload_slot: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
 
     async def publish(self, find_source: Callable[[], Files | Source], slug: str) -> Answer:
         """`find_source` runs in a thread. It raises if the agent has named no usable source."""
-        try:
-            return await self._publish(await asyncio.to_thread(find_source), slug)
-        except ShiponceError:
-            # A later `wait` must not report an earlier success as the result of this call.
-            self.memory.record_missing_change("publish")
-            raise
+        return await self._publish(await asyncio.to_thread(find_source), slug)
 
     async def rollback(self, deployment_id: str) -> Answer:
         newest = await self._get_newest()
@@ -156,7 +153,7 @@ class Tools:
 
     async def _publish(self, source: Files | Source, slug: str) -> Answer:
         self.memory.named_slug = bool(slug)
-        upload = Upload(source, "") if isinstance(source, Source) else await self.client.upload_with_tree_digest(source)
+        upload = Upload(source, "") if isinstance(source, Source) else await self._upload(source)
         newest = await self._get_newest()
         if repeats.is_repeated_publish(newest, upload, slug):
             return self._answer_for_repeat(newest, "publish", "These files are live already, so nothing was deployed.")
@@ -173,6 +170,10 @@ class Tools:
         if not isinstance(result, AlreadyPublishing) or result.same_inputs:
             self.memory.has_set_variables = False
         return await self._answer_for_result(result, "publish")
+
+    async def _upload(self, files: Files) -> Upload:
+        async with self.upload_slot():
+            return await self.client.upload_with_tree_digest(files)
 
     async def _get_collected_output(self, lines: int) -> list[str] | None:
         try:
@@ -245,12 +246,13 @@ class Tools:
         )
 
     async def _describe_with_failure(self, deployment: Deployment) -> Answer:
-        """Adds the reason for a failure and, if the agent's source caused it, the end of the log."""
+        """Adds the reason for a failure and, if the agent's source may have caused it, the end of the log."""
         answer = await outcomes.describe(self.client, deployment, self.memory)
         reason = shorten(deployment.failure.message, MAX_MESSAGE_CHARACTERS)
         if reason:
             answer.untrusted_output = make_excerpt("build", [])
-            if answer.next_action.action == Action.FIX_SOURCE:
+            advice = answer.next_action if self.memory.knows_last_change else next_action(deployment)
+            if advice.action == Action.FIX_SOURCE:
                 with suppress(LogExpired):
                     answer.untrusted_output = await read_log_excerpt(self.client, deployment, FAILURE_LINES)
             answer.untrusted_output.failure = reason

@@ -9,13 +9,13 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from mcp.server.mcpserver import Context
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.requests import Request
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from shiponce.agent.memory import Memory
 from shiponce.agent.remote import make_server
 from shiponce.agent.tools import Tools
-from shiponce.client import PermissionDenied, Unauthenticated
-from shiponce.console import error_responses, sessions
+from shiponce.client import LimitExceeded, PermissionDenied, Unauthenticated
+from shiponce.console import bodies, error_responses, sessions, uploads
 
 MCP_PATH = "/mcp"
 MAX_REQUEST_BYTES = 4 << 20
@@ -28,7 +28,7 @@ class McpRoute:
     def __init__(self, stopping: asyncio.Event) -> None:
         self._stopping = stopping
         self._memories: OrderedDict[bytes, Memory] = OrderedDict()  # By token. The one used longest ago is first.
-        server = make_server(_open_tools)
+        server = make_server(_open_tools, lambda context: _tools_of(context).memory)
         # This call makes the session manager. `CrossSiteProtection` has checked each request's host and origin already.
         server.streamable_http_app(
             stateless_http=True,
@@ -42,7 +42,7 @@ class McpRoute:
         return self._manager.run()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope)
+        request = Request(scope, receive)
         try:
             project_id = (await sessions.token_scope(request))["projectId"]
         except Unauthenticated as error:
@@ -53,8 +53,12 @@ class McpRoute:
             raise PermissionDenied(
                 "MCP over HTTP takes a project token, which names the app. Get one: `shiponce token`."
             )
-        request.state.tools = Tools(sessions.client_for(request), project_id, self._memory_for(request), self._stopping)
-        return await self._manager.handle_request(scope, receive, send)
+        memory = self._memory_for(request)
+        body = await _read_body(request, memory)
+        request.state.tools = Tools(
+            sessions.client_for(request), project_id, memory, self._stopping, lambda: uploads.upload_slot(request)
+        )
+        return await self._manager.handle_request(scope, _receiver(body, receive), send)
 
     def _memory_for(self, request: Request) -> Memory:
         key = hashlib.sha256(sessions.bearer_token(request.headers).encode()).digest()
@@ -64,8 +68,33 @@ class McpRoute:
         return memory
 
 
+async def _read_body(request: Request, memory: Memory) -> bytes:
+    """The library would wait for ever for a sender that has gone silent."""
+    try:
+        return b"".join([chunk async for chunk in bodies.chunks(request, MAX_REQUEST_BYTES)])
+    except LimitExceeded as error:
+        # Only a publish is this large. A later `wait` must not report an earlier success as its result.
+        memory.record_missing_change("publish")
+        raise LimitExceeded(f"{error} Or upload an archive, and publish its digest.") from None
+
+
+def _receiver(body: bytes, receive: Receive) -> Receive:
+    """Gives the library `body`, and afterwards the caller's disconnect."""
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def receive_body() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return receive_body
+
+
 @asynccontextmanager
 async def _open_tools(context: Context) -> AsyncIterator[Tools]:
+    yield _tools_of(context)
+
+
+def _tools_of(context: Context) -> Tools:
     request = context.request_context.request
     assert isinstance(request, Request)
-    yield request.state.tools
+    tools: Tools = request.state.tools
+    return tools

@@ -21,6 +21,8 @@ from shiponce.console.mcp_route import MCP_PATH, McpRoute
 from shiponce.console.settings import ConsoleSettings
 
 STATIC = Path(__file__).with_name("static")
+_CONNECT_HEADERS = ("connect-protocol-version", "connect-timeout-ms")
+_MCP_HEADERS = ("mcp-protocol-version", "mcp-session-id", "mcp-method", "mcp-name")
 
 
 async def _page(_: Request) -> FileResponse:
@@ -67,7 +69,7 @@ def create_app(settings: ConsoleSettings, channel: grpc.aio.Channel, stopping: a
                 CORSMiddleware,
                 allow_origins=settings.console_origins,
                 allow_methods=["GET", "POST"],
-                allow_headers=["authorization", "last-event-id", "connect-protocol-version", "connect-timeout-ms"],
+                allow_headers=["authorization", "last-event-id", *_CONNECT_HEADERS, *_MCP_HEADERS],
             ),
         ],
         lifespan=lambda _: mcp_route.running(),

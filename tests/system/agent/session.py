@@ -55,9 +55,10 @@ async def agent_for(replica, root, *options, token=TOKEN, mode="auto"):
 
 
 @asynccontextmanager
-async def remote_agent(console_url, token, mode="auto"):
+async def remote_agent(console_url, token, mode="auto", verify=True):
+    headers = {"Authorization": f"Bearer {token}"}
     async with (
-        httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=120) as http,
+        httpx2.AsyncClient(headers=headers, verify=verify, trust_env=False, timeout=120) as http,
         Client(streamable_http_client(f"{console_url}/mcp", http_client=http), mode=mode) as client,
     ):
         yield Agent(client)

@@ -4,15 +4,22 @@ import asyncio
 import base64
 import io
 import tarfile
+import time
 from contextlib import AsyncExitStack
+from types import SimpleNamespace
 
 import httpx2
+import jwt
 import pytest
 
+from shiponce import keys
 from shiponce.agent.files import MAX_FILES
+from shiponce.console import bodies
+from shiponce.console import uploads as console_uploads
 from shiponce.console.mcp_route import MAX_REQUEST_BYTES
 from shiponce.console.server import running
 from shiponce.console.settings import ConsoleSettings
+from shiponce.publish.api import access
 from shiponce.v1.publish_pb2 import SCOPE_PUBLISH, SCOPE_WATCH
 from tests.support.cluster import TOKEN
 from tests.support.ports import free_address
@@ -20,12 +27,15 @@ from tests.support.waiting import eventually
 from tests.system.agent.session import MAX_TOOL_LIST_CHARACTERS, action, remote_agent, tool_list_characters
 from tests.system.agent.test_access import uploads
 
+ORIGIN = "https://platform.example"
 LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 
 
 @pytest.fixture
 async def url(replica):
-    settings = ConsoleSettings(console_address=free_address(), publish_address=replica.address)
+    settings = ConsoleSettings(
+        console_address=free_address(), publish_address=replica.address, console_origins=[ORIGIN]
+    )
     async with running(settings):
         yield f"http://{settings.console_address}"
 
@@ -85,8 +95,8 @@ async def test_a_digest_and_a_reference_are_published_as_they_are(replica, orche
 async def test_a_bad_source_is_refused_with_its_cause_and_no_path_is_read(cluster, replica, url, root):
     bad_paths = ["", ".", "/index.html", "../index.html", "a/../b", "folder/", "a\\b", "a\0b"]
     cases = [
-        ({}, "exactly one source"),
-        ({"path": str(root)}, "No path is read"),
+        ({}, "No path is read"),
+        ({"path": str(root)}, "no argument 'path'"),
         ({"files": {"a": ""}, "reference": "commit"}, "exactly one source"),
         ({"digest": str(root)}, "digest"),
         *(({"files": {path: ""}}, "not the path of a file") for path in bad_paths),
@@ -157,3 +167,81 @@ async def test_a_console_that_stops_answers_the_waits_that_are_open(replica, orc
             await console.aclose()
             answer = await waiting
     assert (answer["status"], action(answer)) == ("in_progress", "wait")
+
+
+async def test_two_tokens_of_one_project_scope_and_second_share_no_memory(replica, url, monkeypatch):
+    now = time.time()
+    with monkeypatch.context() as frozen:
+        frozen.setattr(access, "time", SimpleNamespace(time=lambda: now))
+        tokens = [await token_for(replica) for _ in range(2)]
+    async with remote_agent(url, tokens[0]) as refused, remote_agent(url, tokens[1]) as other:
+        assert (await refused.publish())["status"] == "error"
+        assert action(await other.deploy(reference="theirs")) == "done"
+        assert action(await refused.wait()) == "publish_again"
+
+
+async def test_a_token_from_an_older_replica_has_no_id_and_is_accepted(cluster, replica, url):
+    claims = jwt.decode(await token_for(replica), options={"verify_signature": False})
+    del claims["jti"]
+    token = jwt.encode(claims, keys.derive(cluster.settings().secret_key[0], "tokens"), "HS256")
+    async with remote_agent(url, token) as agent:
+        assert action(await agent.deploy(reference="mine")) == "done"
+
+
+async def start_request(url, path, token, length):
+    """Sends the headers and the first byte of a body, and then nothing."""
+    address = httpx2.URL(url)
+    reader, writer = await asyncio.open_connection(address.host, address.port)
+    headers = f"Host: localhost\r\nAuthorization: Bearer {token}\r\nContent-Length: {length}\r\nConnection: close"
+    writer.write(f"POST {path} HTTP/1.1\r\n{headers}\r\nContent-Type: application/json\r\n\r\n{{".encode())
+    return reader, writer
+
+
+async def test_a_half_sent_request_ends(replica, url, monkeypatch):
+    monkeypatch.setattr(bodies, "IDLE_SECONDS", 0.05)
+    reader, writer = await start_request(url, "/mcp", await token_for(replica), 100)
+    assert b"sent nothing" in await reader.read()
+    writer.close()
+
+
+async def test_after_a_request_that_is_too_large_an_earlier_success_is_not_done(replica, url):
+    async with remote_agent(url, token := await token_for(replica)) as agent:
+        await agent.deploy(reference="first")
+        reader, writer = await start_request(url, "/mcp", token, MAX_REQUEST_BYTES + 1)
+        assert b"publish its digest" in await reader.read()
+        writer.close()
+        assert action(await agent.wait()) == "publish_again"
+
+
+async def test_files_need_an_upload_slot_and_a_reference_does_not(replica, monkeypatch):
+    monkeypatch.setattr(console_uploads, "MAX_UPLOADS", 1)
+    settings = ConsoleSettings(console_address=free_address(), publish_address=replica.address)
+    url, token = f"http://{settings.console_address}", await token_for(replica)
+    is_uploading, store = asyncio.Event(), console_uploads.tempfile.mkdtemp
+
+    def make_upload_folder(**options):
+        is_uploading.set()
+        return store(**options)
+
+    monkeypatch.setattr(console_uploads, "tempfile", SimpleNamespace(mkdtemp=make_upload_folder))
+    async with running(settings), remote_agent(url, token) as agent:
+        _, writer = await start_request(url, "/api/sources/archive", token, 100)
+        await is_uploading.wait()
+        refused = await agent.publish(files={"index.html": "A"})
+        assert action(refused) == "retry" and "limit of 1 uploads" in refused["message"]
+        assert action(await agent.deploy(reference="commit")) == "done"
+        writer.close()
+
+        async def is_accepted():
+            return (await agent.publish(files={"index.html": "A"}))["status"] == "started"
+
+        await eventually(is_accepted)
+
+
+async def test_a_page_on_an_allowed_origin_may_send_the_mcp_headers(url):
+    names = "authorization, content-type, last-event-id, mcp-method, mcp-name, mcp-protocol-version, mcp-session-id"
+    preflight = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": names}
+    async with httpx2.AsyncClient(base_url=url, headers=preflight, trust_env=False) as http:
+        allowed = await http.options("/mcp", headers={"Origin": ORIGIN})
+        assert (allowed.status_code, allowed.headers["access-control-allow-origin"]) == (200, ORIGIN)
+        assert (await http.options("/mcp", headers={"Origin": "https://other.example"})).status_code == 403

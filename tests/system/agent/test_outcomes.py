@@ -165,3 +165,50 @@ async def test_no_output_is_told_from_output_that_is_not_collected(replica, orch
         orchestrator.output = None
         unknown = await agent.app_output()
     assert unknown["status"] == "not_collected" and "untrusted_output" not in unknown
+
+
+async def set_variable(replica, name):
+    await replica.UpdateVariables(project_id="shop", set=[{"name": name, "value": "some value"}])
+
+
+async def test_a_rollback_to_the_same_files_with_older_variables_replaces_the_change(replica, new_agent):
+    async with new_agent() as agent:
+        await agent.deploy()
+        await set_variable(replica, "MINE")
+        own = await agent.deploy()
+        await roll_back(replica)
+        assert (await agent.finish(own))["status"] == "superseded"
+        await set_variable(replica, "OTHER")
+        assert (await agent.finish(own))["status"] == "superseded"
+        assert action(await agent.status()) == "stop"
+
+        restored = await replica.RollbackApp(project_id="shop", deployment_id=own["deployment_id"])
+        await replica.ended(restored.deployment.id)
+        await replica.ended((await replica.RenameApp(project_id="shop", slug="store")).deployment.id)
+        for answer in (await agent.finish(own), await agent.status()):
+            assert (answer["status"], action(answer)) == ("succeeded", "done")
+
+
+async def test_a_publish_of_the_same_files_with_newer_variables_replaces_a_rollback(replica, new_agent):
+    async with new_agent() as agent, new_agent() as other:
+        await agent.deploy()
+        await set_variable(replica, "BAD")
+        await agent.deploy()
+        rollback = await agent.finish(await agent.rollback())
+        await other.deploy()
+        answer = await agent.finish(rollback)
+    assert (answer["status"], action(answer)) == ("superseded", "stop")
+
+
+@pytest.mark.parametrize("kind", [FAILURE_KIND_UNHEALTHY, FAILURE_KIND_PLATFORM])
+async def test_an_agent_with_no_memory_is_told_that_a_failure_may_not_be_its_own(cluster, replica, new_agent, kind):
+    cluster.orchestrator.hold_builds = True
+    build = await cluster.build_of(theirs := await replica.publish())
+    build.say("error: app.ts:3")
+    build.fail("It exited.", kind)
+    await replica.ended(theirs.id)
+    async with new_agent() as agent:
+        for answer in (await agent.status(), await agent.wait(), await agent.logs()):
+            assert (answer["status"], action(answer)) == ("failed", "stop") and "may not be yours" in sentence(answer)
+            if kind == FAILURE_KIND_UNHEALTHY:
+                assert "fix the source" in sentence(answer) and "error: app.ts:3" in answer["untrusted_output"]["lines"]

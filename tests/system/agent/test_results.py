@@ -112,7 +112,7 @@ async def test_an_unreadable_or_expired_log_does_not_hang_a_tool_call(cluster, r
         await let_pass(cluster, full, 31)
         assert action(await agent.logs(deployment_id=deployment.id)) == "read_status"
         failed = await agent.status(deployment_id=deployment.id)
-        assert (action(failed), failed["untrusted_output"]["failure"]) == ("fix_source", "No index.html.")
+        assert (action(failed), failed["untrusted_output"]["failure"]) == ("stop", "No index.html.")
 
 
 async def test_waiting_is_bounded_reports_progress_and_outlasts_a_restart(cluster, replica, orchestrator, root):

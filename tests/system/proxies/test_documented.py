@@ -1,6 +1,7 @@
 """Every kind of caller works through nginx and Traefik, when they are configured as docs/proxies.md says."""
 
 import asyncio
+import base64
 import hashlib
 import json
 
@@ -10,8 +11,10 @@ from playwright.async_api import expect
 
 from shiponce.client import SlugTaken, Source, Unauthenticated
 from shiponce.console.connect.route import CONNECT_PREFIX
+from shiponce.v1.publish_pb2 import SCOPE_PUBLISH
 from tests.support.cluster import TOKEN, story
 from tests.support.waiting import eventually
+from tests.system.agent.session import action, remote_agent
 from tests.system.console.tabs import button, choose, lines, open_tab, shows
 from tests.system.console.test_connect import PROTO_STREAM, envelope
 
@@ -110,3 +113,17 @@ async def test_the_console_uploads_and_follows_across_a_restart_of_the_proxy(pro
     await expect(lines(tab)).to_have_text(["before", "during"])
     cluster.orchestrator.let_go()
     await shows(tab, deployment_id, "succeeded")
+
+
+async def test_an_agent_publishes_files_and_hears_progress_over_mcp(proxy, cluster, replica, archive):
+    cluster.orchestrator.hold_builds = True
+    token = (await replica.CreateToken(project_id="shop", scope=SCOPE_PUBLISH)).token
+    files = {"data.bin": base64.b64encode(archive.read_bytes()[: 2 << 20]).decode()}
+
+    async def on_progress(progress, total, message):
+        # The build ends only after progress arrives, which it would not if the proxy buffered the stream.
+        cluster.orchestrator.let_go()
+
+    async with remote_agent(proxy.console_url, token, verify=proxy.ssl_context) as agent:
+        assert (await agent.publish(base64_files=files))["status"] == "started"
+        assert action(await agent.wait(seconds=60, on_progress=on_progress)) == "done"

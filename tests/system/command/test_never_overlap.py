@@ -153,6 +153,13 @@ async def test_a_late_command_that_writes_to_a_file_has_time_to_undo(configure, 
     assert "deadline" in release.last.failure.message and (host / "undone").exists()
 
 
+async def test_a_late_command_is_signalled_before_its_children_and_so_runs_no_further_line(configure, caller, host):
+    steps = "for step in $(seq 20); do (trap 'exit 1' TERM; sleep 600 & wait; touch went-on) & done; wait"
+    async with running(configure(release_command=steps, release_timeout_seconds=2)):
+        release = await caller.release(1, await caller.built(1, COMMIT)).until()
+    assert "deadline" in release.last.failure.message and not (host / "went-on").exists()
+
+
 async def test_a_release_that_ended_while_the_orchestrator_was_frozen_is_not_late(configure, start, caller, host):
     seconds = 4
     configure(release_command=f"{LOCKED}; {WAIT}", release_timeout_seconds=seconds)

@@ -151,7 +151,7 @@ async def test_a_switch_that_the_cluster_never_takes_ends(cluster, serving, call
         with pytest.raises(grpc.aio.AioRpcError, match="range is full"):
             await caller.release(1, artifact).until()
         time_passes(monkeypatch, "pod_status")
-    await fails(caller.release(1, artifact), FAILURE_KIND_PLATFORM, error.why)
+    await fails(caller.release(1, artifact), FAILURE_KIND_PLATFORM, error.cause)
     assert not cluster.plane.names(APPS, "ingresses")
 
 

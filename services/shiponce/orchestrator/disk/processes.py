@@ -79,10 +79,20 @@ def is_job_alive(job_id: str) -> bool:
 
 
 def terminate_jobs(job_ids: Collection[str]) -> None:
-    """Sends SIGTERM to the processes of these jobs."""
-    for process in _processes_of(job_ids, set()):
+    """Sends SIGTERM to the processes of these jobs, to each parent before its children.
+
+    A script whose child was signalled first would go on to its next line, or exit without running its trap.
+    """
+    for process in sorted(_processes_of(job_ids, set()), key=_ancestor_count):
         with suppress(psutil.Error):
             process.terminate()
+
+
+def _ancestor_count(process: psutil.Process) -> int:
+    try:
+        return len(process.parents())
+    except psutil.Error:
+        return 0
 
 
 def kill_jobs(job_ids: Collection[str], session: int | None = None) -> None:

@@ -159,7 +159,8 @@ class Keeper:
                 # bubblewrap kills the whole sandbox when its first process exits, and that may be a shell which does
                 # not wait for the server. Suspending bubblewrap gives the server time to finish.
                 first.suspend()
-            awaited = first.children(recursive=True) + ([] if sandboxed else [first])
+            # Parents come before their children, so that a start script runs its trap and not its next line.
+            awaited = ([] if sandboxed else [first]) + first.children(recursive=True)
             for process in awaited:
                 with suppress(psutil.Error):
                     process.terminate()

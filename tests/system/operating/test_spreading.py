@@ -55,19 +55,19 @@ class NameServer(asyncio.DatagramProtocol):
 
 
 async def test_a_client_spreads_calls_over_a_name_and_follows_it_through_a_rollout(cluster, monkeypatch):
-    port, plan = free_port(), connection._plan
+    port, usual_arguments = free_port(), connection._channel_arguments
     names = NameServer(["127.0.0.2", "127.0.0.3"])
     loop = asyncio.get_running_loop()
     transport, _ = await loop.create_datagram_endpoint(lambda: names, local_addr=("127.0.0.1", 0))
     _, dns_port = transport.get_extra_info("sockname")
 
     def ask_our_name_server(*arguments):
-        target, credentials, options = plan(*arguments)
+        target, credentials, options = usual_arguments(*arguments)
         options = [option for option in options if option[0] != "grpc.enable_http_proxy"]
         target = target.replace("dns:///", f"dns://127.0.0.1:{dns_port}/")
         return target, credentials, [*options, ("grpc.enable_http_proxy", 0)]
 
-    monkeypatch.setattr(connection, "_plan", ask_our_name_server)
+    monkeypatch.setattr(connection, "_channel_arguments", ask_our_name_server)
     monkeypatch.setenv("SHIPONCE_ALLOW_PLAINTEXT", "true")
     old = [await cluster.replica(publish_address=f"{host}:{port}") for host in names.hosts]
     apps = itertools.count()

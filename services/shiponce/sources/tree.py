@@ -89,6 +89,7 @@ class Tree:
         parts = _path_parts(entry.name)
         if not parts or any(DESKTOP_METADATA.fullmatch(part) for part in parts):
             return
+        _check_depth(entry.name, folders=len(parts) if entry.kind == "folder" else len(parts) - 1)
         path = "/".join(parts)
         if entry.kind != "folder" and not entry.name.isascii():
             self._check_spelling(path, str(PurePosixPath(entry.name)))
@@ -174,14 +175,18 @@ def _name(path: str) -> str:
 
 
 def _path_parts(name: str) -> list[str]:
-    """Splits an entry's name at its slashes. Refuses a name that leaves the folder, or is too deep or too long."""
+    """Splits an entry's name at its slashes. Refuses a name that leaves the folder, or is too long."""
     parts = [_compose_accents(part) for part in name.split("/") if part not in ("", ".")]
     if ".." in parts or (parts and name.startswith("/")):
         raise BadArchive(f"The archive's {name[:200]!r} is outside its folder. Pack it from inside the app's folder.")
-    if len(parts) > _MAX_DEPTH or len(os.fsencode(name)) > MAX_PATH_BYTES:
-        limit = f"{_MAX_DEPTH} folders deep or {MAX_PATH_BYTES} bytes long"
-        raise BadArchive(f"The archive's path {name[:200]!r} is more than {limit}. Shorten it.")
+    if len(os.fsencode(name)) > MAX_PATH_BYTES:
+        raise BadArchive(f"The archive's path {name[:200]!r} is more than {MAX_PATH_BYTES} bytes long. Shorten it.")
     return parts
+
+
+def _check_depth(name: str, folders: int) -> None:
+    if folders > _MAX_DEPTH:
+        raise BadArchive(f"The archive's path {name[:200]!r} is more than {_MAX_DEPTH} folders deep. Shorten it.")
 
 
 def _compose_accents(name: str) -> str:

@@ -6,6 +6,7 @@ import zlib
 
 import pytest
 
+from shiponce.orchestrator.local import site
 from shiponce.sources.tree_digest import tree_digest
 from shiponce.sources.unpack import BadArchive, Limits, unpack
 from tests.support.archives import tar, zipped
@@ -92,6 +93,21 @@ def test_bad_archives(unpacked, case):
         unpacked(data)
     with pytest.raises(BadArchive, match=said):
         tree_digest(io.BytesIO(data), Limits(bytes=1000, entries=20))
+
+
+@pytest.mark.parametrize("pack", [tar, zipped])
+def test_a_file_may_be_inside_64_folders_and_no_more(tmp_path, pack):
+    def archive(depth):
+        path = "a/" * depth + "page"
+        return io.BytesIO(pack(("index.html", b""), (path, b"deep"), (f"__MACOSX/{path}", b"")))
+
+    limits = Limits(bytes=1000, entries=100)
+    unpack(archive(64), tmp_path / "app", limits)
+    site.extract(tmp_path / "app", ["."], tmp_path / "site")
+    assert (tmp_path / "site" / ("a/" * 64) / "page").read_text() == "deep"
+    assert tree_digest(archive(64), limits)
+    with pytest.raises(BadArchive, match="more than 64 folders deep"):
+        unpack(archive(65), tmp_path / "deeper", limits)
 
 
 @pytest.mark.parametrize("pack", [tar, zipped])

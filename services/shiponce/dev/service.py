@@ -111,6 +111,8 @@ class Service:
     def failure(self, what: str) -> SetupError:
         """An error that says what the service did, and quotes the end of the log of its last run."""
         with self.log.open("rb") as log:
-            log.seek(max(self._log_start, self.log.stat().st_size - 4000))
+            size = self.log.stat().st_size
+            run_start = self._log_start if self._log_start <= size else 0  # The log may have been rotated since.
+            log.seek(max(run_start, size - 4000))
             log_tail = log.read().decode(errors="replace").splitlines()[-8:]
         return SetupError("\n  ".join([f"The {self.role} service {what}. The end of {self.log}:", *log_tail]))

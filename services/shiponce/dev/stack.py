@@ -17,7 +17,7 @@ import psutil
 
 from shiponce import programs
 from shiponce.client import connection
-from shiponce.dev import credentials, health, postgres, running
+from shiponce.dev import logs, credentials, health, postgres, running
 from shiponce.dev.service import STOP_SECONDS, Service, is_healthy, is_listening
 from shiponce.orchestrator.local import shut_down
 from shiponce.orchestrator.local.sandbox import Sandbox
@@ -48,7 +48,7 @@ class LocalStack:
         return reachable(self.services["publish"].address)
 
     def supervise(self) -> NoReturn:
-        """Waits until one of the processes exits, and raises a SetupError that names it."""
+        """Rotates the processes' logs until one of them exits, and then raises a SetupError that names it."""
         ended = "stopped, so the rest was stopped too. `shiponce dev` starts it all again"
         while True:
             if self.database and self.database.process and self.database.process.poll() is not None:
@@ -56,6 +56,9 @@ class LocalStack:
             for service in self.services.values():
                 if not service.is_running():
                     raise service.failure(ended)
+                logs.rotate_if_large(service.log)
+            if self.database:
+                logs.rotate_if_large(self.database.log)
             time.sleep(0.2)
 
 

@@ -278,18 +278,25 @@ class Failure(_message.Message):
 
     KIND_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    RELEASE_LOST_FIELD_NUMBER: _builtins.int
     kind: Global___FailureKind.ValueType
     message: _builtins.str
     """What went wrong and what to do next."""
+    release_lost: _builtins.bool
+    """True if the release that was to be served is gone for good. The kind is
+    PLATFORM, but a rollback or rename would fail again: publish the source. The
+    deployments that served that release are no longer `retained`.
+    """
     def __init__(
         self,
         *,
         kind: Global___FailureKind.ValueType = ...,
         message: _builtins.str = ...,
+        release_lost: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "message", b"message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "message", b"message", "release_lost", b"release_lost"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

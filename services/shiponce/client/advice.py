@@ -111,6 +111,12 @@ def _for_state(current: pb.Deployment | pb.StateChange) -> NextAction:
         if current.failure.kind in _BY_FAILURE_KIND:
             return _BY_FAILURE_KIND[current.failure.kind]
         if isinstance(current, pb.Deployment) and (verb := _VERBS.get(current.operation)):
+            if current.failure.release_lost:
+                return NextAction(
+                    Action.READ_STATUS,
+                    "That release is lost, so do not repeat this. Publish its source, or choose a release that the "
+                    "app's history still shows as kept.",
+                )
             return NextAction(Action.RETRY, f"The platform failed, not the app. {verb} again, as a new request.")
         return NextAction(Action.PUBLISH_AGAIN, "The platform failed, not the app. Publish again unchanged.")
     return NextAction(Action.WAIT, "It is in progress. Wait for it to end. Do not edit files and do not retry.")

@@ -71,7 +71,9 @@ def result(result: Result) -> Json:
 
 def _state_fields(current: Deployment | pb.StateChange) -> Json:
     message = "\n".join(map(safe_text, current.failure.message.splitlines()))
-    failure = {"kind": failure_name(current.failure.kind), "message": message}
+    failure: Json = {"kind": failure_name(current.failure.kind), "message": message}
+    if current.failure.release_lost:
+        failure["releaseLost"] = True
     return {
         "state": state_name(current.state),
         "url": _web_url(current.url),

@@ -24,3 +24,12 @@ class Unhealthy(Failed):
 
 class PlatformFailed(Failed):
     """The platform failed and the app is not at fault, so the same source may succeed on another attempt."""
+
+
+class ReleaseLost(PlatformFailed):
+    """The artifact is gone for good. Publish stops offering a rollback to it, so never raise this for an outage."""
+
+    def __init__(
+        self, message: str = "This release is lost: its files are gone from the platform. Publish its source again."
+    ) -> None:
+        super().__init__(message)

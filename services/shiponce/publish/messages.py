@@ -19,7 +19,11 @@ _OPERATIONS = {name.removeprefix("OPERATION_"): value for name, value in deploym
 
 def event_id(deployment_id: str, sequence: int) -> str:
     """An event has the same id in a deployment's log, in its app's log and in a webhook."""
-    return f"{deployment_id}-{sequence}"
+    return f"{event_id_prefix(deployment_id)}{sequence}"
+
+
+def event_id_prefix(deployment_id: str) -> str:
+    return f"{deployment_id}-"
 
 
 def to_timestamp(time: datetime) -> Timestamp:
@@ -34,10 +38,12 @@ def to_source(deployment: DeploymentRow) -> Source | None:
     return None
 
 
-def to_failure(kind: str | None, message: str | None) -> Failure | None:
+def to_failure(kind: str | None, message: str | None, release_lost: bool | None) -> Failure | None:
     if not kind:
         return None
-    return Failure(kind=FailureKind.Value(f"FAILURE_KIND_{kind}"), message=message or "")
+    return Failure(
+        kind=FailureKind.Value(f"FAILURE_KIND_{kind}"), message=message or "", release_lost=bool(release_lost)
+    )
 
 
 def to_state_change(state: str, outcome: Any) -> StateChange:
@@ -46,7 +52,7 @@ def to_state_change(state: str, outcome: Any) -> StateChange:
     if state in TERMINAL_STATES:
         change.url = outcome["url"] or ""
         change.replaced_by = outcome["replaced_by"] or ""
-        if failure := to_failure(outcome["failure_kind"], outcome["failure_message"]):
+        if failure := to_failure(outcome["failure_kind"], outcome["failure_message"], outcome["release_lost"]):
             change.failure.CopyFrom(failure)
     return change
 
@@ -63,7 +69,7 @@ def to_deployment(row: Row) -> Deployment:
         state=_STATES[deployment.state],
         last_sequence=deployment.last_sequence,
         url=deployment.url or "",
-        failure=to_failure(deployment.failure_kind, deployment.failure_message),
+        failure=to_failure(deployment.failure_kind, deployment.failure_message, deployment.release_lost),
         requested_by=deployment.requested_by,
         replaced_by=deployment.replaced_by or "",
         operation=_OPERATIONS.get(deployment.operation, deployment_pb2.OPERATION_UNSPECIFIED),

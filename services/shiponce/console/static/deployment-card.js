@@ -114,6 +114,7 @@ function outcomeNotice({ state, operation, url, failure, replacedBy }, isLive, o
     );
   }
   if (state !== "failed") return null;
+  if (failure?.releaseLost) return notice("bad", "That release is lost.", failure.message, replacementButton);
   const kind = FAILURES[failure?.kind] ? failure.kind : "platform";
   const [title, publishAdvice] = FAILURES[kind];
   const advice = kind === "platform" && operation !== "publish" ? `Try the ${operation} again.` : publishAdvice;

@@ -150,6 +150,7 @@ def refusal_failure(error: ClusterUnavailable) -> PlatformFailed:
 
 
 def failure_of(work: WorkRecord) -> Failure | None:
-    if work.outcome and work.outcome.failure_kind:
-        return Failure(kind=FailureKind.ValueType(work.outcome.failure_kind), message=work.outcome.message)
+    if (outcome := work.outcome) and outcome.failure_kind:
+        kind = FailureKind.ValueType(outcome.failure_kind)
+        return Failure(kind=kind, message=outcome.message, release_lost=outcome.release_lost)
     return None

@@ -11,7 +11,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from shiponce.orchestrator.backend import stale_fence
-from shiponce.orchestrator.failures import Failed, PlatformFailed
+from shiponce.orchestrator.failures import Failed, PlatformFailed, ReleaseLost
 
 Step = Literal["build", "release", "remove"]
 STOPPED = "This deployment was stopped before it went live. Try again if you still want it."
@@ -41,6 +41,7 @@ class WorkOutcome(BaseModel):
 
     failure_kind: int = 0  # A FailureKind, or zero for success.
     message: str = ""
+    release_lost: bool = False
     url: str = ""
     retained: list[str] = []
     has_log: bool = False  # True if a build's pod ended by itself. That pod is kept so that its log can be read.
@@ -65,7 +66,9 @@ class WorkRecord(BaseModel):
 
     def fail(self, error: Failed, has_log: bool = False) -> None:
         """Records a failure, unless the work already has an outcome."""
-        self.outcome = self.outcome or WorkOutcome(failure_kind=error.kind, message=str(error), has_log=has_log)
+        self.outcome = self.outcome or WorkOutcome(
+            failure_kind=error.kind, message=str(error), release_lost=isinstance(error, ReleaseLost), has_log=has_log
+        )
 
 
 class DeploymentSteps(BaseModel):

@@ -10,7 +10,7 @@ from lightkube.resources import apps_v1
 from lightkube.resources.core_v1 import Pod
 from lightkube.resources.networking_v1 import Ingress
 
-from shiponce.orchestrator.failures import PlatformFailed, Unhealthy
+from shiponce.orchestrator.failures import PlatformFailed, ReleaseLost, Unhealthy
 from shiponce.orchestrator.kubernetes import manifests, notifier, pod_status, record_store
 from shiponce.orchestrator.kubernetes.api import ClusterUnavailable, Namespace, Object, ObjectConflict, RequestRejected
 from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of, refusal_failure
@@ -33,9 +33,7 @@ async def start(release: ReleaseAttachment) -> None:
         return
     record = await record_store.read(cluster.apps, release.app)
     if not record or request.artifact not in record.artifacts:
-        await release.fail(
-            PlatformFailed("This app has no such artifact, or it was deleted. Publish its source again.")
-        )
+        await release.fail(ReleaseLost())
         return
     await release.note("Starting the app")
     body = manifests.release_deployment(

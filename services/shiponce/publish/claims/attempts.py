@@ -112,6 +112,8 @@ async def _release_to_restore(database: Database, request: Request, app: AppStat
     if live is None:
         raise failed_precondition("This app has no release that shiponce made. Publish it first.")
     if request.operation == Operation.RENAME:
+        if live["artifact"] is None:
+            raise failed_precondition("The live release is lost. Publish its source again, with the new slug.")
         return DeploymentRow.from_row(live)
 
     target_id = request.rollback_target or live["previous_deployment_id"]

@@ -70,8 +70,8 @@ class EventWriter:
         # The cursor is cleared, so that the next call to the orchestrator reads its output from the first line.
         await self._commit(lines, state=state, cursor=b"", **columns)
 
-    async def fail(self, kind: str, message: str, lines: Sequence[str] = (), stop_fence: int | None = None) -> None:
-        await self.change_state(State.FAILED, lines, failure_kind=kind, failure_message=message, stop_fence=stop_fence)
+    async def fail(self, kind: str, message: str, lines: Sequence[str] = (), **columns: Any) -> None:
+        await self.change_state(State.FAILED, lines, failure_kind=kind, failure_message=message, **columns)
 
     async def _commit(self, lines: Sequence[str], **columns: Any) -> None:
         before = self.deployment

@@ -192,7 +192,8 @@ async def _record_failure(writer: EventWriter, outcome: FinalResponse) -> None:
     message = _without_nul(failure.message)
     if len(message) > MAX_FAILURE_CHARACTERS:
         message = f"{message[:MAX_FAILURE_CHARACTERS]} [cut]"
-    await writer.fail(_APP_FAILURE_KINDS.get(failure.kind, "PLATFORM"), message, outcome.lines)
+    kind = _APP_FAILURE_KINDS.get(failure.kind, "PLATFORM")
+    await writer.fail(kind, message, outcome.lines, release_lost=failure.release_lost)
 
 
 def _without_nul(text: str) -> str:

@@ -16,7 +16,7 @@ from shiponce.publish.store.schema import apps, deployments, events
 # One read of a deployment's log stops at the first row that starts past this many bytes of lines.
 READ_BYTES = 256 << 10
 # What the terminal event says besides its state. It never changes, so it is stored only in the deployment's row.
-OUTCOME_COLUMNS = deployments.c["url", "failure_kind", "failure_message", "replaced_by"]
+OUTCOME_COLUMNS = deployments.c["url", "failure_kind", "failure_message", "release_lost", "replaced_by"]
 
 
 class LogPosition(NamedTuple):

@@ -41,6 +41,7 @@ class DeploymentRow(NamedTuple):
     url: str | None
     failure_kind: str | None
     failure_message: str | None
+    release_lost: bool | None
     replaced_by: str | None
     previous_deployment_id: str | None
     log_expire_time: datetime | None

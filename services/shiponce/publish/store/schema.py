@@ -110,6 +110,7 @@ deployments = Table(
     Column("url", Text),
     Column("failure_kind", Text),
     Column("failure_message", Text),
+    Column("release_lost", Boolean),  # True if it failed because the orchestrator no longer has its artifact.
     Column("replaced_by", Key),
     Column("previous_deployment_id", Key),  # A rollback from this release goes to that one.
     Column("stop_fence", BigInteger),  # It is set while a Stop call is owed to the orchestrator.

@@ -24,6 +24,7 @@ class Write(NamedTuple):
     retained_artifacts: str | None = None  # A JSON array.
     failure_kind: str | None = None
     failure_message: str | None = None
+    release_lost: bool | None = None
     # If this is set, the orchestrator is told to stop the work, and the app's fence rises to at least this.
     stop_fence: int | None = None
 

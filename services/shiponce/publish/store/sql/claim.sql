@@ -155,7 +155,8 @@ started AS (
     RETURNING
         id, project_id, number, operation, slug, source_digest, source_reference, restored_deployment_id, labels,
         variables_digest, requested_by, trace_parent, create_time, state, last_sequence, cursor, artifact, end_time,
-        url, failure_kind, failure_message, replaced_by, previous_deployment_id, log_expire_time, tree_digest
+        url, failure_kind, failure_message, release_lost, replaced_by, previous_deployment_id, log_expire_time,
+        tree_digest
 ),
 
 -- Step 5: reserve the slug. If another project has it, `slug_has_one_project` fails the whole statement.

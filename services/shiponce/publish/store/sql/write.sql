@@ -33,6 +33,7 @@ write AS (
         unnest(:retained_artifacts::text[]) AS retained_artifacts,
         unnest(:failure_kind::text[]) AS failure_kind,
         unnest(:failure_message::text[]) AS failure_message,
+        unnest(:release_lost::boolean[]) AS release_lost,
         unnest(:stop_fence::bigint[]) AS stop_fence
     FROM lock_timeout
 ),
@@ -63,6 +64,7 @@ written AS (
         url = fenced.url,
         failure_kind = fenced.failure_kind,
         failure_message = fenced.failure_message,
+        release_lost = fenced.release_lost,
         stop_fence = fenced.stop_fence,
         end_time = CASE WHEN fenced.ends THEN now() END,
         -- After its end, only a deployment that went live needs its variables, in case of a rollback to it.
@@ -80,7 +82,9 @@ written AS (
         END
     FROM fenced
     WHERE deployments.id = fenced.deployment_id AND deployments.last_sequence = fenced.after
-    RETURNING fenced.*, deployments.slug, fenced.succeeds AND deployments.operation = 'DELETE' AS deletes_app
+    RETURNING fenced.*, deployments.slug,
+        fenced.succeeds AND deployments.operation = 'DELETE' AS deletes_app,
+        CASE WHEN fenced.release_lost THEN deployments.artifact END AS lost_artifact
 ),
 
 -- Step 3: a change of state also changes the app.
@@ -165,6 +169,20 @@ forgotten_requests AS (
     WHERE requests.project_id = deleted_app.project_id
         AND requests.deployment_id = deployments.id
         AND deployments.end_time IS NOT NULL
+),
+
+-- Step 7: if the orchestrator has lost an artifact, no deployment that served it can be rolled back to any more.
+lost_release AS MATERIALIZED (
+    SELECT project_id, deployment_id, lost_artifact FROM written WHERE lost_artifact IS NOT NULL
+),
+
+forgotten_artifacts AS (
+    UPDATE shiponce.deployments
+    SET artifact = NULL
+    FROM lost_release
+    WHERE deployments.project_id = lost_release.project_id
+        AND deployments.artifact = lost_release.lost_artifact
+        AND deployments.id <> lost_release.deployment_id
 )
 
 SELECT n, slug, now() AS time, running_deployment_id, new_fence FROM applied

@@ -90,7 +90,7 @@ class Relay:
         try:
             async with aclosing(in_batches(self._orchestrator.start_work(request))) as batches:
                 async for responses in batches:
-                    lines = [_shortened(line.text) for response in responses for line in response.lines]
+                    lines = _lines_of(responses)
                     has_ended = has_outcome(responses[-1])
                     if outage.note_answer(made_progress=bool(lines) or has_ended):
                         lines.insert(0, "The orchestrator answers again.")
@@ -115,7 +115,14 @@ def _report_refusal(request: WorkRequest, call: FailedCall) -> str:
     )
 
 
+def _lines_of(responses: list[Any]) -> list[str]:
+    """Every line must fit in a watcher's message. Our orchestrator sends none that is too long, but another might."""
+    lines = [line.text for response in responses for line in response.lines]
+    if max(map(len, lines), default=0) > MAX_LINE_CHARACTERS:
+        return [_shortened(line) for line in lines]
+    return lines
+
+
 def _shortened(line: str) -> str:
-    """Our orchestrator sends no line this long. Another one might, and every line must fit in a watcher's message."""
     excess = len(line) - MAX_LINE_CHARACTERS
     return line if excess <= 0 else f"{line[:MAX_LINE_CHARACTERS]} [{excess} characters cut]"

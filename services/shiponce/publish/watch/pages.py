@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import grpc
 
 from shiponce.publish.lifecycle import TERMINAL_STATES
-from shiponce.publish.messages import event_id, to_state_change, to_timestamp
+from shiponce.publish.messages import event_id, event_id_prefix, to_state_change, to_timestamp
 from shiponce.publish.snapshots import no_such_deployment
 from shiponce.publish.store.database import Row
 from shiponce.publish.store.writes import Write
 from shiponce.rpc.errors import Refusal
+from shiponce.v1.deployment_pb2 import StateChange
 from shiponce.v1.errors_pb2 import LogExpired
 from shiponce.v1.publish_pb2 import WatchAppResponse, WatchDeploymentResponse
 
@@ -62,17 +63,8 @@ class _PageBuilder:
         """Adds the events of one row of `events`, except those that come before the first page."""
         self._event.time.CopyFrom(to_timestamp(time))
         row_after = last_sequence - len(lines) - (1 if state else 0)
-        log_line = self._event.log_line
-        for line in lines[self.last_added - row_after :]:
-            if len(self._payload) > PAGE_BYTES:
-                self._close_page()
-                if len(self._pages) * PAGE_BYTES > MAX_EXCERPT_BYTES:
-                    return
-            log_line.text = line
-            self._add_event()
-        if state:
-            self._event.state_change.CopyFrom(to_state_change(state, outcome))
-            self._add_event()
+        if self._add_lines(lines[self.last_added - row_after :]) and state:
+            self._add_state_change(to_state_change(state, outcome))
             if state in TERMINAL_STATES:
                 self._close_page(is_final=True)
 
@@ -80,7 +72,23 @@ class _PageBuilder:
         self._close_page()
         return self._pages
 
-    def _add_event(self) -> None:
+    def _add_lines(self, lines: Sequence[str]) -> bool:
+        """Returns False if the excerpt became full. The loop runs for every line of every log, so it uses locals."""
+        event, log_line, payload = self._event, self._event.log_line, self._payload
+        serialize, id_prefix = self._response.SerializeToString, event_id_prefix(self._deployment_id)
+        for sequence, line in enumerate(lines, start=self.last_added + 1):
+            if len(payload) > PAGE_BYTES:
+                self._close_page()
+                if len(self._pages) * PAGE_BYTES > MAX_EXCERPT_BYTES:
+                    return False
+            event.event_id = f"{id_prefix}{sequence}"
+            event.sequence = self.last_added = sequence
+            log_line.text = line
+            payload += serialize()
+        return True
+
+    def _add_state_change(self, change: StateChange) -> None:
+        self._event.state_change.CopyFrom(change)
         self.last_added += 1
         self._event.event_id = event_id(self._deployment_id, self.last_added)
         self._event.sequence = self.last_added
@@ -90,7 +98,7 @@ class _PageBuilder:
         if self.last_added > self._page_after:
             self._pages.append(Page(self._page_after, self.last_added, bytes(self._payload), is_final))
             self._page_after = self.last_added
-            self._payload = bytearray()
+            self._payload.clear()
 
 
 def from_write(write: Write, lines: Sequence[str], time: datetime) -> Excerpt:

@@ -17,7 +17,7 @@ import psutil
 
 from shiponce import programs
 from shiponce.client import connection
-from shiponce.dev import logs, credentials, health, postgres, running
+from shiponce.dev import credentials, health, logs, postgres, running
 from shiponce.dev.service import STOP_SECONDS, Service, is_healthy, is_listening
 from shiponce.orchestrator.local import shut_down
 from shiponce.orchestrator.local.sandbox import Sandbox

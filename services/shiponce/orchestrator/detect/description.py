@@ -1,0 +1,24 @@
+"""Puts a plan into words, for the first lines of a build's log and for `shiponce plan`."""
+
+from shiponce.orchestrator.detect.plans import BuildPlan, ContainerPlan, ProcessPlan, Toolchain
+
+
+def describe(plan: BuildPlan) -> list[str]:
+    steps = [("needs", _toolchain(toolchain)) for toolchain in plan.toolchains]
+    steps += [("install", command.text) for command in plan.install]
+    steps += [("build", command.text) for command in plan.build]
+    if isinstance(plan, ProcessPlan):
+        steps.append(("start", plan.start))
+    elif isinstance(plan, ContainerPlan):
+        steps.append(("image", plan.dockerfile))
+    else:
+        steps.append(
+            ("serve", {"": "the folder that the build writes", ".": "every file"}.get(plan.output, plan.output))
+        )
+    lines = [f"  {label + ':':<9}{text}" for label, text in steps]
+    return [f"Detected {plan.detected}, from {plan.origin}", *lines, *plan.notes]
+
+
+def _toolchain(toolchain: Toolchain) -> str:
+    text = f"{toolchain.name} {toolchain.version}".strip()
+    return f"{text}, from {toolchain.origin}" if toolchain.origin else text

@@ -1,0 +1,138 @@
+"""Reads shiponce.toml, in which an app says for itself how it is built and served, and writes a plan as one."""
+
+import difflib
+import json
+import re
+import tomllib
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from shiponce.orchestrator.detect.plans import (
+    BuildCommand,
+    BuildPlan,
+    ContainerPlan,
+    InstallCommand,
+    ProcessPlan,
+    Setup,
+    StaticSitePlan,
+)
+from shiponce.orchestrator.detect.source import Source
+from shiponce.orchestrator.failures import BuildFailed
+
+_KEYS = ("install", "build", "output", "start", "dockerfile", "health_path", "missing_page")
+_INSTALLS = re.compile(r"\s(install|ci|sync)($|[\s;&|)])")
+
+
+def plan(source: Source, setup_of_source: Callable[[], Setup]) -> BuildPlan:
+    """Returns the plan that the file describes. The source's other files are read only if a command will run."""
+    settings = _read_settings(source)
+    bare = _bare_plan(source, settings)
+    if not settings.keys() & {"install", "build", "start"}:
+        return bare
+    setup = setup_of_source()
+    install = setup.install
+    if "install" in settings:
+        install = (InstallCommand(settings["install"]),) if settings["install"] else ()
+    elif isinstance(bare, ContainerPlan):
+        install = ()
+    elif _INSTALLS.search(settings.get("build", "")):
+        install = tuple(command for command in install if command.prepares_only)
+    build = (BuildCommand(settings["build"]),) if "build" in settings else ()
+    return replace(
+        bare,
+        toolchains=setup.toolchains,
+        install=install,
+        build=build,
+        environment=setup.environment,
+        notes=bare.notes + setup.notes,
+    )
+
+
+def text_of(plan: BuildPlan, setup: Setup) -> str:
+    """Returns a shiponce.toml that gives this plan, for a source whose ecosystems ask for `setup`."""
+    settings = {}
+    build = _joined(plan.build)
+    # `install` is left out where it can be, so that it goes on following the lock file and can be cached.
+    if plan.commands and (plan.install != setup.install or _INSTALLS.search(build)):
+        settings["install"] = _joined(plan.install)
+    if isinstance(plan, StaticSitePlan):
+        rest = {"output": plan.output, "missing_page": "404" if plan.many_pages else ""}
+    elif isinstance(plan, ProcessPlan):
+        rest = {"start": plan.start, "health_path": plan.health_path}
+    else:
+        rest = {"dockerfile": plan.dockerfile, "health_path": plan.health_path}
+    settings |= {key: value for key, value in {"build": build, **rest}.items() if value}
+    return "".join(f"{line(key, value)}\n" for key, value in settings.items())
+
+
+def line(key: str, value: str) -> str:
+    """Returns a line of shiponce.toml. TOML's strings have JSON's escapes, and must also escape DEL."""
+    return f"{key} = " + json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _joined(commands: tuple[BuildCommand, ...]) -> str:
+    """Returns one command that does what these do when each has a shell of its own."""
+    texts = [command.text for command in commands]
+    return " && ".join(f"({text})" if len(texts) > 1 and re.search(r"[;|]|\bcd ", text) else text for text in texts)
+
+
+def _bare_plan(source: Source, settings: dict[str, str]) -> BuildPlan:
+    """Returns the plan without its commands."""
+    origin = source.find("shiponce.toml")
+    kinds = [key for key in ("output", "start", "dockerfile") if key in settings]
+    if len(kinds) > 1 or not (kinds or "build" in settings):
+        raise BuildFailed(
+            f"shiponce.toml has {' and '.join(kinds) or 'nothing to publish'}. Give it exactly one of "
+            'output = "folder to serve", start = "command that listens on $PORT" or dockerfile = "Dockerfile".'
+        )
+    health_path = settings.get("health_path", "")
+    if health_path and not re.fullmatch(r"/[!-~]{0,1000}", health_path):
+        raise BuildFailed('In shiponce.toml, health_path must be a URL\'s path with no spaces, such as "/health".')
+    if settings.get("missing_page", "home") not in ("home", "404"):
+        raise BuildFailed('In shiponce.toml, missing_page must be "home" or "404". Correct it.')
+    is_server = kinds in (["start"], ["dockerfile"])
+    unused, kind = ("missing_page", "a static site") if is_server else ("health_path", "a server")
+    notes = (f"{unused} in {origin} is not used. It applies only to {kind}.",) if unused in settings else ()
+    if "start" in settings:
+        return ProcessPlan(
+            detected="a server", origin=origin, notes=notes, start=settings["start"], health_path=health_path
+        )
+    if "dockerfile" in settings:
+        file = _path_inside_source("dockerfile", settings["dockerfile"])
+        if "build" not in settings and not source.is_file(file):
+            raise BuildFailed(f"shiponce.toml names the dockerfile {file!r}, which is not there. Correct the path.")
+        return ContainerPlan(
+            detected="a container", origin=origin, notes=notes, dockerfile=file, health_path=health_path
+        )
+    output = _path_inside_source("output", settings["output"]) if kinds else ""
+    many_pages = settings.get("missing_page") == "404"
+    return StaticSitePlan(detected="a static site", origin=origin, notes=notes, output=output, many_pages=many_pages)
+
+
+def _read_settings(source: Source) -> dict[str, str]:
+    try:
+        settings = tomllib.loads(source.read_commands_file("shiponce.toml"))
+    except (ValueError, RecursionError) as error:
+        raise BuildFailed(
+            f'shiponce.toml is not valid TOML: {error}. Write each line as key = "value", with straight quotes, and '
+            "with / in paths."
+        ) from error
+    for key, value in settings.items():
+        if key not in _KEYS:
+            similar = difflib.get_close_matches(key.lower()[:100], _KEYS, n=1)
+            advice = f"Did you mean {similar[0]}?" if similar else f"Use only {', '.join(_KEYS)}, with no [section]."
+            raise BuildFailed(f"shiponce.toml has the unknown key {key[:100]!r}. {advice}")
+        if not isinstance(value, str) or "\0" in value or len(value.encode()) > 65536:
+            raise BuildFailed(f'In shiponce.toml, {key} must be text of at most 64 KiB. Write it as {key} = "…".')
+        # TOML reads the \b in "dist\browser" as a backspace. Tabs and newlines are allowed only in commands.
+        if re.search(r"[\b\f\r]" if key in ("install", "build", "start") else r"[\b\f\r\t\n]", value.strip()):
+            raise BuildFailed(f"In shiponce.toml, {key} has a \\ that TOML takes for an escape. Write paths with /.")
+    return {key: value.strip() for key, value in settings.items() if value.strip() or key == "install"}
+
+
+def _path_inside_source(key: str, text: str) -> str:
+    path = PurePosixPath(text.replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts:
+        raise BuildFailed(f"In shiponce.toml, {key} is {text!r}. Give a path inside the source, with no leading /.")
+    return str(path)

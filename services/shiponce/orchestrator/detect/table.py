@@ -1,0 +1,81 @@
+"""The order in which the rules are tried. The first that matches decides how the app is served."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from shiponce.orchestrator.detect import node, procfile, python, shiponce_toml
+from shiponce.orchestrator.detect.plans import BuildPlan, ContainerPlan, ProcessPlan, Setup, StaticSitePlan
+from shiponce.orchestrator.detect.source import Source
+from shiponce.orchestrator.failures import BuildFailed
+
+ECOSYSTEMS = (
+    node.ECOSYSTEM,
+    python.ECOSYSTEM,
+)
+
+_MISNAMED = {
+    "shiponce.tml": "shiponce.toml",
+    **{f"{name}.txt": name for name in ("shiponce.toml", "Dockerfile", "Procfile", "package.json")},
+}
+
+
+def plan_for(root: Path) -> BuildPlan:
+    """Returns the plan for the source in `root`, or raises BuildFailed naming the file to fix. It does blocking I/O."""
+    source = Source(root)
+    if source.find("shiponce.toml"):
+        return shiponce_toml.plan(source, lambda: setup_for(source))
+    return _detect(source)
+
+
+def setup_for(source: Source) -> Setup:
+    """Returns what all the ecosystems in the source ask for."""
+    # The order is reversed because a Node.js package's install scripts may call the other languages' programs.
+    setups: Sequence[Setup] = [setup for each in reversed(ECOSYSTEMS) if (setup := each.setup(source))]
+    return Setup(
+        toolchains=tuple(dict.fromkeys(toolchain for setup in setups for toolchain in setup.toolchains)),
+        install=tuple(command for setup in setups for command in setup.install),
+        # A front end is built first, because a compiled server may embed it.
+        build=tuple(command for setup in reversed(setups) for command in setup.build),
+        environment={name: value for setup in setups for name, value in setup.environment.items()},
+        notes=tuple(note for setup in setups for note in setup.notes),
+    )
+
+
+def _detect(source: Source) -> BuildPlan:
+    # Without this check, a server with a misnamed Procfile beside an index.html would be served as static files.
+    for wrong, proper in _MISNAMED.items():
+        if not source.find(proper) and (misnamed := source.find(wrong)):
+            raise BuildFailed(f"The source has {misnamed}. Rename it to {proper}; Windows may be hiding its extension.")
+    if name := source.find("Dockerfile"):
+        return ContainerPlan(detected="a container", origin=name, dockerfile=name)
+    for rule in (procfile.server, *(each.server for each in ECOSYSTEMS), *(each.site for each in ECOSYSTEMS)):
+        if plan := rule(source):
+            return _with_setup(plan, setup_for(source))
+    if source.find("index.html") == "index.html":
+        return StaticSitePlan(detected="a static site", origin="index.html", output=".")
+    raise BuildFailed(_explain_unrecognised_source(source))
+
+
+def _with_setup(plan: ProcessPlan | StaticSitePlan, setup: Setup) -> BuildPlan:
+    return replace(
+        plan,
+        toolchains=tuple(dict.fromkeys(setup.toolchains + plan.toolchains)),
+        install=setup.install + plan.install,
+        build=setup.build + plan.build if isinstance(plan, ProcessPlan) else plan.build,
+        environment={**setup.environment, **plan.environment},
+        notes=setup.notes + plan.notes,
+    )
+
+
+def _explain_unrecognised_source(source: Source) -> str:
+    for ecosystem in ECOSYSTEMS:
+        if advice := ecosystem.advice(source):
+            return advice
+    if found := source.find("index.html", "index.htm", "index.html.txt"):
+        return f"The source has {found}, but no index.html. Rename it to exactly that."
+    listing = ", ".join(source.names[:10]) + (", …" if len(source.names) > 10 else "") or "nothing"
+    return (
+        "There is nothing to publish: the source's top folder needs an index.html, package.json, Procfile, Dockerfile "
+        f"or shiponce.toml, and has {listing}. Add one, or publish the folder that has it."
+    )

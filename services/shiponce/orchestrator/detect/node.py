@@ -1,61 +1,184 @@
-"""The rules for Node.js."""
+"""The rules for Node.js: whether a package is a server or a site, and which workspace is the app."""
 
-import json
-from typing import Any
+import posixpath
+import shlex
+from dataclasses import replace
 
+from shiponce.orchestrator.detect import node_scripts, node_tools, server_code
 from shiponce.orchestrator.detect.ecosystem import Ecosystem
-from shiponce.orchestrator.detect.plans import (
-    BuildCommand,
-    InstallCommand,
-    ProcessPlan,
-    Setup,
-    StaticSitePlan,
-    Toolchain,
-)
+from shiponce.orchestrator.detect.node_frameworks import Framework, framework_of
+from shiponce.orchestrator.detect.package_json import Package, root_package, workspaces
+from shiponce.orchestrator.detect.plans import BuildCommand, ProcessPlan, Setup, StaticSitePlan
+from shiponce.orchestrator.detect.shiponce_toml import line
 from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.failures import BuildFailed
 
-
-def _package(source: Source) -> dict[str, Any]:
-    if not (name := source.find("package.json")):
-        return {}
-    if name != "package.json":
-        raise BuildFailed(f"npm cannot find {name}. Rename it to package.json, in lower case.")
-    try:
-        package = json.loads(source.read(name))
-    except (ValueError, RecursionError) as error:
-        raise BuildFailed(f"package.json is not valid JSON: {error}. Correct it and publish again.") from error
-    if not isinstance(package, dict) or not isinstance(package.get("scripts", {}), dict):
-        raise BuildFailed('package.json must be an object, such as {"scripts": {"build": "vite build"}}. Correct it.')
-    return package
+_SERVER_LIBRARIES = ("express", "fastify", "koa", "hono", "@hapi/hapi", "restify", "polka", "elysia", "@nestjs/core")
+_ENTRY_FILES = [f"{folder}{stem}" for stem in ("server", "app", "index", "main") for folder in ("", "src/")]
 
 
-def _build(source: Source) -> tuple[BuildCommand, ...]:
-    return (BuildCommand("npm run build"),) if _package(source).get("scripts", {}).get("build") else ()
+class _Project:
+    """A source's root package, with its workspaces."""
+
+    def __init__(self, source: Source, root: Package) -> None:
+        self.source, self.root = source, root
+        self.members = workspaces(source, root)
+        self.manager = node_tools.manager_of(source, root)
+
+    def app(self) -> Package:
+        """Returns the package to publish: the root, unless that leaves it to a single workspace."""
+        if self.start(self.root) or not self.members:
+            return self.root
+        apps = self.member_apps()
+        return apps[0] if len(apps) == 1 and not framework_of(self.source, self.root) else self.root
+
+    def member_apps(self) -> list[Package]:
+        libraries = {name for member in self.members for name in member.dependencies}
+        candidates = [member for member in self.members if member.text("name") not in libraries]
+        return [each for each in candidates if self.start(each) or framework_of(self.source, each)]
+
+    def start(self, package: Package) -> str:
+        """Returns the command that runs a package's production server, or an empty string if it has none."""
+        framework = framework_of(self.source, package)
+        # npm is wherever Node.js is, and starts a script whichever tool installed the packages.
+        runner = "bun run" if self.manager.name == "bun" else "npm"
+        if "start" in package.scripts and not self.reason_to_skip_start(package):
+            return package.command(f"{runner} start")
+        if framework and framework.start:
+            path = 'PATH="$PWD/node_modules/.bin:$PATH" ' if package.folder else ""
+            return package.command(path + framework.start)
+        if not framework and (entry := self._entry_file(package)):
+            return package.command(f"{'bun' if self.manager.name == 'bun' else 'node'} {shlex.quote(entry)}")
+        return ""
+
+    def reason_to_skip_start(self, package: Package) -> str:
+        if node_scripts.starts_development_server(package, self.members):
+            return "it starts a development server"
+        framework = framework_of(self.source, package)
+        if framework and any(words[0] == framework.own_server for words in node_scripts.commands(package, "start")):
+            return "the app is configured as a static site"
+        return ""
+
+    def build(self, app: Package, *, only_scripts: bool = False) -> tuple[BuildCommand, ...]:
+        """Returns the commands that build an app, after the workspaces that it depends on."""
+        framework = framework_of(self.source, app) or Framework("")
+        if "build" in self.root.scripts:
+            commands = [(self.root, self.manager.run("build"))]
+        else:
+            packages = self._after_its_libraries(app, set())
+            commands = [(each, self.manager.run("build")) for each in packages if "build" in each.scripts]
+            if "build" not in app.scripts and framework.build and not only_scripts:
+                commands.append((app, f"npx --no-install {framework.build}" if app.folder else framework.build))
+        prefix = f"{framework.build_variables} ".lstrip()
+        return tuple(BuildCommand(package.command(prefix + text)) for package, text in commands)
+
+    def notes(self, app: Package) -> tuple[str, ...]:
+        notes = [
+            f"The start script in {package.file} is not run, because {reason}."
+            for package in ([self.root, app] if app.folder else [app])
+            if (reason := self.reason_to_skip_start(package))
+        ]
+        framework = framework_of(self.source, app)
+        return (*notes, framework.note) if framework and framework.note else tuple(notes)
+
+    def _after_its_libraries(self, package: Package, seen: set[str]) -> list[Package]:
+        seen.add(package.folder)
+        ordered = []
+        for member in self.members:
+            if member.folder not in seen and member.text("name") in package.dependencies:
+                ordered += self._after_its_libraries(member, seen)
+        return [*ordered, package]
+
+    def _entry_file(self, package: Package) -> str:
+        """Returns the file that is evidently the server. `npm init` writes a `main` for every kind of package."""
+        suffixes = (".js", ".mjs", ".cjs", ".ts") if self.manager.name == "bun" else (".js", ".mjs", ".cjs")
+        main = posixpath.normpath("./" + (package.text("main") or package.text("module")))
+        named = [main] if main.endswith(suffixes) else [f"{main}.js", f"{main}/index.js"]
+        for name in [*named, *(stem + suffix for stem in _ENTRY_FILES for suffix in suffixes)]:
+            if server_code.listens(self.source.peek(package.path(name))):
+                return name.removeprefix("./")
+        # The file may leave the listening to another one, or may be written by the build.
+        if main != "." and not package.table("dependencies").keys().isdisjoint(_SERVER_LIBRARIES):
+            is_built = "build" in package.scripts and main.startswith(("dist/", "build/", "lib/", "out/"))
+            if is_built or self.source.is_file(package.path(main)):
+                return main
+        return ""
+
+
+def _project(source: Source) -> _Project | None:
+    root = root_package(source)
+    return _Project(source, root) if root else None
+
+
+def _lone_server(source: Source) -> str:
+    """Returns the server of a source that has no package.json."""
+    name = source.find("server.js", "server.mjs", "server.cjs")
+    return name if server_code.listens(source.peek(name)) else ""
 
 
 def _setup(source: Source) -> Setup | None:
-    if not source.find("package.json"):
-        return None
-    install = InstallCommand("npm install --include=dev --no-audit --no-fund")
-    return Setup(toolchains=(Toolchain("node"),), install=(install,), build=_build(source))
+    if not (project := _project(source)):
+        return Setup(toolchains=(node_tools.node(source, [Package("", {})]),)) if _lone_server(source) else None
+    setup = node_tools.setup(source, project.root, project.members)
+    return replace(setup, build=project.build(project.app(), only_scripts=True))
 
 
 def _server(source: Source) -> ProcessPlan | None:
-    if not _package(source).get("scripts", {}).get("start"):
+    if not (project := _project(source)):
+        name = _lone_server(source)
+        return ProcessPlan(detected="a Node.js server", origin=name, start=f"node {name}") if name else None
+    app = project.app()
+    if not (start := project.start(app)):
         return None
-    return ProcessPlan(detected="a Node.js server", origin="package.json", start="npm start")
+    framework = framework_of(source, app)
+    name = framework.name if framework and framework.start else "Node.js"
+    # The setup has the build scripts. A framework with none still needs its build, unless the app starts itself.
+    scripted = project.build(app, only_scripts=True)
+    starts_framework = framework and framework.start and start.endswith(framework.start)
+    build = project.build(app)[len(scripted) :] if starts_framework else ()
+    return ProcessPlan(
+        detected=f"{_article(name)} server", origin=app.file, build=build, start=start, notes=project.notes(app)
+    )
 
 
 def _site(source: Source) -> StaticSitePlan | None:
-    build = _build(source)
-    return StaticSitePlan(detected="a static site", origin="package.json", build=build) if build else None
+    if not (project := _project(source)):
+        return None
+    app = project.app()
+    framework = framework_of(source, app)
+    if framework and framework.problem:
+        raise BuildFailed(framework.problem)
+    if not (build := project.build(app)):
+        return None
+    return StaticSitePlan(
+        detected=f"{_article(framework.name)} site" if framework else "a static site",
+        origin=app.file,
+        build=build,
+        many_pages=bool(framework and framework.many_pages),
+        notes=project.notes(app),
+    )
 
 
 def _advice(source: Source) -> str | None:
-    if not source.find("package.json"):
+    if not (project := _project(source)):
         return None
+    if apps := project.member_apps()[:5]:
+        choices = []
+        for app in apps:
+            build = " && ".join(f"({command.text})" for command in project.build(app))
+            settings = {"build": build, "start": project.start(app)}
+            choices.append(f"For {app.folder}: {' and '.join(line(*each) for each in settings.items() if each[1])}")
+        return "\n".join(["The workspaces hold several apps. Choose one, in a shiponce.toml.", *choices])
+    if project.reason_to_skip_start(project.root):
+        return (
+            'The "start" script in package.json starts a development server, which is not safe to publish, and there '
+            'is no "build" script. Add one that writes the site.'
+        )
     return 'package.json has no "start" or "build" script. Add one, or a shiponce.toml that says what to serve.'
+
+
+def _article(name: str) -> str:
+    return f"{'an' if name[0] in 'AEIOU' else 'a'} {name}"
 
 
 ECOSYSTEM = Ecosystem(_setup, _server, _site, _advice)

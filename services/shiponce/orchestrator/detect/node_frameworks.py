@@ -1,0 +1,125 @@
+"""What is known of each Node.js framework, beyond what its scripts say. Other frameworks follow the general rules."""
+
+import re
+from dataclasses import dataclass
+
+from shiponce.orchestrator.detect import node_scripts
+from shiponce.orchestrator.detect.package_json import Package
+from shiponce.orchestrator.detect.source import Source
+
+
+@dataclass(frozen=True)
+class Framework:
+    """How an app of one framework, as this app has configured it, is built and served."""
+
+    name: str
+    build: str = ""  # The command to use if there is no build script.
+    build_variables: str = ""  # These go before the build command.
+    start: str = ""  # Its production server. If this is empty, the build makes a static site.
+    own_server: str = ""  # A start script that runs this program cannot work, as the app is configured.
+    many_pages: bool = False
+    problem: str = ""  # Why the build can be neither served nor run here, and what to do.
+    note: str = ""
+
+
+_NITRO = "node .output/server/index.mjs"
+# The key is a dependency. Frameworks come before the bundlers that they are built on.
+_FIXED = {
+    "@solidjs/start": Framework("SolidStart", start=_NITRO),
+    "nitro": Framework("Nitro", start=_NITRO),
+    "nitropack": Framework("Nitro", start=_NITRO),
+    "@11ty/eleventy": Framework("Eleventy", build="eleventy", many_pages=True),
+    "@docusaurus/core": Framework("Docusaurus", build="docusaurus build", many_pages=True),
+    "gatsby": Framework("Gatsby", build="gatsby build", many_pages=True),
+    "hexo": Framework("Hexo", build="hexo generate", many_pages=True),
+    # With CI=true, which every build has, it treats a linter's warnings as errors.
+    "react-scripts": Framework("Create React App", build="react-scripts build", build_variables="CI=false"),
+    "@vue/cli-service": Framework("Vue CLI", build="vue-cli-service build"),
+    "vite": Framework("Vite", build="vite build"),
+}
+_DOCUMENTATION_TOOLS = {"vitepress": "VitePress", "vuepress": "VuePress"}
+
+
+def framework_of(source: Source, package: Package) -> Framework | None:
+    dependencies = package.dependencies
+    for dependency, rule in (
+        ("next", _next),
+        ("nuxt", _nuxt),
+        ("@sveltejs/kit", _sveltekit),
+        ("astro", _astro),
+        ("@react-router/dev", _react_router),
+        ("@angular/cli", _angular),
+    ):
+        if dependency in dependencies:
+            return rule(source, package)
+    # These often build an app's manual, and not the app, so the build script decides.
+    for program, *_ in node_scripts.commands(package, "build"):
+        if program in _DOCUMENTATION_TOOLS:
+            return Framework(_DOCUMENTATION_TOOLS[program], many_pages=True)
+    return next((framework for dependency, framework in _FIXED.items() if dependency in dependencies), None)
+
+
+def _configuration(source: Source, package: Package, *stems: str) -> str:
+    """Returns the text of a framework's configuration files, without comments."""
+    paths = (package.path(f"{stem}.config.{suffix}") for stem in stems for suffix in ("js", "mjs", "cjs", "ts", "mts"))
+    text = "\n".join(source.peek(path, 64 << 10) for path in paths)
+    return re.sub(r"(?m)(?:^|(?<=\s))(?://.*|/\*(?s:.{0,4000}?)\*/)", "", text)
+
+
+def _build_has(package: Package, verb: str) -> bool:
+    commands = node_scripts.commands(package, "build")
+    return any(words[0] in ("next", "nuxt", "nuxi") and words[1:2] == [verb] for words in commands)
+
+
+def _next(source: Source, package: Package) -> Framework:
+    exports = re.search(r"""\boutput['"]?\s*:\s*['"`]export""", _configuration(source, package, "next"))
+    if exports or _build_has(package, "export"):
+        return Framework("Next.js", build="next build", own_server="next" if exports else "", many_pages=True)
+    return Framework("Next.js", build="next build", start="next start")
+
+
+def _nuxt(source: Source, package: Package) -> Framework:
+    if _build_has(package, "generate"):
+        return Framework("Nuxt")
+    return Framework("Nuxt", build="nuxt build", start=_NITRO)
+
+
+def _sveltekit(source: Source, package: Package) -> Framework:
+    configuration = _configuration(source, package, "svelte", "vite")
+    adapters = re.findall(r"@sveltejs/adapter-([\w-]+)", configuration or " ".join(package.dependencies))
+    if "static" in adapters:
+        return Framework("SvelteKit", build="vite build", many_pages="fallback" not in configuration)
+    # The server would otherwise take every request for https, and refuse forms that are posted over http.
+    start = "PROTOCOL_HEADER=x-forwarded-proto node build"
+    if "node" in adapters:
+        return Framework("SvelteKit", build="vite build", start=start)
+    if "auto" in adapters and not re.match(r"\D*([0-2]\.|next)", package.dependencies.get("@sveltejs/adapter-auto", "")):
+        # adapter-auto has no setting for a plain server. This variable makes it choose adapter-node.
+        return Framework("SvelteKit", build="vite build", build_variables="GCP_BUILDPACKS=1", start=start)
+    return Framework(
+        "SvelteKit",
+        problem="This SvelteKit app's adapter makes neither a Node.js server nor a static site. Run `npm install "
+        "--save-dev @sveltejs/adapter-node`, and import the adapter from that package in the app's configuration.",
+    )
+
+
+def _astro(source: Source, package: Package) -> Framework:
+    configuration = _configuration(source, package, "astro")
+    if "@astrojs/node" in configuration:
+        return Framework("Astro", build="astro build", start="node dist/server/entry.mjs")
+    note = ""
+    if re.search(r"\badapter\s*:", configuration):
+        note = "Astro's adapter is for another host, so pages rendered on demand are not served. Use @astrojs/node."
+    return Framework("Astro", build="astro build", many_pages=True, note=note)
+
+
+def _react_router(source: Source, package: Package) -> Framework:
+    if re.search(r"\bssr\s*:\s*false", _configuration(source, package, "react-router")):
+        return Framework("React Router", build="react-router build", own_server="react-router-serve")
+    return Framework("React Router", build="react-router build", start="react-router-serve build/server/index.js")
+
+
+def _angular(source: Source, package: Package) -> Framework:
+    server = next((script for name, script in package.scripts.items() if name.startswith("serve:ssr")), "")
+    # Angular refuses host names that it does not know. The gateway passes on only the app's own.
+    return Framework("Angular", build="ng build", start=f"NG_ALLOWED_HOSTS='*' {server}" if server else "")

@@ -1,0 +1,101 @@
+"""Works out what the scripts of a package.json run, and whether that is a development server."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from shiponce.orchestrator.detect.package_json import Package
+
+Words = list[str]
+
+MANAGERS = ("npm", "pnpm", "yarn", "bun")
+_MAX_SCRIPTS = 100
+# These only start the command that follows them.
+_WRAPPERS = ("cross-env", "cross-env-shell", "env", "exec", "npx", "bunx", "dotenv", "env-cmd")
+_SCRIPT_RUNNERS = ("npm-run-all", "run-p", "run-s", "concurrently", "turbo")
+# What follows one of these is the app's own code, or its own arguments.
+_RUNTIMES = ("node", "nodemon", "tsx", "ts-node", "bun", "deno", "python", "python3", "sh", "bash", "cd", "echo")
+# Each is a development server, unless it is told to build.
+_DEVELOPMENT_PROGRAMS = ("vite", "parcel", "rsbuild", "webpack-dev-server", "live-server", "lite-server", "browser-sync")
+_DEVELOPMENT_COMMANDS = (
+    *("react-scripts start", "craco start", "react-app-rewired start", "docusaurus start", "expo start"),
+    *("ng serve", "vue-cli-service serve", "webpack serve", "rspack serve", "hugo server", "hexo server"),
+)
+# For these, `start` runs the production server, whatever other scripts there are.
+_SERVER_PROGRAMS = ("next", "nuxt", "nuxi", "nest", "strapi", "vinxi", "keystone", "blitz", "medusa", "payload")
+
+
+def commands(package: Package, script: str, members: Sequence[Package] = ()) -> list[Words]:
+    """Returns the simple commands that a script runs, and those of the scripts that it calls, here or in `members`."""
+    found: list[Words] = []
+    pending, seen = [(package, script)], set()
+    while pending and len(seen) < _MAX_SCRIPTS:
+        owner, name = pending.pop(0)
+        if (owner.folder, name) not in seen:
+            seen.add((owner.folder, name))
+            for words in _split(owner.scripts.get(name, "")):
+                found.append(words)
+                pending += _called_scripts(words, owner, members)
+    return found
+
+
+def starts_development_server(package: Package, members: Sequence[Package] = ()) -> bool:
+    builders = {words[0] for words in commands(package, "build", members) if "build" in words[1:]}
+    has_development_script = any(re.search(r"\bdev", name) for name in package.scripts)
+    for program, *arguments in commands(package, "start", members):
+        verb = arguments[0] if arguments and not arguments[0].startswith("-") else ""
+        if program in _RUNTIMES or program in MANAGERS or program in _SCRIPT_RUNNERS or verb == "build":
+            continue
+        if program in _DEVELOPMENT_PROGRAMS or f"{program} {verb}" in _DEVELOPMENT_COMMANDS:
+            return True
+        if verb.removeprefix("vite:") in ("dev", "develop", "preview") or "--serve" in arguments:
+            return True
+        if program in ("next", "nuxt") and not verb:
+            return True
+        # A tool whose `start` is for production has a second script for development. A site's generator has none.
+        is_generator = program in builders and program not in _SERVER_PROGRAMS and not has_development_script
+        if is_generator and verb in ("start", "serve", "server"):
+            return True
+    return False
+
+
+def _split(script: str) -> Iterator[Words]:
+    lexer = shlex.shlex(script[:10_000], posix=True, punctuation_chars="&|;()")
+    lexer.whitespace_split = True
+    try:
+        tokens = list(lexer)
+    except ValueError:  # A quote is not closed.
+        return
+    words: Words = []
+    for token in [*tokens, ";"]:
+        if token.strip("&|;()"):
+            words.append(token)
+        elif words := _without_wrappers(words):
+            yield words
+            if words[0] == "concurrently":  # Each of its arguments is a command.
+                yield from (inner for word in words[1:] if " " in word for inner in _split(word))
+            words = []
+
+
+def _without_wrappers(words: Words) -> Words:
+    if words[:1] in (["dotenv"], ["env-cmd"]) and "--" in words:
+        words = words[words.index("--") + 1 :]
+    while words and (words[0] in _WRAPPERS or re.match(r"\w+=|-", words[0])):
+        words = words[1:]
+    # ./node_modules/.bin/vite and @11ty/eleventy@3 name the programs vite and eleventy.
+    return [words[0].rpartition("/")[2].partition("@")[0], *words[1:]] if words else []
+
+
+def _called_scripts(words: Words, owner: Package, members: Sequence[Package]) -> list[tuple[Package, str]]:
+    if words[0] not in (*MANAGERS, *_SCRIPT_RUNNERS):
+        return []
+    arguments = [re.sub(r"^(npm:|--[\w-]+=(\./)?|\./)", "", word) for word in words[1:]]
+    named = [each for each in members if each.folder in arguments or each.text("name") in arguments]
+    is_for_all = words[0] == "turbo" or not {"-r", "--recursive", "--workspaces", "-ws"}.isdisjoint(words)
+    return [
+        (package, name)
+        for package in named or (members if is_for_all else [owner])
+        for name in package.scripts
+        if any(fnmatchcase(name, argument) for argument in arguments)
+    ]

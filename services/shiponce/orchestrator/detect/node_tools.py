@@ -1,0 +1,178 @@
+"""Chooses the version of Node.js and the package manager, and says how to install a package's dependencies."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shiponce.orchestrator.detect import node_scripts
+from shiponce.orchestrator.detect.package_json import Package
+from shiponce.orchestrator.detect.plans import InstallCommand, Setup, Toolchain
+from shiponce.orchestrator.detect.source import Source
+from shiponce.orchestrator.failures import BuildFailed
+
+# Current build tools refuse to run on older versions, and their generators seldom say so in `engines`.
+_NODE_FOR_BUILDS, _OLDEST_NODE_FOR_BUILDS = "^22.12 || 24", 22
+# If there are several, the first is obeyed.
+_LOCK_FILES = {
+    "npm-shrinkwrap.json": "npm",
+    "package-lock.json": "npm",
+    "pnpm-lock.yaml": "pnpm",
+    "yarn.lock": "yarn",
+    "bun.lock": "bun",
+    "bun.lockb": "bun",
+}
+_SETTINGS_FILES = (".npmrc", ".yarnrc", ".yarnrc.yml", "pnpm-workspace.yaml", ".pnpmfile.cjs", "bunfig.toml")
+_INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepare")
+
+
+@dataclass(frozen=True)
+class Manager:
+    """The package manager that a source is meant for."""
+
+    name: str
+    version: str = ""
+    origin: str = ""
+    lock_file: str = ""
+
+    @property
+    def is_classic_yarn(self) -> bool:
+        return self.name == "yarn" and bool(re.match(r"\D*[01]\b", self.version))
+
+    def run(self, script: str) -> str:
+        return f"{self.name} run {script}"
+
+    def toolchain(self) -> Toolchain:
+        package = "@yarnpkg/cli-dist" if self.name == "yarn" and not self.is_classic_yarn else self.name
+        return Toolchain(self.name, self.version, self.origin, npm_package=f"{package}@{self.version or 'latest'}")
+
+
+def manager_of(source: Source, root: Package) -> Manager:
+    locks = [name for name in _LOCK_FILES if source.is_file(name)]
+    name, _, version = root.text("packageManager").partition("@")
+    if name and name not in node_scripts.MANAGERS:
+        raise BuildFailed(
+            f"package.json has the packageManager {name[:60]!r}. Name npm, pnpm, yarn or bun, as in "
+            '"pnpm@10.18.0", or remove that field.'
+        )
+    name = name or (_LOCK_FILES[locks[0]] if locks else "pnpm" if source.is_file("pnpm-workspace.yaml") else "npm")
+    lock = next((each for each in locks if _LOCK_FILES[each] == name), "")
+    if version := version.partition("+")[0]:
+        return Manager(name, version, "package.json", lock)
+    if name == "pnpm" and (version := root.table("engines").get("pnpm", "")):  # pnpm itself enforces this.
+        return Manager(name, version, "package.json", lock)
+    return Manager(name, _version_for_files(source, name), lock, lock)
+
+
+def setup(source: Source, root: Package, members: Sequence[Package]) -> Setup:
+    manager, packages = manager_of(source, root), [root, *members]
+    toolchains = [node(source, packages)]
+    called = {words[0] for each in packages for name in ("build", "start") for words in node_scripts.commands(each, name)}
+    for name in ("pnpm", "yarn", "bun"):
+        if name == manager.name:
+            toolchains.append(manager.toolchain())
+        elif name in called:
+            toolchains.append(Manager(name, _version_for_files(source, name)).toolchain())
+    return Setup(
+        toolchains=tuple(toolchains),
+        install=_install(source, manager, packages),
+        environment=_environment(source, manager),
+        notes=_notes(source, manager, packages),
+    )
+
+
+def node(source: Source, packages: Sequence[Package]) -> Toolchain:
+    for file in (".nvmrc", ".node-version"):
+        if words := re.sub(r"#.*", "", source.read(file)).split():
+            return Toolchain("node", words[0], file)
+    version = packages[0].table("engines").get("node", "").strip()
+    has_build_tools = any(each.dependencies and "build" in each.scripts for each in packages)
+    only_a_minimum = re.fullmatch(r">=? ?v?(\d{1,3})[\d.x]*", version)
+    if has_build_tools and (not version or (only_a_minimum and int(only_a_minimum[1]) < _OLDEST_NODE_FOR_BUILDS)):
+        return Toolchain("node", _NODE_FOR_BUILDS)
+    return Toolchain("node", version, "package.json" if version else "")
+
+
+def _version_for_files(source: Source, manager: str) -> str:
+    """Returns the versions that understand the lock file. Others may ignore it, and install newer packages."""
+    if manager == "yarn":
+        return "4" if "\n__metadata:" in "\n" + source.peek("yarn.lock", 4096) else "1"
+    if manager != "pnpm":
+        return ""
+    if old := re.search(r"lockfileVersion: ['\"]?([56])\.", source.peek("pnpm-lock.yaml", 4096)):
+        return "7" if old[1] == "5" else "8"
+    settings = set(re.findall(r"(?m)^(\w+):", source.peek("pnpm-workspace.yaml"))) - {"packages", "catalog", "catalogs"}
+    if "allowBuilds" in settings:
+        return ">=10.26"
+    # From version 10, dependencies' install scripts run only if the app lists them, so 9 suits an app with no list.
+    return "10" if settings else "9"
+
+
+def _install(source: Source, manager: Manager, packages: Sequence[Package]) -> tuple[InstallCommand, ...]:
+    """Each command installs the locked versions. As npm does, it also adds a dependency that the lock file lacks."""
+    prepare: tuple[InstallCommand, ...] = ()
+    text = {
+        "npm": "npm install --include=dev --no-audit --no-fund",
+        "pnpm": "pnpm install --no-frozen-lockfile",
+        "yarn": "yarn install --non-interactive",
+        "bun": "bun install",
+    }[manager.name]
+    if manager.name == "yarn" and not manager.is_classic_yarn:
+        text = "yarn install --no-immutable"
+        # Yarn's default keeps packages in a cache outside the app, where a server could not find them later.
+        if not re.search(r"(?m)^nodeLinker: *['\"]?(node-modules|pnpm)", source.peek(".yarnrc.yml")):
+            prepare = (InstallCommand("yarn config set nodeLinker node-modules", prepares_only=True),)
+    scripts = [
+        f"({package.command(manager.run(name))})"
+        for package in reversed(packages)
+        for name in _INSTALL_SCRIPTS
+        if name in package.scripts
+    ]
+    install = InstallCommand(
+        text,
+        inputs=_inputs(source, manager, packages),
+        creates=tuple(package.path("node_modules") for package in packages),
+        if_skipped=" && ".join(scripts),
+    )
+    return (*prepare, install)
+
+
+def _inputs(source: Source, manager: Manager, packages: Sequence[Package]) -> tuple[str, ...]:
+    versions = (version for package in packages for version in package.dependencies.values())
+    if any(re.match(r"file:|link:|portal:|\.{0,2}/", version) for version in versions):
+        return ()  # Any file of the source may be a part of such a dependency.
+    # Some dependencies generate code from these, or are changed by them, as they are installed.
+    others = [path for path in source.files if path.endswith((".patch", ".prisma")) or path == "binding.gyp"]
+    paths = [*(package.file for package in packages), manager.lock_file, *_SETTINGS_FILES, *others]
+    return tuple(path for path in paths if path and source.is_file(path))
+
+
+def _environment(source: Source, manager: Manager) -> dict[str, str]:
+    """With NODE_ENV=production, an install would leave out the build's own tools unless it is told otherwise."""
+    if re.search(r"--(omit|only|prod)", source.peek(source.find("shiponce.toml"))):
+        return {}
+    environment = {"NPM_CONFIG_INCLUDE": "dev"}
+    if manager.name == "pnpm":
+        environment["NPM_CONFIG_PRODUCTION"] = "false"
+    if manager.is_classic_yarn:
+        environment["YARN_PRODUCTION"] = "false"
+    return environment
+
+
+def _notes(source: Source, manager: Manager, packages: Sequence[Package]) -> tuple[str, ...]:
+    notes = [
+        f"{name} is not used, since this app is installed with {manager.name}."
+        for name in _LOCK_FILES
+        if name != manager.lock_file and source.is_file(name)
+    ]
+    if manager.name == "npm" and manager.origin == "package.json":
+        notes.append("The version of npm in packageManager is not used. The npm that comes with Node.js is.")
+    if manager.lock_file not in ("", "bun.lockb"):
+        lock = source.peek(manager.lock_file, 64 << 20)
+        local = {package.text("name") for package in packages}
+        names = sorted({name for package in packages for name in package.dependencies} - local)[:500]
+        if missing := [name for name in names if name not in lock]:
+            notes.append(
+                f"{manager.lock_file} lacks {', '.join(missing[:5])[:300]}, so the newest allowed version is "
+                f"installed. Run `{manager.name} install` to update it."
+            )
+    return tuple(notes)

@@ -1,0 +1,105 @@
+"""Recognises server code and databases, which must not be offered for download, or dropped, without a word."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from shiponce.orchestrator.detect.shiponce_toml import line
+from shiponce.orchestrator.detect.source import Source
+from shiponce.orchestrator.failures import BuildFailed
+
+_PEEK_BYTES = 64 << 10
+_MAX_FILES_FOR_A_NOTE = 300
+_DATABASE_SUFFIXES = (".db", ".db3", ".sqlite", ".sqlite3", ".duckdb", ".mdb", ".accdb")
+_JAVASCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".ts")
+# Only an import at the start of a line counts, since bundles for browsers mention the same modules.
+_NODE_IMPORT = re.compile(
+    r"""(?m)^(?:(?:const|let|var|import) [^\n]{0,200})?(?:require\(|from )['"]"""
+    r"""(?:(?:node:)?(?:https?|http2)|express|fastify|koa|hono|@hono/node-server|@hapi/hapi|restify|polka|elysia)['"]"""
+)
+_LISTENS = re.compile(r"\.listen\(|\bserve\(|\.start\(\)")
+_OTHER_RUNTIME = re.compile(r"\b(?:Bun|Deno)\.serve\(")
+_FUNCTION = re.compile(r"(?m)^(?:exports\.handler|(?:export default|module\.exports =) [^\n]{0,60}\(req(?:uest)?\b)")
+_PYTHON = (
+    r"(?m)^\s{0,8}(?:from|import) (?:flask|django|fastapi|starlette|aiohttp|tornado|bottle|sanic|quart|falcon|litestar"
+    r"|cherrypy|pyramid|streamlit|gradio|dash|uvicorn|wsgiref|socketserver|http\.server|cgi)\b"
+)
+# For each other language: what a server's code contains.
+_LANGUAGES = {
+    ".py": _PYTHON,
+    ".php": r"<\?(?:php|=)",
+    ".rb": r"""require ['"](?:sinatra|rack|webrick|rails|roda)""",
+    ".go": r"\bListenAndServe|gin-gonic|labstack/echo|gofiber",
+    ".rs": r"\b(?:axum|actix_web|rocket|warp|TcpListener)::",
+    ".java": r"springframework|\.servlet\.|\bHttpServer\b",
+    ".cs": r"AspNetCore|WebApplication\.",
+    **dict.fromkeys((".jsp", ".asp", ".aspx"), r"<%"),
+}
+_USES_SQLITE = re.compile(
+    r"""(?m)^\s{0,8}import (?:aio)?sqlite3?\b|sqlite(?:\+\w+)?:///|backends\.sqlite3|provider += "sqlite"""
+    r"""|['"](?:better-sqlite3|sqlite3|node:sqlite|bun:sqlite)['"]|go-sqlite3|modernc\.org/sqlite|\brusqlite\b"""
+)
+
+
+def listens(javascript: str) -> bool:
+    """Returns whether running this JavaScript evidently starts a server."""
+    return bool(_OTHER_RUNTIME.search(javascript) or (_NODE_IMPORT.search(javascript) and _LISTENS.search(javascript)))
+
+
+def refuse_if_private(source: Source) -> None:
+    """Raises BuildFailed if serving every file of the source would give away server code or a database."""
+    code, database = next(_server_files(source, source.files), ""), next(_databases(source), "")
+    if not code and not database:
+        return
+    found = " and ".join(text for text in (code and f"server code ({code})", database and f"a database ({database})") if text)
+    raise BuildFailed(
+        f"The source has an index.html, and also {found}, which anyone could download from a static site. Add a "
+        f"shiponce.toml with one of these lines.\nTo run a server: {_start_line(source, code)}\n"
+        f"To serve every file, {code or database} included: {line('output', '.')}"
+    )
+
+
+def notes_for_site(source: Source) -> tuple[str, ...]:
+    """For a site that a build writes. Only that output is served, so server code is merely not run."""
+    if not (code := next(_server_files(source, source.files[:_MAX_FILES_FOR_A_NOTE]), "")):
+        return ()
+    return (f"{code} looks like server code. It is not run, because this app is published as a static site.",)
+
+
+def notes_for_server(source: Source) -> tuple[str, ...]:
+    advice = "is lost at the next publish. Keep lasting data in a database outside the app."
+    if database := next(_databases(source), ""):
+        return (f"{database} is a database file. Whatever the app writes to it {advice}",)
+    suffixes = (*_JAVASCRIPT_SUFFIXES, ".py", ".go", ".rs", ".prisma")
+    for path in [path for path in source.files if path.endswith(suffixes)][:_MAX_FILES_FOR_A_NOTE]:
+        if _USES_SQLITE.search(source.peek(path, _PEEK_BYTES)):
+            return (f"{path} mentions SQLite. Whatever the app writes to a SQLite file {advice}",)
+    return ()
+
+
+def _databases(source: Source) -> Iterator[str]:
+    return (path for path in source.files if path.lower().endswith(_DATABASE_SUFFIXES))
+
+
+def _server_files(source: Source, paths: list[str]) -> Iterator[str]:
+    for path in paths:
+        suffix = PurePosixPath(path).suffix.lower()
+        if suffix in _JAVASCRIPT_SUFFIXES:
+            text = source.peek(path, _PEEK_BYTES)
+            is_in_functions_folder = not {"api", "functions"}.isdisjoint(path.split("/"))
+            if listens(text) or (is_in_functions_folder and _FUNCTION.search(text)):
+                yield path
+        elif suffix in _LANGUAGES and re.search(_LANGUAGES[suffix], source.peek(path, _PEEK_BYTES)):
+            yield path
+
+
+def _start_line(source: Source, code: str) -> str:
+    suffix = PurePosixPath(code).suffix.lower()
+    if suffix in (".js", ".mjs", ".cjs") and listens(source.peek(code)):
+        return line("start", f"node {shlex.quote(code)}")
+    if suffix == ".py":
+        return line("start", f"python3 {shlex.quote(code)}")
+    if suffix in ("", *_JAVASCRIPT_SUFFIXES):
+        return line("start", "the command that listens on $PORT")
+    return f"{line('dockerfile', 'Dockerfile')}, with a Dockerfile that runs it"

@@ -1,24 +1,71 @@
-"""The rules for Python."""
+"""The rules for Python. `python_install` has those for dependencies; `django` and `python_servers` find the app."""
 
-import shlex
+import re
+from dataclasses import replace
 
+from shiponce.orchestrator.detect import django, python_install, python_servers
 from shiponce.orchestrator.detect.ecosystem import Ecosystem
-from shiponce.orchestrator.detect.plans import InstallCommand, Setup, Toolchain
+from shiponce.orchestrator.detect.plans import BuildCommand, ProcessPlan, Setup
+from shiponce.orchestrator.detect.shiponce_toml import line
 from shiponce.orchestrator.detect.source import Source
-
-# An uploaded .venv is deleted first, because it contains absolute paths from its author's machine.
-_VENV = InstallCommand(
-    "rm -rf .venv && python3 -I -m venv .venv",
-    missing_if_fails="Python's venv (on Debian, python3-venv)",
-    prepares_only=True,
-)
 
 
 def _setup(source: Source) -> Setup | None:
-    if not (name := source.find("requirements.txt")):
+    setup = python_install.setup(source)
+    if not setup or not source.is_file("manage.py") or not (own := source.find("shiponce.toml", "Procfile")):
+        return setup
+    if re.search("collectstatic|runserver", source.peek(own)) or "django" not in source.peek("manage.py"):
+        return setup
+    manifest = python_install.find_manifest(source)
+    if manifest and "whitenoise" in manifest.packages and own.lower() == "procfile":
+        # Heroku runs this step for such an app. It may fail in one that works without it, so the build goes on.
+        command = "python manage.py collectstatic --noinput || echo 'The static files could not be collected.'"
+        return replace(setup, build=(BuildCommand(command),))
+    note = f"Django's static files are not collected or served, since {own} starts the app. Remove it to have them be."
+    return replace(setup, notes=(*setup.notes, note))
+
+
+def _server(source: Source) -> ProcessPlan | None:
+    files = _files(source)
+    if plan := django.server(source, files):
+        return plan
+    servers = python_servers.best_servers(files)
+    if len(servers) != 1:
         return None
-    install = InstallCommand(f".venv/bin/pip install -r {shlex.quote(name)}")
-    return Setup(toolchains=(Toolchain("python"),), install=(_VENV, install))
+    server = servers[0]
+    # A front end with a back end in a folder of its own is published as before, unless the back end serves its pages.
+    serves_pages = re.search(r"(?i)static|template|send_f|FileResponse", files[server.file])
+    if "/" in server.file and '"build"' in source.peek("package.json") and not serves_pages:
+        return None
+    return ProcessPlan(
+        detected=server.title,
+        origin=server.file,
+        install=python_install.add_packages(source, *server.packages),
+        start=server.start,
+        notes=python_install.note_if_unlisted(source) if server.packages else (),
+    )
 
 
-ECOSYSTEM = Ecosystem(_setup)
+def _files(source: Source) -> dict[str, str]:
+    """Python code in a folder counts only if the source's root is that of a Python project."""
+    return python_servers.python_files(source) if python_install.setup(source) else {}
+
+
+def _advice(source: Source) -> str | None:
+    if not python_install.setup(source):
+        return None
+    servers = python_servers.best_servers(_files(source))[:5]
+    if len(servers) < 2:
+        return (
+            "The source has Python files, but no web app was found in them. Add a shiponce.toml with "
+            f"{line('start', 'the command that listens on $PORT')}, and list what that needs in requirements.txt."
+        )
+    choices = "; or ".join(line("start", server.start) for server in servers)
+    packages = sorted({package for server in servers for package in server.packages})
+    return (
+        f"The source has several apps: {', '.join(server.file for server in servers)}. Choose one in a shiponce.toml "
+        f"with {choices}" + (f". Its dependencies must include {', '.join(packages)}." if packages else "")
+    )
+
+
+ECOSYSTEM = Ecosystem(_setup, _server, advice=_advice)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from shiponce.orchestrator.detect import node, procfile, python, shiponce_toml
+from shiponce.orchestrator.detect import go, hugo, mkdocs, node, procfile, python, rust, shiponce_toml
 from shiponce.orchestrator.detect.plans import BuildPlan, ContainerPlan, ProcessPlan, Setup, StaticSitePlan
 from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.failures import BuildFailed
@@ -12,6 +12,10 @@ from shiponce.orchestrator.failures import BuildFailed
 ECOSYSTEMS = (
     node.ECOSYSTEM,
     python.ECOSYSTEM,
+    go.ECOSYSTEM,
+    rust.ECOSYSTEM,
+    hugo.ECOSYSTEM,
+    mkdocs.ECOSYSTEM,
 )
 
 _MISNAMED = {

@@ -1,0 +1,99 @@
+"""The rules for Django.
+
+Django serves static files only from its development server. So the build writes a settings module that extends the
+app's own: it collects the static files, and has WhiteNoise serve them.
+"""
+
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass
+
+from shiponce.orchestrator.detect import python_install
+from shiponce.orchestrator.detect.plans import BuildCommand, ProcessPlan
+from shiponce.orchestrator.detect.python_servers import ASGI, WSGI
+from shiponce.orchestrator.detect.source import Source
+
+_SETTINGS = "shiponce_settings"
+_NAMES_SETTINGS = re.compile(r"""DJANGO_SETTINGS_MODULE["'][\]\s,=]{1,40}["'](\w[\w.]*)["']""")
+_OTHER_DATABASE = re.compile(r"postg|mysql|oracle|mssql|database_url|env\.db|ENGINE\W{1,9}(os\.|env|config)", re.I)
+_DEFAULTS = "from django.conf.global_settings import ALLOWED_HOSTS, DEBUG, MIDDLEWARE, STATIC_ROOT"
+_SERVE_STATIC_FILES = (
+    'STATIC_ROOT = STATIC_ROOT or "shiponce_static"',
+    'if "WhiteNoise" not in str(MIDDLEWARE): MIDDLEWARE = ["whitenoise.middleware.WhiteNoiseMiddleware", *MIDDLEWARE]',
+)
+# A new project lists no hosts, and Django then accepts only localhost. The gateway sends an app only its own requests.
+_ACCEPT_ANY_HOST = 'if DEBUG and not ALLOWED_HOSTS: ALLOWED_HOSTS = ["*"]'
+
+
+@dataclass(frozen=True)
+class _Project:
+    """What a Django project's files say, as far as can be told without running them."""
+
+    manage: str  # The path of manage.py.
+    settings_module: str
+    settings: str  # The text of its settings, which may be a package of several files.
+    application: str  # Such as "mysite.wsgi:application".
+    is_asgi: bool
+
+
+def server(source: Source, files: dict[str, str]) -> ProcessPlan | None:
+    if not (project := _find_project(files)):
+        return None
+    has_static_files = "django.contrib.staticfiles" in project.settings
+    debugs = bool(re.search(r"^DEBUG *= *True", project.settings, re.M))
+    only_sqlite = "sqlite3" in project.settings and not _OTHER_DATABASE.search(_without_comments(project.settings))
+    protocol = ASGI if project.is_asgi else WSGI
+
+    additions = [*(_SERVE_STATIC_FILES if has_static_files else ()), *([_ACCEPT_ANY_HOST] if debugs else [])]
+    own = f'"from ${{DJANGO_SETTINGS_MODULE:-{project.settings_module}}} import *"'
+    build = [f"printf '%s\\n' {shlex.quote(_DEFAULTS)} {own} {shlex.join(additions)} > {_SETTINGS}.py"]
+    if has_static_files:
+        build.append(f"python manage.py collectstatic --noinput --settings {_SETTINGS}")
+    if only_sqlite:
+        build.append(f"python manage.py migrate --noinput --settings {_SETTINGS}")
+
+    notes = [
+        "The database is a SQLite file. The next publish starts again from the source, and loses what visitors wrote."
+        if only_sqlite
+        else "Migrations are not run. Run `python manage.py migrate` against the database yourself."
+    ]
+    if debugs:
+        notes.append("The settings have DEBUG = True, which shows visitors your code and settings on an error page.")
+    folder = posixpath.dirname(project.manage)
+    enter = f"cd {shlex.quote(f'./{folder}')} && " if folder else ""
+    packages = ("django", *protocol.packages, *(["whitenoise"] if has_static_files else []))
+    return ProcessPlan(
+        detected="a Django app",
+        origin=project.manage,
+        install=python_install.add_packages(source, *packages),
+        build=tuple(BuildCommand(enter + text) for text in build),
+        start=f"{enter}DJANGO_SETTINGS_MODULE={_SETTINGS} {protocol.command} {project.application}",
+        notes=(*python_install.note_if_unlisted(source), *notes),
+    )
+
+
+def _find_project(files: dict[str, str]) -> _Project | None:
+    manage = next((path for path in files if posixpath.basename(path) == "manage.py" and "django" in files[path]), "")
+    if not manage:
+        return None
+    prefix = manage.removesuffix("manage.py")
+    modules = {
+        path.removeprefix(prefix).removesuffix(".py").replace("/", "."): text
+        for path, text in files.items()
+        if path.startswith(prefix) and re.fullmatch(r"\w[\w/]*\.py", path.removeprefix(prefix))
+    }
+    wsgi = next((name for name, text in modules.items() if "get_wsgi_application" in text), "")
+    asgi = next((name for name, text in modules.items() if "get_asgi_application" in text), "")
+    # wsgi.py comes first, since a project with several settings modules names the one for production there.
+    texts = (modules.get(wsgi or asgi, ""), files[manage])
+    if not (wsgi or asgi) or not (named := next(filter(None, map(_NAMES_SETTINGS.search, texts)), None)):
+        return None
+    package = named[1].partition("settings")[0] + "settings"
+    settings = "\n".join(text for name, text in modules.items() if name == named[1] or name.startswith(package))
+    is_asgi = not wsgi or bool(asgi and re.search(r"^ASGI_APPLICATION *=", settings, re.M))
+    return _Project(manage, named[1], settings, f"{asgi if is_asgi else wsgi}:application", is_asgi)
+
+
+def _without_comments(text: str) -> str:
+    return re.sub(r"#.*", "", text)

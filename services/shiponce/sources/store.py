@@ -1,7 +1,9 @@
 """The content-addressed store through which sources reach the orchestrator: a folder or S3."""
 
 import contextlib
+import errno
 import hashlib
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
@@ -93,6 +95,9 @@ def _as_store_error() -> Iterator[None]:
     except (OSError, BaseError) as error:
         # obstore's message is one line, and then a dump of its causes. Only the dump tells of a bad certificate.
         summary, _, causes = str(error).partition("\n")
+        # obstore's errors have no errno, so the one for a full disk is recovered from the text.
+        if isinstance(error, BaseError) and f"(os error {errno.ENOSPC})" in summary:
+            raise StoreError(summary) from OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         if "InvalidCertificate" in causes:
             summary += ": the server's certificate is not accepted. If a private authority signed it, set AWS_CA_BUNDLE"
         raise StoreError(summary) from error

@@ -9,6 +9,7 @@ from typing import IO
 import grpc
 import structlog
 
+from shiponce import disk_space
 from shiponce.publish.api.tree_digests import TreeDigests
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import uploads
@@ -57,6 +58,8 @@ class Uploads:
         except (StoreError, OSError) as error:
             log.error("source not stored", cause=str(error))
             message = "The source could not be stored. Try again; if it lasts, the service's log says why."
+            if disk_space.is_full_error(error):
+                message = "The platform's disk is full. Tell its operator, and try again once there is room."
             raise Refusal(grpc.StatusCode.UNAVAILABLE, message) from error
         finally:
             self._in_progress -= 1

@@ -27,6 +27,13 @@ groups:
         annotations:
           summary: Deployments are failing through no fault of their apps.
           description: Read their failure messages with shiponce history, and the orchestrator's log.
+      - alert: ShiponceDiskLow
+        expr: shiponce_disk_free{unit="bytes"} < 2^30 or shiponce_disk_free{unit="inodes"} < 50000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The orchestrator's disk is nearly full.
+          description: "{{ $labels.instance }} is short of {{ $labels.unit }}. Once they run out, builds and releases fail."
       - alert: ShiponceWebhooksFailing
         expr: >-
           sum(increase(shiponce_webhook_attempts_total{outcome="failed"}[15m])) > 0

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import grpc
 import psutil
 
+from shiponce import disk_space
 from shiponce.client import AsyncClient, ShiponceError, connection
 from shiponce.client.target import find_target
 from shiponce.dev import credentials, health, running
@@ -69,6 +70,7 @@ async def check_all() -> list[Finding]:
         "publish": _check_publish(),
         "orchestrator": _check_orchestrator(publish),
         "back end": _check_backend(orchestrator),
+        "disk": _check_disk(orchestrator),
     }
     found = [store, *await asyncio.gather(*(_run_check(subject, check) for subject, check in checks.items()))]
     if not publish.secret_key:
@@ -123,6 +125,17 @@ async def _check_source_store(settings: PublishSettings) -> CheckResult:
             f"{error}. Check SHIPONCE_SOURCE_STORE, and that its credentials may write, read and delete."
         ) from error
     return Verdict.OK, f"{settings.source_store_url} can be written and read."
+
+
+async def _check_disk(settings: OrchestratorSettings) -> CheckResult:
+    if not settings.data_dir.is_dir():
+        return Verdict.SKIPPED, f"There is no data folder at {settings.data_dir}."
+    room, advice = disk_space.room_in(settings.data_dir), "Delete apps or other files, or enlarge it."
+    if await asyncio.to_thread(disk_space.is_full, settings.data_dir):
+        raise SetupError(f"The disk of {settings.data_dir} is full, with {room}, so deployments fail. {advice}")
+    if room.is_low:
+        return Verdict.WARNING, f"The disk of {settings.data_dir} has only {room}. {advice}"
+    return Verdict.OK, f"The data folder's disk has {room}."
 
 
 async def _check_publish() -> CheckResult:

@@ -15,9 +15,9 @@ from typing import NoReturn
 import filelock
 import psutil
 
-from shiponce import programs
+from shiponce import disk_space, programs
 from shiponce.client import connection
-from shiponce.dev import credentials, health, logs, postgres, running
+from shiponce.dev import credentials, database_reserve, health, logs, postgres, running
 from shiponce.dev.service import STOP_SECONDS, Service, is_healthy, is_listening
 from shiponce.orchestrator.local import shut_down
 from shiponce.orchestrator.local.sandbox import Sandbox
@@ -41,6 +41,8 @@ class LocalStack:
     services: dict[str, Service]
     # A browser that sends this code to the console gets the token. The code is valid only during this run.
     sign_in_code: str
+    data_dir: Path = Path()
+    warn: Warn = print
 
     @property
     def address(self) -> str:
@@ -51,15 +53,36 @@ class LocalStack:
         """Rotates the processes' logs until one of them exits, and then raises a SetupError that names it."""
         ended = "stopped, so the rest was stopped too. `shiponce dev` starts it all again"
         while True:
-            if self.database and self.database.process and self.database.process.poll() is not None:
-                raise self.database.failure(f"PostgreSQL {ended}")
+            if self.database and _has_exited(self.database):
+                if not database_reserve.is_short_of_room(self.data_dir):
+                    raise self.database.failure(f"PostgreSQL {ended}")
+                self._restart_when_there_is_room(self.database)
             for service in self.services.values():
                 if not service.is_running():
                     raise service.failure(ended)
                 logs.rotate_if_large(service.log)
             if self.database:
                 logs.rotate_if_large(self.database.log)
+                database_reserve.adjust(self.data_dir)
             time.sleep(0.2)
+
+    def _restart_when_there_is_room(self, database: postgres.Postgres) -> None:
+        """PostgreSQL exits if it cannot write its write-ahead log. The live apps do not need it, so they go on."""
+        self.warn(f"PostgreSQL has stopped, because the disk of {self.data_dir} is full. Apps keep serving.")
+        database_reserve.release(self.data_dir)
+        while _has_exited(database):
+            time.sleep(1)
+            if not disk_space.room_in(self.data_dir).is_full:
+                try:
+                    database.start()
+                except (SetupError, OSError):
+                    if not database_reserve.is_short_of_room(self.data_dir):
+                        raise
+        self.warn("PostgreSQL is running again.")
+
+
+def _has_exited(database: postgres.Postgres) -> bool:
+    return database.process is not None and database.process.poll() is not None
 
 
 @contextmanager
@@ -76,6 +99,7 @@ def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[Local
 
     with ExitStack() as on_exit:
         try:
+            database_reserve.adjust(data_dir)
             on_exit.enter_context(_lock_data_dir(data_dir, warn))
             for role in roles:
                 if problem := listening_problem(addresses[role]):
@@ -102,7 +126,13 @@ def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[Local
                 services[role] = Service(role, addresses[role], own, data_dir / f"logs/{role}.log", is_ready)
                 on_exit.callback(services[role].stop)
                 services[role].start()
-            yield LocalStack(publish.token or stored["token"], database, services, overrides["console_sign_in_code"])
+            token, code = publish.token or stored["token"], overrides["console_sign_in_code"]
+            yield LocalStack(token, database, services, code, data_dir, warn)
+        except (OSError, SetupError) as error:
+            # A process that cannot write to its log leaves no hint of the cause there.
+            if data_dir.is_dir() and (room := disk_space.room_in(data_dir)).is_full:
+                raise SetupError(f"{error}\nThe disk of {data_dir} is full, with {room}. Free some space.") from error
+            raise
         finally:
             # The clean-up runs next, and a signal must not interrupt it.
             _handle_stop_signals(lambda *_: None)

@@ -33,11 +33,14 @@ def test_each_alert_fires_when_it_should_and_only_then(tmp_path):
         "ShiponceHeartbeatLate": {"shiponce_heartbeat_age_seconds": "200x30"},
         "ShiponceClaimsExpired": {'shiponce_takeovers_total{reason="expired"}': "0+1x30"},
         "ShiponcePlatformFailures": {'shiponce_deployments_ended_total{failure_kind="PLATFORM"}': "0+1x30"},
+        "ShiponceDiskLow": {'shiponce_disk_free{unit="bytes"}': "900000000x30"},
         "ShiponceWebhooksFailing": {'shiponce_webhook_attempts_total{outcome="delivered"}': "5x30"},
         "ShiponceBackgroundTaskFailing": {'shiponce_background_task_failures_total{task="stops"}': "0+1x30"},
     }
     usual = {
         'shiponce_background_task_failures_total{task="stops"}': "0x25 1x5",
+        'shiponce_disk_free{unit="bytes"}': "2000000000x30",
+        'shiponce_disk_free{unit="inodes"}': "60000x30",
         "shiponce_claim_ttl_seconds": "300x30",
         "shiponce_heartbeat_age_seconds": "30x30",
         'shiponce_takeovers_total{reason="handed_over"}': "0+1x30",

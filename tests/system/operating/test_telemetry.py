@@ -72,7 +72,8 @@ def test_metrics_count_what_happened(stack, measured, metrics, site, slow_site):
     assert (seen["takeovers_total", "handed_over"], seen["takeovers_total", "expired"]) == (1, 0)
     assert seen["stage_seconds_count", "BUILDING"] == seen["stage_seconds_count", "RELEASING"] == 1
     assert seen["stale_fences_total",] == 0 < seen["heartbeat_age_seconds",] < seen["claim_ttl_seconds",]
-    alerted = set(re.findall(r"shiponce_(\w+)", ALERTS.read_text())) - {"webhook_attempts_total"}  # none are sent here
+    # No webhook is sent here, and the disk is the orchestrator's.
+    alerted = set(re.findall(r"shiponce_(\w+)", ALERTS.read_text())) - {"webhook_attempts_total", "disk_free"}
     assert alerted <= {name for name, *_ in seen}
 
 

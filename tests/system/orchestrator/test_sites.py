@@ -30,10 +30,10 @@ async def test_paths(serving, caller, get):
     assert (response.status_code, response.text) == (404, "lost")
 
 
-async def test_links_that_leave_the_site_are_not_served(serving, caller, get, scripted):
+async def test_links_that_leave_the_source_are_not_served(serving, caller, get, scripted):
     script = "cd public; ln -s /etc/passwd a.txt; ln -s ../build.sh b.txt; ln -s ../public/index.html c.txt"
     await caller.publish(1, await scripted(f"{script}; mkfifo d.txt; echo x > .env; ln -s .env e.txt"))
-    assert [(await get(f"/{name}.txt")).status_code for name in "abcde"] == [404, 404, 200, 404, 404]
+    assert [(await get(f"/{name}.txt")).status_code for name in "abcde"] == [404, 200, 200, 404, 404]
     build = await caller.build(2, await scripted("rm -r public; ln -s /etc public")).until()
     assert build.last.failure.kind == FAILURE_KIND_BUILD
 

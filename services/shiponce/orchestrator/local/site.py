@@ -9,15 +9,20 @@ from pathlib import Path
 
 from shiponce.orchestrator.disk import files
 from shiponce.orchestrator.failures import BuildFailed
+from shiponce.orchestrator.sites.links import copy_targets, is_private
 from shiponce.orchestrator.symlinks import real_path
 
 _MAX_DEPTH = 64
 _MAX_NAME_BYTES = 255
 
 
-def extract(source: Path, outputs: Sequence[str], site: Path) -> list[str]:
-    """Moves the output folder to `site`. Returns notes for the log."""
+def extract(source: Path, outputs: Sequence[str], site: Path, built_at: Path | None = None) -> list[str]:
+    """Moves the output folder to `site`. Returns notes for the log.
+
+    `built_at` is the path that the source had for the build's commands, if they ran in a sandbox.
+    """
     output = _choose(source.resolve(), outputs)
+    copy_targets(source.resolve(), output, built_at)
     notes = [] if (output / "index.html").is_file() else ["The site has no index.html, so its front page is a 404."]
     links: dict[Path, Path | None] = {}
     count = _clean(output, links, time.time_ns(), depth=0)
@@ -27,7 +32,8 @@ def extract(source: Path, outputs: Sequence[str], site: Path) -> list[str]:
             # The new link is relative and has no intermediate links, so it still works after the folder is moved.
             link.symlink_to(os.path.relpath(target, link.parent))
         elif len(notes) < 20:
-            notes.append(f"Left out {str(link.relative_to(output))!r}, a link to nothing in the site.")
+            reason = "to a hidden file, to a folder above the site, or out of the source" if target else "to nothing"
+            notes.append(f"Left out {str(link.relative_to(output))!r}, a link {reason}.")
     if not count:
         raise BuildFailed("The folder to serve is empty. Check the build's output, and `output` in shiponce.toml.")
     output.rename(site)
@@ -62,7 +68,7 @@ def _clean(folder: Path, links: dict[Path, Path | None], stamp: int, depth: int)
     count = 0
     for path in list(folder.iterdir()):
         mode = path.lstat().st_mode
-        if (path.name.startswith(".") and path.name != ".well-known") or path.name.lower() == "shiponce.toml":
+        if is_private(path.name):
             files.delete(path)
             continue
         if stat.S_ISLNK(mode):

@@ -1,0 +1,1 @@
+"""How a static site is served, whichever back end serves it. Nothing here may import a back end."""

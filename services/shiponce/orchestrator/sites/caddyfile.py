@@ -1,0 +1,73 @@
+"""Writes the parts of a Caddyfile that serve a site.
+
+No text of an app's becomes configuration as it is. Paths and targets are percent-encoded or escaped, so they cannot hold
+a space, a quote or a brace. A header's value stays in a file of its own, which Caddy reads as plain text.
+"""
+
+import re
+from pathlib import Path
+
+from shiponce.orchestrator.sites import content_types
+from shiponce.orchestrator.sites.headers import HeaderRule
+from shiponce.orchestrator.sites.preparation import Rules
+from shiponce.orchestrator.sites.redirects import Redirect
+
+_OPTIONS = (
+    "{\n\tadmin off\n\tpersist_config off\n\tauto_https off\n\tgrace_period 5s\n\tlog {\n\t\tlevel ERROR\n\t}\n}\n"
+)
+_TARGET = re.compile(r"((?:[A-Za-z]+:)?//[^/?#]*)?([^?#]*)([^#]*)(.*)")
+
+
+def site_snippets() -> str:
+    """Returns site.caddyfile, with its table of content types filled in."""
+    rows = [f'~(?i)\\.(?:{names.replace(" ", "|")})$ "{kind}"' for kind, names in content_types.EXTENSIONS.items()]
+    rows += [f'{name} "{kind}"' for name, kind in content_types.NAMES.items()]
+    rows += [f'~^[^.]*$ "{content_types.WITHOUT_EXTENSION}"', f'default "{content_types.UNKNOWN}"']
+    return Path(__file__).with_name("site.caddyfile").read_text().replace("@CONTENT_TYPES@", "\n".join(rows))
+
+
+def write(rules: Rules, folder: Path) -> None:
+    """Writes the files with which `caddy run`, in `folder`, serves the folder `site` in it on $HOST:$PORT."""
+    header_lines, values = _header_lines(rules.header_rules)
+    parts = [
+        _OPTIONS,
+        site_snippets(),
+        _snippet("header_rules", header_lines),
+        _snippet("redirect_rules", _redirect_lines(rules.redirect_rules)),
+        Path(__file__).with_name("rules.caddyfile").read_text(),
+    ]
+    (folder / "headers").mkdir()
+    for name, text in {"Caddyfile": "\n".join(parts), **values}.items():
+        (folder / name).write_text(text)
+
+
+def _snippet(name: str, lines: list[str]) -> str:
+    return "".join([f"({name}) {{\n", *(f"\t{line}\n" for line in lines), "}\n"])
+
+
+def _header_lines(rules: list[HeaderRule]) -> tuple[list[str], dict[str, str]]:
+    lines: list[str] = []
+    values: dict[str, str] = {}
+    for number, rule in enumerate(rules):
+        lines += [f"@path{number} vars_regexp {{sent_path}} {rule.path.regex}", f"header @path{number} {{"]
+        for name, value in rule.headers.items():
+            file = f"headers/{len(values)}"  # Without a slash, Caddy would read {file.…} as a part of the request.
+            values[file] = value
+            lines.append(f'\t"{name}" {{file.{file}}}')
+        lines.append("}")
+    return lines, values
+
+
+def _redirect_lines(rules: list[Redirect]) -> list[str]:
+    # Caddy refuses a repeated pattern, and only the first rule with it could ever apply.
+    first_rules: dict[str, Redirect] = {}
+    for rule in rules:
+        first_rules.setdefault(rule.source.regex, rule)
+    lines = ["map {sent_path} {rule_kind} {rule_status} {rule_origin} {rule_path} {rule_query} {rule_fragment} {"]
+    for regex, rule in first_rules.items():
+        target = "".join(part if isinstance(part, str) else f"${{{part}}}" for part in rule.target)
+        found = _TARGET.fullmatch(target)
+        assert found
+        outputs = ("forced" if rule.is_forced else "unforced", rule.status, *found.groups(""))
+        lines.append(f"\t~{regex} " + " ".join(f'"{output}"' for output in outputs))
+    return [*lines, '\tdefault "none" "" "" "" "" ""', "}"]

@@ -1,0 +1,46 @@
+"""Names the redirects, rewrites and headers in a source that are not used. Everything here blocks."""
+
+import json
+import tomllib
+from pathlib import Path
+
+from shiponce.orchestrator.sites import headers, redirects
+from shiponce.orchestrator.symlinks import is_file_within
+
+_MAX_FILE_BYTES = 1 << 20
+_KEYS = {
+    "netlify.toml": ("redirects", "headers", "edge_functions"),
+    "vercel.json": ("redirects", "rewrites", "routes", "headers", "cleanUrls", "trailingSlash"),
+}
+
+
+def in_host_settings(source: Path, is_static: bool) -> list[str]:
+    """Returns a note for netlify.toml and for vercel.json, if they have rules."""
+    advice = f"in {redirects.FILE} and {headers.FILE}, beside the site's index.html" if is_static else "in the server"
+    notes = []
+    for name, keys in _KEYS.items():
+        if not is_file_within(source, name):
+            continue
+        if (settings := _read(source / name)) is None:
+            notes.append(f"{name} cannot be read, and any rules in it are not used. Write them {advice}.")
+        elif found := [key for key in keys if settings.get(key)]:
+            notes.append(f"{name} has rules that are not used: {', '.join(found)}. Write them {advice}.")
+    return notes
+
+
+def in_rule_files(source: Path, reason: str) -> list[str]:
+    """Returns a note for each `_redirects` and `_headers` in the places where frameworks keep them."""
+    paths = [f"{folder}{name}" for folder in ("", "public/", "static/") for name in (redirects.FILE, headers.FILE)]
+    return [f"{path} is not used: {reason}." for path in paths if is_file_within(source, path)]
+
+
+def _read(path: Path) -> dict[str, object] | None:
+    """These files are meant for other hosts, so a faulty one does not fail the build."""
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        return None
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        settings = tomllib.loads(text) if path.suffix == ".toml" else json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return settings if isinstance(settings, dict) else None

@@ -13,7 +13,7 @@ FACTORY = "from flask import Flask\ndef create_app(config=None):\n    app = Flas
 GUNICORN, UVICORN = "gunicorn --bind $HOST:$PORT --threads 8", "uvicorn --host $HOST --port $PORT"
 DJANGO = {
     "manage.py": "import django\nos.environ.setdefault('DJANGO_SETTINGS_MODULE', 'site1.settings.dev')",
-    "site1/wsgi.py": 'os.environ.setdefault(\n "DJANGO_SETTINGS_MODULE", "site1.settings.live")\nget_wsgi_application()',
+    "site1/wsgi.py": 'environ.setdefault(\n "DJANGO_SETTINGS_MODULE", "site1.settings.live")\nget_wsgi_application()',
     "site1/settings/base.py": "INSTALLED_APPS = ['django.contrib.staticfiles']\nENGINE = 'django.db.backends.sqlite3'",
 }
 GO_MAIN = "// A program.\npackage main\n"

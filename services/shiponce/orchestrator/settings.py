@@ -55,6 +55,9 @@ class OrchestratorSettings(Settings):
     container_processes: int = Field(512, ge=16)
 
     max_builds: int = Field(4, ge=1)
+    build_idle_seconds: Seconds = 60
+    max_idle_builds: int = Field(8, ge=0)
+    max_releases: int | None = Field(None, ge=1)  # Each back end has its own default.
     build_timeout_seconds: Seconds = 3600
     release_timeout_seconds: Seconds = 900
     retained_releases: int = Field(5, ge=2, le=1000)

@@ -5,8 +5,7 @@ import pytest
 
 from shiponce.dev.service import SHIPONCE
 from shiponce.orchestrator.conformance import Caller
-from shiponce.orchestrator.disk.processes import kill_jobs
-from shiponce.orchestrator.disk.records import unfinished_job_ids
+from shiponce.orchestrator.disk import leftovers
 from shiponce.orchestrator.settings import OrchestratorSettings
 from tests.support.ports import free_address
 
@@ -39,7 +38,7 @@ def configure(tmp_path, host, monkeypatch):
         release_command="true",
     )
     yield configure
-    kill_jobs(unfinished_job_ids(settings.data_dir / "apps"))
+    leftovers.kill_all(settings.data_dir / "apps")
 
 
 @pytest.fixture

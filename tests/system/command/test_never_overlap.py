@@ -72,13 +72,13 @@ async def test_a_command_outlives_a_killed_orchestrator_and_the_next_waits(confi
         await following.call.read()
         (host / "go").touch()
         assert not (await after.until()).last.HasField("failure") and (await following.until()).last.removed
-    assert after.lines[1:] == ["unread", *map(str, range(1, 30001)), "started"]
+    assert after.lines == ["unread", *map(str, range(1, 30001)), "started"]
     assert story(host) == ["+app-1", "-app-1", "+app-2", "-app-2"]
 
 
 @pytest.mark.parametrize("code", [0, 65])
 async def test_an_outcome_reached_with_no_orchestrator_is_reported(configure, start, caller, host, code):
-    configure(release_command=f"{LOCKED}; {WAIT}; exit {code}")
+    configure(release_command=f"{LOCKED}; {WAIT}; echo ending; exit {code}")
     process = start()
     artifact = await caller.built(1, COMMIT)
     await caller.release(1, artifact).until("started")
@@ -86,7 +86,8 @@ async def test_an_outcome_reached_with_no_orchestrator_is_reported(configure, st
     (host / "go").touch()
     await eventually(lambda: is_unlocked(host))
     async with running(configure()):
-        assert bool((await caller.release(1, artifact).until()).last.url) == (code == 0)
+        release = await caller.release(1, artifact).until()
+    assert bool(release.last.url) == (code == 0) and release.lines == ["started", "ending"]
     assert story(host) == ["+app-1"]
 
 
@@ -101,7 +102,8 @@ async def test_one_whose_outcome_a_crash_hid_is_run_again(configure, start, call
     keeper = os.getpgid(command)
     os.kill({"everything": -keeper, "the command": command, "its keeper": keeper}[victim], signal.SIGKILL)
     async with running(configure()):
-        release = await caller.release(1, artifact).until("restarted")
+        release = caller.release(1, artifact)
+        await release.call.read()  # attached
         (host / "go").touch()
         assert (await release.until()).last.url and any("again" in line for line in release.lines)
     finished_unseen = ["-app-1"] if victim == "its keeper" else []
@@ -202,15 +204,16 @@ async def test_a_process_that_escapes_the_kill_holds_the_app_until_it_ends(confi
     assert story(host) == ["+app-1", "+app-1"]
 
 
-async def test_a_build_cut_off_by_a_crash_is_ended_and_not_repeated(configure, start, caller, host):
-    configure(build_command=f"{LOCKED}; {WAIT}")
+async def test_a_build_outlives_a_crash_and_is_not_repeated(configure, start, caller, host):
+    configure(build_command=f"{LOCKED}; {WAIT}; {END}")
     process = start()
     await caller.build(1, COMMIT).until("started")
     kill(process)
     async with running(configure()):
-        assert (await caller.build(1, COMMIT).until()).last.failure.kind == FAILURE_KIND_PLATFORM
+        (host / "go").touch()
+        assert (await caller.build(1, COMMIT).until()).last.artifact
         assert is_unlocked(host)
-    assert story(host) == ["+app-1"]
+    assert story(host) == ["+app-1", "-app-1"]
 
 
 @pytest.mark.parametrize("step", ["release", "remove"])

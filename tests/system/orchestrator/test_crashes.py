@@ -51,7 +51,7 @@ async def test_stop_ends_the_whole_tree(local_settings, caller, scripted, stubbo
 
 
 @pytest.mark.parametrize("sandbox", ["auto", "off"])
-async def test_killed_during_a_build(local_settings, start, caller, scripted, stubborn, sandbox):
+async def test_stop_ends_the_whole_tree_after_a_crash(local_settings, start, caller, scripted, stubborn, sandbox):
     script, count = stubborn
     local_settings.sandbox = sandbox
     process, source = start(), await scripted(script)
@@ -60,16 +60,17 @@ async def test_killed_during_a_build(local_settings, start, caller, scripted, st
     process.kill()
     process.wait()
     async with running(local_settings):
+        assert count() == 3
+        await caller.stop(1)
+        assert count() == 0
         rest = await caller.build(1, source, cursor=before.cursor).until()
         assert rest.last.failure.kind == FAILURE_KIND_PLATFORM
         assert (await caller.build(1, source).until()).lines == before.lines + rest.lines
-        await eventually(lambda: not count() and not list((local_settings.data_dir / "apps").glob("*/artifacts/*")))
+        await eventually(lambda: not list((local_settings.data_dir / "apps").glob("*/artifacts/*")))
 
 
-@pytest.mark.parametrize(
-    ("point", "live"), [("after prepare", False), ("before release", True), ("after release", True)]
-)
-async def test_killed_during_a_release(local_settings, start, caller, scripted, get, point, live):
+@pytest.mark.parametrize("point", ["after prepare", "before release", "after release"])
+async def test_killed_during_a_release(local_settings, start, caller, scripted, get, point):
     async with running(local_settings):
         await caller.publish(1, await scripted("", "old"))
         artifact = await caller.built(2, await scripted("", "new"))
@@ -81,17 +82,14 @@ async def test_killed_during_a_release(local_settings, start, caller, scripted, 
     assert (await get(slug="renamed" if point == "after release" else "app")).status_code == 200
     assert not [p for p in local_settings.data_dir.rglob("*") if p.is_file() and b"hunter22" in p.read_bytes()]
     async with running(local_settings):
-        await caller.stop(2)
-        assert bool((await caller.release(2, artifact, **fields).until()).last.url) == live
-        assert [(await get(slug=slug)).status_code for slug in ("app", "renamed")] == (
-            [404, 200] if live else [200, 404]
-        )
+        if point != "after prepare":
+            await caller.stop(2)  # A switch that has begun cannot be stopped.
+        assert (await caller.release(2, artifact, **fields).until()).last.url
+        assert [(await get(slug=slug)).status_code for slug in ("app", "renamed")] == [404, 200]
 
 
-@pytest.mark.parametrize(
-    ("point", "page"), [("after prepare", "old"), ("before release", "new"), ("after release", "new")]
-)
-async def test_killed_while_releasing_a_server(local_settings, start, caller, server, get, processes, point, page):
+@pytest.mark.parametrize("point", ["after prepare", "before release", "after release"])
+async def test_killed_while_releasing_a_server(local_settings, start, caller, server, get, processes, point):
     async with running(local_settings):
         await caller.publish(1, await server("old"))
         artifact = await caller.built(2, await server("new"))
@@ -100,9 +98,9 @@ async def test_killed_while_releasing_a_server(local_settings, start, caller, se
         await caller.release(2, artifact).until()
     assert process.wait() == -9 and (await get()).status_code == 200
     async with running(local_settings):
-        assert bool((await caller.release(2, artifact).until()).last.url) == (page == "new")
+        assert (await caller.release(2, artifact).until()).last.url
         await eventually(lambda: len(processes()) == 1, interval=0.2)
-        assert (await get()).text == page
+        assert (await get()).text == "new"
 
 
 async def test_an_error_after_the_switch_leaves_the_new_server_live(serving, caller, server, get, monkeypatch):

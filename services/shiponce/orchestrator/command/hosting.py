@@ -2,7 +2,8 @@
 
 import os
 import re
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from shiponce.orchestrator.command.environment import environment_of
@@ -12,6 +13,7 @@ from shiponce.orchestrator.disk import Hosting, Job, files
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, Unhealthy
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
+from shiponce.orchestrator.turns import Turns, waiting_for_releases
 
 _EXIT_APP_FAULT = os.EX_DATAERR  # 65
 _EXIT_PLATFORM_FAULT = os.EX_TEMPFAIL  # 75
@@ -23,17 +25,20 @@ _RETRY_ADVICE = "Try again; if it happens again, tell the platform's operator."
 class CommandHosting(Hosting):
     """A Hosting that runs the operator's shell commands."""
 
+    survives_restarts = True
+
     def __init__(self, settings: OrchestratorSettings, commands: CommandSettings) -> None:
         self._settings, self._commands = settings, commands
+        # A release command mostly waits for another machine, so there is no limit unless the operator sets one.
+        self._release_turns = Turns(settings.max_releases) if settings.max_releases else None
 
     async def build(self, job: Job) -> None:
-        if not job.source.reference:
-            await job.unpack(job.folder / "source")
-        (job.folder / "artifact").mkdir()
-        # The command never runs in the source's folder, where a relative path would find the app's script instead of
-        # the operator's.
-        if line := self._commands.build_command:
-            _raise_if_failed("build", await job.run([SHELL, "-c", line], environment_of(job, "build"), Path()))
+        await job.run_detached(partial(_build, self._commands.build_command))
+
+    def release_turn(self, job: Job) -> AbstractAsyncContextManager[object]:
+        if not (turns := self._release_turns):
+            return nullcontext()
+        return turns.take(partial(job.say, waiting_for_releases(turns.limit)), is_running=job.has_started)
 
     async def prepare(self, job: Job) -> None:
         if not (job.folder / "artifact").is_dir():
@@ -55,12 +60,13 @@ class CommandHosting(Hosting):
     async def _run_switch_command(self, job: Job, step: str, line: str) -> Execution:
         """Runs a command that moves traffic, and waits for its outcome. Two such commands of one app never overlap."""
         seconds = self._settings.release_timeout_seconds
-        execution = Execution(job.app_folder / "commands" / job.id, job.write, job.say)
+        execution = Execution(job.app_folder / "commands" / job.id, job)
         code = None
         await _wait_for_earlier_commands(execution.folder, job, seconds)
         try:
             if execution.was_started():
-                job.say(f"The orchestrator restarted. Following the {step} command; some output may be missing.")
+                if not execution.has_copier():
+                    job.say(f"The orchestrator restarted. Following the {step} command; some output may be missing.")
                 code = await execution.follow(seconds)
             for _ in range(_MAX_ATTEMPTS):
                 if code is None:
@@ -78,13 +84,24 @@ class CommandHosting(Hosting):
         return execution
 
 
+async def _build(line: str, job: Job) -> None:
+    """Runs in the build's worker process."""
+    if not job.source.reference:
+        await job.unpack(job.folder / "source")
+    (job.folder / "artifact").mkdir()
+    # The command never runs in the source's folder, where a relative path would find the app's script instead of the
+    # operator's.
+    if line:
+        _raise_if_failed("build", await job.run([SHELL, "-c", line], environment_of(job, "build"), Path()))
+
+
 async def _wait_for_earlier_commands(own_folder: Path, job: Job, seconds: float) -> None:
     """Waits for the app's earlier commands, and deletes their folders.
 
     One of them can still be running only if the orchestrator failed, or lost its record, while following it.
     """
     for name in set(files.names_in(own_folder.parent)) - {own_folder.name}:
-        other = Execution(own_folder.parent / name, lambda _: None, job.say)
+        other = Execution(own_folder.parent / name, job)
         if other.was_started() and other.exit_code() is None:
             with suppress(CommandTimedOut):
                 await other.follow(seconds)

@@ -1,7 +1,8 @@
 """Checks each call's fence, starts each job exactly once, and streams a job's log to any number of callers."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -13,15 +14,18 @@ import structlog
 
 from shiponce.background import BackgroundTasks
 from shiponce.orchestrator.backend import stale_fence
-from shiponce.orchestrator.disk import files, log, processes, retention, sealing
+from shiponce.orchestrator.disk import files, log, recovery, retention, sealing
+from shiponce.orchestrator.disk.fork_server import shared_fork_server
 from shiponce.orchestrator.disk.hosting import Hosting
-from shiponce.orchestrator.disk.job import Job, Request
-from shiponce.orchestrator.disk.records import App, AppRecord, JobRecord, JobResult, Step, app_folder, load_app
-from shiponce.orchestrator.disk.runner import INTERRUPTED, STOPPED, Runner
+from shiponce.orchestrator.disk.job import Job
+from shiponce.orchestrator.disk.outcomes import STOPPED
+from shiponce.orchestrator.disk.records import App, AppRecord, JobRecord, JobResult, Request, Step, app_folder, load_app
+from shiponce.orchestrator.disk.runner import Runner
 from shiponce.orchestrator.failures import PlatformFailed
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.tasks import RetriedTasks, failing_tasks_of
 from shiponce.orchestrator.threads import in_thread
+from shiponce.orchestrator.turns import Turns
 from shiponce.problems import SetupError
 from shiponce.rpc.errors import Refusal
 from shiponce.sources.store import SourceStore
@@ -29,7 +33,7 @@ from shiponce.v1 import orchestrator_pb2 as pb
 from shiponce.v1.deployment_pb2 import Failure, FailureKind, LogLine
 
 Response = TypeVar("Response", pb.BuildResponse, pb.ReleaseResponse, pb.RemoveResponse)
-_CLOSING_SECONDS = 15  # How long a shutdown waits for the running jobs.
+_CLOSING_SECONDS = 15  # How long a shutdown waits for the jobs that are moving traffic.
 _CLEANUP_CLOSING_SECONDS = 5  # How long it then waits for the deletion of old artifacts.
 
 
@@ -72,7 +76,9 @@ class DiskBackend:
         self._settings, self._hosting = settings, hosting
         self._root = settings.data_dir.resolve() / "apps"
         self._store = SourceStore(settings.source_store_url)
-        self._build_slots = asyncio.Semaphore(settings.max_builds)
+        self._build_turns = Turns(settings.max_builds, max_extra=settings.max_idle_builds)
+        build_modules = [type(hosting).__module__] if hosting.survives_restarts else []
+        self._forks = shared_fork_server(*build_modules)
         self._apps: dict[str, App] = {}
         self._runners: dict[str, Runner] = {}  # The runners of unfinished jobs, by job id.
         self._unloaded: set[Path] = set()  # The folders of the apps whose records could not be loaded.
@@ -102,7 +108,7 @@ class DiskBackend:
         deployment.stopped = True
         for runner in self._runners_of(app):
             if runner.job.deployment_id == request.deployment_id:
-                runner.stop(PlatformFailed(STOPPED))
+                runner.stop()
                 stopping.append(runner)
         await app.save()
         for runner in stopping:
@@ -140,7 +146,7 @@ class DiskBackend:
             app.record.fence = claim.fence
             superseded = [runner for runner in self._runners_of(app) if runner.job.deployment_id != deployment_id]
         for runner in superseded:
-            runner.stop(PlatformFailed(STOPPED))
+            runner.stop()
         return app, superseded
 
     async def _attach(self, step: Step, request: Request) -> tuple[App, JobRecord]:
@@ -150,7 +156,7 @@ class DiskBackend:
         app, _ = self._admit(request.claim, request.deployment_id)
         deployment = app.record.deployment(request.deployment_id)
         if step not in deployment.jobs:
-            job = JobRecord()
+            job = JobRecord(queued_at=time.time())
             if step == "build":
                 job.artifact = job.id
             elif isinstance(request, pb.ReleaseRequest) and request.artifact in self._known_artifacts(app):
@@ -162,8 +168,10 @@ class DiskBackend:
             else:
                 earlier = self._runners_of(app)
                 for other in earlier:
-                    other.stop(PlatformFailed(STOPPED))
+                    other.stop()
+                job.request = sealing.seal_request(request, self._settings)
                 self._start(self._new_runner(step, request, job, app), earlier)
+                await asyncio.sleep(0)  # If the job's turn is free, it takes it now, and one write stores both facts.
         await app.save()
         return app, deployment.jobs[step]
 
@@ -202,13 +210,17 @@ class DiskBackend:
     def _runners_of(self, app: App) -> list[Runner]:
         return [self._runners[job.id] for job in app.record.jobs() if job.id in self._runners]
 
-    def _new_runner(self, step: Step, request: Request, record: JobRecord, app: App) -> Runner:
-        job = Job(request, record, app, self._settings, self._store)
-        return Runner(step, job, record, app, self._hosting, self._settings, self._build_slots)
+    def _new_runner(
+        self, step: Step, request: Request, record: JobRecord, app: App, logged_lines: Sequence[str] = ()
+    ) -> Runner:
+        job = Job(request, record, app, self._settings, self._store, self._forks, logged_lines)
+        return Runner(step, job, record, app, self._hosting, self._settings, self._build_turns)
 
     def _start(self, runner: Runner, earlier: list[Runner]) -> None:
         async def run() -> None:
             await runner.run(earlier)
+            if not runner.ended.is_set():
+                return  # The orchestrator is shutting down, and has left the job to the next one.
             del self._runners[runner.job.id]
             self._cleanup_tasks.start(
                 runner.job.project_id, partial(retention.delete_unused, runner.app, self._hosting)
@@ -218,24 +230,26 @@ class DiskBackend:
         self._job_tasks.start(f"{runner.job.project_id}/{runner.job.deployment_id}/{runner.job.id}", run)
 
     async def recover_from_restart(self) -> None:
-        """Finishes each job that had begun its switch, and fails the other unfinished ones.
+        """Goes on with each unfinished job that can, and fails the others.
 
         An app that cannot be loaded does not keep the others from being served. Its calls are refused, and its files
         are left untouched, until a later attempt loads it.
         """
+        if self._hosting.survives_restarts:
+            self._forks.ensure_running()  # Its imports are then done before the first build needs it.
         unfinished = []
         for name in await in_thread(files.names_in, self._root):
             folder = self._root / name
             try:
-                app, runners = await in_thread(self._load, folder)
+                app, jobs = await in_thread(self._load, folder)
             except Exception as error:
                 structlog.get_logger().error("cannot load an app", folder=str(folder), error=str(error))
                 self._unloaded.add(folder)
                 continue
             if app:
                 self._apps[app.record.project_id] = app
-            unfinished += runners
-        await self._kill_leftover_processes(unfinished)
+            unfinished += jobs
+        await in_thread(recovery.clear_what_cannot_be_followed, self._root, unfinished)
         self._resume_or_fail(unfinished)
         for folder in self._unloaded:
             self._load_tasks.start(folder.name, partial(self._load_again, folder))
@@ -243,41 +257,24 @@ class DiskBackend:
 
     async def _load_again(self, folder: Path) -> None:
         app, unfinished = await in_thread(self._load, folder)
-        await self._kill_leftover_processes(unfinished)
+        await in_thread(recovery.clear_what_cannot_be_followed, self._root, unfinished)
         # There is no `await` below, so a call cannot find the app before its unfinished jobs have their runners.
         if app:
             self._apps[app.record.project_id] = app
         self._resume_or_fail(unfinished)
         self._unloaded.remove(folder)
 
-    def _load(self, folder: Path) -> tuple[App | None, list[Runner]]:
-        """Returns the app in this folder, if any, and a runner for each of its unfinished jobs. This method blocks."""
+    def _load(self, folder: Path) -> tuple[App | None, list[recovery.UnfinishedJob]]:
+        """Returns the app in this folder, if any, and its unfinished jobs. This method blocks."""
         app = load_app(folder)
-        if not app:
-            return None, []
-        runners = []
-        for deployment_id, deployment in app.record.deployments.items():
-            for step, job in deployment.jobs.items():
-                if not job.outcome:
-                    log.drop_incomplete_line(app.logs / job.id)
-                    request = self._recovered_request(step, job, app, deployment_id)
-                    runners.append(self._new_runner(step, request, job, app))
-        return app, runners
+        return app, recovery.unfinished_jobs_of(app, self._hosting, self._settings) if app else []
 
-    @staticmethod
-    async def _kill_leftover_processes(runners: list[Runner]) -> None:
-        await in_thread(processes.kill_jobs, {runner.job.id for runner in runners if not runner.job.resumed})
-
-    def _resume_or_fail(self, runners: list[Runner]) -> None:
-        for runner in runners:
-            runner.stop(PlatformFailed(INTERRUPTED))  # This has no effect on a job that had begun its switch.
-            self._start(runner, [])
-
-    def _recovered_request(self, step: Step, job: JobRecord, app: App, deployment_id: str) -> Request:
-        if job.switch:
-            return sealing.from_switch(step, job.switch, self._settings)
-        # The original request was not stored. This job will only be failed and undone, for which the ids are enough.
-        return pb.ReleaseRequest(claim=pb.Claim(project_id=app.record.project_id), deployment_id=deployment_id)
+    def _resume_or_fail(self, jobs: list[recovery.UnfinishedJob]) -> None:
+        for job in recovery.in_order_of_resuming(jobs):
+            runner = self._new_runner(job.step, job.request, job.record, job.app, job.logged_lines)
+            if job.failure:
+                runner.stop(job.failure)
+            self._start(runner, earlier=self._runners_of(job.app))
 
     async def _clean_up_all_apps(self) -> None:
         for app in list(self._apps.values()):
@@ -285,9 +282,9 @@ class DiskBackend:
             await self._cleanup_tasks.start_and_wait_briefly(app.record.project_id, cleanup)
 
     async def close(self) -> None:
-        """Stops the running jobs. If a switch is still running after the wait, the next start finishes it."""
+        """Leaves or fails the running jobs. If a switch is still running after the wait, the next start finishes it."""
         await self._load_tasks.close()
         for runner in self._runners.values():
-            runner.stop(PlatformFailed(INTERRUPTED))
+            runner.shut_down()
         await self._job_tasks.close(_CLOSING_SECONDS)
         await self._cleanup_tasks.close(_CLEANUP_CLOSING_SECONDS)

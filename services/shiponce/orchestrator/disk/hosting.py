@@ -1,6 +1,7 @@
 """The part of a back end that depends on where the apps run."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 
 from shiponce.orchestrator.disk.job import Job
@@ -18,13 +19,28 @@ class Hosting(ABC):
     orchestrator dies during one of them, it is called again at the next start with `job.resumed` set, so both must be
     safe to repeat.
 
+    A job that is waiting for its turn keeps its place across a restart. One that is in `build` or `prepare` fails,
+    unless the hosting sets `survives_restarts`.
+
     A hosting with background tasks may add `failing_tasks(self) -> list[str]`, to report in the health check those that
     keep failing.
     """
 
+    # If this is true, a restart of the orchestrator cancels `build` or `prepare` without `abandon`, and the next
+    # orchestrator calls it again for the same job. `build` should then do its work in `job.run_detached`, and
+    # `prepare` must go on from whatever it had done.
+    survives_restarts = False
+
     @abstractmethod
     async def build(self, job: Job) -> None:
         """Builds `job.source`. Files left in `job.folder` are available to every release of this artifact."""
+
+    def release_turn(self, job: Job) -> AbstractAsyncContextManager[object]:
+        """Returns a context that is held around `prepare` and `release`, and whose entry may wait for other releases.
+
+        The release's deadline starts once it has been entered. It must not wait if `job.has_started`.
+        """
+        return nullcontext()
 
     async def prepare(self, job: Job) -> None:  # noqa: B027
         """Does the part of a release that can still be undone, such as starting the app. It must not move traffic."""

@@ -1,13 +1,17 @@
 """The object that is passed to a Hosting's methods."""
 
+import asyncio
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from shiponce.orchestrator.disk import processes
+from shiponce.orchestrator.disk.fork_server import ForkServer, shared_fork_server
+from shiponce.orchestrator.disk.job_workers import JobWorkers, WorkOrder
 from shiponce.orchestrator.disk.log import LogWriter
-from shiponce.orchestrator.disk.records import App, JobRecord
+from shiponce.orchestrator.disk.records import App, JobRecord, Request
 from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
 from shiponce.orchestrator.output import Output
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -17,14 +21,19 @@ from shiponce.sources.store import SourceStore, StoreError
 from shiponce.v1 import orchestrator_pb2 as pb
 from shiponce.v1.deployment_pb2 import Source
 
-Request = pb.BuildRequest | pb.ReleaseRequest | pb.RemoveRequest
-
 
 class Job:
     """One build, release or removal: its inputs, its log, and methods to unpack its source and run programs."""
 
     def __init__(
-        self, request: Request, record: JobRecord, app: App, settings: OrchestratorSettings, store: SourceStore
+        self,
+        request: Request,
+        record: JobRecord,
+        app: App,
+        settings: OrchestratorSettings,
+        store: SourceStore | None,
+        forks: ForkServer | None = None,
+        logged_lines: Sequence[str] = (),
     ) -> None:
         variables = [] if isinstance(request, pb.RemoveRequest) else list(request.variables)
         self.request = request
@@ -45,7 +54,16 @@ class Job:
 
         self.output = Output(variables, settings.max_log_bytes)
         self.log = LogWriter(app.logs / record.id)
-        self._app, self._settings, self._store = app, settings, store
+        order = WorkOrder(request, record, app.record, app.folder.parent, settings)
+        # Only the built-in hostings may use this.
+        self.workers = JobWorkers(order, forks or shared_fork_server(), self.log)
+        self._record, self._app, self._settings, self._store = record, app, settings, store
+        self._logged_before_restart = list(logged_lines)
+
+    @property
+    def has_started(self) -> bool:
+        """Whether the job has had its turn. In `Hosting.release_turn`, it is true only after a restart."""
+        return self._record.has_started()
 
     @property
     def folder(self) -> Path:
@@ -72,28 +90,48 @@ class Job:
         return {self._app.record.slug, callers_slug} - {self.slug, ""}
 
     def say(self, text: str) -> None:
-        """Adds a message to the deployment's log, with secrets masked."""
-        self.log.append(self.output.say(text))
+        """Adds a message to the deployment's log, with secrets masked.
+
+        A step that is repeated after a restart does not repeat the messages that are in the log already.
+        """
+        lines = []
+        for line in self.output.say(text):
+            if line in self._logged_before_restart:
+                self._logged_before_restart.remove(line)
+            else:
+                lines.append(line)
+        self.log.append(lines)
 
     def write(self, data: bytes) -> None:
-        """Adds a program's raw output to the deployment's log."""
+        """Adds a program's raw output to the deployment's log. It masks in the calling thread, so prefer `run`."""
         self.log.append(self.output.feed(data))
 
     async def run(
         self, command: Sequence[str | Path], environment: Mapping[str, str], folder: Path, pass_fds: Sequence[int] = ()
     ) -> int:
         """Runs a program with only this environment, logs its output, and returns its exit code."""
-        try:
-            return await processes.run(self.id, command, environment, folder, pass_fds, self.write)
-        finally:
-            self.log.append(self.output.flush())
+        return await processes.run(self.id, command, environment, folder, pass_fds, self._copying)
+
+    def _copying(self, pipe: int) -> AbstractAsyncContextManager[asyncio.Future[None]]:
+        # Masking holds Python's global lock, so even in a thread it would delay every other app's calls.
+        return self.workers.copying(pipe)
+
+    async def run_detached(self, build: Callable[["Job"], Awaitable[None]]) -> None:
+        """Runs `build` in a process of its own, which outlives the orchestrator, and raises its failure if it has one.
+
+        Call it at most once, from `Hosting.build`. If that is called again after a restart, this follows the same
+        process, so `build` never runs twice. `build` is pickled, and is called with a copy of this job: use a
+        module's function, or a method of an object that can be pickled. A stop or the deadline cancels it there.
+        """
+        await self.workers.build(build)
 
     async def unpack(self, into: Path) -> None:
         """Unpacks the source, which must be an archive, into a folder that does not exist yet."""
         limits = unpack.Limits(self._settings.max_unpacked_bytes, self._settings.max_unpacked_entries)
         try:
             with tempfile.TemporaryFile(dir=self.app_folder) as archive:
-                await self._store.fetch(self.source.archive_digest, archive)
+                store = self._store or SourceStore(self._settings.source_store_url)
+                await store.fetch(self.source.archive_digest, archive)
                 notes = await in_thread(unpack.unpack, archive, into, limits, self.stopping.is_set)
         except StoreError as error:
             raise PlatformFailed(f"The source could not be read: {error}. Publish again.") from error

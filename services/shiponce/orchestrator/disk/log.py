@@ -1,6 +1,7 @@
 """Stores a job's log in an append-only file. A cursor consists of the job's id and an offset in that file."""
 
 import asyncio
+import errno
 import os
 import re
 from pathlib import Path
@@ -13,21 +14,30 @@ _READ_BYTES = 64 * 1024  # This is more than the longest line, and well below gR
 
 
 class LogWriter:
-    """Appends to a job's log without fsync. That is quick enough for the event loop, and survives a process crash."""
+    """Appends to a job's log without fsync. That is quick enough for the event loop, and survives a process crash.
+
+    The orchestrator and a worker may both append. Each batch of lines is one write, so they never mix within a line.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self.has_lost_lines = False
         # Each append sets this event and replaces it with a new one, so a reader must take it before reading.
         self.grown = asyncio.Event()
 
     def append(self, lines: list[str]) -> None:
         if not lines:
             return
+        data = "\n".join([*lines, ""]).encode()
         try:
-            with self._path.open("ab") as file:
-                file.write("\n".join([*lines, ""]).encode())
+            with self._path.open("ab", buffering=0) as file:
+                if (written := file.write(data)) < len(data):
+                    file.truncate(file.tell() - written + data.rfind(b"\n", 0, written) + 1)
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         except OSError as error:  # A full disk must not turn a release that is live into a failure.
-            structlog.get_logger().error("cannot write a log", error=str(error))
+            if not self.has_lost_lines:
+                structlog.get_logger().error("cannot write a log", error=str(error))
+            self.has_lost_lines = True
         self.wake_readers()
 
     def wake_readers(self) -> None:
@@ -39,6 +49,12 @@ def drop_incomplete_line(path: Path) -> None:
     """Removes the incomplete last line that a crash may have left. Readers return only whole lines, so none saw it."""
     if path.exists():
         os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
+
+
+def size_of(path: Path) -> tuple[int, int]:
+    """Returns how many bytes and how many lines a log has."""
+    data = path.read_bytes() if path.exists() else b""
+    return len(data), data.count(b"\n")
 
 
 def check_cursor(cursor: bytes) -> None:

@@ -5,8 +5,8 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 
 import psutil
@@ -26,56 +26,66 @@ async def run(
     environment: Mapping[str, str],
     folder: Path,
     pass_fds: Sequence[int],
-    write: Callable[[bytes], None],
+    copying: Callable[[int], AbstractAsyncContextManager[asyncio.Future[None]]],
 ) -> int:
-    """Runs a program, passes its output to `write`, and returns its exit code, which is negative for a signal.
+    """Runs a program, and returns its exit code, which is negative for a signal.
 
+    `copying` reads the pipe that carries the output. The future that it gives is done when that pipe has no writer.
     Cancelling this call kills the program and all of its descendants.
     """
-    loop = asyncio.get_running_loop()
     read_end, write_end = os.pipe()
-    output_ended = asyncio.Event()
-
-    def read() -> None:
-        if data := os.read(read_end, 32 * 1024):
-            write(data)
-        else:
-            loop.remove_reader(read_end)
-            output_ended.set()
-
-    with os.fdopen(read_end, "rb", buffering=0):
-        with os.fdopen(write_end, "wb", buffering=0):
-            # This must not move to a worker thread, because bubblewrap exits when the thread that started it ends.
+    with os.fdopen(read_end, "rb", buffering=0), os.fdopen(write_end, "wb", buffering=0) as output:
+        async with copying(read_end) as copied:
+            # This must not move to another thread, because bubblewrap exits when the thread that started it ends.
             process = subprocess.Popen(
                 command,
                 env={**environment, JOB_ID_VARIABLE: job_id},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
-                stdout=write_end,
-                stderr=write_end,
+                stdout=output,
+                stderr=output,
                 pass_fds=pass_fds,
                 start_new_session=True,
             )
-        loop.add_reader(read_end, read)
-        try:
-            pause = 0.002
-            while process.poll() is None:
-                await asyncio.sleep(pause := min(pause * 1.2, 0.05))
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LAST_OUTPUT_SECONDS):
-                    await output_ended.wait()
-            return process.returncode
-        finally:
-            if process.returncode is None or not output_ended.is_set():
-                await in_thread(kill_jobs, {job_id}, process.pid)
-                process.poll()
-            loop.remove_reader(read_end)
+            output.close()
+            try:
+                return await _wait(process, copied)
+            finally:
+                if process.returncode is None or not copied.done():
+                    await in_thread(kill_jobs, {job_id}, process.pid)
+                    process.poll()
+
+
+async def _wait(process: "subprocess.Popen[bytes]", copied: asyncio.Future[None]) -> int:
+    pause = 0.002
+    while process.poll() is None:
+        await asyncio.sleep(pause := min(pause * 1.2, 0.05))
+        if copied.done():
+            copied.result()  # If the copying has failed, the program would block on its output until its deadline.
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    await asyncio.wait([copied], timeout=_LAST_OUTPUT_SECONDS)
+    if copied.done():
+        copied.result()
+    return process.returncode
+
+
+def of_job(job_id: str) -> set[psutil.Process]:
+    return _processes_of({job_id}, set())
 
 
 def is_job_alive(job_id: str) -> bool:
-    return bool(_processes_of({job_id}, set()))
+    return bool(of_job(job_id))
+
+
+def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
+    """Returns the CPU time that these processes have used, with that of their children that have exited."""
+    total = 0.0
+    for process in processes:
+        with suppress(psutil.Error):
+            times = process.cpu_times()
+            total += times.user + times.system + times.children_user + times.children_system
+    return total
 
 
 def terminate_jobs(job_ids: Collection[str]) -> None:

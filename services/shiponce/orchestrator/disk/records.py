@@ -3,6 +3,7 @@
 apps/<hash of the project id>/app.json          the AppRecord
                               logs/<job id>     a job's log
                               artifacts/<id>/   the output of the build with that job id
+                              workers/          a folder for each worker process, as `worker.py` describes
 
 The field names of these models are the file format, so they must not be renamed.
 """
@@ -19,7 +20,9 @@ from pydantic import BaseModel, Field, ValidationError
 from shiponce.orchestrator.disk import files
 from shiponce.orchestrator.threads import in_thread
 from shiponce.problems import SetupError
+from shiponce.v1 import orchestrator_pb2 as pb
 
+Request = pb.BuildRequest | pb.ReleaseRequest | pb.RemoveRequest
 Step = Literal["build", "release", "remove"]
 _REMEMBERED_DEPLOYMENTS = 10
 
@@ -31,10 +34,11 @@ class JobResult(BaseModel):
     message: str = ""
     url: str = ""
     retained: list[str] = []  # After a release, the artifacts that can still be released.
+    output_was_lost: bool = False  # A worker sets this if it could not write all of the log.
 
 
-class Switch(BaseModel):
-    """Stored when a job begins to move traffic and can no longer be stopped, so that it can finish after a crash."""
+class SealedRequest(BaseModel):
+    """A job's request as it is stored until the job ends, so that the job can go on after a restart."""
 
     request: str  # The serialised request in base64, without its variables.
     sealed_variables: str  # The request's variables, encrypted.
@@ -45,8 +49,17 @@ class JobRecord(BaseModel):
 
     id: str = Field(default_factory=lambda: secrets.token_hex(8))
     artifact: str = ""
-    switch: Switch | None = None
+    request: SealedRequest | None = None  # The released version stored none, so its unfinished jobs cannot go on.
+    # The request moves here when the job begins to move traffic, and can no longer be stopped.
+    switch: SealedRequest | None = None
+    queued_at: float = 0  # Times are Unix times, so that they stay valid across a restart.
+    started_at: float = 0  # This is zero until the job gets its turn. Its deadline counts from here.
+    started_in: str = ""  # The `apps` folder in which it started. A copy of that folder does not own its processes.
+    stopped: bool = False  # It was told to stop, and its processes may not have ended yet.
     outcome: JobResult | None = None
+
+    def has_started(self) -> bool:
+        return bool(self.started_at or self.switch)
 
 
 class DeploymentRecord(BaseModel):
@@ -139,10 +152,14 @@ def load_app(folder: Path) -> App | None:
         ) from None
 
 
-def unfinished_job_ids(root: Path) -> set[str]:
-    """Returns the ids of the jobs that have no outcome, and so may have left processes. It skips unreadable records."""
-    ids: set[str] = set()
+def unfinished_jobs(root: Path) -> list[JobRecord]:
+    """Returns the jobs that have no outcome, and so may have left processes. It skips unreadable records."""
+    jobs: list[JobRecord] = []
     for path in root.glob("*/app.json"):
         with suppress(ValidationError, OSError):
-            ids.update(job.id for job in AppRecord.model_validate_json(path.read_bytes()).jobs() if not job.outcome)
-    return ids
+            jobs += [job for job in AppRecord.model_validate_json(path.read_bytes()).jobs() if not job.outcome]
+    return jobs
+
+
+def unfinished_job_ids(root: Path) -> set[str]:
+    return {job.id for job in unfinished_jobs(root)}

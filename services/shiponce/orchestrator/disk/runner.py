@@ -1,26 +1,34 @@
 """Runs one job, from its start until its outcome is saved."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import structlog
 
 from shiponce.background import is_being_cancelled
-from shiponce.orchestrator.disk import retention, sealing
+from shiponce.orchestrator.disk import leftovers, outcomes, retention
 from shiponce.orchestrator.disk.hosting import Hosting
 from shiponce.orchestrator.disk.job import Job
 from shiponce.orchestrator.disk.records import App, JobRecord, JobResult, Step
-from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed
-from shiponce.orchestrator.output import truncate_line
+from shiponce.orchestrator.failures import Failed, PlatformFailed
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
+from shiponce.orchestrator.turns import Turns
 
 log = structlog.get_logger()
 
-STOPPED = "This deployment was stopped before it went live. Try again if you still want it."
-INTERRUPTED = "The orchestrator restarted during this deployment. Nothing is wrong with the app: try again."
+T = TypeVar("T")
+# A job's deadline may pass while no orchestrator runs, after its work has succeeded. The next orchestrator allows
+# itself this long to find that out. A build that is still running is ended on time by its own worker.
+_SECONDS_TO_CATCH_UP = 30
+
+
+class _Suspended(Exception):
+    """The orchestrator is shutting down, and the next one goes on with the job."""
 
 
 @dataclass(eq=False)
@@ -37,15 +45,28 @@ class Runner:
     app: App
     hosting: Hosting
     settings: OrchestratorSettings
-    build_slots: asyncio.Semaphore
+    build_turns: Turns
     # Set when nothing of the job runs any more and its outcome is on disk.
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     _has_started: bool = False
-    _stopped_by: Failed | None = None
+    _stopped_by: Exception | None = None
+    _held_turn: AsyncExitStack = field(default_factory=AsyncExitStack)
     _scope: asyncio.Timeout | None = None  # Present while the job is inside a `_stoppable` block.
 
-    def stop(self, reason: Failed) -> None:
-        """Makes the job fail with `reason`, unless it has already committed to the switch."""
+    def stop(self, message: str = outcomes.STOPPED) -> None:
+        """Makes the job fail with `message`, unless it has already committed to the switch. Save the app afterwards."""
+        if not self.record.switch:
+            self.record.stopped |= message == outcomes.STOPPED
+            self._interrupt(PlatformFailed(message))
+
+    def shut_down(self) -> None:
+        """Leaves the job to the next orchestrator if that can go on with it, and otherwise makes it fail."""
+        if self.hosting.survives_restarts or not self.record.has_started():
+            self._interrupt(_Suspended())
+        else:
+            self.stop(outcomes.INTERRUPTED)
+
+    def _interrupt(self, reason: Exception) -> None:
         if self._stopped_by or self.record.switch:
             return
         self._stopped_by = reason
@@ -54,55 +75,59 @@ class Runner:
             self._scope.reschedule(0)
 
     async def run(self, earlier: Sequence["Runner"]) -> None:
-        """Waits for the `earlier` jobs to end, does the job, and saves its outcome.
+        """Waits for the `earlier` jobs to end, does the job, and saves its outcome, if `shut_down` lets it have one.
 
         If this raises, call it again. The job itself is never repeated: a later call only saves the outcome.
         """
         if not self._has_started:
             self._has_started = True
-            self._set_outcome(await self._execute(earlier))
+            try:
+                async with self._held_turn:
+                    self._set_outcome(await self._execute(earlier))
+            except _Suspended:
+                return
         elif not self.record.outcome:  # The first call raised while it was handling the job's failure.
-            self._set_outcome(JobResult(failure_kind=PlatformFailed.kind, message=str(self._internal_failure())))
+            self._set_outcome(outcomes.of_error(outcomes.internal_failure(self.step), self.step, self.job))
         await self._save_outcome()
 
     async def _execute(self, earlier: Sequence["Runner"]) -> JobResult:
+        """Nothing else is awaited before the job asks for its turn, so jobs queue in the order in which they start."""
         steps = {"build": self._build, "release": self._release, "remove": self._remove}
         try:
+            self.app.logs.mkdir(parents=True, exist_ok=True)
             if not self.job.resumed:
-                await self.app.save()  # The job is saved before it starts, so that a restart cannot start it again.
                 async with self._stoppable():
                     for other in earlier:
                         await other.ended.wait()
             return await steps[self.step]()
+        except _Suspended:
+            raise
         except (Exception, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and is_being_cancelled():
                 raise
             return await self._fail(error)
 
     async def _build(self) -> JobResult:
-        async with self._stoppable():
-            if self.build_slots.locked():
-                self.job.say(f"Waiting for another build to end: {self.settings.max_builds} can run at once.")
-            async with self.build_slots:
-                seconds = self.settings.build_timeout_seconds
-                timeout_failure = BuildFailed(
-                    f"The build passed its deadline of {seconds:g} seconds and was ended. Check that it exits by "
-                    "itself, and does not watch files or wait for input."
-                )
-                async with self._deadline(seconds, timeout_failure):
-                    await in_thread(self.job.folder.mkdir, parents=True)
-                    await self.hosting.build(self.job)
+        def say_waiting() -> None:
+            self.job.say(f"Waiting for another build to end: {self.settings.max_builds} can run at once.")
+
+        turn = await self._take(self.build_turns.take(say_waiting, is_running=self.job.has_started))
+        self.job.workers.on_idleness = lambda is_idle: turn.set_weight(0 if is_idle else 1)
+        async with self._running(self.settings.build_timeout_seconds, outcomes.build_timeout(self.settings)):
+            await in_thread(self.job.folder.mkdir, parents=True, exist_ok=True)
+            await self.hosting.build(self.job)
         self.app.record.unreleased = self.job.artifact
         return JobResult()
 
     async def _release(self) -> JobResult:
         app, artifact = self.app.record, self.job.artifact
+        if not self.job.resumed and (not artifact or artifact not in (*app.released, app.unreleased)):
+            raise PlatformFailed("This app has no such artifact, or it was deleted. Publish its source again.")
+        await self._take(self.hosting.release_turn(self.job))
         if not self.job.resumed:
-            if not artifact or artifact not in (*app.released, app.unreleased):
-                raise PlatformFailed("This app has no such artifact, or it was deleted. Publish its source again.")
             seconds = self.settings.release_timeout_seconds
             timeout_failure = PlatformFailed(f"The release was not ready within {seconds:g} seconds. Try again.")
-            async with self._stoppable(), self._deadline(seconds, timeout_failure):
+            async with self._running(seconds, timeout_failure):
                 await self.hosting.prepare(self.job)
             await self._commit_to_switch()
         url = await self.hosting.release(self.job)
@@ -130,31 +155,22 @@ class Runner:
         stop and marking the switch, so no newer call can come between them.
         """
         self._raise_if_stopped()
-        self.record.switch = sealing.to_switch(self.job.request, self.settings)
+        self.record.switch, self.record.request = self.record.request, None
         await self.app.save()
 
     async def _fail(self, error: BaseException) -> JobResult:
-        """Undoes what a failed release had prepared, and returns the outcome for this error."""
-        if not isinstance(error, Failed):
-            log.error("job failed", deployment_id=self.job.deployment_id, error=self.job.output.mask(repr(error)))
-            error = self._internal_failure(error.strerror if isinstance(error, OSError) else None)
+        """Ends the job's workers, undoes what a release had prepared, and returns the outcome for this error."""
+        await in_thread(leftovers.end_workers, self.app, self.record)
         if self.step == "release" and self.job.artifact:
             try:
                 await self.hosting.abandon(self.job)
             except Exception as problem:
                 log.error("cannot undo a release", error=self.job.output.mask(repr(problem)))
-        return JobResult(failure_kind=error.kind, message=truncate_line(self.job.output.mask(str(error))))
-
-    def _internal_failure(self, cause: str | None = None) -> PlatformFailed:
-        detail = f" ({cause})" if cause else ""
-        return PlatformFailed(
-            f"The {self.step} failed inside the orchestrator{detail}. Try again; if it happens again, tell the "
-            "platform's operator."
-        )
+        return outcomes.of_error(error, self.step, self.job)
 
     def _set_outcome(self, outcome: JobResult) -> None:
         self.record.outcome = outcome
-        self.record.switch = None
+        self.record.request = self.record.switch = None
         self.job.log.append(self.job.output.close())
 
     async def _save_outcome(self) -> None:
@@ -199,10 +215,22 @@ class Runner:
             self._scope = None
         self._raise_if_stopped()
 
+    async def _take(self, turn: AbstractAsyncContextManager[T]) -> T:
+        """Waits for the job's turn, which is then held until nothing of the job runs any more."""
+        async with self._stoppable():
+            return await self._held_turn.enter_async_context(turn)
+
     @asynccontextmanager
-    async def _deadline(self, seconds: float, reason: Failed) -> AsyncIterator[None]:
-        timer = asyncio.get_running_loop().call_later(seconds, self.stop, reason)
+    async def _running(self, seconds: float, timeout_failure: Failed) -> AsyncIterator[None]:
+        """Records that the job has started, and lets a stop or its deadline cancel the code in this block."""
+        if self.record.started_at:
+            seconds = max(self.record.started_at + seconds - time.time(), min(seconds, _SECONDS_TO_CATCH_UP))
+        else:
+            self.record.started_at, self.record.started_in = time.time(), str(self.app.folder.parent)
+            await self.app.save()  # This is saved first, so that a restart cannot start the job again.
+        timer = asyncio.get_running_loop().call_later(seconds, self._interrupt, timeout_failure)
         try:
-            yield
+            async with self._stoppable():
+                yield
         finally:
             timer.cancel()

@@ -1,4 +1,4 @@
-"""Encrypts ("seals") variables for storage, and stores a request so that its job can be finished after a crash."""
+"""Encrypts ("seals") variables for storage, and stores a request so that its job can go on after a restart."""
 
 import base64
 from collections.abc import Iterable
@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from cryptography.fernet import InvalidToken, MultiFernet
 
 from shiponce import keys
-from shiponce.orchestrator.disk.job import Request
-from shiponce.orchestrator.disk.records import Step, Switch
+from shiponce.orchestrator.disk.records import Request, SealedRequest, Step
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
 from shiponce.v1 import orchestrator_pb2 as pb
@@ -35,18 +34,19 @@ def unseal(sealed: str, settings: OrchestratorSettings) -> list[Variable]:
         ) from None
 
 
-def to_switch(request: Request, settings: OrchestratorSettings) -> Switch:
+def seal_request(request: Request, settings: OrchestratorSettings) -> SealedRequest:
     sealed = ""
-    if isinstance(request, pb.ReleaseRequest):
+    if not isinstance(request, pb.RemoveRequest):
         sealed = seal(request.variables, settings)
-        request = pb.ReleaseRequest.FromString(request.SerializeToString())
+        request = type(request).FromString(request.SerializeToString())
         request.ClearField("variables")
-    return Switch(request=base64.b64encode(request.SerializeToString()).decode(), sealed_variables=sealed)
+    return SealedRequest(request=base64.b64encode(request.SerializeToString()).decode(), sealed_variables=sealed)
 
 
-def from_switch(step: Step, switch: Switch, settings: OrchestratorSettings) -> Request:
+def unseal_request(step: Step, sealed: SealedRequest, settings: OrchestratorSettings) -> Request:
+    data = base64.b64decode(sealed.request)
     if step == "remove":
-        return pb.RemoveRequest.FromString(base64.b64decode(switch.request))
-    request = pb.ReleaseRequest.FromString(base64.b64decode(switch.request))
-    request.variables.extend(unseal(switch.sealed_variables, settings))
+        return pb.RemoveRequest.FromString(data)
+    request = pb.BuildRequest.FromString(data) if step == "build" else pb.ReleaseRequest.FromString(data)
+    request.variables.extend(unseal(sealed.sealed_variables, settings))
     return request

@@ -22,11 +22,10 @@ def open_backend(settings: "OrchestratorSettings") -> AbstractAsyncContextManage
 
 def shut_down(data_dir: Path) -> None:
     """Stops the builds, gateway and apps of this data folder. Stop its orchestrator first. This function blocks."""
-    from shiponce.orchestrator.disk.processes import kill_jobs
-    from shiponce.orchestrator.disk.records import unfinished_job_ids
+    from shiponce.orchestrator.disk import leftovers
     from shiponce.orchestrator.local import gateway, images, supervisor
 
-    kill_jobs(unfinished_job_ids(data_dir / "apps"))
+    leftovers.kill_all(data_dir / "apps")
     images.clear_builds(data_dir)
     gateway.stop(data_dir)  # The gateway stops first, so that it never routes to a port that an app has given up.
     supervisor.stop_all(data_dir)

@@ -1,4 +1,4 @@
-"""Builds every kind of source, and deletes the builds that no artifact or instance needs any more.
+"""Starts builds, and deletes the builds that no artifact or instance needs any more.
 
 A server's files and image are stored outside its artifact's folder, because retention may delete that folder while
 the server is still finishing requests.
@@ -9,34 +9,22 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from shiponce.orchestrator import build_plan
 from shiponce.orchestrator.disk import Job, files
-from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
-from shiponce.orchestrator.local import health, site
+from shiponce.orchestrator.disk.worker import workers_of
+from shiponce.orchestrator.failures import BuildFailed
+from shiponce.orchestrator.local.builder import Builder
+from shiponce.orchestrator.local.builder import folder_of as folder_of
 from shiponce.orchestrator.local.images import Images
-from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
-
-
-def folder_of(app_folder: Path, artifact: str) -> Path:
-    """Returns a build's folder. For a process it holds `app` and `home`.
-
-    For a container it is empty, and its existence records that the image exists.
-    """
-    return app_folder / "builds" / artifact
-
-
-def _platform_lacks(what: str) -> PlatformFailed:
-    return PlatformFailed(f"This app needs {what}, which the platform lacks. Ask its operator for it.")
 
 
 class Builds:
     """Runs builds and cleans up after them. An app's cleanup never runs during one of its builds."""
 
     def __init__(self, settings: OrchestratorSettings, sandbox: Sandbox) -> None:
-        self._settings, self._sandbox = settings, sandbox
+        self._settings, self._builder = settings, Builder(settings, sandbox)
         self._locks: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._building: set[Path] = set()  # The folders of the apps that are being built.
 
@@ -46,50 +34,9 @@ class Builds:
         async with self._locks[job.app_folder]:  # This waits for a cleanup that is in progress.
             self._building.add(job.app_folder)
         try:
-            await self._build(job, folder_of(job.app_folder, job.artifact))
+            await job.run_detached(self._builder.build)
         finally:
             self._building.discard(job.app_folder)
-
-    async def _build(self, job: Job, folder: Path) -> None:
-        source, home = folder / "app", folder / "home"
-        await in_thread(home.mkdir, parents=True)
-        job.say("Unpacking the source")
-        await job.unpack(source)
-        plan = await in_thread(build_plan.detect, source)
-        for command in plan.build:
-            await self._run(job, command, source, home)
-        if isinstance(plan, build_plan.StaticSitePlan):
-            for note in await in_thread(site.extract, source, plan.outputs, job.folder / "site"):
-                job.say(note)
-            await in_thread(files.delete, folder)
-            return
-        if isinstance(plan, build_plan.ContainerPlan):
-            await Images(job.app_folder, self._settings).build(job, source, plan.dockerfile)
-            recipe, unwanted = ServerRecipe(health_path=plan.health_path), [source, home]
-        else:
-            recipe, unwanted = ServerRecipe(start=plan.start, health_path=plan.health_path), [home / ".npm"]
-        for path in unwanted:
-            await in_thread(files.delete, path)
-        await in_thread(files.write_durably, job.folder / RECIPE_FILE, recipe.model_dump_json().encode())
-
-    async def _run(self, job: Job, command: build_plan.BuildCommand, source: Path, home: Path) -> None:
-        if command.required_program and not await in_thread(self._sandbox.has, command.required_program):
-            raise _platform_lacks(command.required_program)
-        job.say(f"$ {command.text}")
-        launch = self._sandbox.launch(command.text, source, home, {"CI": "true", **job.variables})
-        with launch.opened() as (arguments, pass_fds):
-            code = await job.run(arguments, launch.environment, source, pass_fds)
-        if code and command.missing_if_fails:
-            raise _platform_lacks(command.missing_if_fails)
-        if code:
-            how = f"exit code {code}" if code > 0 else f"signal {-code}"
-            shown = job.output.mask(command.text)[:200]
-            advice = (
-                health.COMMAND_NOT_FOUND_ADVICE
-                if code == 127
-                else "Read its output in the log, fix it and publish again."
-            )
-            raise BuildFailed(f"`{shown}` ended with {how}. {advice}")
 
     async def delete_unused(self, app_folder: Path, running: Callable[[], set[str]], removed: bool = False) -> None:
         """Deletes an app's unused builds. It does nothing during a build, and leaves them for the next call.
@@ -97,7 +44,8 @@ class Builds:
         `running` returns the artifacts that have an instance. If the app was `removed`, only those are kept.
         """
         async with self._locks[app_folder]:
-            if app_folder not in self._building:
+            # A worker may be running that this orchestrator has not begun to follow, or has yet to end.
+            if app_folder not in self._building and not any(each.is_running() for each in workers_of(app_folder)):
                 await in_thread(self._delete_unused, app_folder, running(), removed)
 
     def _delete_unused(self, app_folder: Path, running: set[str], removed: bool) -> None:

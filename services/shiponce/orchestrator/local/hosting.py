@@ -1,7 +1,7 @@
 """The Hosting of the local back end, which connects its builds, servers, routes and gateway."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 from shiponce.background import BackgroundTasks
@@ -40,6 +40,8 @@ async def open_hosting(settings: OrchestratorSettings) -> AsyncIterator[Hosting]
 class LocalHosting(Hosting):
     """Builds apps on this machine, and serves them through its gateway."""
 
+    survives_restarts = True
+
     def __init__(
         self,
         settings: OrchestratorSettings,
@@ -55,6 +57,10 @@ class LocalHosting(Hosting):
 
     async def build(self, job: Job) -> None:
         await self._builds.build(job)
+
+    def release_turn(self, job: Job) -> AbstractAsyncContextManager[object]:
+        # A static site starts nothing, so it does not wait.
+        return self._servers.start_turn(job) if (job.folder / RECIPE_FILE).exists() else nullcontext()
 
     async def prepare(self, job: Job) -> None:
         recipe = await in_thread(_recipe, job.folder)

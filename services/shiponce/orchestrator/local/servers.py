@@ -8,7 +8,7 @@ import asyncio
 import secrets
 import time
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -22,9 +22,11 @@ from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.instances import Instance, InstanceFiles, ServerRecipe
 from shiponce.orchestrator.local.routes import Routes
 from shiponce.orchestrator.local.sandbox import Sandbox
+from shiponce.orchestrator.local.start_turns import StartTurns
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.tasks import RetriedTasks
 from shiponce.orchestrator.threads import in_thread
+from shiponce.orchestrator.turns import waiting_for_releases
 from shiponce.problems import SetupError
 from shiponce.v1.orchestrator_pb2 import ReleaseRequest
 
@@ -47,6 +49,7 @@ class Servers:
         self._files = InstanceFiles(supervisor.folder_in(settings.data_dir))
         self._supervisor = supervisor.Supervisor(settings.data_dir)
         self._ports = ports.Ports(*settings.app_ports)
+        self._turns = StartTurns(settings)
         self._instances: dict[str, Instance] = {}
         self._starting: set[str] = set()  # The ids of jobs that may yet switch to their instance.
         self._retiring: dict[str, asyncio.Task[None]] = {}  # The task that retires each instance, by instance id.
@@ -84,26 +87,21 @@ class Servers:
         await self._retire_tasks.close()
         self._ports.close()
 
+    def start_turn(self, job: Job) -> AbstractAsyncContextManager[None]:
+        """Returns the turn that a release holds while its server starts."""
+
+        def folder() -> Path | None:
+            instance = self._instance_of(job)
+            return self._files.folder(instance) if instance else None
+
+        return self._turns.take(folder, partial(job.say, waiting_for_releases(self._turns.limit)), job.has_started)
+
     async def start(self, job: Job, recipe: ServerRecipe) -> None:
-        """Returns once the job's instance is healthy."""
-        assert isinstance(job.request, ReleaseRequest)
+        """Returns once the job's instance is healthy. After a restart, it goes on with the one that was starting."""
         self._starting.add(job.id)
         async with self._changing:
             await self._ensure_supervised()
-            instance = Instance(
-                job_id=job.id,
-                project_id=job.project_id,
-                slug=job.slug,
-                artifact=job.artifact,
-                app_folder=job.app_folder.name,
-                recipe=recipe,
-                port=self._allocate_port(),
-                sealed_variables=sealing.seal(job.request.variables, self._settings),
-            )
-            self._instances[instance.id] = instance
-            await in_thread(self._files.save, instance)
-            await in_thread(self._supervisor.write_launch_file, instance.id, self._run_spec(instance))
-            await in_thread(self._supervisor.start, [instance.id])
+            instance = self._instance_of(job) or await self._start_new_instance(job, recipe)
         job.say(f"Starting {f'`{recipe.start}`' if recipe.start else 'the container'} with PORT={instance.port}")
         folder, host = self._files.folder(instance), f"{job.slug}.{self._settings.app_domain}"
         try:
@@ -123,12 +121,29 @@ class Servers:
             raise
         job.say("The app is healthy")
 
+    async def _start_new_instance(self, job: Job, recipe: ServerRecipe) -> Instance:
+        assert isinstance(job.request, ReleaseRequest)
+        instance = Instance(
+            job_id=job.id,
+            project_id=job.project_id,
+            slug=job.slug,
+            artifact=job.artifact,
+            app_folder=job.app_folder.name,
+            recipe=recipe,
+            port=self._allocate_port(),
+            sealed_variables=sealing.seal(job.request.variables, self._settings),
+        )
+        self._instances[instance.id] = instance
+        await in_thread(self._files.save, instance)
+        await in_thread(self._supervisor.write_launch_file, instance.id, self._run_spec(instance))
+        await in_thread(self._supervisor.start, [instance.id])
+        return instance
+
     async def switch(self, job: Job) -> None:
         """Routes the job's slug to the instance that the job started."""
         async with self._changing:
-            instance = next(
-                each for each in reversed(self._instances_of(job.project_id)) if self._belongs_to(each, job)
-            )
+            instance = self._instance_of(job)
+            assert instance
             await in_thread(self._routes.serve_port, job.project_id, job.slug, instance.port, job.old_slugs)
 
     def retire_replaced(self, job: Job) -> None:
@@ -171,8 +186,9 @@ class Servers:
     def _instances_of(self, project_id: str) -> list[Instance]:
         return [instance for instance in self._instances.values() if instance.project_id == project_id]
 
-    def _belongs_to(self, instance: Instance, job: Job) -> bool:
-        return instance.job_id == job.id and instance.id not in self._retiring
+    def _instance_of(self, job: Job) -> Instance | None:
+        newest_first = reversed(self._instances.values())
+        return next((each for each in newest_first if each.job_id == job.id and each.id not in self._retiring), None)
 
     def _is_live(self, instance: Instance) -> bool:
         return self._routes.live_port(instance.slug) == instance.port

@@ -1,0 +1,73 @@
+"""Gets the output of a release or remove command from its named pipe into the job's log.
+
+A worker, the copier, does the reading and masking. It goes on while no orchestrator runs, so no output is lost then.
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+
+from shiponce.orchestrator.disk import Job
+from shiponce.orchestrator.disk.worker import worker_of
+from shiponce.orchestrator.threads import in_thread
+
+_CHECK_SECONDS = 0.1
+
+
+class CommandOutput:
+    """The output of the command of the job `job_id`, as followed by `job`, which may be a later job of the app."""
+
+    def __init__(self, job_id: str, job: Job) -> None:
+        self._job, self._copier = job, worker_of(job.app_folder, job_id, "command")
+        # Another job's output is never added to this job's log, because its secrets are not known here.
+        self._is_own = job_id == job.id
+        self._may_start_copier = self._is_own
+
+    def has_copier(self) -> bool:
+        return self._copier.was_started()
+
+    async def start_copier(self, pipe: int, first_output: bytes = b"") -> None:
+        """If no copier can start, as on a full disk, the orchestrator copies by itself, since the command must run."""
+        if self._may_start_copier:
+            try:
+                await self._job.workers.start_copier(self._copier, pipe, first_output)
+                return
+            except OSError as error:
+                structlog.get_logger().warning("cannot start a worker to copy a command's output", error=str(error))
+                self._may_start_copier = False
+        if self._is_own:
+            self._job.write(first_output)
+
+    async def end_copier(self) -> None:
+        await in_thread(self._copier.end)
+
+    async def wait(self, pipe: int, seconds: float, until: Callable[[], bool] = lambda: False) -> bool:
+        """Waits until the pipe has no writer and is copied, or until `until` is true. Returns False on a timeout."""
+        deadline = time.monotonic() + seconds
+        while True:
+            if self._copier.is_running():
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_CHECK_SECONDS):
+                        await self._copier.wait(self._job.log.wake_readers)
+            elif not await self._go_on_without_copier(pipe):
+                return True
+            # This is checked before the deadline, as the command may have ended in time while no orchestrator ran.
+            if until():
+                return True
+            if time.monotonic() >= deadline:
+                return False
+
+    async def _go_on_without_copier(self, pipe: int) -> bool:
+        """Returns False if the output has ended. Otherwise the copier was killed or never started, so it starts one."""
+        try:
+            if not (data := os.read(pipe, 4096)):
+                return False
+        except BlockingIOError:
+            data = b""
+        await self.start_copier(pipe, data)
+        await asyncio.sleep(0 if data else _CHECK_SECONDS)
+        return True

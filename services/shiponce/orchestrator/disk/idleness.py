@@ -1,0 +1,42 @@
+"""Notices, inside a build's worker, when the build uses no CPU and prints nothing, and when it wakes again."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+
+from shiponce.orchestrator.disk import processes
+
+# A program that hangs still wakes for its timers, so anything below this share of one CPU counts as none.
+_IDLE_CPU_SHARE = 0.01
+_LEAST_CPU_SECONDS = 0.025  # The kernel reports CPU time in steps of 10 ms.
+_LONGEST_CHECK_SECONDS = 5
+
+
+class IdleDetector:
+    """Measures this process and the job's programs. `last_output_at` returns a time of `time.monotonic`."""
+
+    def __init__(self, job_id: str, idle_seconds: float, last_output_at: Callable[[], float]) -> None:
+        self._job_id, self._idle_seconds, self._last_output_at = job_id, idle_seconds, last_output_at
+        self._cost_of_measuring = 0.0
+
+    async def changes(self) -> AsyncIterator[bool]:
+        """Yields True when the build has been idle for `idle_seconds`, and False when it is active again."""
+        pause = min(self._idle_seconds / 4, _LONGEST_CHECK_SECONDS)
+        threshold = max(pause * _IDLE_CPU_SHARE, _LEAST_CPU_SECONDS)
+        busy_at, used_before, was_idle = time.monotonic(), 0.0, False
+        while True:
+            await asyncio.sleep(pause)
+            used, now = self._cpu_seconds(), time.monotonic()
+            # The total falls when a process that has left its parent exits, which is activity too.
+            if abs(used - used_before) > threshold:
+                busy_at = now
+            used_before = used
+            is_idle = now - max(busy_at, self._last_output_at()) >= self._idle_seconds
+            if is_idle != was_idle:
+                yield (was_idle := is_idle)
+
+    def _cpu_seconds(self) -> float:
+        began = time.thread_time()
+        programs = processes.cpu_seconds(processes.of_job(self._job_id))
+        self._cost_of_measuring += time.thread_time() - began
+        return programs + time.process_time() - self._cost_of_measuring

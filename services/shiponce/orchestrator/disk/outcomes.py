@@ -1,0 +1,52 @@
+"""The ways in which a job fails without its hosting saying so, and the conversion of an error to a stored outcome."""
+
+from typing import TYPE_CHECKING
+
+import structlog
+
+from shiponce.orchestrator.disk.records import JobResult, Step
+from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, Unhealthy
+from shiponce.orchestrator.output import truncate_line
+from shiponce.orchestrator.settings import OrchestratorSettings
+
+if TYPE_CHECKING:
+    from shiponce.orchestrator.disk.job import Job
+
+log = structlog.get_logger()
+
+_NOT_THE_APP = "Nothing is wrong with the app: try again."
+STOPPED = "This deployment was stopped before it went live. Try again if you still want it."
+INTERRUPTED = f"The orchestrator restarted during this deployment. {_NOT_THE_APP}"
+KEY_MISSING = f"The orchestrator restarted without the key to this deployment's variables. {_NOT_THE_APP}"
+PROCESS_GONE = f"The build's process is gone, as after a reboot of the platform's machine. {_NOT_THE_APP}"
+TERMINATED = f"The build was ended on the platform's machine, as when that shuts down. {_NOT_THE_APP}"
+
+
+def build_timeout(settings: OrchestratorSettings) -> Failed:
+    return BuildFailed(
+        f"The build passed its deadline of {settings.build_timeout_seconds:g} seconds and was ended. Check that it "
+        "exits by itself, and does not watch files or wait for input."
+    )
+
+
+def internal_failure(step: Step, cause: str | None = None) -> PlatformFailed:
+    detail = f" ({cause})" if cause else ""
+    return PlatformFailed(
+        f"The {step} failed inside the orchestrator{detail}. Try again; if it happens again, tell the "
+        "platform's operator."
+    )
+
+
+def of_error(error: BaseException, step: Step, job: "Job") -> JobResult:
+    """Returns the outcome of a job that raised this error, with secrets masked. An unexpected error is logged."""
+    if not isinstance(error, Failed):
+        log.error("job failed", deployment_id=job.deployment_id, error=job.output.mask(repr(error)))
+        error = internal_failure(step, error.strerror if isinstance(error, OSError) else None)
+    return JobResult(failure_kind=error.kind, message=truncate_line(job.output.mask(str(error))))
+
+
+def raise_if_failed(result: JobResult) -> None:
+    """Raises again the failure that a worker has stored."""
+    if result.failure_kind:
+        classes: dict[int, type[Failed]] = {BuildFailed.kind: BuildFailed, Unhealthy.kind: Unhealthy}
+        raise classes.get(result.failure_kind, PlatformFailed)(result.message)

@@ -33,3 +33,15 @@ class ReleaseLost(PlatformFailed):
         self, message: str = "This release is lost: its files are gone from the platform. Publish its source again."
     ) -> None:
         super().__init__(message)
+
+
+class LimitPassed(Failed):
+    """A build or an app used more than it may. That is its own fault, even if it filled the disk as well."""
+
+
+class BuildLimitPassed(LimitPassed, BuildFailed):
+    """A build passed one of its limits."""
+
+
+class AppLimitPassed(LimitPassed, Unhealthy):
+    """A new release passed one of its limits before it was healthy."""

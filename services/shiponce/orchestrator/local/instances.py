@@ -19,6 +19,7 @@ class ServerRecipe(BaseModel):
 
     start: str = ""
     health_path: str = ""
+    has_limits: bool = False  # This is false for an artifact that was built before apps had limits.
 
 
 class Instance(BaseModel):

@@ -17,13 +17,15 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import psutil
 from cryptography.fernet import Fernet
 
+from shiponce.orchestrator.limits.enforcer import Enforcer
+from shiponce.orchestrator.limits.spec import Limits
 from shiponce.orchestrator.local import podman
 from shiponce.orchestrator.local.launch import Launch
 from shiponce.orchestrator.output import Output
@@ -49,6 +51,7 @@ class RunSpec:
     unmasked: list[str]
     launch: Launch | None = None
     container: podman.Container | None = None
+    limits: Limits | None = None  # A container has none here, as podman enforces its own.
 
     def seal(self, key: str) -> bytes:
         return Fernet(key).encrypt(json.dumps(asdict(self)).encode())
@@ -56,6 +59,8 @@ class RunSpec:
     @classmethod
     def unseal(cls, sealed: bytes, key: str) -> "Order":
         fields = json.loads(Fernet(key).decrypt(sealed))
+        if fields.get("limits"):
+            fields["limits"] = Limits(**fields["limits"])
         launch, container = fields.pop("launch"), fields.pop("container")
         return cls(**fields, launch=launch and Launch(**launch), container=container and podman.Container(**container))
 
@@ -67,8 +72,9 @@ Order = RunSpec  # The released name of this class, which must stay importable.
 class Exit:
     """How an app's last run ended, as stored in the `exit` file."""
 
-    code: int | None  # This is None if the platform could not start the app.
+    code: int | None  # This is None if the app was not started.
     quick_exits: int  # The number of consecutive quick exits, which sets the pause before the next start.
+    passed_limit: str = ""  # The message of the limit for which the app was stopped, or not started.
 
     @classmethod
     def read(cls, folder: Path) -> "Exit | None":
@@ -77,7 +83,13 @@ class Exit:
         except (FileNotFoundError, ValueError):
             return None
 
+    def to_json(self) -> str:
+        # During an upgrade, the released orchestrator may read this. It fails on a field that it does not know.
+        return json.dumps({name: value for name, value in asdict(self).items() if value != ""})
+
     def __str__(self) -> str:
+        if self.passed_limit:
+            return self.passed_limit
         if self.code is None:
             return "could not be started"
         return f"exited with code {self.code}" if self.code >= 0 else f"was ended by signal {-self.code}"
@@ -92,6 +104,7 @@ class Keeper:
         masked = [Variable(value=value) for name, value in spec.variables.items() if name not in spec.unmasked]
         self._output = Output(masked, max_bytes=sys.maxsize, max_lines=sys.maxsize)
         self._stopping = False
+        self._passed_limit = ""
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_stopping", True))
@@ -106,17 +119,31 @@ class Keeper:
         began, code = time.monotonic(), None
         try:
             clear(self._folder)  # If the previous keeper was killed, its app may still be running.
-            code = self._run_app()
+            code = self._run_within_limits()
         except (OSError, podman.PodmanError) as error:
             self._store_lines(self._output.say(f"[shiponce] {error}"))
         if not self._stopping:
             was_quick = time.monotonic() - began < _STABLE_SECONDS
-            ended = Exit(code, quick_exits=min(quick_exits + 1, 10) if was_quick else 0)
+            ended = Exit(code, min(quick_exits + 1, 10) if was_quick else 0, self._passed_limit)
             self._store_lines([f"[shiponce] The app {ended}."])
-            (self._folder / "exit").write_text(json.dumps(asdict(ended)))
+            (self._folder / "exit").write_text(ended.to_json())
         clear(self._folder)
 
-    def _run_app(self) -> int:
+    def _run_within_limits(self) -> int | None:
+        if not self._spec.limits:
+            return self._run_app(None)
+        # The folder above the app's also holds its home folder.
+        with closing(Enforcer(self._spec.limits, [Path(self._spec.folder).parent])) as enforcer:
+            self._passed_limit = enforcer.open()
+            if self._passed_limit:
+                return None
+            code = self._run_app(enforcer)
+            if not self._stopping:
+                since_last_exit = "\n".join(recent_output(self._folder, 30)).rpartition("[shiponce] The app")[2]
+                self._passed_limit = enforcer.finish(code, since_last_exit)
+            return code
+
+    def _run_app(self, enforcer: Enforcer | None) -> int:
         spec = self._spec
         launch = spec.launch
         if spec.container:
@@ -124,7 +151,7 @@ class Keeper:
         assert launch
         with launch.opened() as (command, pass_fds):
             app = subprocess.Popen(
-                command,
+                enforcer.wrap(command) if enforcer else command,
                 env=launch.environment if spec.container else {**launch.environment, MARK: self._folder.name},
                 cwd=spec.folder,
                 stdin=subprocess.DEVNULL,
@@ -133,6 +160,8 @@ class Keeper:
                 pass_fds=pass_fds,
                 start_new_session=True,
             )
+        if enforcer:
+            enforcer.watch(app.pid)
         with suppress(OSError):  # The app must keep running even if the disk is full.
             (self._folder / "pid").write_text(str(app.pid))
         while app.poll() is None and not self._stopping:

@@ -1,0 +1,38 @@
+"""The limits of one command, and the words that say which one it passed."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a build's command or an app may use. Zero means no limit.
+
+    The field names are stored in keepers' `launch` files, so they must not be renamed. Each message lacks its subject
+    and its last full stop, so that it fits in "The app ...", as the description of an exit does.
+    """
+
+    kind: Literal["build", "app"]
+    memory_bytes: int = 0
+    processes: int = 0
+    cpu_weight: int = 0
+    disk_bytes: int = 0
+
+    def memory_message(self) -> str:
+        limit = f"{_size_text(self.memory_bytes)} of memory, which includes its files in /tmp and /dev/shm"
+        return self._message(limit, "Make it use less", "MEMORY_BYTES")
+
+    def processes_message(self) -> str:
+        return self._message(f"{self.processes} processes and threads", "Make it start fewer", "PROCESSES")
+
+    def disk_message(self) -> str:
+        advice = "Make it write less" + (" and publish it again" if self.kind == "app" else "")
+        return self._message(f"{_size_text(self.disk_bytes)} of disk space", advice, "DISK_BYTES")
+
+    def _message(self, limit: str, advice: str, setting: str) -> str:
+        name = f"SHIPONCE_{self.kind.upper()}_{setting}"
+        return f"passed its limit of {limit}. {advice}, or ask the platform's operator to raise {name}"
+
+
+def _size_text(size: int) -> str:
+    return f"{size / (1 << 30):.4g} GiB" if size >= 1 << 30 else f"{size / (1 << 20):.4g} MiB"

@@ -1,7 +1,7 @@
 """Writes the parts of a Caddyfile that serve a site.
 
-No text of an app's becomes configuration as it is. Paths and targets are percent-encoded or escaped, so they cannot hold
-a space, a quote or a brace. A header's value stays in a file of its own, which Caddy reads as plain text.
+No text of an app's becomes configuration as it is. Paths and targets are percent-encoded or escaped, so they cannot
+hold a space, a quote or a brace. A header's value stays in a file of its own, which Caddy reads as plain text.
 """
 
 import re
@@ -12,9 +12,6 @@ from shiponce.orchestrator.sites.headers import HeaderRule
 from shiponce.orchestrator.sites.preparation import Rules
 from shiponce.orchestrator.sites.redirects import Redirect
 
-_OPTIONS = (
-    "{\n\tadmin off\n\tpersist_config off\n\tauto_https off\n\tgrace_period 5s\n\tlog {\n\t\tlevel ERROR\n\t}\n}\n"
-)
 _TARGET = re.compile(r"((?:[A-Za-z]+:)?//[^/?#]*)?([^?#]*)([^#]*)(.*)")
 
 
@@ -29,16 +26,16 @@ def site_snippets() -> str:
 def write(rules: Rules, folder: Path) -> None:
     """Writes the files with which `caddy run`, in `folder`, serves the folder `site` in it on $HOST:$PORT."""
     header_lines, values = _header_lines(rules.header_rules)
-    parts = [
-        _OPTIONS,
+    snippets = [
         site_snippets(),
         _snippet("header_rules", header_lines),
         _snippet("redirect_rules", _redirect_lines(rules.redirect_rules)),
-        Path(__file__).with_name("rules.caddyfile").read_text(),
     ]
+    text = Path(__file__).with_name("rules.caddyfile").read_text().replace("@SNIPPETS@", "\n".join(snippets))
+    (folder / "Caddyfile").write_text(text)
     (folder / "headers").mkdir()
-    for name, text in {"Caddyfile": "\n".join(parts), **values}.items():
-        (folder / name).write_text(text)
+    for name, value in values.items():
+        (folder / name).write_text(value)
 
 
 def _snippet(name: str, lines: list[str]) -> str:

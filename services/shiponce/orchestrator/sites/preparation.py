@@ -35,7 +35,7 @@ def rule_files_in(site: Path) -> list[str]:
 
 
 def prepare(site: Path, many_pages: bool) -> tuple[Rules, list[str]]:
-    """Returns the site's rules, and notes for the log. The site must have no hidden files, and no links that leave it."""
+    """Returns the site's rules, and notes for the log. Its hidden files must have been deleted."""
     notes = [
         f"{path.name} is served as an ordinary file. For its rules to be used, rename it to {found[1].lower()}."
         for path in sorted(site.iterdir())

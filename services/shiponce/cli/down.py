@@ -18,8 +18,7 @@ def command() -> None:
     """
     data_dir = Settings.load().data_dir
     try:
-        if data_dir.is_dir():
-            stack.down(data_dir)
+        stack.down(data_dir)  # Processes can outlive a folder that was deleted or moved away.
         for demo in data_dir.glob("demos/*/"):
             stack.down(demo)
             shutil.rmtree(demo, ignore_errors=True)

@@ -20,9 +20,11 @@ import psutil
 from shiponce import programs
 from shiponce.dev import running
 from shiponce.problems import SetupError
+from shiponce.process_folders import is_hidden, lost_folder, works_in
 
 _START_SECONDS = 120
 _STOP_SECONDS = 30
+_STARTED_IN = "SHIPONCE_STARTED_IN"  # This variable tells where a server's folder was when it started.
 _ADVICE = "Correct that, or set SHIPONCE_DATABASE_URL to a PostgreSQL database of your own."
 
 
@@ -158,7 +160,7 @@ class Postgres:
                     stdout=log,
                     stderr=log,
                     cwd="/",
-                    env={"PATH": os.defpath, "LC_ALL": "C"},
+                    env={"PATH": os.defpath, "LC_ALL": "C", _STARTED_IN: str(folder.resolve())},
                     pass_fds=[descriptor],
                     start_new_session=True,
                     user=user.pw_uid if user else None,
@@ -177,16 +179,37 @@ class Postgres:
 
 
 def stop_leftover(data_dir: Path) -> bool:
-    """Stops this data folder's server, even if another process started it. Returns False if none was running."""
-    try:
-        pid, _, _, port, *_ = (data_dir / "postgres/cluster/postmaster.pid").read_text().splitlines()
+    """Stops this data folder's server, even if another process started it. Returns False if none was running.
+
+    It also stops the server of a folder that this one has replaced, but not that of a folder beside it.
+    """
+    cluster = data_dir.resolve() / "postgres/cluster"
+    servers = {each for each in psutil.process_iter() if _is_server_of(cluster, each)}
+    if (named := _named_in_lock_file(cluster)) and named not in servers:
+        if is_hidden(named):
+            servers.add(named)
+        else:
+            # The file was copied from a running server's folder, and would keep this folder's server from starting.
+            (cluster / "postmaster.pid").unlink()
+    running.stop_processes(list(servers), signal.SIGINT, _STOP_SECONDS)
+    return bool(servers)
+
+
+def _is_server_of(cluster: Path, process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        if "--unix_socket_directories=" in process.cmdline():
+            was_replaced = process.environ().get(_STARTED_IN) == str(cluster) and lost_folder(process, cluster)
+            return was_replaced or works_in(process, cluster)
+    return False
+
+
+def _named_in_lock_file(cluster: Path) -> psutil.Process | None:
+    with suppress(OSError, ValueError, psutil.Error):
+        pid, _, _, port, *_ = (cluster / "postmaster.pid").read_text().splitlines()
         server = psutil.Process(int(pid))
-        if f"--port={port}" not in server.cmdline():  # After a crash, the id may be another program's.
-            return False
-    except (OSError, ValueError, psutil.Error):
-        return False
-    running.stop_processes([server], signal.SIGINT, _STOP_SECONDS)
-    return True
+        if f"--port={port}" in server.cmdline():  # After a crash, the id may be another program's.
+            return server
+    return None
 
 
 def _server_user(cluster: Path | None = None) -> pwd.struct_passwd | None:

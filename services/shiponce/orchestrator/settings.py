@@ -41,6 +41,7 @@ class OrchestratorSettings(Settings):
     backend: str = "local"
     sandbox: Annotated[Literal["required", "auto", "off"], BeforeValidator(_lower)] = "required"
     gateway_address: Address = "127.0.0.1:7480"
+    gateway_drain_seconds: float = Field(86400, ge=0, le=30 * 86400)
     app_domain: Annotated[str, AfterValidator(_domain)] = "localhost"
     # The public URL of an app, with {slug} in it. Set it if visitors do not connect to the gateway directly.
     app_url: Annotated[str, AfterValidator(_url_template)] = ""

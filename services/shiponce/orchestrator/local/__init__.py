@@ -23,8 +23,9 @@ def open_backend(settings: "OrchestratorSettings") -> AbstractAsyncContextManage
 def shut_down(data_dir: Path) -> None:
     """Stops the builds, gateway and apps of this data folder. Stop its orchestrator first. This function blocks."""
     from shiponce.orchestrator.disk import leftovers
-    from shiponce.orchestrator.local import gateway, images, supervisor
+    from shiponce.orchestrator.local import daemons, gateway, images, supervisor
 
+    daemons.end_stale(data_dir)
     leftovers.kill_all(data_dir / "apps")
     images.clear_builds(data_dir)
     gateway.stop(data_dir)  # The gateway stops first, so that it never routes to a port that an app has given up.

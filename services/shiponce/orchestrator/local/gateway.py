@@ -1,13 +1,18 @@
-"""Runs Caddy, which serves the apps. Caddy keeps running when the orchestrator exits, and the next one adopts it."""
+"""Runs Caddy, which serves the apps. Caddy keeps running when the orchestrator exits, and the next one adopts it.
+
+A gateway with another configuration is replaced: a new one takes all new connections, and the old one runs on until
+its own have ended. listener.py explains why.
+"""
 
 import asyncio
 import hashlib
-import os
+import http.client
 import re
+import secrets
 import socket
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import psutil
@@ -16,35 +21,55 @@ import structlog
 from shiponce import programs
 from shiponce.client.connection import split_address
 from shiponce.orchestrator.disk.processes import is_alive
+from shiponce.orchestrator.local import daemons, listener
+from shiponce.orchestrator.local.daemons import Daemon, Kind
+from shiponce.orchestrator.local.listener import Address
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 from shiponce.problems import SetupError
+from shiponce.process_folders import works_in
 
 log = structlog.get_logger()
 
 _START_SECONDS = 60
-_STOP_SECONDS = 10
+_ANSWER_SECONDS = 10
+# An old gateway has drained once it has had no connection at this many consecutive checks. One check is not enough,
+# because a connection that it was given may not have finished its handshake.
+_IDLE_CHECKS = 3
+_IDLE_CHECK_SECONDS = 0.7
+# The Caddyfile reads these two environment variables and this header. Each gateway process has a token of its own.
+_TOKEN, _MAIN_LISTENER, _HEADER = "GATEWAY_TOKEN", "GATEWAY_LISTENER", "Shiponce-Gateway"
+_NO_APP = "gateway"  # The host name for asking the gateway only whether it answers.
+
+
+class GatewaySilent(Exception):
+    """This folder's gateway did not answer a question at its address."""
 
 
 class Gateway:
     """The Caddy process of one data folder. Creating this object blocks, and may download Caddy."""
 
     def __init__(self, settings: OrchestratorSettings) -> None:
-        self.folder = _folder(settings.data_dir)
+        self._settings = settings
+        self.folder = settings.data_dir.resolve() / "gateway"
         self.folder.mkdir(mode=0o700, exist_ok=True)
         self._caddy = programs.find("caddy")
-        self._address = split_address(settings.gateway_address)
-        self._text = _configuration(*self._address, settings.app_domain)
-        # The file is named by its hash, so a running gateway's command line shows whether its configuration is current.
-        self._config = self.folder / f"{hashlib.sha256(self._text.encode()).hexdigest()[:16]}.caddyfile"
+        self._listeners = _listeners(settings)
+        self._address = self._listeners[_MAIN_LISTENER]
+        self._text = _configuration(self._address[1], settings.app_domain)
+        # The file is named by a hash, so a running gateway's command line shows whether its configuration is current.
+        digest = hashlib.sha256(f"{self._listeners}{self._text}".encode()).hexdigest()
+        self._config = self.folder / f"{digest[:16]}.caddyfile"
         self._process: psutil.Process | None = None
-        self._child: subprocess.Popen[bytes] | None = None
-        self._starting = asyncio.Lock()
+        self._token = ""
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._old: list[Daemon] = []  # The replaced gateway, while it drains.
+        self._changing = asyncio.Lock()
 
     async def ensure_running(self) -> None:
-        async with self._starting:
-            if not (self._process and is_alive(self._process)):
-                self._process = await in_thread(self._adopt_or_start)
+        async with self._changing:
+            if not (self._process and is_alive(self._process) and works_in(self._process, self.folder)):
+                await in_thread(self._adopt_or_start)
 
     async def keep_running(self) -> None:
         """Starts the gateway again whenever it exits. It raises if that fails, so run it as a background task."""
@@ -52,95 +77,209 @@ class Gateway:
             await asyncio.sleep(0.25)
             await self.ensure_running()
 
-    def _adopt_or_start(self) -> psutil.Process:
-        if self._child:
-            with suppress(subprocess.TimeoutExpired):
-                self._child.wait(_STOP_SECONDS)  # The old process holds the port until its last thread has exited.
-        for process, config in _find_gateways(self.folder):
-            if config == self._config:
-                return self._wait_until_listening(process)
-            _end_process(process)
-        self._require_free_port()
-        for old in self.folder.glob("*.caddyfile"):
-            old.unlink()
-        self._config.write_text(self._text)
+    async def end_replaced(self) -> None:
+        """Ends each gateway that has been replaced, once it has drained. Run it as a background task."""
+        idle_checks = 0
+        while True:
+            await asyncio.sleep(_IDLE_CHECK_SECONDS)
+            old = self._old
+            idle_checks = idle_checks + 1 if old and not await in_thread(_has_connections, old) else 0
+            async with self._changing:
+                # While the new gateway is down, the old one gets the new connections again, and must keep running.
+                if not (old and old is self._old and self._process and is_alive(self._process)):
+                    idle_checks = 0
+                    continue
+                is_late = time.time() > self._process.create_time() + self._settings.gateway_drain_seconds
+                if idle_checks >= _IDLE_CHECKS or is_late:
+                    await in_thread(self._end_old)
+
+    async def route_of(self, slug: str) -> str:
+        """Asks the gateway, at its public address, where it sends a slug's visitors. No app gets a request.
+
+        The answer is in the form of `Routes.target`. Raises SetupError if no gateway can be started. A gateway
+        that is silent is asked again, and replaced if it stays silent, by the next `ensure_running`.
+        """
+        await self.ensure_running()
+        asked = self._process
+        try:
+            return await in_thread(_ask, self._address, self._token, f"{slug}.{self._settings.app_domain}")
+        except GatewaySilent:
+            if self._process is asked:
+                self._process = None
+            raise
+
+    def _adopt_or_start(self) -> None:
+        # A gateway that has been killed holds its port until its last thread has exited.
+        while self._process and not is_alive(self._process) and daemons.holds_files(self._process):
+            time.sleep(0.01)
+        self._process = None
+        self._reap_children()
+        daemons.end_stale(self._settings.data_dir)
+        running = daemons.find(Kind.GATEWAY, self._settings.data_dir)
+        is_current = bool(running) and running[-1].argument == self._config
+        if is_current and self._try_to_adopt(running[-1].process):
+            self._retire(running[:-1])
+            return
+        self._start_in_place_of(running)
+        if is_current:
+            self._end_old()  # It hangs, so its connections would never end by themselves.
+
+    def _start_in_place_of(self, running: list[Daemon]) -> None:
+        """Whatever can be checked is checked before any running gateway is touched."""
+        earlier, previous = running[:-1], running[-1:]
+        own_ports = {port for each in running for _, port in listener.addresses_of(each.process)}
+        with ExitStack() as opened:
+            sockets = {
+                name: opened.enter_context(listener.bind(address, is_shared=address[1] in own_ports))
+                for name, address in self._listeners.items()
+            }
+            self._write_configuration()
+            if previous:
+                self._validate_configuration(sockets)
+            # Connections can be handed over from only one gateway, so an earlier replacement must finish first.
+            self._drain_briefly(earlier)
+            if previous and not listener.can_take_over(previous[0].process, list(sockets.values())):
+                self._old, previous = previous, []
+                self._end_old()
+            self._start(sockets)
+        self._retire(previous)
+        for other in set(self.folder.glob("*.caddyfile")) - {self._config}:
+            other.unlink()
+
+    def _try_to_adopt(self, process: psutil.Process) -> bool:
+        with suppress(psutil.Error, KeyError, GatewaySilent):
+            token = process.environ()[_TOKEN]
+            _ask(self._address, token, _NO_APP)
+            self._process, self._token = process, token
+            return True
+        log.warning("the gateway does not answer, and will be replaced", pid=process.pid)
+        return False
+
+    def _write_configuration(self) -> None:
+        # An unchanged file is left as it is, so that the gateway can start on a full disk.
+        if not self._config.exists() or self._config.read_text() != self._text:
+            self._config.write_text(self._text)
+
+    def _environment(self, sockets: dict[str, socket.socket], token: str) -> dict[str, str]:
+        inherited = {name: f"fd/{each.fileno()}" for name, each in sockets.items()}
+        return {"HOME": str(self.folder), _TOKEN: token, **inherited}
+
+    def _validate_configuration(self, sockets: dict[str, socket.socket]) -> None:
+        result = subprocess.run(
+            [self._caddy, "validate", "--adapter", "caddyfile", "--config", self._config],
+            cwd=self.folder,
+            env=self._environment(sockets, token="unused"),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_START_SECONDS,
+        )
+        if result.returncode:
+            problem = _last_line(result.stderr)
+            raise SetupError(f"Caddy refuses the gateway's configuration: {problem}\nThe old gateway keeps running.")
+
+    def _start(self, sockets: dict[str, socket.socket]) -> None:
+        """Starts Caddy and waits until it answers. New connections wait in the sockets' queues meanwhile."""
+        token = secrets.token_hex(16)
         with (self.folder / "start.log").open("wb") as output:
-            self._child = subprocess.Popen(
-                [self._caddy, "run", "--adapter", "caddyfile", "--config", self._config],
+            for each in sockets.values():
+                listener.listen(each)
+            child = subprocess.Popen(
+                [self._caddy, *daemons.GATEWAY_ARGUMENTS, self._config],
                 cwd=self.folder,
-                env={"HOME": str(self.folder)},
+                env=self._environment(sockets, token),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                pass_fds=[each.fileno() for each in sockets.values()],
                 start_new_session=True,
             )
-        log.info("started the gateway", pid=self._child.pid)
-        return self._wait_until_listening(psutil.Process(self._child.pid))
+        self._children.append(child)
+        for each in sockets.values():
+            each.close()  # If Caddy exits, the socket must close with it.
+        deadline, silence = time.monotonic() + _START_SECONDS, ""
+        while child.poll() is None and time.monotonic() < deadline:
+            try:
+                _ask(self._address, token, _NO_APP)
+            except GatewaySilent as error:
+                silence = str(error)
+                time.sleep(0.02)
+            else:
+                self._process, self._token = psutil.Process(child.pid), token
+                log.info("started the gateway", pid=child.pid)
+                return
+        problem = silence if child.poll() is None else _last_line((self.folder / "start.log").read_bytes())
+        child.kill()
+        child.wait()
+        raise SetupError(f"The gateway did not start: {problem}\nIts logs are in {self.folder}.")
 
-    def _require_free_port(self) -> None:
-        """Caddy sets SO_REUSEPORT. Without this check, two gateways would share a port and split the requests."""
-        host, port = self._address
-        try:
-            socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-        except OSError as error:
-            raise SetupError(
-                f"The gateway cannot listen on {host}:{port}: {error.strerror}. Stop what is using that address, or "
-                "set SHIPONCE_GATEWAY_ADDRESS to another."
-            ) from error
+    def _retire(self, old: list[Daemon]) -> None:
+        """Makes old gateways close each connection after its next answer. The gateway of 09030af cannot do that."""
+        self._old = old
+        for each in old:
+            with suppress(OSError, psutil.Error, KeyError):
+                (self.folder / f"{each.process.environ()[_TOKEN]}.replaced").touch()
 
-    def _wait_until_listening(self, process: psutil.Process) -> psutil.Process:
-        deadline = time.monotonic() + _START_SECONDS
-        while is_alive(process) and time.monotonic() < deadline:
-            with suppress(OSError), socket.create_connection(self._address, timeout=5):
-                return process
-            time.sleep(0.02)
-        _end_process(process)
-        last_line = (self.folder / "start.log").read_text(errors="replace").strip().rpartition("\n")[2]
-        raise SetupError(f"The gateway did not start: {last_line}\nIts logs are in {self.folder}.")
+    def _drain_briefly(self, old: list[Daemon]) -> None:
+        self._retire(old)
+        deadline = time.monotonic() + self._settings.drain_seconds
+        while _has_connections(old) and time.monotonic() < deadline:
+            time.sleep(_IDLE_CHECK_SECONDS)
+        self._end_old()
+
+    def _end_old(self) -> None:
+        for each in self._old:
+            log.info("ending a replaced gateway", pid=each.process.pid)
+        daemons.end_gateways(self._old)
+        self._old = []
+        self._reap_children()
+        for marker in self.folder.glob("*.replaced"):
+            marker.unlink()
+
+    def _reap_children(self) -> None:
+        self._children = [child for child in self._children if child.poll() is None]
 
 
 def stop(data_dir: Path) -> None:
-    for process, _ in _find_gateways(_folder(data_dir)):
-        _end_process(process)
+    daemons.end_gateways(daemons.find(Kind.GATEWAY, data_dir))
 
 
-def _folder(data_dir: Path) -> Path:
-    return data_dir.resolve() / "gateway"
+def _has_connections(gateways: list[Daemon]) -> bool:
+    return any(listener.has_connections(each.process) for each in gateways)
 
 
-def _configuration(host: str, port: int, domain: str) -> str:
-    """Fills in the Caddyfile. Any edit to that file, even to a comment, restarts the gateway at the next upgrade."""
+def _last_line(output: bytes) -> str:
+    return output.decode(errors="replace").strip().rpartition("\n")[2]
+
+
+def _ask(address: Address, token: str, host_name: str) -> str:
+    """Only the gateway that was started with this token answers with the header, so no other server is believed."""
+    host, port = address
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    try:
+        with closing(http.client.HTTPConnection(host, port, timeout=_ANSWER_SECONDS)) as connection:
+            connection.request("GET", "/", headers={"Host": host_name, _HEADER: token})
+            response = connection.getresponse()
+            if response.status == http.HTTPStatus.OK and response.getheader(_HEADER):
+                return response.read().decode()
+    except (OSError, http.client.HTTPException) as error:
+        raise GatewaySilent(f"The gateway does not answer at {host}:{port}: {error}") from error
+    raise GatewaySilent(f"Another server than this folder's gateway answers at {host}:{port}.")
+
+
+def _listeners(settings: OrchestratorSettings) -> dict[str, Address]:
+    """Returns every address on which the gateway listens, by the variable that the Caddyfile's `bind` names for it.
+
+    The main listener comes first, and speaks plain HTTP. A socket that Caddy opened itself could not be handed over.
+    """
+    return {_MAIN_LISTENER: split_address(settings.gateway_address)}
+
+
+def _configuration(port: int, domain: str) -> str:
+    """Fills in the Caddyfile. Any edit to that file, even to a comment, replaces the gateway at the next upgrade."""
     placeholders = {
-        "HOST": f"[{host}]" if ":" in host else host,
         "PORT": str(port),
         "DOMAIN": domain.replace(".", r"\."),
         "SLUG_LABEL": str(domain.count(".") + 1),  # Caddy counts a host's labels from the right.
     }
     template = Path(__file__).with_name("Caddyfile").read_text()
     return re.sub("@([A-Z_]+)@", lambda found: placeholders.get(found[1], found[0]), template)
-
-
-def _find_gateways(folder: Path) -> list[tuple[psutil.Process, Path]]:
-    """Returns this folder's running gateways, each with the path of its configuration.
-
-    They are found by their command lines, because a pid file could be stale or missing.
-    """
-    found = []
-    for pid in psutil.pids():
-        with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            match process.cmdline():
-                case [_, "run", "--adapter", "caddyfile", "--config", config] if Path(config).parent == folder:
-                    if os.getuid() in (process.uids().real, 0) and is_alive(process):
-                        found.append((process, Path(config)))
-    return found
-
-
-def _end_process(process: psutil.Process) -> None:
-    for send_signal in (process.terminate, process.kill):
-        with suppress(psutil.NoSuchProcess):
-            send_signal()
-            deadline = time.monotonic() + _STOP_SECONDS
-            # A process can show as a zombie while its other threads still hold the port.
-            while (is_alive(process) or process.num_threads() > 1) and time.monotonic() < deadline:
-                time.sleep(0.01)

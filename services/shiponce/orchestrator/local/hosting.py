@@ -8,11 +8,13 @@ from shiponce.background import BackgroundTasks
 from shiponce.client.connection import split_address
 from shiponce.orchestrator.disk import Hosting, Job, files
 from shiponce.orchestrator.failures import PlatformFailed
+from shiponce.orchestrator.local import daemons
 from shiponce.orchestrator.local.builds import Builds
+from shiponce.orchestrator.local.confirmation import Confirmation
 from shiponce.orchestrator.local.gateway import Gateway
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
 from shiponce.orchestrator.local.podman import PodmanError
-from shiponce.orchestrator.local.routes import Routes
+from shiponce.orchestrator.local.routes import Routes, port_target, site_target
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.local.servers import Servers
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -23,6 +25,7 @@ from shiponce.problems import SetupError
 @asynccontextmanager
 async def open_hosting(settings: OrchestratorSettings) -> AsyncIterator[Hosting]:
     sandbox = await in_thread(Sandbox, settings)
+    await in_thread(daemons.end_stale, settings.data_dir)
     gateway = await in_thread(Gateway, settings)
     routes = await in_thread(Routes, gateway.folder)
     builds = Builds(settings, sandbox)
@@ -33,6 +36,7 @@ async def open_hosting(settings: OrchestratorSettings) -> AsyncIterator[Hosting]
         await gateway.ensure_running()
         background = await opened.enter_async_context(BackgroundTasks())
         background.start("keep the gateway running", gateway.keep_running)
+        background.start("end replaced gateways", gateway.end_replaced)
         background.start("keep supervisord running", servers.keep_supervisor_running)
         yield LocalHosting(settings, builds, servers, gateway, routes, background)
 
@@ -53,6 +57,7 @@ class LocalHosting(Hosting):
     ) -> None:
         self._settings, self._builds, self._servers = settings, builds, servers
         self._gateway, self._routes = gateway, routes
+        self._confirmation = Confirmation(gateway, routes)
         self._background = background
 
     async def build(self, job: Job) -> None:
@@ -76,9 +81,11 @@ class LocalHosting(Hosting):
 
     async def release(self, job: Job) -> str:
         if await in_thread(_recipe, job.folder):
-            await self._servers.switch(job)
+            target = port_target(await self._servers.switch(job))
         else:
+            target = await in_thread(site_target, job.folder / "site")
             await in_thread(self._routes.serve_site, job.project_id, job.slug, job.folder / "site", job.old_slugs)
+        await self._confirmation.released(job, target)
         self._servers.retire_replaced(job)
         url = self._url(job.slug)
         job.say(f"Serving at {url}")
@@ -87,6 +94,7 @@ class LocalHosting(Hosting):
     async def remove(self, job: Job) -> None:
         slugs = {job.slug, *job.old_slugs, *self._servers.slugs(job.project_id)} - {""}
         await in_thread(self._routes.drop, job.project_id, slugs)
+        await self._confirmation.removed(job, slugs)
         await self._servers.stop(job, everything=True)
         with suppress(PodmanError):  # The app is offline, so the removal succeeds even if its images remain.
             await self._servers.delete_unused(job.app_folder, removed=True)

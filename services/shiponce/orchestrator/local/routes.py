@@ -21,6 +21,18 @@ from shiponce.orchestrator.failures import PlatformFailed
 
 log = structlog.get_logger()
 
+# A target says where a slug's visitors go, in the words with which the Caddyfile answers that question.
+NOTHING = "nothing"
+
+
+def port_target(port: int) -> str:
+    return f"port {port}"
+
+
+def site_target(site: Path) -> str:
+    """Caddy cannot tell where a link leads, so a site is known by the time at which its folder was last changed."""
+    return f"site {site.stat().st_mtime_ns}"
+
 
 class Routes:
     """Decides which folder or port the gateway serves for each slug."""
@@ -73,6 +85,15 @@ class Routes:
         except OSError:
             log.exception("a release is live, but cleaning up its routes failed", slug=slug)
 
+    def target(self, slug: str) -> str:
+        """Returns where the files on disk send a slug's visitors."""
+        if port := self.live_port(slug):
+            return port_target(port)
+        try:
+            return site_target(self._sites / slug)
+        except FileNotFoundError:
+            return NOTHING
+
     def live_port(self, slug: str) -> int | None:
         ports = self._ports_of(slug)
         return ports[-1][1] if ports else None
@@ -99,7 +120,7 @@ class Routes:
     def drop(self, project_id: str, slugs: Iterable[str]) -> None:
         """Removes the routes of these slugs, except for any slug that belongs to another project."""
         for slug in slugs:
-            if self._owner(slug) == project_id:
+            if self.owner(slug) == project_id:
                 files.delete(self._sites / slug)
                 files.sync_folder(self._sites)
                 files.delete(self._ports / slug)
@@ -113,11 +134,11 @@ class Routes:
             (self._owners / slug).symlink_to(project_id)
             files.sync_folder(self._owners)
             return True
-        if self._owner(slug) != project_id:
+        if self.owner(slug) != project_id:
             raise PlatformFailed(f"Another app is being served as {slug}. Choose another slug, or delete that app.")
         return False
 
-    def _owner(self, slug: str) -> str | None:
+    def owner(self, slug: str) -> str | None:
         try:
             return str((self._owners / slug).readlink())
         except FileNotFoundError:

@@ -17,7 +17,7 @@ import structlog
 from shiponce.orchestrator.disk import Job, sealing
 from shiponce.orchestrator.disk.records import unfinished_job_ids
 from shiponce.orchestrator.failures import Failed, Unhealthy
-from shiponce.orchestrator.local import builds, health, keeper, ports, supervisor
+from shiponce.orchestrator.local import builds, daemons, health, keeper, ports, supervisor
 from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.instances import Instance, InstanceFiles, ServerRecipe
 from shiponce.orchestrator.local.routes import Routes
@@ -60,13 +60,15 @@ class Servers:
     async def open(self) -> None:
         """Takes over the instances that the previous orchestrator left. Call it before the gateway starts."""
         await in_thread(supervisor.folder_in(self._settings.data_dir).mkdir, mode=0o700, exist_ok=True)
+        await in_thread(supervisor.rename_copied_instances, self._settings.data_dir)
         self._instances = {instance.id: instance for instance in await in_thread(self._files.load)}
         self._starting = await in_thread(unfinished_job_ids, self._apps)
         await in_thread(self._routes.keep_only_ports, {(each.slug, each.port) for each in self._instances.values()})
         for instance in self._instances.values():
             self._ports.reserve(instance.port)
             await in_thread(self._reseal, instance)
-        if self._instances:
+        supervisors = await in_thread(daemons.find, daemons.Kind.SUPERVISORD, self._settings.data_dir)
+        if self._instances or supervisors:
             async with self._changing:
                 await self._ensure_supervised()
 
@@ -139,12 +141,13 @@ class Servers:
         await in_thread(self._supervisor.start, [instance.id])
         return instance
 
-    async def switch(self, job: Job) -> None:
-        """Routes the job's slug to the instance that the job started."""
+    async def switch(self, job: Job) -> int:
+        """Routes the job's slug to the instance that the job started, and returns its port."""
         async with self._changing:
             instance = self._instance_of(job)
             assert instance
             await in_thread(self._routes.serve_port, job.project_id, job.slug, instance.port, job.old_slugs)
+        return instance.port
 
     def retire_replaced(self, job: Job) -> None:
         """Begins to retire the app's instances that are not live. It neither waits nor raises.
@@ -236,6 +239,8 @@ class Servers:
         try:
             await in_thread(self._supervisor.adopt_or_start)
             programs = await in_thread(self._supervisor.programs)
+            for name in programs - self._instances.keys():  # A restore has removed the record of this program.
+                self._retire_tasks.start(name, partial(self._supervisor.stop, name))
             to_start = []
             for project_id, instances in instances_by_app.items():
                 try:
@@ -263,7 +268,11 @@ class Servers:
         self._retire_unwanted(instances)
         ready = []
         for instance in instances:
-            if instance.id in programs or not self._is_wanted(instance):
+            if not self._is_wanted(instance):
+                continue
+            if instance.id in programs:
+                if not await in_thread(self._supervisor.has_launch_file, instance.id):
+                    await in_thread(self._supervisor.write_launch_file, instance.id, self._run_spec(instance))
                 continue
             if not ports.is_free(instance.port):
                 instance = await self._move_to_free_port(instance)

@@ -3,6 +3,7 @@
 import asyncio
 import http.client
 import os
+import secrets
 import shlex
 import socket
 import subprocess
@@ -10,25 +11,22 @@ import sys
 import threading
 import time
 import xmlrpc.client
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
-from cryptography.fernet import Fernet
+from cryptography.fernet import Fernet, InvalidToken
 from supervisor.xmlrpc import Faults
 
 from shiponce.orchestrator.disk import files
 from shiponce.orchestrator.disk.processes import is_alive
-from shiponce.orchestrator.local import keeper, podman
+from shiponce.orchestrator.local import daemons, keeper, podman
+from shiponce.orchestrator.local.daemons import KEEPER_ARGUMENTS, LONGEST_STOP_SECONDS, SUPERVISORD_ARGUMENTS, Kind
 from shiponce.orchestrator.threads import in_thread
 from shiponce.problems import SetupError
 
 _START_SECONDS = 60
-_LONGEST_STOP_SECONDS = 90  # A keeper stops its app within 60 seconds. This limit is for a keeper that hangs.
-_SUPERVISORD = ("-P", "-m", "supervisor.supervisord")
-_KEEPER = ("-P", "-m", keeper.__name__)
 # A socket's path has a length limit that the data folder's path may exceed, so it is given through /proc.
 _SOCKET = "/proc/self/cwd/socket" if sys.platform == "linux" else "socket"
 
@@ -86,8 +84,9 @@ class Supervisor:
         """Connects to the running supervisord, or starts one. This method blocks."""
         if self._child:
             self._child.poll()
-        for process in _find_processes(self._folder, _SUPERVISORD):
-            if self._attach(process):
+        for found in daemons.find(Kind.SUPERVISORD, self._data_dir):
+            # After a move, supervisord and its keepers would go on using the folder's old path.
+            if not found.has_moved and self._attach(found.process):
                 return
         stop_all(self._data_dir)  # If the previous supervisord was killed, its keepers are still running.
         (self._folder / "socket").unlink(missing_ok=True)
@@ -95,7 +94,7 @@ class Supervisor:
         inherited = {name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ}
         with (self._folder / "start.log").open("wb") as output:
             self._child = subprocess.Popen(
-                [sys.executable, *_SUPERVISORD, "-c", self._folder / "supervisord.conf"],
+                [sys.executable, *SUPERVISORD_ARGUMENTS, "-c", self._folder / "supervisord.conf"],
                 cwd=self._folder,
                 env={
                     **podman.environment(),
@@ -115,7 +114,12 @@ class Supervisor:
         deadline = time.monotonic() + _START_SECONDS
         while is_alive(process) and time.monotonic() < deadline:
             with suppress(OSError, psutil.Error, xmlrpc.client.Error, http.client.HTTPException):
-                self._call("getAllProcessInfo", process=process)
+                try:
+                    self._call("getAllProcessInfo", process=process)
+                except (FileNotFoundError, ConnectionRefusedError):
+                    if time.time() > process.create_time() + _START_SECONDS:
+                        return False  # Its socket has been deleted or replaced, as by a restore.
+                    raise
                 self._key, self._process = process.environ()[keeper.KEY], process
                 return True
             time.sleep(0.02)
@@ -124,6 +128,24 @@ class Supervisor:
     def programs(self) -> set[str]:
         """Returns the names of the programs that supervisord has. This method blocks."""
         return {program["name"] for program in self._call("getAllProcessInfo")}
+
+    def has_program(self, name: str) -> bool:
+        """Unlike `programs`, this is quick however many there are. This method blocks."""
+        try:
+            self._call("getProcessInfo", name)
+        except xmlrpc.client.Fault as fault:
+            if fault.faultCode == Faults.BAD_NAME:
+                return False
+            raise
+        return True
+
+    def has_launch_file(self, name: str) -> bool:
+        """Returns False too for a restored file that an earlier supervisord's key encrypted. This method blocks."""
+        try:
+            Fernet(self._key).decrypt((self._folder / "instances" / name / "launch").read_bytes())
+        except (FileNotFoundError, InvalidToken):
+            return False
+        return True
 
     def write_launch_file(self, name: str, spec: keeper.RunSpec) -> None:
         """Stores what an instance's keeper is to run, encrypted with this supervisord's key. This method blocks."""
@@ -140,6 +162,14 @@ class Supervisor:
             self._call("reloadConfig")
             for name in names:
                 self._call("addProcessGroup", name)
+
+    def restart(self, name: str, kill: bool = False) -> None:
+        """Signals a program's keeper to stop its app. supervisord then starts a new keeper. This method blocks."""
+        try:
+            self._call("signalProcess", name, "KILL" if kill else "TERM")
+        except xmlrpc.client.Fault as fault:
+            if fault.faultCode not in (Faults.BAD_NAME, Faults.NOT_RUNNING):
+                raise
 
     async def stop(self, name: str) -> None:
         """Stops and removes a program, and returns once none of its processes is running."""
@@ -165,9 +195,9 @@ class Supervisor:
 
         supervisord keeps the programs that it already has, and would be slow to reread all of them.
         """
-        command = shlex.join([sys.executable, *_KEEPER]).replace("%", "%%")
+        command = shlex.join([sys.executable, *KEEPER_ARGUMENTS]).replace("%", "%%")
         programs = [
-            _PROGRAM_CONFIG.format(name=name, command=command, stop_seconds=_LONGEST_STOP_SECONDS) for name in names
+            _PROGRAM_CONFIG.format(name=name, command=command, stop_seconds=LONGEST_STOP_SECONDS) for name in names
         ]
         (self._folder / "supervisord.conf").write_text(_MAIN_CONFIG + "".join(programs), encoding="utf-8")
 
@@ -198,32 +228,20 @@ class _Transport(xmlrpc.client.Transport):
 
 def stop_all(data_dir: Path) -> None:
     """Stops supervisord, and then gracefully stops all apps in parallel. This function blocks."""
-    folder = folder_in(data_dir)
-    if not folder.is_dir():
-        return
-    # supervisord is killed, because on SIGTERM it would stop the apps one after another.
-    _end_processes(_find_processes(folder, _SUPERVISORD), psutil.Process.kill)
-    _end_processes(_find_processes(folder, _KEEPER), psutil.Process.terminate)
-    _end_processes(_find_processes(folder, _KEEPER), psutil.Process.kill)
-    for name in files.names_in(folder / "instances"):
-        keeper.clear(folder / "instances" / name)
+    instances = folder_in(data_dir) / "instances"
+    daemons.end_servers(daemons.find(Kind.SUPERVISORD, data_dir), lambda: daemons.find(Kind.KEEPER, data_dir))
+    # What is left of an instance is found by its id, which the original of a copied folder may be using.
+    for name in set(files.names_in(instances)) - daemons.instances_of_other_folders(data_dir):
+        keeper.clear(instances / name)
 
 
-def _find_processes(folder: Path, arguments: tuple[str, ...]) -> list[psutil.Process]:
-    found = []
-    for pid in psutil.pids():
-        with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            if tuple(process.cmdline()[1:4]) == arguments and process.cwd() == str(folder) and is_alive(process):
-                found.append(process)
-    # Between fork and exec, a new keeper has supervisord's command line. Sorting by age puts the real one first.
-    return sorted(found, key=psutil.Process.create_time)
+def rename_copied_instances(data_dir: Path) -> None:
+    """Gives new ids to the instances that also run from another folder, of which this one is therefore a copy.
 
-
-def _end_processes(processes: list[psutil.Process], send_signal: Callable[[psutil.Process], None]) -> None:
-    for process in processes:
-        with suppress(psutil.Error):
-            send_signal(process)
-    deadline = time.monotonic() + _LONGEST_STOP_SECONDS
-    while any(map(is_alive, processes)) and time.monotonic() < deadline:
-        time.sleep(0.02)
+    Call it before the instances are loaded. This function blocks.
+    """
+    instances = folder_in(data_dir) / "instances"
+    own = {each.argument.name for each in daemons.find(Kind.KEEPER, data_dir)}
+    for name in (set(files.names_in(instances)) - own) & daemons.instances_of_other_folders(data_dir):
+        (instances / name / "pid").unlink(missing_ok=True)
+        (instances / name).rename(instances / secrets.token_hex(8))

@@ -1,0 +1,74 @@
+"""Asks the gateway whether a switch has taken effect, so that a deployment succeeds only once visitors see it."""
+
+import asyncio
+import time
+
+import structlog
+
+from shiponce.orchestrator.disk import Job
+from shiponce.orchestrator.failures import PlatformFailed
+from shiponce.orchestrator.local import routes
+from shiponce.orchestrator.local.gateway import Gateway, GatewaySilent
+from shiponce.orchestrator.local.routes import Routes
+from shiponce.orchestrator.threads import in_thread
+from shiponce.problems import SetupError
+
+log = structlog.get_logger()
+
+_QUIET_SECONDS = 2  # A wait that is shorter than this is not mentioned in the log.
+_LONGEST_PAUSE_SECONDS = 2
+
+
+class Confirmation:
+    """Confirms the switches of one gateway. Call its methods after the routes have been written."""
+
+    def __init__(self, gateway: Gateway, all_routes: Routes) -> None:
+        self._gateway, self._routes = gateway, all_routes
+
+    async def released(self, job: Job, target: str) -> None:
+        """Returns once the gateway sends the job's slug to `target`, and no longer serves the app's old slugs."""
+        if await self._served(job, job.slug) != target:
+            raise PlatformFailed(
+                "The gateway does not serve this release, because something else changed the platform's data folder. "
+                "Try again; if it happens again, tell the platform's operator."
+            )
+        for slug in job.old_slugs:
+            # The release is live, so it must not be reported as failed.
+            if await self._is_still_served(job, slug):
+                job.say(f"The old slug {slug} could not be removed, and is still served. Tell the platform's operator.")
+
+    async def removed(self, job: Job, slugs: set[str]) -> None:
+        """Returns once the gateway serves the app under none of these slugs."""
+        try:
+            await self._gateway.ensure_running()
+        except (SetupError, OSError):
+            return  # The routes are gone and there is no gateway to ask, so the app is offline.
+        for slug in slugs:
+            if await self._is_still_served(job, slug):
+                raise PlatformFailed(f"The gateway still serves {slug}. Tell the platform's operator, then try again.")
+
+    async def _is_still_served(self, job: Job, slug: str) -> bool:
+        is_served = await self._served(job, slug) != routes.NOTHING
+        return is_served and await in_thread(self._routes.owner, slug) in (job.project_id, None)
+
+    async def _served(self, job: Job, slug: str) -> str:
+        """Waits until the gateway agrees with the routes on disk about a slug, and returns the slug's target.
+
+        It has no deadline. The routes are written, so a gateway that comes back will serve them, and reporting a
+        failure would then have been wrong.
+        """
+        tell_at: float | None = time.monotonic() + _QUIET_SECONDS
+        pause = 0.02
+        while True:
+            try:
+                answer = await self._gateway.route_of(slug)
+                if answer == await in_thread(self._routes.target, slug):
+                    return answer
+                problem = f"it answers {answer!r}"
+            except (GatewaySilent, SetupError, OSError) as error:
+                problem = str(error)
+            if tell_at and time.monotonic() > tell_at:
+                tell_at = None
+                log.error("the gateway does not confirm a switch", slug=slug, problem=problem)
+                job.say("Waiting for the gateway to confirm the change. If this lasts, tell the platform's operator.")
+            await asyncio.sleep(pause := min(pause * 2, _LONGEST_PAUSE_SECONDS))

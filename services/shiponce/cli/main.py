@@ -14,6 +14,7 @@ from shiponce.problems import SetupError
 COMMANDS = {
     "Publish": {
         "publish": ("publish:publish", "Publish a folder or archive, and follow its build"),
+        "plan": ("plan:command", "Show how a source would be built and run"),
         "watch": ("deployments:watch", "Follow a deployment's log to its end"),
         "status": ("deployments:status", "Show an app or a deployment"),
         "cancel": ("deployments:cancel", "Cancel a deployment"),

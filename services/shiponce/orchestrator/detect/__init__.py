@@ -14,7 +14,7 @@ from shiponce.orchestrator.detect.plans import (
     StaticSitePlan,
     Toolchain,
 )
-from shiponce.orchestrator.detect.table import plan_for
+from shiponce.orchestrator.detect.table import plan_for, settings_for
 
 __all__ = [
     "BuildCommand",
@@ -27,4 +27,5 @@ __all__ = [
     "Toolchain",
     "describe",
     "plan_for",
+    "settings_for",
 ]

@@ -1,6 +1,7 @@
 """The rules for Node.js: whether a package is a server or a site, and which workspace is the app."""
 
 import posixpath
+import re
 import shlex
 from dataclasses import replace
 
@@ -105,6 +106,12 @@ class _Project:
         return ""
 
 
+def notes_for_plain_site(source: Source) -> tuple[str, ...]:
+    """For a source that is served as it is, though it may have a package.json."""
+    project = _project(source)
+    return project.notes(project.root) if project else ()
+
+
 def _project(source: Source) -> _Project | None:
     root = root_package(source)
     return _Project(source, root) if root else None
@@ -118,7 +125,10 @@ def _lone_server(source: Source) -> str:
 
 def _setup(source: Source) -> Setup | None:
     if not (project := _project(source)):
-        return Setup(toolchains=(node_tools.node(source, [Package("", {})]),)) if _lone_server(source) else None
+        commands = source.peek(source.find("shiponce.toml", "Procfile"))
+        if _lone_server(source) or re.search(r"""[\s"':](node|npx) """, commands):
+            return Setup(toolchains=(node_tools.node(source, [Package("", {})]),))
+        return None
     setup = node_tools.setup(source, project.root, project.members)
     return replace(setup, build=project.build(project.app(), only_scripts=True))
 

@@ -23,7 +23,7 @@ class Framework:
 
 
 _NITRO = "node .output/server/index.mjs"
-# The key is a dependency. Frameworks come before the bundlers that they are built on.
+# The key is a dependency.
 _FIXED = {
     "@solidjs/start": Framework("SolidStart", start=_NITRO),
     "nitro": Framework("Nitro", start=_NITRO),
@@ -35,7 +35,6 @@ _FIXED = {
     # With CI=true, which every build has, it treats a linter's warnings as errors.
     "react-scripts": Framework("Create React App", build="react-scripts build", build_variables="CI=false"),
     "@vue/cli-service": Framework("Vue CLI", build="vue-cli-service build"),
-    "vite": Framework("Vite", build="vite build"),
 }
 _DOCUMENTATION_TOOLS = {"vitepress": "VitePress", "vuepress": "VuePress"}
 
@@ -56,7 +55,12 @@ def framework_of(source: Source, package: Package) -> Framework | None:
     for program, *_ in node_scripts.commands(package, "build"):
         if program in _DOCUMENTATION_TOOLS:
             return Framework(_DOCUMENTATION_TOOLS[program], many_pages=True)
-    return next((framework for dependency, framework in _FIXED.items() if dependency in dependencies), None)
+    for dependency, framework in _FIXED.items():
+        if dependency in dependencies:
+            return framework
+    # Vite is also a dependency of test runners, so it counts only if a script runs it.
+    programs = {words[0] for name in ("build", "dev", "start") for words in node_scripts.commands(package, name)}
+    return Framework("Vite", build="vite build") if "vite" in programs else None
 
 
 def _configuration(source: Source, package: Package, *stems: str) -> str:
@@ -93,7 +97,9 @@ def _sveltekit(source: Source, package: Package) -> Framework:
     start = "PROTOCOL_HEADER=x-forwarded-proto node build"
     if "node" in adapters:
         return Framework("SvelteKit", build="vite build", start=start)
-    if "auto" in adapters and not re.match(r"\D*([0-2]\.|next)", package.dependencies.get("@sveltejs/adapter-auto", "")):
+    if "auto" in adapters and not re.match(
+        r"\D*([0-2]\.|next)", package.dependencies.get("@sveltejs/adapter-auto", "")
+    ):
         # adapter-auto has no setting for a plain server. This variable makes it choose adapter-node.
         return Framework("SvelteKit", build="vite build", build_variables="GCP_BUILDPACKS=1", start=start)
     return Framework(

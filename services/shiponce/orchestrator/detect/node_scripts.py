@@ -17,7 +17,15 @@ _SCRIPT_RUNNERS = ("npm-run-all", "run-p", "run-s", "concurrently", "turbo")
 # What follows one of these is the app's own code, or its own arguments.
 _RUNTIMES = ("node", "nodemon", "tsx", "ts-node", "bun", "deno", "python", "python3", "sh", "bash", "cd", "echo")
 # Each is a development server, unless it is told to build.
-_DEVELOPMENT_PROGRAMS = ("vite", "parcel", "rsbuild", "webpack-dev-server", "live-server", "lite-server", "browser-sync")
+_DEVELOPMENT_PROGRAMS = (
+    "vite",
+    "parcel",
+    "rsbuild",
+    "webpack-dev-server",
+    "live-server",
+    "lite-server",
+    "browser-sync",
+)
 _DEVELOPMENT_COMMANDS = (
     *("react-scripts start", "craco start", "react-app-rewired start", "docusaurus start", "expo start"),
     *("ng serve", "vue-cli-service serve", "webpack serve", "rspack serve", "hugo server", "hexo server"),

@@ -11,7 +11,7 @@ from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.failures import BuildFailed
 
 # Current build tools refuse to run on older versions, and their generators seldom say so in `engines`.
-_NODE_FOR_BUILDS, _OLDEST_NODE_FOR_BUILDS = "^22.12 || 24", 22
+_NODE_FOR_BUILDS, _OLDEST_NODE_FOR_BUILDS = "^22.23 || ^24.15", 22
 # If there are several, the first is obeyed.
 _LOCK_FILES = {
     "npm-shrinkwrap.json": "npm",
@@ -66,7 +66,9 @@ def manager_of(source: Source, root: Package) -> Manager:
 def setup(source: Source, root: Package, members: Sequence[Package]) -> Setup:
     manager, packages = manager_of(source, root), [root, *members]
     toolchains = [node(source, packages)]
-    called = {words[0] for each in packages for name in ("build", "start") for words in node_scripts.commands(each, name)}
+    called = {
+        words[0] for each in packages for name in ("build", "start") for words in node_scripts.commands(each, name)
+    }
     for name in ("pnpm", "yarn", "bun"):
         if name == manager.name:
             toolchains.append(manager.toolchain())

@@ -52,7 +52,9 @@ def refuse_if_private(source: Source) -> None:
     code, database = next(_server_files(source, source.files), ""), next(_databases(source), "")
     if not code and not database:
         return
-    found = " and ".join(text for text in (code and f"server code ({code})", database and f"a database ({database})") if text)
+    found = " and ".join(
+        text for text in (code and f"server code ({code})", database and f"a database ({database})") if text
+    )
     raise BuildFailed(
         f"The source has an index.html, and also {found}, which anyone could download from a static site. Add a "
         f"shiponce.toml with one of these lines.\nTo run a server: {_start_line(source, code)}\n"
@@ -64,7 +66,10 @@ def notes_for_site(source: Source) -> tuple[str, ...]:
     """For a site that a build writes. Only that output is served, so server code is merely not run."""
     if not (code := next(_server_files(source, source.files[:_MAX_FILES_FOR_A_NOTE]), "")):
         return ()
-    return (f"{code} looks like server code. It is not run, because this app is published as a static site.",)
+    return (
+        f"{code} looks like server code. It is not run, because this app is published as a static site. To run a "
+        f"server, use `shiponce plan --write`, and add this to shiponce.toml: {_start_line(source, code)}",
+    )
 
 
 def notes_for_server(source: Source) -> tuple[str, ...]:
@@ -98,8 +103,8 @@ def _start_line(source: Source, code: str) -> str:
     suffix = PurePosixPath(code).suffix.lower()
     if suffix in (".js", ".mjs", ".cjs") and listens(source.peek(code)):
         return line("start", f"node {shlex.quote(code)}")
-    if suffix == ".py":
+    if suffix == ".py" and re.search(r"\.run\(|\bserve_forever\(|\brun_app\(", source.peek(code)):
         return line("start", f"python3 {shlex.quote(code)}")
-    if suffix in ("", *_JAVASCRIPT_SUFFIXES):
+    if suffix in ("", ".py", *_JAVASCRIPT_SUFFIXES):
         return line("start", "the command that listens on $PORT")
     return f"{line('dockerfile', 'Dockerfile')}, with a Dockerfile that runs it"

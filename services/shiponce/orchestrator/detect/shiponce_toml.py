@@ -54,7 +54,7 @@ def text_of(plan: BuildPlan, setup: Setup) -> str:
     settings = {}
     build = _joined(plan.build)
     # `install` is left out where it can be, so that it goes on following the lock file and can be cached.
-    if plan.commands and (plan.install != setup.install or _INSTALLS.search(build)):
+    if plan.install != setup.install or _INSTALLS.search(build):
         settings["install"] = _joined(plan.install)
     if isinstance(plan, StaticSitePlan):
         rest = {"output": plan.output, "missing_page": "404" if plan.many_pages else ""}

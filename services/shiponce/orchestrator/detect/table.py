@@ -4,7 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from shiponce.orchestrator.detect import go, hugo, mkdocs, node, procfile, python, rust, shiponce_toml
+from shiponce.orchestrator.detect import (
+    go,
+    hugo,
+    mkdocs,
+    node,
+    procfile,
+    python,
+    rust,
+    server_code,
+    shiponce_toml,
+    unused_files,
+)
 from shiponce.orchestrator.detect.plans import BuildPlan, ContainerPlan, ProcessPlan, Setup, StaticSitePlan
 from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.failures import BuildFailed
@@ -27,12 +38,21 @@ _MISNAMED = {
 def plan_for(root: Path) -> BuildPlan:
     """Returns the plan for the source in `root`, or raises BuildFailed naming the file to fix. It does blocking I/O."""
     source = Source(root)
-    if source.find("shiponce.toml"):
-        return shiponce_toml.plan(source, lambda: setup_for(source))
-    return _detect(source)
+    has_settings = source.find("shiponce.toml")
+    plan = shiponce_toml.plan(source, lambda: _setup_for(source)) if has_settings else _detect(source)
+    notes = unused_files.notes(source, plan)
+    if not isinstance(plan, StaticSitePlan):
+        notes += server_code.notes_for_server(source)
+    return replace(plan, notes=plan.notes + notes)
 
 
-def setup_for(source: Source) -> Setup:
+def settings_for(root: Path, plan: BuildPlan) -> str:
+    """Returns the text of a shiponce.toml that gives the source in `root` this plan. It does blocking I/O."""
+    runs_commands = plan.commands or isinstance(plan, ProcessPlan)
+    return shiponce_toml.text_of(plan, _setup_for(Source(root)) if runs_commands else Setup())
+
+
+def _setup_for(source: Source) -> Setup:
     """Returns what all the ecosystems in the source ask for."""
     # The order is reversed because a Node.js package's install scripts may call the other languages' programs.
     setups: Sequence[Setup] = [setup for each in reversed(ECOSYSTEMS) if (setup := each.setup(source))]
@@ -55,9 +75,13 @@ def _detect(source: Source) -> BuildPlan:
         return ContainerPlan(detected="a container", origin=name, dockerfile=name)
     for rule in (procfile.server, *(each.server for each in ECOSYSTEMS), *(each.site for each in ECOSYSTEMS)):
         if plan := rule(source):
-            return _with_setup(plan, setup_for(source))
+            if isinstance(plan, StaticSitePlan):
+                plan = replace(plan, notes=plan.notes + server_code.notes_for_site(source))
+            return _with_setup(plan, _setup_for(source))
     if source.find("index.html") == "index.html":
-        return StaticSitePlan(detected="a static site", origin="index.html", output=".")
+        server_code.refuse_if_private(source)
+        notes = node.notes_for_plain_site(source)
+        return StaticSitePlan(detected="a static site", origin="index.html", output=".", notes=notes)
     raise BuildFailed(_explain_unrecognised_source(source))
 
 

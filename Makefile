@@ -10,7 +10,7 @@ QUICK_TESTS := tests/unit tests/integration
 GENERATOR_VERSION := 1.62.2
 GENERATOR := .venv/generator-$(GENERATOR_VERSION)
 
-.PHONY: demo test test-all chaos bench check check-typescript format generate
+.PHONY: demo test test-all test-apps chaos bench check check-typescript format generate
 
 demo: .venv/runtime
 	$(BIN)/shiponce demo
@@ -21,6 +21,10 @@ test: .venv/dev
 # The quick tests come first, through `test`, and then all the others.
 test-all: test
 	$(PYTEST) $(addprefix --ignore=,$(QUICK_TESTS)) $(ARGS)
+
+# Generates an app with each framework's own generator, and publishes it. ARGS="-k next" chooses some.
+test-apps: .venv/dev
+	$(BIN)/pytest tests/apps/every_app.py $(ARGS)
 
 chaos: .venv/dev
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from shiponce.orchestrator import build_plan
+from shiponce.orchestrator.detect.source import read_text
 from shiponce.orchestrator.failures import BuildFailed
 from shiponce.orchestrator.symlinks import is_file_within
 from shiponce.v1.deployment_pb2 import Variable
@@ -13,7 +13,7 @@ from shiponce.v1.deployment_pb2 import Variable
 def read_dockerfile(source: Path, name: str) -> str:
     if not is_file_within(source, name):
         raise BuildFailed(f"The source has no file {name!r}. Correct `dockerfile` in shiponce.toml.")
-    return build_plan.read_text(source / name)
+    return read_text(source / name)
 
 
 def pass_variables(

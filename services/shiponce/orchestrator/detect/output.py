@@ -30,7 +30,7 @@ class OutputFinder:
             if not folder:
                 raise BuildFailed(
                     f"The build wrote an index.html in each of {', '.join(sites[:5])}. Choose the folder to serve, in "
-                    f"a shiponce.toml such as: {self._settings(sites[0])}"
+                    f"a shiponce.toml such as this one:\n{self._settings(sites[0])}"
                 )
             unused = [f"The build also wrote {other}, which is not served." for other in sites[:5] if other != folder]
             return folder, [f"Serving {folder}, which the build wrote.", *unused]
@@ -43,14 +43,13 @@ class OutputFinder:
             return uploaded[0], [f"Serving {uploaded[0]} as it was uploaded. The build wrote nothing in it."]
         example = "." if is_file_within(self._root, "index.html") else "the folder to serve"
         raise BuildFailed(
-            f"The build wrote no index.html in a folder of its own. For a static site, add a shiponce.toml with: "
-            f"{self._settings(example)}. For a server, put {line('start', 'the command that listens on $PORT')} in "
-            "place of output."
+            "The build wrote no index.html in a folder of its own. Add a shiponce.toml like the one below. For a "
+            f"server, put {line('start', 'its command')} in place of output.\n{self._settings(example)}"
         )
 
     def _settings(self, output: str) -> str:
         build = " && ".join(command.text for command in self._plan.build)
-        return f"{line('build', build)} and {line('output', output)}"
+        return f"{line('build', build)}\n{line('output', output)}"
 
     def _versions(self) -> dict[str, tuple[int, int]]:
         """Returns each file's inode and change time. Unlike the modification time, a copy cannot preserve those."""

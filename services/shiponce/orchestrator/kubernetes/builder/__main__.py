@@ -7,11 +7,12 @@ import json
 import os
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from shiponce.orchestrator import build_plan
+from shiponce.orchestrator import detect
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed
-from shiponce.orchestrator.kubernetes.builder import BuildSpec, images
+from shiponce.orchestrator.kubernetes.builder import BuildSpec, images, toolchains
 from shiponce.orchestrator.kubernetes.builder.stage import Stage
 from shiponce.v1.orchestrator_pb2 import BuildRequest
 
@@ -34,9 +35,9 @@ def fetch(stage: Stage) -> None:
         raise PlatformFailed(f"The source could not be read: {error}. Publish again.") from error
     except unpack.BadArchive as error:
         raise BuildFailed(str(error)) from error
-    plan = build_plan.detect(stage.folder / "app")
-    stage.result.health_path = "" if isinstance(plan, build_plan.StaticSitePlan) else plan.health_path
-    if not isinstance(plan, build_plan.ContainerPlan):
+    plan = detect.plan_for(stage.folder / "app")
+    stage.result.health_path = "" if isinstance(plan, detect.StaticSitePlan) else plan.health_path
+    if not isinstance(plan, detect.ContainerPlan):
         copy = (*_skopeo(spec, "src"), f"docker://{spec.runtime_image}", "oci:runtime")
         stage.run_or_fail("The platform's runtime image could not be pulled from the registry.", *copy)
 
@@ -44,15 +45,27 @@ def fetch(stage: Stage) -> None:
 def build(stage: Stage) -> None:
     """Runs the app's code, with the app's variables and no credentials."""
     source = stage.folder / "app"
-    plan = build_plan.detect(source)
-    path = f"{source}/.venv/bin:{source}/node_modules/.bin:{os.environ['PATH']}"
-    environment = {"CI": "true", "PATH": path} | {variable.name: variable.value for variable in stage.variables}
-    for command in plan.build:
+    plan = detect.plan_for(source)
+    for line in (*detect.describe(plan), *toolchains.notes(plan)):
+        stage.say(line)
+    finder = detect.OutputFinder(source, plan)
+    path = f"{source}/.venv/bin:{source}/node_modules/.bin:{source}/{toolchains.BIN}:{os.environ['PATH']}"
+    variables = {variable.name: variable.value for variable in stage.variables}
+    environment = {"CI": "true", "PATH": path, **plan.environment, **variables}
+    for command in (*toolchains.install_commands(plan), *plan.commands):
         stage.say(f"$ {command.text}")
         if code := stage.run(["/bin/sh", "-c", command.text], source, environment):
+            if code == 127:
+                toolchains.raise_if_missing(plan)
             how = f"exit code {code}" if code > 0 else f"signal {-code}"
             shown = stage.output.mask(command.text)[:200]
-            raise BuildFailed(f"`{shown}` ended with {how}. Read its output in the log, fix it and publish again.")
+            advice = command.advice or "Read its output in the log, fix it and publish again."
+            raise BuildFailed(f"`{shown}` ended with {how}. {advice}")
+    if isinstance(plan, detect.StaticSitePlan):
+        output, notes = finder.find()
+        for note in notes:
+            stage.say(note)
+        plan = replace(plan, output=output)
     images.write_image(stage, plan)
 
 

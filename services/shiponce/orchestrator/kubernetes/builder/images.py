@@ -4,24 +4,25 @@ import json
 import shutil
 from pathlib import Path
 
-from shiponce.orchestrator import build_plan
+from shiponce.orchestrator import detect
 from shiponce.orchestrator.dockerfile import pass_variables, read_dockerfile
 from shiponce.orchestrator.failures import BuildFailed
+from shiponce.orchestrator.kubernetes.builder import toolchains
 from shiponce.orchestrator.kubernetes.builder.stage import Stage
 
 _USER = "10001:10001"
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def write_image(stage: Stage, plan: build_plan.BuildPlan) -> None:
+def write_image(stage: Stage, plan: detect.BuildPlan) -> None:
     """Writes the app's image to the folder image/."""
     source, storage = stage.folder / "app", stage.folder / "storage"
     buildah = ("buildah", f"--root={storage}/root", f"--runroot={storage}/run", "--storage-driver=vfs")
-    if isinstance(plan, build_plan.ContainerPlan):
+    if isinstance(plan, detect.ContainerPlan):
         _from_dockerfile(stage, buildah, source, plan.dockerfile)
-    elif isinstance(plan, build_plan.ProcessPlan):
+    elif isinstance(plan, detect.ProcessPlan):
         # The app is copied to the path at which it was built, because a virtual environment contains absolute paths.
-        path = f"PATH={source}/.venv/bin:{source}/node_modules/.bin:{_PATH}"
+        path = f"PATH={source}/.venv/bin:{source}/node_modules/.bin:{source}/{toolchains.BIN}:{_PATH}"
         _from_runtime_image(
             stage, buildah, source, str(source), ["/bin/sh", "-c", plan.start], path, "NODE_ENV=production"
         )
@@ -30,7 +31,7 @@ def write_image(stage: Stage, plan: build_plan.BuildPlan) -> None:
 
         served = stage.folder / "served"
         served.mkdir()
-        for note in site.extract(source, plan.outputs, served / "site"):
+        for note in site.extract(source, (plan.output,), served / "site"):
             stage.say(note)
         shutil.copyfile(Path(__file__).with_name("Caddyfile"), served / "Caddyfile")
         _from_runtime_image(stage, buildah, served, "/srv", ["caddy", "run", "--config", "Caddyfile"], f"PATH={_PATH}")

@@ -90,7 +90,7 @@ def _nuxt(source: Source, package: Package) -> Framework:
 
 def _sveltekit(source: Source, package: Package) -> Framework:
     configuration = _configuration(source, package, "svelte", "vite")
-    adapters = re.findall(r"@sveltejs/adapter-([\w-]+)", configuration or " ".join(package.dependencies))
+    adapters = re.findall(r"@sveltejs/adapter-([\w-]+)", configuration.strip() or " ".join(package.dependencies))
     if "static" in adapters:
         return Framework("SvelteKit", build="vite build", many_pages="fallback" not in configuration)
     # The server would otherwise take every request for https, and refuse forms that are posted over http.

@@ -37,7 +37,8 @@ _SERVER_PROGRAMS = ("next", "nuxt", "nuxi", "nest", "strapi", "vinxi", "keystone
 def commands(package: Package, script: str, members: Sequence[Package] = ()) -> list[Words]:
     """Returns the simple commands that a script runs, and those of the scripts that it calls, here or in `members`."""
     found: list[Words] = []
-    pending, seen = [(package, script)], set()
+    seen: set[tuple[str, str]] = set()
+    pending = [(package, script)]
     while pending and len(seen) < _MAX_SCRIPTS:
         owner, name = pending.pop(0)
         if (owner.folder, name) not in seen:

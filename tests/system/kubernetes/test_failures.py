@@ -169,7 +169,7 @@ async def test_output_that_the_node_lost_is_marked(cluster, serving, caller):
     pod.rotated["push"] = pod.log("push").stat().st_size
     assert (await caller.build(1, source).until()).lines == [
         "Unpacking the source",
-        "[61 lines lost to the node's log rotation]",
+        "[64 lines lost to the node's log rotation]",
         *whole.lines[whole.lines.index("61") : -1],
         "[1 line lost to the node's log rotation]",
     ]

@@ -102,6 +102,14 @@ def test_an_adapter_for_another_host_is_refused_and_the_advice_works(plan):
     assert isinstance(plan({"svelte.config.js": "'@sveltejs/adapter-node'"}), ProcessPlan)
 
 
+def test_a_locked_automatic_adapter_that_cannot_make_a_server_is_refused(plan):
+    lock = '"node_modules/@sveltejs/adapter-auto": {\n      "version": "%s",'
+    manifest = package("@sveltejs/kit", "@sveltejs/adapter-auto", build="b")
+    assert isinstance(plan({"package.json": manifest, "package-lock.json": lock % "3.2.0"}), ProcessPlan)
+    with pytest.raises(BuildFailed, match="@sveltejs/adapter-node"):
+        plan({"package-lock.json": lock % "3.1.1"})
+
+
 @pytest.mark.parametrize(
     ("files", "start"),
     [

@@ -97,9 +97,7 @@ def _sveltekit(source: Source, package: Package) -> Framework:
     start = "PROTOCOL_HEADER=x-forwarded-proto node build"
     if "node" in adapters:
         return Framework("SvelteKit", build="vite build", start=start)
-    if "auto" in adapters and not re.match(
-        r"\D*([0-2]\.|next)", package.dependencies.get("@sveltejs/adapter-auto", "")
-    ):
+    if "auto" in adapters and not _has_old_auto_adapter(source, package):
         # adapter-auto has no setting for a plain server. This variable makes it choose adapter-node.
         return Framework("SvelteKit", build="vite build", build_variables="GCP_BUILDPACKS=1", start=start)
     return Framework(
@@ -107,6 +105,14 @@ def _sveltekit(source: Source, package: Package) -> Framework:
         problem="This SvelteKit app's adapter makes neither a Node.js server nor a static site. Run `npm install "
         "--save-dev @sveltejs/adapter-node`, and import the adapter from that package in the app's configuration.",
     )
+
+
+def _has_old_auto_adapter(source: Source, package: Package) -> bool:
+    """Before version 3.2, adapter-auto could not choose adapter-node."""
+    if re.match(r"\D*[0-2]\.|next|[~=]?3\.[01]\.", package.dependencies.get("@sveltejs/adapter-auto", "")):
+        return True
+    lock = source.peek(source.find("package-lock.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock"), 64 << 20)
+    return bool(re.search(r"""/adapter-auto(?:@|.{0,60}\n\s+"?version"?:? "?)3\.[01]\.""", lock))
 
 
 def _astro(source: Source, package: Package) -> Framework:

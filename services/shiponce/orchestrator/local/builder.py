@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from shiponce.orchestrator import build_plan
+from shiponce.orchestrator import detect
 from shiponce.orchestrator.disk import Job, files
 from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
 from shiponce.orchestrator.local import health, site
@@ -39,15 +39,19 @@ class Builder:
         await in_thread(home.mkdir, parents=True)
         job.say("Unpacking the source")
         await job.unpack(source)
-        plan = await in_thread(build_plan.detect, source)
-        for command in plan.build:
-            await self._run(job, command, source, home)
-        if isinstance(plan, build_plan.StaticSitePlan):
-            for note in await in_thread(site.extract, source, plan.outputs, job.folder / "site"):
+        plan = await in_thread(detect.plan_for, source)
+        for line in detect.describe(plan):
+            job.say(line)
+        finder = await in_thread(detect.OutputFinder, source, plan)
+        for command in plan.commands:
+            await self._run(job, plan, command, source, home)
+        if isinstance(plan, detect.StaticSitePlan):
+            output, notes = await in_thread(finder.find)
+            for note in notes + await in_thread(site.extract, source, (output,), job.folder / "site"):
                 job.say(note)
             await in_thread(files.delete, folder)
             return
-        if isinstance(plan, build_plan.ContainerPlan):
+        if isinstance(plan, detect.ContainerPlan):
             await Images(job.app_folder, self._settings).build(job, source, plan.dockerfile)
             recipe, unwanted = ServerRecipe(health_path=plan.health_path), [source, home]
         else:
@@ -56,11 +60,11 @@ class Builder:
             await in_thread(files.delete, path)
         await in_thread(files.write_durably, job.folder / RECIPE_FILE, recipe.model_dump_json().encode())
 
-    async def _run(self, job: Job, command: build_plan.BuildCommand, source: Path, home: Path) -> None:
-        if command.required_program and not await in_thread(self._sandbox.has, command.required_program):
-            raise _platform_lacks(command.required_program)
+    async def _run(
+        self, job: Job, plan: detect.BuildPlan, command: detect.BuildCommand, source: Path, home: Path
+    ) -> None:
         job.say(f"$ {command.text}")
-        launch = self._sandbox.launch(command.text, source, home, {"CI": "true", **job.variables})
+        launch = self._sandbox.launch(command.text, source, home, {"CI": "true", **plan.environment, **job.variables})
         with launch.opened() as (arguments, pass_fds):
             code = await job.run(arguments, launch.environment, source, pass_fds)
         if code and command.missing_if_fails:
@@ -71,6 +75,6 @@ class Builder:
             advice = (
                 health.COMMAND_NOT_FOUND_ADVICE
                 if code == 127
-                else "Read its output in the log, fix it and publish again."
+                else command.advice or "Read its output in the log, fix it and publish again."
             )
             raise BuildFailed(f"`{shown}` ended with {how}. {advice}")

@@ -8,7 +8,8 @@ import shutil
 import stat
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +41,7 @@ PROGRAMS = {
         "postgresql", "15", "17", extra_folders=_POSTGRES_FOLDERS, companions=("initdb",), refuses_root=True
     ),
     "caddy": Program("caddy", "2.11", "2", version_argument="version"),
+    "podman": Program("podman", "4.3", "5"),
     "bwrap": Program("bubblewrap", "0.8", "0"),
 }
 
@@ -52,7 +54,7 @@ def find(name: str, major_version: str | None = None) -> Path:
             return path
     major_version = major_version or program.major_version
     prefix = cache_dir() / f"{program.package}-{major_version}"
-    if not (prefix / _COMPLETE_MARKER).exists():
+    if not is_complete(prefix):
         # The fetch runs in a child process. There it can have its own event loop and umask, and Ctrl-C stops it.
         command = [sys.executable, "-P", "-m", __name__, f"{program.package} {major_version}.*", str(prefix)]
         fetch = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, umask=0o022)
@@ -64,6 +66,12 @@ def find(name: str, major_version: str | None = None) -> Path:
                 f"Install {program.package} {wanted} so that `{name}` is on PATH, then run this again."
             )
     return prefix / "bin" / name
+
+
+def fetched_copy(name: str) -> Path | None:
+    """The path of the copy that `find` has fetched, if it has."""
+    prefix = cache_dir() / f"{PROGRAMS[name].package}-{PROGRAMS[name].major_version}"
+    return prefix / "bin" / name if is_complete(prefix) else None
 
 
 def cache_dir() -> Path:
@@ -105,27 +113,46 @@ def _parse_version(text: str) -> list[int]:
     return [int(part) for part in found[0].split(".")] if found else []
 
 
-async def _fetch(spec: str, prefix: Path) -> None:
-    """Installs a conda package and its dependencies into `prefix`.
+def is_complete(prefix: Path) -> bool:
+    return (prefix / _COMPLETE_MARKER).exists()
 
-    Installing writes that path into the files, so they cannot be installed elsewhere and then moved. Instead, a marker
+
+@contextmanager
+def installing(prefix: Path) -> Iterator[bool]:
+    """Locks a folder against other processes, and yields whether it has yet to be installed.
+
+    Installing writes a path into the files, so they cannot be installed elsewhere and then moved. Instead, a marker
     file tells a complete installation from an interrupted one.
     """
-    import rattler  # It is slow to import, and only the child process needs it.
-
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(prefix.with_name(f"{prefix.name}.lock")):
-        if (prefix / _COMPLETE_MARKER).exists():
+        if is_complete(prefix):
+            yield False
             return
-        print(f"Fetching {spec.split()[0]} from conda-forge into {prefix}. This happens once.", file=sys.stderr)
         shutil.rmtree(prefix, ignore_errors=True)
-        gateway = rattler.Gateway(cache_dir=prefix.parent / "index", show_progress=True)
-        machine = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], [spec], gateway=gateway, virtual_packages=machine)
-        downloads = prefix / ".downloads"
-        await rattler.install(records, prefix, cache_dir=downloads, execute_link_scripts=False, show_progress=True)
-        shutil.rmtree(downloads)
+        yield True
         (prefix / _COMPLETE_MARKER).touch()
+
+
+async def install(specs: Sequence[str], prefix: Path, cache: Path, runs_at: Path | None = None) -> None:
+    """Installs conda packages and their dependencies into `prefix`, to be run from there or else from `runs_at`."""
+    import rattler  # It is slow to import, and only a child process needs it.
+
+    gateway = rattler.Gateway(cache_dir=cache / "index", show_progress=True)
+    machine = rattler.VirtualPackage.detect()
+    records = await rattler.solve(["conda-forge"], specs, gateway=gateway, virtual_packages=machine)
+    downloads = prefix / ".downloads"
+    await rattler.install(
+        records, prefix, cache_dir=downloads, execute_link_scripts=False, alternative_target_prefix=runs_at
+    )
+    shutil.rmtree(downloads)
+
+
+async def _fetch(spec: str, prefix: Path) -> None:
+    with installing(prefix) as is_needed:
+        if is_needed:
+            print(f"Fetching {spec.split()[0]} from conda-forge into {prefix}. This happens once.", file=sys.stderr)
+            await install([spec], prefix, prefix.parent)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.apps import harness, node_apps
+from tests.apps import harness, language_apps, node_apps
 
-APPS = [*node_apps.APPS]
+APPS = [*node_apps.APPS, *language_apps.APPS]
 
 
 @pytest.mark.timeout(1800)

@@ -6,6 +6,7 @@ from shiponce.orchestrator import detect
 from shiponce.orchestrator.disk import Job, files
 from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
 from shiponce.orchestrator.local import health, site
+from shiponce.orchestrator.local.app_toolchains import AppToolchains, fetched_ids
 from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
 from shiponce.orchestrator.local.sandbox import Sandbox
@@ -42,9 +43,10 @@ class Builder:
         plan = await in_thread(detect.plan_for, source)
         for line in detect.describe(plan):
             job.say(line)
+        toolchains = await AppToolchains(self._settings, self._sandbox).provide(job, plan.toolchains)
         finder = await in_thread(detect.OutputFinder, source, plan)
         for command in plan.commands:
-            await self._run(job, plan, command, source, home)
+            await self._run(job, plan, command, source, home, fetched_ids(toolchains))
         if isinstance(plan, detect.StaticSitePlan):
             output, notes = await in_thread(finder.find)
             for note in notes + await in_thread(site.extract, source, (output,), job.folder / "site"):
@@ -56,15 +58,17 @@ class Builder:
             recipe, unwanted = ServerRecipe(health_path=plan.health_path), [source, home]
         else:
             recipe, unwanted = ServerRecipe(start=plan.start, health_path=plan.health_path), [home / ".npm"]
+            recipe.toolchains = fetched_ids(toolchains)
         for path in unwanted:
             await in_thread(files.delete, path)
         await in_thread(files.write_durably, job.folder / RECIPE_FILE, recipe.model_dump_json().encode())
 
     async def _run(
-        self, job: Job, plan: detect.BuildPlan, command: detect.BuildCommand, source: Path, home: Path
+        self, job: Job, plan: detect.BuildPlan, command: detect.BuildCommand, source: Path, home: Path, toolchain_ids: list[str]
     ) -> None:
         job.say(f"$ {command.text}")
-        launch = self._sandbox.launch(command.text, source, home, {"CI": "true", **plan.environment, **job.variables})
+        variables = {"CI": "true", **plan.environment, **job.variables}
+        launch = self._sandbox.launch(command.text, source, home, variables, toolchain_ids)
         with launch.opened() as (arguments, pass_fds):
             code = await job.run(arguments, launch.environment, source, pass_fds)
         if code and command.missing_if_fails:

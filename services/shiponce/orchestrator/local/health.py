@@ -10,7 +10,7 @@ import httpx2
 import psutil
 
 from shiponce.orchestrator.failures import AppLimitPassed, PlatformFailed, Unhealthy
-from shiponce.orchestrator.local import keeper, podman, ports
+from shiponce.orchestrator.local import host_name, keeper, podman, ports
 from shiponce.orchestrator.local.instances import Instance
 from shiponce.orchestrator.threads import in_thread
 
@@ -43,6 +43,8 @@ async def wait_until_healthy(instance: Instance, folder: Path, host: str, second
                     # The whole body is read, because disconnecting early would put an error in the app's output.
                     async for _ in response.aiter_raw():
                         pass
+            if status == 400:
+                await host_name.require_accepted(client, f"http://127.0.0.1:{instance.port}", path or "/", host)
             if status and status < (400 if path else 500):
                 # The answer counts only if it came from this app, and not from another program on the same port.
                 listening = await in_thread(_listening_addresses, instance, folder)

@@ -12,6 +12,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import structlog
+
+from shiponce import programs
 from shiponce.orchestrator.disk import Job, files
 from shiponce.orchestrator.dockerfile import pass_variables, read_dockerfile
 from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
@@ -19,6 +22,7 @@ from shiponce.orchestrator.local import podman
 from shiponce.orchestrator.local.podman import Podman, PodmanError
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
+from shiponce.problems import SetupError
 from shiponce.v1.orchestrator_pb2 import BuildRequest
 
 _REPOSITORY = "localhost/shiponce"
@@ -35,7 +39,9 @@ class Images:
         self._podman = _podman_of(self.folder)
 
     def container(self, artifact: str) -> podman.Container:
-        return podman.Container(str(self.folder / "store"), f"{_REPOSITORY}:{artifact}", self._run_options())
+        if not (program := podman.program()):
+            raise _platform_lacks("podman is not installed")
+        return podman.Container(str(self.folder / "store"), f"{_REPOSITORY}:{artifact}", self._run_options(), str(program))
 
     def _run_options(self) -> list[str]:
         limits = podman.limit_options(self._settings.container_memory_bytes)
@@ -43,6 +49,10 @@ class Images:
 
     async def build(self, job: Job, source: Path, dockerfile: str) -> None:
         try:
+            await in_thread(self._require_suitable_host)
+            if not await in_thread(podman.program):
+                job.say("Fetching podman from conda-forge. This happens once.")
+                await in_thread(fetch_podman)
             await in_thread(self._prepare_build)
             info = json.loads(await in_thread(self._podman.call, "info", "--format=json"))
             _require_limits(info["host"])
@@ -93,15 +103,15 @@ class Images:
         finally:
             trial.clear()
 
-    def _prepare_build(self) -> None:
+    def _require_suitable_host(self) -> None:
         if not self._settings.containers:
             raise _platform_lacks("SHIPONCE_CONTAINERS is off")
-        if not shutil.which("podman"):
-            raise _platform_lacks("podman is not installed")
         if not self._podman.scratch.parent.is_dir():
             raise _platform_lacks("it needs Linux, with /dev/shm")
         if re.search("[,:]", str(self.folder)):
             raise _platform_lacks("the data folder's path has a comma or a colon, which overlay mounts cannot take")
+
+    def _prepare_build(self) -> None:
         self._open()
         (self._podman.scratch / "policy").write_text(json.dumps(_signature_policy()))
 
@@ -164,10 +174,20 @@ class Images:
         return [name.partition(":")[2] for name in names if name.startswith(f"{_REPOSITORY}:")]
 
     def delete(self) -> None:
-        if shutil.which("podman"):
+        if podman.program():
             with self._opened():  # Without root, the layers belong to mapped user ids and only podman can delete them.
                 self._podman.call("rmi", "--all", "--force", check=False)
         files.delete(self.folder)
+
+
+def fetch_podman() -> None:
+    """Fetches podman, unless the host has one or it has been fetched before. It blocks."""
+    try:
+        if not podman.program():
+            programs.find("podman")
+    except SetupError as error:
+        structlog.get_logger().error("cannot fetch podman", error=str(error))
+        raise _platform_lacks("podman is not installed, and could not be fetched from conda-forge") from error
 
 
 def clear_builds(data_dir: Path) -> None:
@@ -194,7 +214,10 @@ def _config_paths(name: str) -> list[Path]:
 
 def _signature_policy() -> object:
     """Returns the host's signature policy, changed so that `FROM` cannot read a file or folder on the host."""
-    if not (path := next(filter(os.path.isfile, _config_paths("policy.json")), None)):
+    paths = _config_paths("policy.json")
+    if prefix := podman.conda_prefix(podman.program() or Path()):
+        paths.append(prefix / "etc/containers/policy.json")
+    if not (path := next(filter(os.path.isfile, paths), None)):
         raise _platform_lacks("podman has no /etc/containers/policy.json")
     policy = json.loads(path.read_bytes())
     local = ("dir", "oci", "oci-archive", "docker-archive", "docker-daemon", "tarball", "sif", "containers-storage")
@@ -205,5 +228,5 @@ def _signature_policy() -> object:
 def _platform_lacks(what: str) -> PlatformFailed:
     return PlatformFailed(
         f"This platform cannot run containers: {what}. The Dockerfile is not at fault. Tell the platform's operator, "
-        "or publish the app with a Procfile."
+        "or leave the Dockerfile out of the source, so that the app is built from its other files."
     )

@@ -20,6 +20,7 @@ class ServerRecipe(BaseModel):
     start: str = ""
     health_path: str = ""
     has_limits: bool = False  # This is false for an artifact that was built before apps had limits.
+    toolchains: list[str] = []  # The ids of the fetched toolchains that the build used, such as node-24.11.1.
 
 
 class Instance(BaseModel):

@@ -45,7 +45,15 @@ class Podman:
         options = [f"--tmpdir={self.scratch}/tmp", "--storage-driver=overlay", "--events-backend=none"]
         # Without this option, a podman command that fails leaves the store mounted.
         options.append("--storage-opt=overlay.skip_mount_home=true")
-        return [shutil.which("podman") or "podman", *folders, *options, *arguments]
+        return [*_start_of_command(self._program() or Path("podman")), *folders, *options, *arguments]
+
+    def _program(self) -> Path | None:
+        # A keeper does not know the orchestrator's cache folder, so `prepare_run` leaves it a link to the program.
+        link = self.scratch / "podman"
+        return link.readlink() if os.path.islink(link) and self._owns_scratch() else program()  # noqa: PTH114
+
+    def _owns_scratch(self) -> bool:
+        return self.scratch.exists() and self.scratch.lstat().st_uid == os.geteuid()
 
     def call(self, *arguments: str, text: str = "", check: bool = True) -> str:
         try:
@@ -64,9 +72,9 @@ class Podman:
 
     def clear(self) -> None:
         """Removes all containers, including those of a killed build, and then the state folder."""
-        if not self.scratch.exists() or self.scratch.lstat().st_uid != os.geteuid():
+        if not self._owns_scratch():
             return
-        if (self.scratch / "run").exists() and shutil.which("podman"):
+        if (self.scratch / "run").exists() and self._program():
             found = self.call("ps", "--all", "--external", "--quiet", check=False).split()
             if found:
                 self.call("rm", "--force", "--time=0", *found, check=False)
@@ -81,6 +89,30 @@ class Container:
     store: str
     image: str
     options: list[str]
+    program: str = ""  # The path of podman. It is empty in the records of an older version, which used PATH.
+
+
+def program() -> Path | None:
+    """Returns the host's podman, or else the one that a build has fetched."""
+    if found := shutil.which("podman"):
+        return Path(found)
+    from shiponce import programs  # A keeper seldom gets here, and must use little memory.
+
+    return programs.fetched_copy("podman")
+
+
+def conda_prefix(path: Path) -> Path | None:
+    """Returns the folder that this podman was installed into, if it is conda-forge's."""
+    prefix = path.resolve().parent.parent
+    return prefix if (prefix / "conda-meta").is_dir() else None
+
+
+def _start_of_command(path: Path) -> list[str]:
+    """conda-forge's podman does not look for its helper programs in its own folder, so it is told where they are."""
+    if not (prefix := conda_prefix(path)):
+        return [str(path)]
+    helpers = f"CONTAINERS_HELPER_BINARY_DIR={prefix}/lib/podman"
+    return ["/usr/bin/env", helpers, str(path), f"--conmon={prefix}/bin/conmon", f"--runtime={prefix}/bin/runc"]
 
 
 def wait_for_cleanup(runroot: Path) -> None:
@@ -126,6 +158,8 @@ def prepare_run(podman: Podman, container: Container, variables: Mapping[str, st
     """Returns the command that runs the container in the foreground."""
     podman.reset()
     (podman.scratch / "images").symlink_to(container.store)
+    if container.program:
+        (podman.scratch / "podman").symlink_to(container.program)
     lines: list[str] = []
     secrets: list[str] = []
     for name, value in variables.items():

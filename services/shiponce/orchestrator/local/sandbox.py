@@ -4,21 +4,25 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import structlog
 
 from shiponce import programs
+from shiponce.orchestrator.failures import PlatformFailed
 from shiponce.orchestrator.local import toolchains
 from shiponce.orchestrator.local.launch import Launch
 from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.orchestrator.toolchains.store import PROGRAMS_FOLDER, SANDBOX_FOLDER, ToolchainStore
 from shiponce.problems import SetupError
 
 log = structlog.get_logger()
 
 _APP, _HOME = Path("/app"), Path("/home/app")
+_TIME_ZONES = SANDBOX_FOLDER / "zoneinfo"
+_TIME_ZONE_VARIABLES = ("TZDIR", "PYTHONTZPATH", "ZONEINFO")  # They are for libc, Python and Go.
 _ISOLATION = ("--unshare-all", "--share-net", "--cap-drop", "ALL", "--die-with-parent")
 
 
@@ -27,9 +31,11 @@ class Sandbox:
 
     def __init__(self, settings: OrchestratorSettings) -> None:
         private = _private_paths(settings)
+        self._cache_dir = programs.cache_dir()
         folders = toolchains.search_path(private)
         self._path = os.pathsep.join(map(str, folders))
         self._options = [*_ISOLATION, *_mounts(toolchains.readable(folders), private)]
+        self._time_zones = toolchains.time_zones_if_host_has_none()
         self._bwrap: Path | None = None
         if settings.sandbox == "off":
             return
@@ -43,24 +49,47 @@ class Sandbox:
                 ) from error
             log.warning("builds are NOT sandboxed: publish only code that you trust", reason=str(error))
 
+    @property
+    def toolchains(self) -> ToolchainStore:
+        return ToolchainStore(self._cache_dir, sandboxed=bool(self._bwrap))
+
     def has(self, program: str) -> bool:
         return shutil.which(program, path=self._path) is not None
 
-    def launch(self, script: str, folder: Path, home: Path, variables: Mapping[str, str]) -> Launch:
-        """Returns the Launch for a shell command that can write only to `folder`, `home` and a private /tmp."""
+    def launch(
+        self, script: str, folder: Path, home: Path, variables: Mapping[str, str], toolchain_ids: Sequence[str] = ()
+    ) -> Launch:
+        """Returns the Launch for a shell command that can write only to `folder`, `home` and a private /tmp.
+
+        It can also read the fetched toolchains that are named, and no others.
+        """
+        if missing := [each for each in toolchain_ids if not self.toolchains.has(each)]:
+            raise PlatformFailed(f"The toolchain {missing[0]} is gone from the platform's cache folder. Try again.")
         shell = ["/bin/sh", "-c", script]
         if not self._bwrap:
-            return Launch(shell, self._environment(folder, home, variables))
+            return Launch(shell, self._environment(folder, home, variables, toolchain_ids))
         options = [*self._options, "--bind", str(folder), str(_APP), "--bind", str(home), str(_HOME)]
+        for each in toolchain_ids:
+            options += ["--ro-bind", str(self.toolchains.folder / each), str(self.toolchains.path_for_apps(each))]
+        if self._time_zones:
+            options += ["--ro-bind", str(self._time_zones), str(_TIME_ZONES)]
         options += ["--chdir", str(_APP), "--clearenv"]
-        for name, value in self._environment(_APP, _HOME, variables).items():
+        for name, value in self._environment(_APP, _HOME, variables, toolchain_ids).items():
             options += ["--setenv", name, value]
         return Launch([str(self._bwrap), *shell], {}, options)
 
-    def _environment(self, folder: Path, home: Path, variables: Mapping[str, str]) -> dict[str, str]:
+    def _environment(
+        self, folder: Path, home: Path, variables: Mapping[str, str], toolchain_ids: Sequence[str]
+    ) -> dict[str, str]:
+        fetched = [self.toolchains.path_for_apps(each) for each in toolchain_ids]
+        path = [folder / ".venv/bin", folder / "node_modules/.bin", *(each / PROGRAMS_FOLDER for each in fetched)]
+        # The programs that came with a toolchain, such as Rust's linker, are used only if the host has none.
+        last_resorts = [each / "bin" for each in fetched]
+        time_zones = str(_TIME_ZONES if self._bwrap else self._time_zones)
         return {
             **toolchains.inherited_environment(),
-            "PATH": f"{folder}/.venv/bin:{folder}/node_modules/.bin:{self._path}",
+            **dict.fromkeys(_TIME_ZONE_VARIABLES if self._time_zones else (), time_zones),
+            "PATH": os.pathsep.join(map(str, [*path, self._path, *last_resorts])),
             "HOME": str(home),
             "LANG": "C.UTF-8",
             "PYTHONUNBUFFERED": "1",

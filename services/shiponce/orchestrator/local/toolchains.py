@@ -4,12 +4,13 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
+from importlib import resources
 from pathlib import Path
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "nix/store")
 _ETC = (
     *("resolv.conf", "hosts", "host.conf", "nsswitch.conf", "gai.conf", "services", "protocols"),
-    *("passwd", "group", "localtime", "os-release", "debian_version", "mime.types", "fonts"),
+    *("passwd", "group", "localtime", "timezone", "os-release", "debian_version", "mime.types", "fonts"),
     *("alternatives", "ld.so.*", "java*", "python3*", "npmrc", "pip.conf"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies"),
     *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
@@ -36,11 +37,18 @@ _INHERITED = (
     *_CERTIFICATES,
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NPM_CONFIG_REGISTRY", "COREPACK_NPM_REGISTRY"),
     *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "PYENV_VERSION", "TZ"),
+    *("UV_DEFAULT_INDEX", "UV_INDEX", "GOPROXY", "GOSUMDB", "GONOSUMDB", "GOPRIVATE", "YARN_NPM_REGISTRY_SERVER"),
 )
+_TIME_ZONES = Path("/usr/share/zoneinfo")
 
 
 def inherited_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name.upper() in _INHERITED}
+
+
+def time_zones_if_host_has_none() -> Path | None:
+    """Returns the folder of the tzdata package. Small hosts and container images often have no time zones."""
+    return None if (_TIME_ZONES / "Europe/Paris").exists() else Path(str(resources.files("tzdata") / "zoneinfo"))
 
 
 def search_path(private: Sequence[Path]) -> list[Path]:

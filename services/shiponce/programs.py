@@ -41,6 +41,7 @@ PROGRAMS = {
     ),
     "caddy": Program("caddy", "2.11", "2", version_argument="version"),
     "bwrap": Program("bubblewrap", "0.8", "0"),
+    "pasta": Program("passt", "2025", "2025"),
 }
 
 

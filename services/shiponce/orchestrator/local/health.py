@@ -12,6 +12,7 @@ import psutil
 from shiponce.orchestrator.failures import AppLimitPassed, PlatformFailed, Unhealthy
 from shiponce.orchestrator.local import keeper, podman, ports
 from shiponce.orchestrator.local.instances import Instance
+from shiponce.orchestrator.local.network import app_port
 from shiponce.orchestrator.threads import in_thread
 
 _PORT_TAKEN = "Another program took this release's port. Nothing is wrong with the app: try again."
@@ -31,19 +32,14 @@ async def wait_until_healthy(instance: Instance, folder: Path, host: str, second
     """Returns once the instance is healthy. Raises Unhealthy or PlatformFailed if it exits or `seconds` pass first."""
     path = instance.recipe.health_path
     deadline, status = time.monotonic() + seconds, None
+    url = f"http://127.0.0.1:{instance.port}{path or '/'}"
     # The requests are plain HTTP, so verify=False only saves the time that loading the certificates would take.
     async with httpx2.AsyncClient(trust_env=False, verify=False, timeout=None, headers={"host": host}) as client:
         while not (ended := keeper.Exit.read(folder)) and time.monotonic() < deadline:
-            with suppress(httpx2.HTTPError, TimeoutError):
-                async with (
-                    asyncio.timeout(min(deadline - time.monotonic(), 10)),
-                    client.stream("GET", f"http://127.0.0.1:{instance.port}{path or '/'}") as response,
-                ):
-                    status = response.status_code
-                    # The whole body is read, because disconnecting early would put an error in the app's output.
-                    async for _ in response.aiter_raw():
-                        pass
+            status = await _status_of(client, url, folder, min(deadline - time.monotonic(), 10)) or status
             if status and status < (400 if path else 500):
+                if app_port.Seen.read(folder):  # The app's own network holds the port, so the answer is the app's.
+                    return
                 # The answer counts only if it came from this app, and not from another program on the same port.
                 listening = await in_thread(_listening_addresses, instance, folder)
                 if listening is None or instance.port in (port for _, port in listening):
@@ -61,8 +57,33 @@ async def wait_until_healthy(instance: Instance, folder: Path, host: str, second
         raise Unhealthy(f"The app {ended} before it answered. {cause}")
     if not (folder / "pid").exists():
         raise PlatformFailed(f"The platform did not start the app within {seconds:g} seconds. Try again.")
-    cause = _explain_unhealthy(instance, status, await in_thread(_listening_addresses, instance, folder))
+    if not status and (seen := app_port.Seen.read(folder)):
+        cause = app_port.explain_silence(seen, instance.recipe.port, path or "/")
+    else:
+        cause = _explain_unhealthy(instance, status, await in_thread(_listening_addresses, instance, folder))
     raise Unhealthy(f"The app was not healthy within {seconds:g} seconds. {cause}")
+
+
+async def _status_of(client: httpx2.AsyncClient, url: str, folder: Path, seconds: float) -> int | None:
+    """Returns the status of one answer, or None if none comes in time or the app exits first."""
+    status = None
+
+    async def ask() -> None:
+        nonlocal status
+        with suppress(httpx2.HTTPError, TimeoutError):
+            async with asyncio.timeout(seconds), client.stream("GET", url) as response:
+                status = response.status_code
+                # The whole body is read, because disconnecting early would put an error in the app's output.
+                async for _ in response.aiter_raw():
+                    pass
+
+    async with asyncio.TaskGroup() as tasks:
+        asking = tasks.create_task(ask())
+        # An app's own network keeps a connection waiting while the app is down, so an exit does not end the request.
+        while not asking.done() and not keeper.Exit.read(folder):
+            await asyncio.wait([asking], timeout=0.05)
+        asking.cancel()
+    return status
 
 
 def _explain_unhealthy(instance: Instance, status: int | None, listening: set[tuple[str, int]] | None) -> str:

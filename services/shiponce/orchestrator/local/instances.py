@@ -19,6 +19,8 @@ class ServerRecipe(BaseModel):
 
     start: str = ""
     health_path: str = ""
+    port: int = 0  # The `port` of shiponce.toml, or 0 if it has none.
+    exposed_ports: list[int] = []  # The TCP ports of the image's EXPOSE instructions.
     has_limits: bool = False  # This is false for an artifact that was built before apps had limits.
 
 
@@ -34,6 +36,8 @@ class Instance(BaseModel):
     recipe: ServerRecipe
     # No other instance gets this port while this record exists, and the record is deleted only after its route.
     port: int
+    # The ports of the host's loopback that are open to this instance. No other instance may be given one of them.
+    host_ports: list[int] = []
     sealed_variables: str
     drain_until: float | None = None  # This is a Unix time, so that it stays valid across a restart.
 

@@ -1,4 +1,4 @@
-"""The process that supervisord runs for each instance. It runs the app once, masks its output and stops it gracefully.
+"""The process that supervisord runs for each instance. It runs the app, masks its output and stops it gracefully.
 
 supervisord does not run the app directly, because secrets would then be in its configuration and its logs. Stored
 configuration starts this module by name, so it must not be moved. It uses these files in the instance's folder:
@@ -6,6 +6,7 @@ configuration starts this module by name, so it must not be moved. It uses these
 launch              the encrypted RunSpec, whose key is only in supervisord's environment
 pid                 the id of the app's first process, once that has started
 exit                how the app's last run ended
+network             the ports that the app listens on, if it has a network of its own
 output, output.1    what the app printed, with secrets masked
 """
 
@@ -28,6 +29,8 @@ from shiponce.orchestrator.limits.enforcer import Enforcer
 from shiponce.orchestrator.limits.spec import Limits
 from shiponce.orchestrator.local import podman
 from shiponce.orchestrator.local.launch import Launch
+from shiponce.orchestrator.local.network.namespace import Network
+from shiponce.orchestrator.local.network.spec import NetworkSpec
 from shiponce.orchestrator.output import Output
 from shiponce.v1.deployment_pb2 import Variable
 
@@ -51,6 +54,7 @@ class RunSpec:
     unmasked: list[str]
     launch: Launch | None = None
     container: podman.Container | None = None
+    network: NetworkSpec | None = None  # This is None for the host's network.
     limits: Limits | None = None  # A container has none here, as podman enforces its own.
 
     def seal(self, key: str) -> bytes:
@@ -61,6 +65,7 @@ class RunSpec:
         fields = json.loads(Fernet(key).decrypt(sealed))
         if fields.get("limits"):
             fields["limits"] = Limits(**fields["limits"])
+        fields["network"] = NetworkSpec.from_fields(network) if (network := fields.get("network")) else None
         launch, container = fields.pop("launch"), fields.pop("container")
         return cls(**fields, launch=launch and Launch(**launch), container=container and podman.Container(**container))
 
@@ -96,18 +101,26 @@ class Exit:
 
 
 class Keeper:
-    """Runs an app until it exits or the keeper gets SIGTERM. If the app exits, supervisord starts a new keeper."""
+    """Runs an app until it exits or the keeper gets SIGTERM. If the keeper exits, supervisord starts another."""
 
     def __init__(self, folder: Path, spec: RunSpec) -> None:
         self._folder, self._spec = folder, spec
         self._podman = podman.Podman(folder.name)
         masked = [Variable(value=value) for name, value in spec.variables.items() if name not in spec.unmasked]
         self._output = Output(masked, max_bytes=sys.maxsize, max_lines=sys.maxsize)
+        self._network = Network(spec.network, folder)
         self._stopping = False
         self._passed_limit = ""
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_stopping", True))
+        with self._network:
+            self._run_once()
+            # The network holds the requests that came as the app exited, so it is kept for the app's next run.
+            while self._network.is_up() and not self._stopping:
+                self._run_once()
+
+    def _run_once(self) -> None:
         last = Exit.read(self._folder)
         quick_exits = last.quick_exits if last else 0
         pause = min(2 ** (quick_exits - 2), _LONGEST_PAUSE_SECONDS) if quick_exits > 1 else 0
@@ -116,9 +129,10 @@ class Keeper:
             time.sleep(0.1)
         if self._stopping:
             return
-        began, code = time.monotonic(), None
+        began, code, self._passed_limit = time.monotonic(), None, ""
         try:
             clear(self._folder)  # If the previous keeper was killed, its app may still be running.
+            self._network.start()
             code = self._run_within_limits()
         except (OSError, podman.PodmanError) as error:
             self._store_lines(self._output.say(f"[shiponce] {error}"))
@@ -150,6 +164,7 @@ class Keeper:
             launch = Launch(podman.prepare_run(self._podman, spec.container, spec.variables), podman.environment())
         assert launch
         with launch.opened() as (command, pass_fds):
+            command = self._network.wrap(command)
             app = subprocess.Popen(
                 enforcer.wrap(command) if enforcer else command,
                 env=launch.environment if spec.container else {**launch.environment, MARK: self._folder.name},
@@ -164,7 +179,7 @@ class Keeper:
             enforcer.watch(app.pid)
         with suppress(OSError):  # The app must keep running even if the disk is full.
             (self._folder / "pid").write_text(str(app.pid))
-        while app.poll() is None and not self._stopping:
+        while app.poll() is None and not self._stopping and not self._network.has_failed():
             self._copy_output(app, 0.1)
         if app.returncode is None:
             self._stop(app, sandboxed=bool(launch.sandbox_options))
@@ -174,7 +189,9 @@ class Keeper:
         while self._copy_output(app, 0.1) and time.monotonic() < read_until:
             pass
         self._store_lines(self._output.flush())
-        return app.wait()
+        code = app.wait()
+        self._network.raise_if_failed()
+        return code
 
     def _stop(self, app: "subprocess.Popen[bytes]", sandboxed: bool) -> None:
         """Asks the app to exit, and waits for it for up to `stop_seconds`."""

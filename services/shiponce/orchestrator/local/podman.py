@@ -113,6 +113,7 @@ def limit_options(memory_bytes: int) -> list[str]:
     """Returns the options that limit both builds and apps.
 
     The ulimits are explicit because podman's defaults may exceed our hard limits, and then no container starts.
+    With --network=host, a container gets the network in which podman was started, which is the build's or app's own.
     """
     options = ["--network=host", "--cap-drop=NET_RAW", f"--memory={memory_bytes}", f"--memory-swap={memory_bytes}"]
     for name, kind, most in (("nofile", resource.RLIMIT_NOFILE, 65536), ("nproc", resource.RLIMIT_NPROC, 16384)):

@@ -43,6 +43,7 @@ PROGRAMS = {
     "caddy": Program("caddy", "2.11", "2", version_argument="version"),
     "podman": Program("podman", "4.3", "5"),
     "bwrap": Program("bubblewrap", "0.8", "0"),
+    "pasta": Program("passt", "2025", "2025"),
 }
 
 

@@ -89,7 +89,13 @@ APPS = [
         tools=UV,
         files={"app.py": FLASK, **STYLE},
     ),
-    App("streamlit", "uvx streamlit@1.67.0 init app < /dev/null || test -d app", "a Streamlit app", "Streamlit", tools=UV),
+    App(
+        "streamlit",
+        "uvx streamlit@1.67.0 init app < /dev/null || test -d app",
+        "a Streamlit app",
+        "Streamlit",
+        tools=UV,
+    ),
     App(
         "gradio",
         "mkdir app && echo gradio==6.31.0 > app/requirements.txt",

@@ -50,6 +50,7 @@ class OrchestratorSettings(Settings):
     health_timeout_seconds: Seconds = 60
     drain_seconds: float = Field(30, ge=0, le=86400)
     stop_seconds: float = Field(10, gt=0, le=60)
+    max_toolchains: int = Field(40, ge=0)
     containers: bool = True
     container_memory_bytes: int = Field(512 << 20, ge=16 << 20)
     container_build_memory_bytes: int = Field(4 << 30, ge=16 << 20)

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from shiponce import programs
 from shiponce.orchestrator.local import shut_down
 from shiponce.orchestrator.local.podman import Podman, limit_options
 from shiponce.orchestrator.server import running
@@ -151,12 +152,50 @@ async def test_a_host_that_cannot_run_containers_says_what_it_lacks(
     async with running(local_settings.model_copy(update={"containers": lack != "permission"})):
         if lack == "podman":
             monkeypatch.setenv("PATH", os.fspath(tmp_path))
+            monkeypatch.setenv("SHIPONCE_CACHE_DIR", "/dev/null/cache")  # Nothing can be fetched into it.
         if lack == "runtime":
             (tmp_path / "containers.conf").write_text('[engine]\nruntime = "missing-runtime"\n')
             monkeypatch.setenv("CONTAINERS_CONF", str(tmp_path / "containers.conf"))
         failure = (await caller.build(1, await caller.upload({"Dockerfile": BASE})).until()).last.failure
         await eventually(lambda: not list(local_settings.data_dir.glob("apps/*/builds/*")))
     assert failure.kind == FAILURE_KIND_PLATFORM and said[lack] in failure.message
+    assert str(tmp_path) not in Path("/proc/mounts").read_text()
+
+
+async def test_the_advice_for_a_host_without_containers_works(local_settings, caller):
+    files = {"Dockerfile": BASE, "index.html": "page"}
+    async with running(local_settings.model_copy(update={"containers": False})):
+        failure = (await caller.build(1, await caller.upload(files)).until()).last.failure
+        assert "leave the Dockerfile out" in failure.message
+        del files["Dockerfile"]
+        await caller.publish(2, await caller.upload(files))
+
+
+@pytest.mark.timeout(900)
+async def test_a_host_without_podman_uses_a_fetched_one(
+    local_settings, caller, image, get, tmp_path, monkeypatch, request
+):
+    source = await image('RUN echo "built" here')
+    (path := tmp_path / "bin").mkdir()
+    for program in Path("/usr/bin").iterdir():
+        if program.name not in ("podman", "conmon", "runc", "crun"):
+            (path / program.name).symlink_to(program)
+    monkeypatch.setenv("PATH", str(path))
+    async with running(local_settings):
+        failure = (await caller.build(1, source).until()).last.failure
+        assert failure.kind == FAILURE_KIND_PLATFORM and "the data folder's path has" in failure.message
+    shut_down(local_settings.data_dir)
+
+    settings = local_settings.model_copy(update={"data_dir": tmp_path / "plain data é"})
+    request.addfinalizer(lambda: shut_down(settings.data_dir))
+    async with running(settings):
+        await caller.publish(1, source)
+        assert (await get()).text == "page"
+        [folder] = in_memory(settings)
+        monitor = psutil.Process(int((folder / "pid").read_text())).parent()
+        assert Path(monitor.exe()).is_relative_to(programs.cache_dir().resolve())
+        await caller.remove(2).until()
+        await eventually(lambda: not folder.exists())
     assert str(tmp_path) not in Path("/proc/mounts").read_text()
 
 

@@ -64,7 +64,13 @@ class Builder:
         await in_thread(files.write_durably, job.folder / RECIPE_FILE, recipe.model_dump_json().encode())
 
     async def _run(
-        self, job: Job, plan: detect.BuildPlan, command: detect.BuildCommand, source: Path, home: Path, toolchain_ids: list[str]
+        self,
+        job: Job,
+        plan: detect.BuildPlan,
+        command: detect.BuildCommand,
+        source: Path,
+        home: Path,
+        toolchain_ids: list[str],
     ) -> None:
         job.say(f"$ {command.text}")
         variables = {"CI": "true", **plan.environment, **job.variables}

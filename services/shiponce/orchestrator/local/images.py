@@ -5,7 +5,6 @@ import json
 import os
 import re
 import secrets
-import shutil
 import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -41,7 +40,9 @@ class Images:
     def container(self, artifact: str) -> podman.Container:
         if not (program := podman.program()):
             raise _platform_lacks("podman is not installed")
-        return podman.Container(str(self.folder / "store"), f"{_REPOSITORY}:{artifact}", self._run_options(), str(program))
+        return podman.Container(
+            str(self.folder / "store"), f"{_REPOSITORY}:{artifact}", self._run_options(), str(program)
+        )
 
     def _run_options(self) -> list[str]:
         limits = podman.limit_options(self._settings.container_memory_bytes)
@@ -56,6 +57,8 @@ class Images:
             await in_thread(self._prepare_build)
             info = json.loads(await in_thread(self._podman.call, "info", "--format=json"))
             _require_limits(info["host"])
+            if re.search(r"[*?\[]", str(source)) and int(info["version"]["Version"].partition(".")[0]) >= 5:
+                raise _platform_lacks("the data folder's path has *, ? or [, and podman 5 cannot COPY from such a path")
             await in_thread(self.require_containers)
             text = await in_thread(self._copy_dockerfile, source, dockerfile)
             assert isinstance(job.request, BuildRequest)

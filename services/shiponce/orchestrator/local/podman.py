@@ -134,7 +134,8 @@ def environment() -> dict[str, str]:
 
     An app's variables must never be added to it, because LD_PRELOAD would run the app's code outside the container.
     """
-    return {
+    # podman 5 would otherwise print a warning about the host in every app's output.
+    return {"PODMAN_IGNORE_CGROUPSV1_WARNING": "1"} | {
         name: value
         for name, value in os.environ.items()
         if name in _INHERITED or name.startswith(("XDG_", "CONTAINERS_")) or name.upper().endswith("_PROXY")

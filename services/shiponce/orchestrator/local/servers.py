@@ -18,7 +18,8 @@ from shiponce.orchestrator.disk import Job, sealing
 from shiponce.orchestrator.disk.records import unfinished_job_ids
 from shiponce.orchestrator.failures import Failed, Unhealthy
 from shiponce.orchestrator.local import builds, daemons, health, keeper, ports, supervisor
-from shiponce.orchestrator.local.images import Images
+from shiponce.orchestrator.local.app_toolchains import AppToolchains
+from shiponce.orchestrator.local.images import Images, fetch_podman
 from shiponce.orchestrator.local.instances import Instance, InstanceFiles, ServerRecipe
 from shiponce.orchestrator.local.routes import Routes
 from shiponce.orchestrator.local.sandbox import Sandbox
@@ -101,6 +102,7 @@ class Servers:
     async def start(self, job: Job, recipe: ServerRecipe) -> None:
         """Returns once the job's instance is healthy. After a restart, it goes on with the one that was starting."""
         self._starting.add(job.id)
+        await self._restore_programs(recipe)
         async with self._changing:
             await self._ensure_supervised()
             instance = self._instance_of(job) or await self._start_new_instance(job, recipe)
@@ -214,7 +216,8 @@ class Servers:
         if not instance.recipe.start:
             return spec(str(built), container=Images(app_folder, self._settings).container(instance.artifact))
         environment = {"NODE_ENV": "production", **variables}
-        launch = self._sandbox.launch(instance.recipe.start, built / "app", built / "home", environment)
+        start, toolchain_ids = instance.recipe.start, instance.recipe.toolchains
+        launch = self._sandbox.launch(start, built / "app", built / "home", environment, toolchain_ids)
         return spec(str(built / "app"), launch=launch)
 
     def _reseal(self, instance: Instance) -> None:
@@ -253,7 +256,16 @@ class Servers:
             self._supervisor.forget()  # This makes the next call repeat all of these steps.
             raise
 
+    async def _restore_programs(self, recipe: ServerRecipe) -> None:
+        """Fetches what the server runs on, if it is gone. That can be slow, so never hold `_changing` meanwhile."""
+        if recipe.start:
+            await AppToolchains(self._settings, self._sandbox).restore(recipe.toolchains)
+        else:
+            await in_thread(fetch_podman)
+
     async def _restart_app(self, project_id: str) -> None:
+        for instance in filter(self._is_wanted, self._instances_of(project_id)):
+            await self._restore_programs(instance.recipe)
         async with self._changing:
             await self._ensure_supervised()
             programs = await in_thread(self._supervisor.programs)

@@ -43,7 +43,9 @@ TOOLS = {
         aliases=_NODE_ALIASES,
     ),
     # One version of pnpm cannot stand in for another: it ignores older lock files, or downloads the pinned version.
-    "pnpm": Tool("pnpm", "pnpm", ("pnpm", "pnpx"), "pnpm --version", oldest=(9,), preferred_series=(10,), also_on_npm=True),
+    "pnpm": Tool(
+        "pnpm", "pnpm", ("pnpm", "pnpx"), "pnpm --version", oldest=(9,), preferred_series=(10,), also_on_npm=True
+    ),
     "yarn": Tool("Yarn", "yarn", ("yarn", "yarnpkg"), "yarn --version", oldest=(1, 22)),
     "bun": Tool("Bun", "bun", ("bun", "bunx"), "bun --version", oldest=(1, 2)),
     "python": Tool(

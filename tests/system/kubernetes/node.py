@@ -209,6 +209,10 @@ class Pod:
             return path
 
         environment = {"PATH": f"{self.node.folder}/bin:{os.environ['PATH']}", "HOME": str(self.folder)}
+        # A build reaches npm's registry in the way that this machine does.
+        names = ("NODE_EXTRA_CA_CERTS", "NPM_CONFIG_REGISTRY", "HTTPS_PROXY")
+        environment |= {name: value for name, value in os.environ.items() if name.upper() in names}
+        environment["NO_PROXY"] = "127.0.0.1,localhost"
         for source in container.get("envFrom", []):
             environment |= {key: value.decode() for key, value in self._secret(source["secretRef"]["name"]).items()}
         for variable in container.get("env", []):

@@ -165,6 +165,7 @@ def test_the_version_of_node(plan):
     assert wanted({"node": ">=26"}) == (">=26", "package.json")
     assert wanted({"node": "20.x"}, **{".node-version": "22.1.0\r\n"}) == ("22.1.0", ".node-version")
     assert wanted({}, **{".nvmrc": "\ufeff# For CI\nlts/iron\n"}) == ("lts/iron", ".nvmrc")
+    assert wanted({}, **{".nvmrc": "v22.1.0\r\n".encode("utf-16")}) == ("v22.1.0", ".nvmrc")
 
 
 def test_what_an_install_depends_on(plan):
@@ -187,7 +188,10 @@ WORKSPACES = {
     [
         {"package.json": {"workspaces": ["./apps/*", "packages/*"]}},
         {"package.json": {"workspaces": {"packages": ["**", "!**/example"]}}},
-        {"package.json": {}, "pnpm-workspace.yaml": "packages:\n  - 'apps/*' # Apps\n\n  - packages/*\nother: 1"},
+        {
+            "package.json": {},
+            "pnpm-workspace.yaml": "packages:\n  - 'apps/*' # Apps\n\n  - packages/*\n\nother: apps/web/*",
+        },
         {"package.json": {}, "pnpm-workspace.yaml": 'packages: ["apps/*", "packages/*"]'},
     ],
 )

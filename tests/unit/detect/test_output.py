@@ -56,3 +56,9 @@ def test_when_unsure_it_gives_settings_that_work(served, plan, uploaded, written
     settings = str(refusal.value).splitlines()[1:]
     site = plan({"shiponce.toml": "\n".join(settings)})
     assert site.output == folder and [command.text[:11] for command in site.commands] == ["npm install", "npm run bui"]
+
+
+@pytest.mark.parametrize(("script", "is_named"), [("dist/assets/a.js", True), ("dist/shop/assets/a.js", False)])
+def test_a_site_that_was_built_for_another_path_is_named(served, script, is_named):
+    _, notes = served([script], [], """echo '<script src="/shop/assets/a.js">' > dist/index.html""")
+    assert any("expects to be under /shop/" in note for note in notes) == is_named

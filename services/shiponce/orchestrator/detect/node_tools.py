@@ -84,7 +84,8 @@ def setup(source: Source, root: Package, members: Sequence[Package]) -> Setup:
 
 def node(source: Source, packages: Sequence[Package]) -> Toolchain:
     for file in (".nvmrc", ".node-version"):
-        if words := re.sub(r"#.*", "", source.read(file)).split():
+        # PowerShell's `node -v > .nvmrc` writes UTF-16, which is ASCII once its mark and its zero bytes are removed.
+        if words := re.sub("#.*|[\0\ufffd]", "", source.peek(file, 4096)).split():
             return Toolchain("node", words[0], file)
     version = packages[0].table("engines").get("node", "").strip()
     has_build_tools = any(each.dependencies and "build" in each.scripts for each in packages)

@@ -1,15 +1,18 @@
 """Finds the folder to serve by what a build wrote, so that no list of frameworks' folders is needed."""
 
 import os
+import re
 from pathlib import Path, PurePosixPath
 
 from shiponce.orchestrator.detect.plans import BuildPlan, StaticSitePlan
 from shiponce.orchestrator.detect.shiponce_toml import line
+from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.failures import BuildFailed
 from shiponce.orchestrator.symlinks import is_file_within
 
 _USUAL = ("dist", "build", "out", "_site", ".output/public", "build/client", "public")
 _NEVER = ("node_modules", ".git", ".venv")
+_SCRIPT_OR_STYLE = re.compile(r"""(?:src|href)=["']?/([\w.-]{1,100})/([\w./-]{1,200}\.(?:js|css))\b""")
 
 
 class OutputFinder:
@@ -21,6 +24,10 @@ class OutputFinder:
 
     def find(self) -> tuple[str, list[str]]:
         """Returns the folder to serve, relative to the source's root, and notes for the log."""
+        folder, notes = self._choose()
+        return folder, notes + self._base_path_notes(folder)
+
+    def _choose(self) -> tuple[str, list[str]]:
         assert isinstance(self._plan, StaticSitePlan)
         if self._plan.output:
             return self._plan.output, []
@@ -46,6 +53,18 @@ class OutputFinder:
             "The build wrote no index.html in a folder of its own. Add a shiponce.toml like the one below. For a "
             f"server, put {line('start', 'its command')} in place of output.\n{self._settings(example)}"
         )
+
+    def _base_path_notes(self, folder: str) -> list[str]:
+        """A site that was made for GitHub Pages asks for its scripts under /repository/, and so shows a blank page."""
+        source = Source(self._root)
+        links = _SCRIPT_OR_STYLE.findall(source.peek(f"{folder}/index.html"))
+        for base, rest in links[:20]:
+            if not source.is_file(f"{folder}/{base}/{rest}") and source.is_file(f"{folder}/{rest}"):
+                return [
+                    f"The home page asks for /{base}/{rest}, but that file is served at /{rest}. The site expects to be "
+                    f"under /{base}/. Set its base path to /, such as `base` in Vite or `homepage` in package.json."
+                ]
+        return []
 
     def _settings(self, output: str) -> str:
         build = " && ".join(command.text for command in self._plan.build)

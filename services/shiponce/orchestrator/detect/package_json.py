@@ -89,7 +89,7 @@ def _workspace_patterns(source: Source, root: Package) -> list[str]:
     patterns = [each for each in listed if isinstance(each, str)] if isinstance(listed, list) else []
     # The value of the YAML key `packages` is a list of strings, in either of YAML's two forms.
     text = re.sub(r"#.*", "", source.peek("pnpm-workspace.yaml"))
-    if value := re.search(r"(?m)^packages:(.*(?:\n(?:[\s\-\]].*)?)*)", text):
+    if value := re.search(r"(?m)^packages:(.*(?:\n(?:[ \t\-\]].*)?)*)", text):
         patterns += [word for word in re.findall(r"""[^\s'",\[\]]+""", value[1]) if word != "-"]
     return patterns
 

@@ -112,6 +112,50 @@ took the claim after it expired. Watch the deployment in replaced_by.
 """
 Global___FailureKind: _TypeAlias = FailureKind  # noqa: Y015
 
+class _HealthState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _HealthStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_HealthState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    HEALTH_STATE_UNSPECIFIED: _HealthState.ValueType  # 0
+    """The state is unknown. The detail says why."""
+    HEALTH_STATE_STATIC: _HealthState.ValueType  # 1
+    """It is a static site, which the gateway serves with no process of its own."""
+    HEALTH_STATE_RUNNING: _HealthState.ValueType  # 2
+    """Its server runs, and answers its health_path if it has one."""
+    HEALTH_STATE_WAITING: _HealthState.ValueType  # 3
+    """Its server waits for its turn to start, as after a reboot."""
+    HEALTH_STATE_STARTING: _HealthState.ValueType  # 4
+    """Its server has been started, as after a reboot, and has not answered yet."""
+    HEALTH_STATE_NOT_ANSWERING: _HealthState.ValueType  # 5
+    """The last probe of its health_path failed. It is restarted if that goes on."""
+    HEALTH_STATE_RESTARTING: _HealthState.ValueType  # 6
+    """Its server exited or hung, and is being started again."""
+    HEALTH_STATE_MISSING: _HealthState.ValueType  # 7
+    """The orchestrator has no live release of this app. Publish it again."""
+
+class HealthState(_HealthState, metaclass=_HealthStateEnumTypeWrapper):
+    """The state of a live release. Treat a value that you do not know as unknown."""
+
+HEALTH_STATE_UNSPECIFIED: HealthState.ValueType  # 0
+"""The state is unknown. The detail says why."""
+HEALTH_STATE_STATIC: HealthState.ValueType  # 1
+"""It is a static site, which the gateway serves with no process of its own."""
+HEALTH_STATE_RUNNING: HealthState.ValueType  # 2
+"""Its server runs, and answers its health_path if it has one."""
+HEALTH_STATE_WAITING: HealthState.ValueType  # 3
+"""Its server waits for its turn to start, as after a reboot."""
+HEALTH_STATE_STARTING: HealthState.ValueType  # 4
+"""Its server has been started, as after a reboot, and has not answered yet."""
+HEALTH_STATE_NOT_ANSWERING: HealthState.ValueType  # 5
+"""The last probe of its health_path failed. It is restarted if that goes on."""
+HEALTH_STATE_RESTARTING: HealthState.ValueType  # 6
+"""Its server exited or hung, and is being started again."""
+HEALTH_STATE_MISSING: HealthState.ValueType  # 7
+"""The orchestrator has no live release of this app. Publish it again."""
+Global___HealthState: _TypeAlias = HealthState  # noqa: Y015
+
 @_typing.final
 class Deployment(_message.Message):
     """One attempt to change what an app serves. Every publish that starts gets a
@@ -431,3 +475,36 @@ class Variable(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Variable: _TypeAlias = Variable  # noqa: Y015
+
+@_typing.final
+class AppHealth(_message.Message):
+    """How an app's live release is doing at this moment."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATE_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    CRASH_RESTARTS_FIELD_NUMBER: _builtins.int
+    HANG_RESTARTS_FIELD_NUMBER: _builtins.int
+    state: Global___HealthState.ValueType
+    detail: _builtins.str
+    """More about the state, for people, or why it is unknown. It may be empty."""
+    crash_restarts: _builtins.int
+    """How often this release's server has exited by itself and been started again."""
+    hang_restarts: _builtins.int
+    """How often it has been restarted because its health_path kept failing."""
+    def __init__(
+        self,
+        *,
+        state: Global___HealthState.ValueType = ...,
+        detail: _builtins.str = ...,
+        crash_restarts: _builtins.int = ...,
+        hang_restarts: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["crash_restarts", b"crash_restarts", "detail", b"detail", "hang_restarts", b"hang_restarts", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AppHealth: _TypeAlias = AppHealth  # noqa: Y015

@@ -275,3 +275,71 @@ class OrchestratorService(object):
             shiponce_dot_v1_dot_orchestrator__pb2.GetOutputResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+
+class AppHealthServiceStub(object):
+    """Reports how live apps are doing. It is served at the same address as
+    OrchestratorService, and an orchestrator may leave it out.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.GetHealth = channel.unary_unary(
+                '/shiponce.v1.AppHealthService/GetHealth',
+                request_serializer=shiponce_dot_v1_dot_orchestrator__pb2.GetHealthRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.GetHealthResponse.FromString,
+                )
+
+
+class AppHealthServiceServicer(object):
+    """Reports how live apps are doing. It is served at the same address as
+    OrchestratorService, and an orchestrator may leave it out.
+    """
+
+    def GetHealth(self, request, context):
+        """Answers within a second. It needs no claim.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_AppHealthServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'GetHealth': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetHealth,
+                    request_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.GetHealthRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_orchestrator__pb2.GetHealthResponse.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'shiponce.v1.AppHealthService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+
+
+ # This class is part of an EXPERIMENTAL API.
+class AppHealthService(object):
+    """Reports how live apps are doing. It is served at the same address as
+    OrchestratorService, and an orchestrator may leave it out.
+    """
+
+    @staticmethod
+    def GetHealth(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.AppHealthService/GetHealth',
+            shiponce_dot_v1_dot_orchestrator__pb2.GetHealthRequest.SerializeToString,
+            shiponce_dot_v1_dot_orchestrator__pb2.GetHealthResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

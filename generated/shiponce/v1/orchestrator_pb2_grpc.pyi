@@ -197,3 +197,40 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         """Returns the last lines that the app's live release printed. It needs no claim."""
 
 def add_OrchestratorServiceServicer_to_server(servicer: OrchestratorServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class AppHealthServiceStub:
+    """Reports how live apps are doing. It is served at the same address as
+    OrchestratorService, and an orchestrator may leave it out.
+    """
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> AppHealthServiceAsyncStub: ...
+    GetHealth: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetHealthRequest, _orchestrator_pb2.GetHealthResponse]
+    """Answers within a second. It needs no claim."""
+
+@_typing.type_check_only
+class AppHealthServiceAsyncStub(AppHealthServiceStub):
+    """Reports how live apps are doing. It is served at the same address as
+    OrchestratorService, and an orchestrator may leave it out.
+    """
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    GetHealth: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetHealthRequest, _orchestrator_pb2.GetHealthResponse]  # type: ignore[assignment]
+    """Answers within a second. It needs no claim."""
+
+class AppHealthServiceServicer(metaclass=_abc_1.ABCMeta):
+    """Reports how live apps are doing. It is served at the same address as
+    OrchestratorService, and an orchestrator may leave it out.
+    """
+
+    @_abc_1.abstractmethod
+    def GetHealth(
+        self,
+        request: _orchestrator_pb2.GetHealthRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orchestrator_pb2.GetHealthResponse, _abc.Awaitable[_orchestrator_pb2.GetHealthResponse]]:
+        """Answers within a second. It needs no claim."""
+
+def add_AppHealthServiceServicer_to_server(servicer: AppHealthServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -323,15 +323,21 @@ class GetAppRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PROJECT_ID_FIELD_NUMBER: _builtins.int
+    INCLUDE_HEALTH_FIELD_NUMBER: _builtins.int
     project_id: _builtins.str
+    include_health: _builtins.bool
+    """Also asks the orchestrator how the live release is doing, which can take up
+    to 3 seconds. The call succeeds even if the orchestrator does not answer.
+    """
     def __init__(
         self,
         *,
         project_id: _builtins.str = ...,
+        include_health: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["project_id", b"project_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_health", b"include_health", "project_id", b"project_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -342,16 +348,24 @@ class GetAppResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     APP_FIELD_NUMBER: _builtins.int
+    HEALTH_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def app(self) -> Global___App: ...
+    @_builtins.property
+    def health(self) -> _deployment_pb2.AppHealth:
+        """Unset without include_health, if the app has no live deployment, if its back
+        end does not report health, or if the server predates this field.
+        """
+
     def __init__(
         self,
         *,
         app: Global___App | None = ...,
+        health: _deployment_pb2.AppHealth | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["app", b"app"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "health", b"health"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "health", b"health"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

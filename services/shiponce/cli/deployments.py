@@ -10,6 +10,7 @@ from shiponce.cli.following import follow_deployment
 from shiponce.cli.printer import Printer, local_time
 from shiponce.client import (
     App,
+    AppHealth,
     Client,
     Deployment,
     FailedPrecondition,
@@ -18,6 +19,17 @@ from shiponce.client import (
     operation_name,
     state_name,
 )
+from shiponce.v1 import deployment_pb2 as pb
+
+_HEALTH_NAMES = {
+    pb.HEALTH_STATE_STATIC: "served as a static site",
+    pb.HEALTH_STATE_RUNNING: "running",
+    pb.HEALTH_STATE_WAITING: "waiting to start",
+    pb.HEALTH_STATE_STARTING: "starting",
+    pb.HEALTH_STATE_NOT_ANSWERING: "not answering",
+    pb.HEALTH_STATE_RESTARTING: "restarting",
+    pb.HEALTH_STATE_MISSING: "not served",
+}
 
 _name_argument = project_argument("[PROJECT|DEPLOYMENT]")
 
@@ -43,12 +55,16 @@ def watch(client: Client, printer: Printer, project: str) -> ExitCode:
 @_name_argument
 @with_client
 def status(client: Client, printer: Printer, project: str) -> None:
-    """Show an app with its running or newest deployment, or one deployment."""
+    """Show an app with its health and its running or newest deployment, or one deployment."""
     app, deployment = _find_app_or_deployment(client, project)
+    health = client.get_health(app.project_id) if app and app.live_deployment_id else None
     if printer.as_json:
-        printer.json({"app": app, "deployment": deployment, "next_action": deployment and next_action(deployment)})
+        action = deployment and next_action(deployment)
+        printer.json({"app": app, "health": health, "deployment": deployment, "next_action": action})
         return
-    rows = (_app_rows(app) if app else {}) | (_deployment_rows(deployment) if deployment else {})
+    rows = _app_rows(app) if app else {}
+    rows |= _health_rows(health) if health else {}
+    rows |= _deployment_rows(deployment) if deployment else {}
     printer.table((label, value) for label, value in rows.items() if value)
 
 
@@ -94,6 +110,15 @@ def _app_rows(app: App) -> dict[str, str]:
         "Live at": app.url or "not live",
         "Live deployment": app.live_deployment_id,
         "Waiting": app.waiting_deployment_id,
+    }
+
+
+def _health_rows(health: AppHealth) -> dict[str, str]:
+    name = _HEALTH_NAMES.get(health.state, "unknown")
+    restarts = f"{health.crash_restarts} after a crash, {health.hang_restarts} after a hang"
+    return {
+        "Health": f"{name}. {health.detail}" if health.detail else name,
+        "Restarts": restarts if health.crash_restarts or health.hang_restarts else "",
     }
 
 

@@ -29,7 +29,7 @@ from shiponce.client.naming import name_for
 from shiponce.client.results import AlreadyPublishing, Outcome, Result, Started, Upload, same_files
 from shiponce.client.terminal import safe_text
 from shiponce.client.timeline import TERMINAL_STATES, Timeline
-from shiponce.v1.deployment_pb2 import Deployment, DeploymentEvent, Source
+from shiponce.v1.deployment_pb2 import AppHealth, Deployment, DeploymentEvent, Source
 from shiponce.v1.publish_pb2 import App, AppEvent
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "AlreadyPublishing",
     "App",
     "AppEvent",
+    "AppHealth",
     "AsyncClient",
     "BadSource",
     "Client",

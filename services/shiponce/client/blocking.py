@@ -80,6 +80,7 @@ class Client:
     update_variables = _blocking(SharedMethods.update_variables)
     create_token = _blocking(SharedMethods.create_token)
     get_app = _blocking(SharedMethods.get_app)
+    get_health = _blocking(SharedMethods.get_health)
     get_deployment = _blocking(SharedMethods.get_deployment)
     get_output = _blocking(SharedMethods.get_output)
     get_collected_output = _blocking(SharedMethods.get_collected_output)

@@ -16,7 +16,7 @@ from shiponce.client.retrying import call_with_retries
 from shiponce.client.transport import Transport
 from shiponce.client.uploading import Files, OnProgress
 from shiponce.v1 import publish_pb2 as pb
-from shiponce.v1.deployment_pb2 import Deployment, Source, Variable
+from shiponce.v1.deployment_pb2 import AppHealth, Deployment, Source, Variable
 
 T = TypeVar("T")
 OnConflict = Literal["reject", "queue", "replace"]
@@ -165,6 +165,12 @@ class SharedMethods:
         request = pb.GetAppRequest(project_id=project_id)
         response: pb.GetAppResponse = await call_with_retries(self._transport, "GetApp", request)
         return response.app
+
+    async def get_health(self, project_id: str) -> AppHealth | None:
+        """Returns how the app's live release is doing, or None if it has none or the platform does not report that."""
+        request = pb.GetAppRequest(project_id=project_id, include_health=True)
+        response: pb.GetAppResponse = await call_with_retries(self._transport, "GetApp", request)
+        return response.health if response.HasField("health") else None
 
     async def get_deployment(self, deployment_id: str) -> Deployment:
         """Returns a snapshot of a deployment."""

@@ -5,16 +5,20 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+import grpc
 import structlog
 
 from shiponce.background import BackgroundTasks
-from shiponce.orchestrator import backend
+from shiponce.orchestrator import app_health, backend
 from shiponce.orchestrator.service import OrchestratorService
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.tasks import failing_tasks_of
 from shiponce.rpc.guard import service_tokens_only
 from shiponce.rpc.server import Server, stop_signal
-from shiponce.v1.orchestrator_pb2_grpc import add_OrchestratorServiceServicer_to_server
+from shiponce.v1.orchestrator_pb2_grpc import (
+    add_AppHealthServiceServicer_to_server,
+    add_OrchestratorServiceServicer_to_server,
+)
 
 log = structlog.get_logger()
 
@@ -29,13 +33,13 @@ async def running(
     settings.require("orchestrator_token")
     tokens = [settings.orchestrator_token, *settings.extra_orchestrator_tokens]
     async with (open_backend or backend.load(settings.backend))(settings) as opened:
-        service: Any = OrchestratorService(opened)
         server = Server(
             "shiponce.v1.OrchestratorService",
             settings.listen_address("orchestrator"),
             settings,
             service_tokens_only(tokens, "SHIPONCE_ORCHESTRATOR_TOKEN"),
-            lambda grpc_server: add_OrchestratorServiceServicer_to_server(service, grpc_server),
+            lambda grpc_server: _add_services(opened, grpc_server),
+            other_names=[app_health.SERVICE_NAME],
         )
         await server.start()
         log.info("orchestrator is serving", address=settings.listen_address("orchestrator"), backend=settings.backend)
@@ -46,6 +50,13 @@ async def running(
         finally:
             # A caller whose stream is cut calls again and attaches to the same work, so a short grace is enough.
             await server.stop(grace_seconds=0.2)
+
+
+def _add_services(opened: backend.Backend, server: grpc.aio.Server) -> None:
+    work: Any = OrchestratorService(opened)
+    health: Any = app_health.AppHealthService(opened)
+    add_OrchestratorServiceServicer_to_server(work, server)
+    add_AppHealthServiceServicer_to_server(health, server)
 
 
 async def _report_health(server: Server, opened: backend.Backend) -> None:

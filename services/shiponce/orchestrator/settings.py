@@ -50,6 +50,9 @@ class OrchestratorSettings(Settings):
     health_timeout_seconds: Seconds = 60
     drain_seconds: float = Field(30, ge=0, le=86400)
     stop_seconds: float = Field(10, gt=0, le=60)
+    probe_interval_seconds: Seconds = 10
+    probe_timeout_seconds: Seconds = 10
+    probe_failures: int = Field(3, ge=0)  # With 0, failed probes are reported, and no app is restarted.
     containers: bool = True
     container_memory_bytes: int = Field(512 << 20, ge=16 << 20)
     container_build_memory_bytes: int = Field(4 << 30, ge=16 << 20)

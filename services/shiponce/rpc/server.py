@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -30,9 +30,15 @@ class Server:
     """Serves one gRPC service on one address, beside the standard health and reflection services."""
 
     def __init__(
-        self, name: str, address: str, settings: Settings, authorize: Authorize, add: Callable[[grpc.aio.Server], None]
+        self,
+        name: str,
+        address: str,
+        settings: Settings,
+        authorize: Authorize,
+        add: Callable[[grpc.aio.Server], None],
+        other_names: Sequence[str] = (),
     ) -> None:
-        """Binds the port. `name` is the service's full name, and `add` registers its handlers."""
+        """Binds the port. `name` is the service's full name, and `add` registers its handlers and any others'."""
         self._name = name
         # gRPC closes a connection past this number as soon as it has accepted it, and the caller gets UNAVAILABLE.
         connection_limit = ("grpc.max_allowed_incoming_connections", open_files.max_connections())
@@ -40,7 +46,9 @@ class Server:
         self._health = health.aio.HealthServicer()
         add(self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        reflection.enable_server_reflection([name, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
+        reflection.enable_server_reflection(
+            [name, *other_names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
+        )
         self._listen(address, settings)
 
     def _listen(self, address: str, settings: Settings) -> None:

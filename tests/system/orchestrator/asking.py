@@ -4,7 +4,8 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from shiponce.v1.orchestrator_pb2 import GetOutputRequest
+from shiponce.v1.orchestrator_pb2 import GetHealthRequest, GetOutputRequest
+from shiponce.v1.orchestrator_pb2_grpc import AppHealthServiceStub
 from tests.support.waiting import eventually
 
 
@@ -25,6 +26,20 @@ async def serves(get, page, **where):
         return (await get(**where)).text == page
 
     await eventually(is_up)
+
+
+async def app_health(caller, app="app", slug=None):
+    request = GetHealthRequest(project_id=app, slug=slug or app)
+    token = (("authorization", "Bearer test-token"),)
+    return (await AppHealthServiceStub(caller.channel).GetHealth(request, metadata=token, wait_for_ready=True)).health
+
+
+async def health_state_becomes(caller, state):
+    async def in_state():
+        health = await app_health(caller)
+        return health.state == state and [health]
+
+    return (await eventually(in_state))[0]
 
 
 def stored(settings, secret):

@@ -13,6 +13,7 @@ from shiponce.orchestrator.local.builds import Builds
 from shiponce.orchestrator.local.confirmation import Confirmation
 from shiponce.orchestrator.local.gateway import Gateway
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
+from shiponce.orchestrator.local.liveness import Liveness
 from shiponce.orchestrator.local.podman import PodmanError
 from shiponce.orchestrator.local.routes import Routes, port_target, site_target
 from shiponce.orchestrator.local.sandbox import Sandbox
@@ -20,6 +21,7 @@ from shiponce.orchestrator.local.servers import Servers
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 from shiponce.problems import SetupError
+from shiponce.v1.deployment_pb2 import HEALTH_STATE_MISSING, HEALTH_STATE_STATIC, AppHealth
 
 
 @asynccontextmanager
@@ -34,11 +36,14 @@ async def open_hosting(settings: OrchestratorSettings) -> AsyncIterator[Hosting]
         opened.push_async_callback(servers.close)
         await servers.open()
         await gateway.ensure_running()
+        liveness = Liveness(settings, servers)
+        opened.push_async_callback(liveness.close)
         background = await opened.enter_async_context(BackgroundTasks())
         background.start("keep the gateway running", gateway.keep_running)
         background.start("end replaced gateways", gateway.end_replaced)
         background.start("keep supervisord running", servers.keep_supervisor_running)
-        yield LocalHosting(settings, builds, servers, gateway, routes, background)
+        background.start("probe live servers", liveness.keep_probing)
+        yield LocalHosting(settings, builds, servers, liveness, gateway, routes, background)
 
 
 class LocalHosting(Hosting):
@@ -51,12 +56,13 @@ class LocalHosting(Hosting):
         settings: OrchestratorSettings,
         builds: Builds,
         servers: Servers,
+        liveness: Liveness,
         gateway: Gateway,
         routes: Routes,
         background: BackgroundTasks,
     ) -> None:
         self._settings, self._builds, self._servers = settings, builds, servers
-        self._gateway, self._routes = gateway, routes
+        self._liveness, self._gateway, self._routes = liveness, gateway, routes
         self._confirmation = Confirmation(gateway, routes)
         self._background = background
 
@@ -106,8 +112,15 @@ class LocalHosting(Hosting):
     async def output(self, project_id: str, max_lines: int) -> list[str]:
         return await self._servers.output(project_id, max_lines)
 
+    async def app_health(self, project_id: str, slug: str) -> AppHealth:
+        if instance := self._servers.live_instance(project_id):
+            return await self._liveness.health(instance)
+        if await in_thread(self._routes.has_site, project_id, slug):
+            return AppHealth(state=HEALTH_STATE_STATIC)
+        return AppHealth(state=HEALTH_STATE_MISSING, detail="The platform does not have its release. Publish it again.")
+
     def failing_tasks(self) -> list[str]:
-        return [*self._background.failing(), *self._servers.failing_tasks()]
+        return [*self._background.failing(), *self._servers.failing_tasks(), *self._liveness.failing_tasks()]
 
     def _url(self, slug: str) -> str:
         if self._settings.app_url:

@@ -5,6 +5,7 @@ configuration starts this module by name, so it must not be moved. It uses these
 
 launch              the encrypted RunSpec, whose key is only in supervisord's environment
 pid                 the id of the app's first process, once that has started
+crashes, hangs      how often the app was restarted; see restart_counts.py
 exit                how the app's last run ended
 network             the ports that the app listens on, if it has a network of its own
 output, output.1    what the app printed, with secrets masked
@@ -27,7 +28,7 @@ from cryptography.fernet import Fernet
 
 from shiponce.orchestrator.limits.enforcer import Enforcer
 from shiponce.orchestrator.limits.spec import Limits
-from shiponce.orchestrator.local import podman
+from shiponce.orchestrator.local import podman, restart_counts
 from shiponce.orchestrator.local.launch import Launch
 from shiponce.orchestrator.local.network.namespace import Network
 from shiponce.orchestrator.local.network.spec import NetworkSpec
@@ -140,6 +141,7 @@ class Keeper:
             was_quick = time.monotonic() - began < _STABLE_SECONDS
             ended = Exit(code, min(quick_exits + 1, 10) if was_quick else 0, self._passed_limit)
             self._store_lines([f"[shiponce] The app {ended}."])
+            restart_counts.add(self._folder, "crashes")
             (self._folder / "exit").write_text(ended.to_json())
         clear(self._folder)
 

@@ -94,6 +94,9 @@ class Routes:
         except FileNotFoundError:
             return NOTHING
 
+    def has_site(self, project_id: str, slug: str) -> bool:
+        return self.owner(slug) == project_id and (self._sites / slug).is_dir()
+
     def live_port(self, slug: str) -> int | None:
         ports = self._ports_of(slug)
         return ports[-1][1] if ports else None

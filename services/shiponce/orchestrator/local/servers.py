@@ -8,6 +8,7 @@ import asyncio
 import secrets
 import time
 from collections import defaultdict
+from collections.abc import Container, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from shiponce.orchestrator.disk import Job, sealing
 from shiponce.orchestrator.disk.records import unfinished_job_ids
 from shiponce.orchestrator.failures import Failed, Unhealthy
 from shiponce.orchestrator.local import builds, daemons, health, keeper, ports, supervisor
+from shiponce.orchestrator.local.cold_start import ColdStart
 from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.instances import Instance, InstanceFiles, ServerRecipe
 from shiponce.orchestrator.local.routes import Routes
@@ -50,6 +52,7 @@ class Servers:
         self._supervisor = supervisor.Supervisor(settings.data_dir)
         self._ports = ports.Ports(*settings.app_ports)
         self._turns = StartTurns(settings)
+        self.cold_start = ColdStart(settings, self._turns, self._files)
         self._instances: dict[str, Instance] = {}
         self._starting: set[str] = set()  # The ids of jobs that may yet switch to their instance.
         self._retiring: dict[str, asyncio.Task[None]] = {}  # The task that retires each instance, by instance id.
@@ -179,9 +182,22 @@ class Servers:
         await self._builds.delete_unused(app_folder, running, removed)
 
     async def output(self, project_id: str, max_lines: int) -> list[str]:
-        for instance in filter(self._is_live, self._instances_of(project_id)):
-            return await in_thread(keeper.recent_output, self._files.folder(instance), max_lines)
-        return []
+        instance = self.live_instance(project_id)
+        return await in_thread(keeper.recent_output, self.folder(instance), max_lines) if instance else []
+
+    async def restart(self, instance: Instance, kill: bool = False) -> None:
+        await in_thread(self._supervisor.restart, instance.id, kill)
+
+    @property
+    def instances(self) -> Mapping[str, Instance]:
+        """Every instance, live or not, by its id."""
+        return self._instances
+
+    def live_instance(self, project_id: str) -> Instance | None:
+        return next(filter(self.is_live, self._instances_of(project_id)), None)
+
+    def folder(self, instance: Instance) -> Path:
+        return self._files.folder(instance)
 
     def slugs(self, project_id: str) -> set[str]:
         return {instance.slug for instance in self._instances_of(project_id)}
@@ -193,11 +209,11 @@ class Servers:
         newest_first = reversed(self._instances.values())
         return next((each for each in newest_first if each.job_id == job.id and each.id not in self._retiring), None)
 
-    def _is_live(self, instance: Instance) -> bool:
+    def is_live(self, instance: Instance) -> bool:
         return self._routes.live_port(instance.slug) == instance.port
 
     def _is_wanted(self, instance: Instance) -> bool:
-        return instance.id not in self._retiring and (instance.job_id in self._starting or self._is_live(instance))
+        return instance.id not in self._retiring and (instance.job_id in self._starting or self.is_live(instance))
 
     def _allocate_port(self) -> int:
         return self._ports.allocate({instance.port for instance in self._instances.values()})
@@ -227,9 +243,9 @@ class Servers:
             log.error("cannot encrypt an app's variables again", project_id=instance.project_id, error=str(error))
 
     async def _ensure_supervised(self) -> None:
-        """Starts or adopts supervisord if necessary, and then restarts the apps that it does not have.
+        """Starts or adopts supervisord if necessary, and then queues the apps that it does not have.
 
-        An app that cannot be restarted is left to a task of its own, so that it does not keep the others down.
+        Each is started by a task of its own, so that one which cannot be started does not keep the others down.
         """
         if self._supervisor.is_running():
             return
@@ -244,26 +260,34 @@ class Servers:
             to_start = []
             for project_id, instances in instances_by_app.items():
                 try:
-                    to_start += await self._prepare_restart(instances, programs)
+                    ready = await self._prepare_restart(instances, programs)
+                    # A release in progress has a turn of its own, and is waiting for its instance.
+                    to_start += [each.id for each in ready if each.job_id in self._starting]
+                    if all(each.job_id in self._starting for each in ready):
+                        continue
                 except Exception as error:
                     log.error("cannot start an app", project_id=project_id, error=str(error))
-                    self._restart_tasks.start(project_id, partial(self._restart_app, project_id))
+                start = partial(self._restart_app, project_id)
+                self._restart_tasks.start(project_id, partial(self.cold_start.start_in_turn, project_id, start))
             await in_thread(self._supervisor.start, to_start)
         except BaseException:
             self._supervisor.forget()  # This makes the next call repeat all of these steps.
             raise
 
-    async def _restart_app(self, project_id: str) -> None:
+    async def _restart_app(self, project_id: str) -> Instance | None:
+        """Returns the instance that it started, if any. The app may have changed while it waited for its turn."""
         async with self._changing:
             await self._ensure_supervised()
-            programs = await in_thread(self._supervisor.programs)
-            to_start = await self._prepare_restart(self._instances_of(project_id), programs)
-            await in_thread(self._supervisor.start, to_start)
+            instances = self._instances_of(project_id)
+            programs = {each.id for each in instances if await in_thread(self._supervisor.has_program, each.id)}
+            ready = await self._prepare_restart(instances, programs)
+            await in_thread(self._supervisor.start, [each.id for each in ready])
+        return ready[0] if ready else None
 
-    async def _prepare_restart(self, instances: list[Instance], programs: set[str]) -> list[str]:
+    async def _prepare_restart(self, instances: list[Instance], programs: Container[str]) -> list[Instance]:
         """Retires an app's unwanted instances, and writes launch files for the wanted ones that supervisord lacks.
 
-        Returns the ids of the instances that are ready to start.
+        Returns the instances that are ready to start.
         """
         self._retire_unwanted(instances)
         ready = []
@@ -277,7 +301,7 @@ class Servers:
             if not ports.is_free(instance.port):
                 instance = await self._move_to_free_port(instance)
             await in_thread(self._supervisor.write_launch_file, instance.id, self._run_spec(instance))
-            ready.append(instance.id)
+            ready.append(instance)
         return ready
 
     async def _move_to_free_port(self, old: Instance) -> Instance:
@@ -285,12 +309,12 @@ class Servers:
         try:
             new = old.model_copy(update={"id": secrets.token_hex(8), "port": self._allocate_port()})
         except Failed:
-            if self._is_live(old):
+            if self.is_live(old):
                 await in_thread(self._routes.drop, old.project_id, [old.slug])
             raise
         self._instances[new.id] = new
         await in_thread(self._files.save, new)
-        if self._is_live(old):
+        if self.is_live(old):
             await in_thread(self._routes.serve_port, new.project_id, new.slug, new.port, ())
         old.drain_until = 0
         self._begin_retiring(old)

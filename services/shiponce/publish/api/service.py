@@ -138,7 +138,10 @@ class PublishService:
 
     async def GetApp(self, request: wire.GetAppRequest, _: Context) -> wire.GetAppResponse:
         fields.check_id("project_id", request.project_id)
-        return wire.GetAppResponse(app=await snapshots.get_app(self.database, request.project_id))
+        app = await snapshots.get_app(self.database, request.project_id)
+        if request.include_health and app.live_deployment_id:
+            return wire.GetAppResponse(app=app, health=await self.orchestrator.get_health(app.project_id, app.slug))
+        return wire.GetAppResponse(app=app)
 
     async def ListApps(self, request: wire.ListAppsRequest, context: Context) -> wire.ListAppsResponse:
         grant = self.access.grant(bearer_token(context))

@@ -11,11 +11,13 @@ from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store.rows import Claim
 from shiponce.rpc.errors import Refusal, detail_of
 from shiponce.v1 import orchestrator_pb2 as wire
+from shiponce.v1.deployment_pb2 import AppHealth
 from shiponce.v1.errors_pb2 import StaleFence
-from shiponce.v1.orchestrator_pb2_grpc import OrchestratorServiceStub
+from shiponce.v1.orchestrator_pb2_grpc import AppHealthServiceStub, OrchestratorServiceStub
 
 MAX_RESPONSE_BYTES = 64 << 20
 CALL_SECONDS = 30
+_HEALTH_SECONDS = 3
 
 WorkRequest = wire.BuildRequest | wire.ReleaseRequest | wire.RemoveRequest
 
@@ -30,6 +32,7 @@ class OrchestratorClient:
         except ValueError as error:
             raise SetupError(str(error)) from error
         self._stub = OrchestratorServiceStub(self._channel)
+        self._health_stub = AppHealthServiceStub(self._channel)
         self._metadata = (("authorization", f"Bearer {settings.orchestrator_token}"),)
 
     async def close(self) -> None:
@@ -56,6 +59,17 @@ class OrchestratorClient:
             # A stale fence means that work under a newer claim has begun, and the orchestrator has stopped this first.
             if detail_of(error, StaleFence) is None:
                 raise
+
+    async def get_health(self, project_id: str, slug: str) -> AppHealth | None:
+        """Returns None if the orchestrator does not report health. An outage gives a health whose state is unknown."""
+        request = wire.GetHealthRequest(project_id=project_id, slug=slug)
+        try:
+            response = await self._health_stub.GetHealth(request, metadata=self._metadata, timeout=_HEALTH_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                return None
+            return AppHealth(detail=f"The orchestrator did not answer ({error.code().name}).")
+        return response.health if response.HasField("health") else None
 
     async def get_output(self, project_id: str, max_lines: int) -> wire.GetOutputResponse:
         """What the running app has printed. Raises a Refusal that is worded for Publish's own caller."""

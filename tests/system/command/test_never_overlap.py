@@ -169,7 +169,9 @@ async def test_a_release_that_ended_while_the_orchestrator_was_frozen_is_not_lat
     release = await caller.release(1, await caller.built(1, COMMIT)).until("started")
     process.send_signal(signal.SIGSTOP)
     (host / "go").touch()
-    await eventually(lambda: list(configure().data_dir.glob("apps/*/commands/*/exit")))
+    await eventually(
+        lambda: any(b"0" in path.read_bytes() for path in configure().data_dir.glob("apps/*/commands/*/exit"))
+    )
     await asyncio.sleep(seconds)  # The deadline passes.
     process.send_signal(signal.SIGCONT)
     assert (await release.until()).last.url

@@ -6,10 +6,12 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
+from shiponce import disk_space
 from shiponce.orchestrator.command.environment import environment_of
 from shiponce.orchestrator.command.execution import CommandTimedOut, Execution
+from shiponce.orchestrator.command.report import job_ids_with_reports
 from shiponce.orchestrator.command.settings import SHELL, CommandSettings
-from shiponce.orchestrator.disk import Hosting, Job, files
+from shiponce.orchestrator.disk import Hosting, Job
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, Unhealthy
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
@@ -46,8 +48,8 @@ class CommandHosting(Hosting):
 
     async def release(self, job: Job) -> str:
         execution = await self._run_switch_command(job, "release", self._commands.release_command)
-        with suppress(OSError), execution.url_file.open("rb") as file:
-            if _URL.fullmatch(url := file.read(4096).strip()):
+        if written := execution.report.url():
+            if _URL.fullmatch(url := written.strip()):
                 return url.decode()
             job.say("SHIPONCE_URL_FILE does not hold one http or https URL, so the usual one is reported.")
         return self._settings.app_url.replace("{slug}", job.slug)
@@ -60,9 +62,9 @@ class CommandHosting(Hosting):
     async def _run_switch_command(self, job: Job, step: str, line: str) -> Execution:
         """Runs a command that moves traffic, and waits for its outcome. Two such commands of one app never overlap."""
         seconds = self._settings.release_timeout_seconds
-        execution = Execution(job.app_folder / "commands" / job.id, job)
+        execution = Execution(job.id, job)
         code = None
-        await _wait_for_earlier_commands(execution.folder, job, seconds)
+        await _wait_for_earlier_commands(job, seconds)
         try:
             if execution.was_started():
                 if not execution.has_copier():
@@ -80,6 +82,11 @@ class CommandHosting(Hosting):
             raise PlatformFailed(
                 f"The {step} command was killed each time that it ran, perhaps half done. {_RETRY_ADVICE}"
             )
+        if code and disk_space.room_in(self._settings.data_dir).is_full:
+            raise PlatformFailed(
+                f"The {step} command ended with exit code {code}, and the platform's disk is full. Tell the platform's "
+                "operator, and try again once there is room."
+            )
         _raise_if_failed(step, code)
         return execution
 
@@ -95,17 +102,17 @@ async def _build(line: str, job: Job) -> None:
         _raise_if_failed("build", await job.run([SHELL, "-c", line], environment_of(job, "build"), Path()))
 
 
-async def _wait_for_earlier_commands(own_folder: Path, job: Job, seconds: float) -> None:
+async def _wait_for_earlier_commands(job: Job, seconds: float) -> None:
     """Waits for the app's earlier commands, and deletes their folders.
 
     One of them can still be running only if the orchestrator failed, or lost its record, while following it.
     """
-    for name in set(files.names_in(own_folder.parent)) - {own_folder.name}:
-        other = Execution(own_folder.parent / name, job)
+    for job_id in job_ids_with_reports(job.app_folder) - {job.id}:
+        other = Execution(job_id, job)
         if other.was_started() and other.exit_code() is None:
             with suppress(CommandTimedOut):
                 await other.follow(seconds)
-        await in_thread(files.delete, other.folder)
+        await in_thread(other.report.delete)
 
 
 def _raise_if_failed(step: str, code: int) -> None:

@@ -44,6 +44,8 @@ class CommandOutput:
 
     async def end_copier(self) -> None:
         await in_thread(self._copier.end)
+        if self._is_own and (result := self._copier.result()):
+            self._job.log.has_lost_lines |= result.output_was_lost
 
     async def wait(self, pipe: int, seconds: float, until: Callable[[], bool] = lambda: False) -> bool:
         """Waits until the pipe has no writer and is copied, or until `until` is true. Returns False on a timeout."""

@@ -14,13 +14,26 @@ import structlog
 
 from shiponce.background import BackgroundTasks
 from shiponce.orchestrator.backend import stale_fence
-from shiponce.orchestrator.disk import files, log, recovery, retention, sealing
+from shiponce.orchestrator.disk import log, recovery, retention, sealing
 from shiponce.orchestrator.disk.fork_server import shared_fork_server
+from shiponce.orchestrator.disk.full_disk import LOST_OUTPUT
 from shiponce.orchestrator.disk.hosting import Hosting
 from shiponce.orchestrator.disk.job import Job
 from shiponce.orchestrator.disk.outcomes import STOPPED
-from shiponce.orchestrator.disk.records import App, AppRecord, JobRecord, JobResult, Request, Step, app_folder, load_app
+from shiponce.orchestrator.disk.records import (
+    App,
+    AppRecord,
+    JobRecord,
+    JobResult,
+    Request,
+    Step,
+    app_folder,
+    app_folders,
+    load_app,
+)
+from shiponce.orchestrator.disk.reserve import Reserve
 from shiponce.orchestrator.disk.runner import Runner
+from shiponce.orchestrator.disk.space_monitor import SpaceMonitor
 from shiponce.orchestrator.failures import PlatformFailed
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.tasks import RetriedTasks, failing_tasks_of
@@ -80,6 +93,7 @@ class DiskBackend:
         build_modules = [type(hosting).__module__] if hosting.survives_restarts else []
         self._forks = shared_fork_server(*build_modules)
         self._apps: dict[str, App] = {}
+        self._reserve = Reserve(self._root)
         self._runners: dict[str, Runner] = {}  # The runners of unfinished jobs, by job id.
         self._unloaded: set[Path] = set()  # The folders of the apps whose records could not be loaded.
         self._load_tasks = RetriedTasks("load an app")
@@ -137,7 +151,7 @@ class DiskBackend:
                 # Treating it as a new app would reset its fence, and delete its artifacts as unused.
                 message = "The orchestrator cannot load this app's record. Its log says why, and what to do."
                 raise Refusal(grpc.StatusCode.UNAVAILABLE, message)
-            self._apps[claim.project_id] = App(self._root, AppRecord(project_id=claim.project_id))
+            self._apps[claim.project_id] = App(self._root, AppRecord(project_id=claim.project_id), self._reserve)
         app = self._apps[claim.project_id]
         if claim.fence < app.record.fence:
             raise stale_fence(app.record.fence)
@@ -204,6 +218,8 @@ class DiskBackend:
             last = response(failure=Failure(kind=kind, message=job.outcome.message))
         else:
             last = success(job.outcome)
+        if job.outcome.output_was_lost:
+            last.lines.add(text=LOST_OUTPUT)
         last.cursor = reader.cursor
         yield last
 
@@ -238,8 +254,7 @@ class DiskBackend:
         if self._hosting.survives_restarts:
             self._forks.ensure_running()  # Its imports are then done before the first build needs it.
         unfinished = []
-        for name in await in_thread(files.names_in, self._root):
-            folder = self._root / name
+        for folder in await in_thread(app_folders, self._root, self._reserve):
             try:
                 app, jobs = await in_thread(self._load, folder)
             except Exception as error:
@@ -250,6 +265,9 @@ class DiskBackend:
                 self._apps[app.record.project_id] = app
             unfinished += jobs
         await in_thread(recovery.clear_what_cannot_be_followed, self._root, unfinished)
+        space = SpaceMonitor(self._root, self._reserve, self._apps)
+        await space.check()
+        self._background.start("watch the free space", space.run)
         self._resume_or_fail(unfinished)
         for folder in self._unloaded:
             self._load_tasks.start(folder.name, partial(self._load_again, folder))
@@ -266,7 +284,7 @@ class DiskBackend:
 
     def _load(self, folder: Path) -> tuple[App | None, list[recovery.UnfinishedJob]]:
         """Returns the app in this folder, if any, and its unfinished jobs. This method blocks."""
-        app = load_app(folder)
+        app = load_app(folder, self._reserve)
         return app, recovery.unfinished_jobs_of(app, self._hosting, self._settings) if app else []
 
     def _resume_or_fail(self, jobs: list[recovery.UnfinishedJob]) -> None:

@@ -9,10 +9,14 @@ from pathlib import Path
 def write_durably(path: Path, data: bytes) -> None:
     """Replaces a file atomically: after any crash it holds either the old data or the new data."""
     temporary = path.with_name(f"{path.name}.new")
-    with temporary.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
+    try:
+        with temporary.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError:
+        temporary.unlink(missing_ok=True)  # On a full disk, it holds the last of the room.
+        raise
     temporary.replace(path)
     sync_folder(path.parent)
 

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING
 
 import structlog
 
+from shiponce import disk_space
+from shiponce.orchestrator.disk.full_disk import DiskFull
 from shiponce.orchestrator.disk.records import JobResult, Step
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, Unhealthy
 from shiponce.orchestrator.output import truncate_line
@@ -39,6 +41,8 @@ def internal_failure(step: Step, cause: str | None = None) -> PlatformFailed:
 
 def of_error(error: BaseException, step: Step, job: "Job") -> JobResult:
     """Returns the outcome of a job that raised this error, with secrets masked. An unexpected error is logged."""
+    if not isinstance(error, Failed) and disk_space.is_full_error(error):
+        error = DiskFull()
     if not isinstance(error, Failed):
         log.error("job failed", deployment_id=job.deployment_id, error=job.output.mask(repr(error)))
         error = internal_failure(step, error.strerror if isinstance(error, OSError) else None)

@@ -4,6 +4,7 @@ apps/<hash of the project id>/app.json          the AppRecord
                               logs/<job id>     a job's log
                               artifacts/<id>/   the output of the build with that job id
                               workers/          a folder for each worker process, as `worker.py` describes
+apps/reserve                                    records that a full disk kept from their own files, as in `reserve.py`
 
 The field names of these models are the file format, so they must not be renamed.
 """
@@ -17,7 +18,9 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from shiponce import disk_space
 from shiponce.orchestrator.disk import files
+from shiponce.orchestrator.disk.reserve import Reserve
 from shiponce.orchestrator.threads import in_thread
 from shiponce.problems import SetupError
 from shiponce.v1 import orchestrator_pb2 as pb
@@ -34,7 +37,7 @@ class JobResult(BaseModel):
     message: str = ""
     url: str = ""
     retained: list[str] = []  # After a release, the artifacts that can still be released.
-    output_was_lost: bool = False  # A worker sets this if it could not write all of the log.
+    output_was_lost: bool = False  # Part of the log could not be written.
 
 
 class SealedRequest(BaseModel):
@@ -110,26 +113,40 @@ class App:
     Callers check and change the record with no `await` in between, so they need no lock. They then call `save`.
     """
 
-    def __init__(self, root: Path, record: AppRecord) -> None:
+    def __init__(self, root: Path, record: AppRecord, reserve: Reserve | None = None) -> None:
         self.record = record
         self.folder = app_folder(root, record.project_id)
         self.logs, self.artifacts = self.folder / "logs", self.folder / "artifacts"
         self.cleanup_lock = asyncio.Lock()
         self._saving = asyncio.Lock()
         self._saved = b""
+        self._reserve = reserve
+
+    @property
+    def is_in_reserve(self) -> bool:
+        """Whether the newest saved record is in the reserve. The next `save` tries to move it to its own file."""
+        return self._reserve is not None and self.folder.name in self._reserve.records
 
     async def save(self) -> None:
         """Returns once every change made so far is on disk."""
         async with self._saving:
             data = self.record.model_dump_json().encode()
-            if data != self._saved:
+            if data != self._saved or self.is_in_reserve:
                 await in_thread(self._write, data)
 
     def _write(self, data: bytes) -> None:
-        if not self._saved:
-            self.logs.mkdir(parents=True, exist_ok=True)
-            files.sync_folder(self.folder.parent)
-        files.write_durably(self.folder / "app.json", data)
+        try:
+            if not self._saved or self.is_in_reserve:
+                self.logs.mkdir(parents=True, exist_ok=True)
+                files.sync_folder(self.folder.parent)
+            files.write_durably(self.folder / "app.json", data)
+        except OSError as error:
+            if not (self._reserve and disk_space.is_full_error(error)):
+                raise
+            self._reserve.put(self.folder.name, data.decode())
+        else:
+            if self._reserve:
+                self._reserve.discard(self.folder.name)
         self._saved = data
 
 
@@ -138,11 +155,17 @@ def app_folder(root: Path, project_id: str) -> Path:
     return root / hashlib.sha256(project_id.encode()).hexdigest()[:32]
 
 
-def load_app(folder: Path) -> App | None:
+def app_folders(root: Path, reserve: Reserve) -> list[Path]:
+    """Returns every path that may be an app's folder. An app that began on a full disk has none on the disk yet."""
+    return [root / name for name in {*files.names_in(root), *reserve.records}]
+
+
+def load_app(folder: Path, reserve: Reserve) -> App | None:
     """Reads the record in an app's folder, or returns None if there is none. This function blocks."""
     path = folder / "app.json"
     try:
-        return App(folder.parent, AppRecord.model_validate_json(path.read_bytes()))
+        stored = reserve.records.get(folder.name) or path.read_bytes()
+        return App(folder.parent, AppRecord.model_validate_json(stored), reserve)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except ValidationError:
@@ -155,9 +178,11 @@ def load_app(folder: Path) -> App | None:
 def unfinished_jobs(root: Path) -> list[JobRecord]:
     """Returns the jobs that have no outcome, and so may have left processes. It skips unreadable records."""
     jobs: list[JobRecord] = []
-    for path in root.glob("*/app.json"):
-        with suppress(ValidationError, OSError):
-            jobs += [job for job in AppRecord.model_validate_json(path.read_bytes()).jobs() if not job.outcome]
+    reserve = Reserve(root)
+    for folder in app_folders(root, reserve):
+        with suppress(SetupError, OSError):
+            if app := load_app(folder, reserve):
+                jobs += [job for job in app.record.jobs() if not job.outcome]
     return jobs
 
 

@@ -3,14 +3,14 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 import structlog
 
 from shiponce.background import is_being_cancelled
-from shiponce.orchestrator.disk import leftovers, outcomes, retention
+from shiponce.orchestrator.disk import full_disk, leftovers, outcomes, retention
 from shiponce.orchestrator.disk.hosting import Hosting
 from shiponce.orchestrator.disk.job import Job
 from shiponce.orchestrator.disk.records import App, JobRecord, JobResult, Step
@@ -94,7 +94,8 @@ class Runner:
         """Nothing else is awaited before the job asks for its turn, so jobs queue in the order in which they start."""
         steps = {"build": self._build, "release": self._release, "remove": self._remove}
         try:
-            self.app.logs.mkdir(parents=True, exist_ok=True)
+            with suppress(OSError):  # A removal must work on a full disk, even with no log.
+                self.app.logs.mkdir(parents=True, exist_ok=True)
             if not self.job.resumed:
                 async with self._stoppable():
                     for other in earlier:
@@ -172,6 +173,7 @@ class Runner:
         self.record.outcome = outcome
         self.record.request = self.record.switch = None
         self.job.log.append(self.job.output.close())
+        outcome.output_was_lost = self.job.log.has_lost_lines
 
     async def _save_outcome(self) -> None:
         """Callers are told the outcome only once it is on disk, so that a restart cannot change what they were told."""
@@ -222,7 +224,7 @@ class Runner:
 
     @asynccontextmanager
     async def _running(self, seconds: float, timeout_failure: Failed) -> AsyncIterator[None]:
-        """Records that the job has started, and lets a stop or its deadline cancel the code in this block."""
+        """Records that the job has started, and lets a stop, its deadline or a full disk cancel the block."""
         if self.record.started_at:
             seconds = max(self.record.started_at + seconds - time.time(), min(seconds, _SECONDS_TO_CATCH_UP))
         else:
@@ -230,7 +232,7 @@ class Runner:
             await self.app.save()  # This is saved first, so that a restart cannot start the job again.
         timer = asyncio.get_running_loop().call_later(seconds, self._interrupt, timeout_failure)
         try:
-            async with self._stoppable():
+            async with self._stoppable(), full_disk.failing_when_full(self.app.folder.parent, self._interrupt):
                 yield
         finally:
             timer.cancel()

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from shiponce import logs
-from shiponce.orchestrator.disk import outcomes
+from shiponce.orchestrator.disk import full_disk, outcomes
 from shiponce.orchestrator.disk.idleness import IdleDetector
 from shiponce.orchestrator.disk.job import Job
 from shiponce.orchestrator.disk.job_workers import WorkOrder
@@ -134,7 +134,10 @@ class _WorkerProcess:
         loop.call_later(seconds_left, self._stop, outcomes.build_timeout(settings))
         watching = asyncio.create_task(self._report_idleness())
         try:
-            await self._order.build(self._job)
+            # The disk may fill up and be freed again while no orchestrator runs.
+            log = self._job.app_folder / "logs" / self._job.id
+            async with full_disk.failing_when_full(self._order.apps_folder, self._stop, log):
+                await self._order.build(self._job)
         finally:
             watching.cancel()
 

@@ -1,6 +1,8 @@
-"""`make bench`: shiponce, DBOS and Temporal on the same workloads, then today's code against the release, then scale.
+"""`make bench`: shiponce, DBOS and Temporal on the same workloads, then the release, scale and networks.
 
-Usage: python run.py [compare] [release] [scale]. Prints the tables, and writes results.json and chart.png to results/.
+Usage: python run.py [compare] [release] [scale] [network]
+
+It prints the tables, and writes results.json and chart.png to results/.
 """
 
 import json
@@ -13,7 +15,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
@@ -177,6 +179,19 @@ def scale() -> dict:
     return {"scale": results}
 
 
+def network() -> dict:
+    """Requests through the gateway to an app with a network of its own, against one on the host's network."""
+    results = on_postgres("network.py", [], REPS)
+    print("\n| Page | Figure | Own network | Host's | Ratio | Middle half of the rounds |\n|---|---|" + "--:|" * 4)
+    for page, runs in results.items():
+        for figure, title in (("per_s", "Requests a second"), ("p99_ms", "p99 ms")):
+            own, hosts = ([run[figure] for run in runs[mode]] for mode in ("isolated", "host"))
+            low, middle, high = quantiles([ours / theirs for ours, theirs in zip(own, hosts, strict=True)])
+            figures = f"{_number(median(own))} | {_number(median(hosts))} | {middle:.2f}"
+            print(f"| {page} | {title} | {figures} | {low:.2f} to {high:.2f} |")
+    return {"network": results}
+
+
 def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
@@ -184,7 +199,7 @@ def _number(value: float) -> str:
 if __name__ == "__main__":
     RESULTS.mkdir(exist_ok=True)
     found = {}
-    for part in (compare, release, scale):
+    for part in (compare, release, scale, network):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             found |= part()
     (RESULTS / "results.json").write_text(json.dumps(found, indent=1))

@@ -15,7 +15,7 @@ import psutil
 from shiponce import disk_space
 from shiponce.client import AsyncClient, ShiponceError, connection
 from shiponce.client.target import find_target
-from shiponce.dev import credentials, health, running
+from shiponce.dev import credentials, health, network_check, running
 from shiponce.dev.service import is_listening
 from shiponce.orchestrator import backend
 from shiponce.orchestrator.command.settings import load_commands
@@ -70,6 +70,7 @@ async def check_all() -> list[Finding]:
         "publish": _check_publish(),
         "orchestrator": _check_orchestrator(publish),
         "back end": _check_backend(orchestrator),
+        "network": asyncio.to_thread(_check_network, orchestrator),
         "disk": _check_disk(orchestrator),
     }
     found = [store, *await asyncio.gather(*(_run_check(subject, check) for subject, check in checks.items()))]
@@ -198,6 +199,14 @@ def _check_local_backend(settings: OrchestratorSettings) -> CheckResult:
     if settings.sandbox == "off":
         return Verdict.WARNING, "Builds are not sandboxed, though they can be. Unset SHIPONCE_SANDBOX."
     return Verdict.OK, "local: the gateway answers, and builds are sandboxed."
+
+
+def _check_network(settings: OrchestratorSettings) -> CheckResult:
+    if _running_backend(settings) != "local":
+        return Verdict.SKIPPED, "Only the local back end gives builds and apps their networks."
+    if not (report := network_check.read_report(settings.data_dir)):
+        return Verdict.SKIPPED, f"No orchestrator runs from {settings.data_dir}."
+    return Verdict.WARNING if report.warnings else Verdict.OK, network_check.describe(report)
 
 
 def _running_backend(settings: OrchestratorSettings) -> str:

@@ -20,6 +20,7 @@ from shiponce.client import connection
 from shiponce.dev import credentials, database_reserve, health, logs, postgres, running
 from shiponce.dev.service import STOP_SECONDS, Service, is_healthy, is_listening
 from shiponce.orchestrator.local import shut_down
+from shiponce.orchestrator.local.network import mode as network_mode
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
@@ -94,8 +95,10 @@ def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[Local
     overrides = {"data_dir": str(data_dir)} | {f"{name}_address": address for name, address in addresses.items()}
     overrides["console_sign_in_code"] = secrets.token_urlsafe(18)
     roles = [role for role in ROLES if role in addresses]
-    if "sandbox" not in orchestrator.model_fields_set:
+    if "sandbox" not in orchestrator.model_fields_set and orchestrator.network != "strict":
         overrides["sandbox"] = "auto"
+    if "open_named_ports" not in orchestrator.model_fields_set:
+        overrides["open_named_ports"] = "true"
 
     with ExitStack() as on_exit:
         try:
@@ -107,6 +110,10 @@ def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[Local
                     advice = f"Stop what is using it, or set {variable} to another host:port."
                     raise SetupError(f"Cannot listen on {addresses[role]}: {problem}. {advice}")
             _prepare_programs(orchestrator, overrides.get("sandbox", orchestrator.sandbox), warn)
+            if orchestrator.backend == "local":
+                # This fetches pasta and warns here, since the orchestrator does so only in its log file.
+                for warning in network_mode.choose(orchestrator.model_copy(update={"data_dir": data_dir}))[1].warnings:
+                    warn(warning)
             stored = credentials.load_or_create(data_dir)
             overrides |= {name: value for name, value in stored.items() if not getattr(publish, name)}
             on_exit.callback(shut_down, data_dir)
@@ -116,6 +123,10 @@ def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[Local
             if not publish.database_url:
                 database = on_exit.enter_context(postgres.Postgres(data_dir))
                 overrides["database_url"] = database.url()
+            # The orchestrator keeps apps away from these ports, and has no other way to learn of them.
+            ours = [orchestrator.service_addresses, publish.metrics_address]
+            ours += [f"127.0.0.1:{database.port}"] if database else []
+            overrides["service_addresses"] = ",".join(filter(None, ours))
 
             environment = os.environ | {f"SHIPONCE_{name.upper()}": value for name, value in overrides.items()}
             services = {}

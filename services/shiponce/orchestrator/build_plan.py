@@ -13,7 +13,7 @@ from shiponce.orchestrator.failures import BuildFailed
 from shiponce.orchestrator.symlinks import is_file_within
 
 _MAX_FILE_BYTES = 1 << 20
-_KEYS = ("build", "output", "start", "dockerfile", "health_path")
+_KEYS = ("build", "output", "start", "dockerfile", "health_path", "port")
 _MISNAMED = {
     "shiponce.tml": "shiponce.toml",
     **{f"{name}.txt": name for name in ("shiponce.toml", "Dockerfile", "Procfile", "package.json")},
@@ -48,6 +48,7 @@ class ProcessPlan:
     build: tuple[BuildCommand, ...]
     start: str
     health_path: str = ""  # This is empty if the app does not set one.
+    port: int = 0  # The port that the server listens on, or 0 if the app does not say.
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class ContainerPlan:
     build: tuple[BuildCommand, ...]
     dockerfile: str
     health_path: str = ""
+    port: int = 0
 
 
 BuildPlan = StaticSitePlan | ProcessPlan | ContainerPlan
@@ -143,18 +145,21 @@ def _from_settings(source: _SourceFolder) -> BuildPlan:
     health_path = settings.get("health_path", "")
     if health_path and not re.fullmatch(r"/[!-~]{0,1000}", health_path):
         raise BuildFailed('In shiponce.toml, health_path must be a URL\'s path with no spaces, such as "/health".')
+    port = int(settings.get("port", 0))
+    if port and "output" in settings:
+        raise BuildFailed("shiponce.toml has port and output, but only a server has a port. Remove one of them.")
     build = (BuildCommand(settings["build"]),) if "build" in settings else ()
     if "start" in settings:
         installs_itself = re.search(r"\s(install|ci|sync)($|[\s;&|)])", settings.get("build", ""))
         return ProcessPlan(
-            build if installs_itself else _install_commands(source) + build, settings["start"], health_path
+            build if installs_itself else _install_commands(source) + build, settings["start"], health_path, port
         )
     if "output" in settings:
         return StaticSitePlan(build, (_path_inside_source("output", settings["output"]),))
     dockerfile = _path_inside_source("dockerfile", settings["dockerfile"])
     if not build and not source.is_file(dockerfile):
         raise BuildFailed(f"shiponce.toml names the dockerfile {dockerfile!r}, which is not there. Correct the path.")
-    return ContainerPlan(build, dockerfile, health_path)
+    return ContainerPlan(build, dockerfile, health_path, port)
 
 
 def _read_settings(source: _SourceFolder) -> dict[str, str]:
@@ -170,12 +175,22 @@ def _read_settings(source: _SourceFolder) -> dict[str, str]:
             similar = difflib.get_close_matches(key.lower()[:100], _KEYS, n=1)
             advice = f"Did you mean {similar[0]}?" if similar else f"Use only {', '.join(_KEYS)}, with no [section]."
             raise BuildFailed(f"shiponce.toml has the unknown key {key[:100]!r}. {advice}")
+        if key == "port":
+            settings[key] = _port(value)
+            continue
         if not isinstance(value, str) or "\0" in value or len(value.encode()) > 65536:
             raise BuildFailed(f'In shiponce.toml, {key} must be text of at most 64 KiB. Write it as {key} = "…".')
         # TOML reads the \b in "dist\browser" as a backspace. Tabs and newlines are allowed only in commands.
         if re.search(r"[\b\f\r]" if key in ("build", "start") else r"[\b\f\r\t\n]", value.strip()):
             raise BuildFailed(f"In shiponce.toml, {key} has a \\ that TOML takes for an escape. Write paths with /.")
     return {key: value.strip() for key, value in settings.items() if value.strip()}
+
+
+def _port(value: object) -> str:
+    """Takes the number with or without quotes, since every other value in the file has them."""
+    if not re.fullmatch(r"[0-9]{1,5}", text := str(value).strip()) or not 1 <= int(text) <= 65535:
+        raise BuildFailed("In shiponce.toml, port must be one number from 1 to 65535. Write it as port = 3000.")
+    return text
 
 
 def _path_inside_source(key: str, text: str) -> str:

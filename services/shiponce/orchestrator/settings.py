@@ -1,12 +1,13 @@
 """The orchestrator's settings."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic_settings import NoDecode
 
-from shiponce.settings import Address, Seconds, Settings
+from shiponce.orchestrator.network_settings import Destinations, PortList
+from shiponce.settings import Address, Addresses, Seconds, Settings
 
 
 def _domain(text: str) -> str:
@@ -58,6 +59,14 @@ class OrchestratorSettings(Settings):
     container_build_memory_bytes: int = Field(4 << 30, ge=16 << 20)
     container_processes: int = Field(512, ge=16)
 
+    network: Annotated[Literal["auto", "isolated", "strict", "host"], BeforeValidator(_lower)] = "auto"
+    host_ports: PortList = Field([])
+    allowed_networks: Destinations = Field([])
+    open_named_ports: bool = False  # `dev` sets this, because there the publisher is the operator.
+    # The orchestrator needs these addresses only to keep apps away from them.
+    console_address: Address = "127.0.0.1:7410"
+    service_addresses: Addresses | None = None
+
     max_builds: int = Field(4, ge=1)
     build_idle_seconds: Seconds = 60
     max_idle_builds: int = Field(8, ge=0)
@@ -68,3 +77,9 @@ class OrchestratorSettings(Settings):
     max_log_bytes: int = Field(16 << 20, ge=1024)
     max_unpacked_bytes: int = Field(2 << 30, ge=1024)
     max_unpacked_entries: int = Field(200_000, ge=1)
+
+    @model_validator(mode="after")
+    def _check_strict_has_a_sandbox(self) -> Self:
+        if self.network == "strict" and self.sandbox != "required":
+            raise ValueError("Without a sandbox, an app can undo SHIPONCE_NETWORK=strict. Unset SHIPONCE_SANDBOX")
+        return self

@@ -92,11 +92,19 @@ async def test_an_unhealthy_release_says_why_and_leaves_the_old_one(local_settin
         await fails(4, "in the foreground", start="true")
     async with running(local_settings.model_copy(update={"health_timeout_seconds": 5})):
         port = free_port()
-        await fails(5, f"listens on 127.0.0.1:{port}. Make it listen", start=f"PORT={port} python3 server.py")
+        await fails(5, f"listens on port {port}, but shiponce.toml", start=f"PORT={port} python3 server.py", port=80)
         await fails(6, "with status 404", health_path="/status/404")
         await fails(
             7, "Its last output:\nWaiting for the database", start="printf 'Waiting for the database'; sleep 99"
         )
+
+
+async def test_on_the_hosts_network_a_server_must_listen_on_its_port(local_settings, caller, server):
+    port = free_port()
+    async with running(local_settings.model_copy(update={"health_timeout_seconds": 5, "network": "host"})):
+        artifact = await caller.built(1, await server(start=f"PORT={port} python3 server.py"))
+        failure = (await caller.release(1, artifact).until()).last.failure
+    assert failure.kind == FAILURE_KIND_UNHEALTHY and f"listens on 127.0.0.1:{port}. Make it listen" in failure.message
 
 
 async def test_the_health_check_does_not_hang_up_on_the_app(serving, caller):

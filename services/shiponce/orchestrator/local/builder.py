@@ -8,6 +8,8 @@ from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
 from shiponce.orchestrator.local import health, site
 from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
+from shiponce.orchestrator.local.network.namespace import Network
+from shiponce.orchestrator.local.network.policy import Networks
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
@@ -28,8 +30,8 @@ def _platform_lacks(what: str) -> PlatformFailed:
 class Builder:
     """The steps of a build. It is pickled and sent to the worker, so it must hold no locks, sockets or the like."""
 
-    def __init__(self, settings: OrchestratorSettings, sandbox: Sandbox) -> None:
-        self._settings, self._sandbox = settings, sandbox
+    def __init__(self, settings: OrchestratorSettings, sandbox: Sandbox, networks: Networks) -> None:
+        self._settings, self._sandbox, self._networks = settings, sandbox, networks
 
     async def build(self, job: Job) -> None:
         await self._build(job, folder_of(job.app_folder, job.artifact))
@@ -40,29 +42,35 @@ class Builder:
         job.say("Unpacking the source")
         await job.unpack(source)
         plan = await in_thread(build_plan.detect, source)
-        for command in plan.build:
-            await self._run(job, command, source, home)
+        if plan.build:
+            async with self._networks.for_build(job) as network:
+                for command in plan.build:
+                    await self._run(job, command, source, home, network)
         if isinstance(plan, build_plan.StaticSitePlan):
             for note in await in_thread(site.extract, source, plan.outputs, job.folder / "site"):
                 job.say(note)
             await in_thread(files.delete, folder)
             return
         if isinstance(plan, build_plan.ContainerPlan):
-            await Images(job.app_folder, self._settings).build(job, source, plan.dockerfile)
-            recipe, unwanted = ServerRecipe(health_path=plan.health_path), [source, home]
+            exposed = await Images(job.app_folder, self._settings).build(job, source, plan.dockerfile, self._networks)
+            recipe = ServerRecipe(health_path=plan.health_path, port=plan.port, exposed_ports=exposed)
+            unwanted = [source, home]
         else:
-            recipe, unwanted = ServerRecipe(start=plan.start, health_path=plan.health_path), [home / ".npm"]
+            recipe = ServerRecipe(start=plan.start, health_path=plan.health_path, port=plan.port)
+            unwanted = [home / ".npm"]
         for path in unwanted:
             await in_thread(files.delete, path)
         await in_thread(files.write_durably, job.folder / RECIPE_FILE, recipe.model_dump_json().encode())
 
-    async def _run(self, job: Job, command: build_plan.BuildCommand, source: Path, home: Path) -> None:
+    async def _run(
+        self, job: Job, command: build_plan.BuildCommand, source: Path, home: Path, network: Network
+    ) -> None:
         if command.required_program and not await in_thread(self._sandbox.has, command.required_program):
             raise _platform_lacks(command.required_program)
         job.say(f"$ {command.text}")
         launch = self._sandbox.launch(command.text, source, home, {"CI": "true", **job.variables})
         with launch.opened() as (arguments, pass_fds):
-            code = await job.run(arguments, launch.environment, source, pass_fds)
+            code = await job.run(network.wrap(arguments), launch.environment, source, pass_fds)
         if code and command.missing_if_fails:
             raise _platform_lacks(command.missing_if_fails)
         if code:

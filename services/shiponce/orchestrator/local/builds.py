@@ -15,6 +15,7 @@ from shiponce.orchestrator.failures import BuildFailed
 from shiponce.orchestrator.local.builder import Builder
 from shiponce.orchestrator.local.builder import folder_of as folder_of
 from shiponce.orchestrator.local.images import Images
+from shiponce.orchestrator.local.network.policy import Networks
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
@@ -23,8 +24,8 @@ from shiponce.orchestrator.threads import in_thread
 class Builds:
     """Runs builds and cleans up after them. An app's cleanup never runs during one of its builds."""
 
-    def __init__(self, settings: OrchestratorSettings, sandbox: Sandbox) -> None:
-        self._settings, self._builder = settings, Builder(settings, sandbox)
+    def __init__(self, settings: OrchestratorSettings, sandbox: Sandbox, networks: Networks) -> None:
+        self._settings, self._builder = settings, Builder(settings, sandbox, networks)
         self._locks: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._building: set[Path] = set()  # The folders of the apps that are being built.
 

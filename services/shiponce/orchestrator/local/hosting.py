@@ -14,6 +14,7 @@ from shiponce.orchestrator.local.confirmation import Confirmation
 from shiponce.orchestrator.local.gateway import Gateway
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
 from shiponce.orchestrator.local.liveness import Liveness
+from shiponce.orchestrator.local.network.mode import open_networks
 from shiponce.orchestrator.local.podman import PodmanError
 from shiponce.orchestrator.local.routes import Routes, port_target, site_target
 from shiponce.orchestrator.local.sandbox import Sandbox
@@ -26,12 +27,13 @@ from shiponce.v1.deployment_pb2 import HEALTH_STATE_MISSING, HEALTH_STATE_STATIC
 
 @asynccontextmanager
 async def open_hosting(settings: OrchestratorSettings) -> AsyncIterator[Hosting]:
+    networks = await in_thread(open_networks, settings)
     sandbox = await in_thread(Sandbox, settings)
     await in_thread(daemons.end_stale, settings.data_dir)
     gateway = await in_thread(Gateway, settings)
     routes = await in_thread(Routes, gateway.folder)
-    builds = Builds(settings, sandbox)
-    servers = Servers(settings, sandbox, routes, builds)
+    builds = Builds(settings, sandbox, networks)
+    servers = Servers(settings, sandbox, networks, routes, builds)
     async with AsyncExitStack() as opened:
         opened.push_async_callback(servers.close)
         await servers.open()

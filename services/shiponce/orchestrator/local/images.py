@@ -16,6 +16,7 @@ from shiponce.orchestrator.disk import Job, files
 from shiponce.orchestrator.dockerfile import pass_variables, read_dockerfile
 from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
 from shiponce.orchestrator.local import podman
+from shiponce.orchestrator.local.network.policy import Networks
 from shiponce.orchestrator.local.podman import Podman, PodmanError
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
@@ -41,7 +42,8 @@ class Images:
         limits = podman.limit_options(self._settings.container_memory_bytes)
         return [*limits, f"--pids-limit={self._settings.container_processes}", "--security-opt=no-new-privileges"]
 
-    async def build(self, job: Job, source: Path, dockerfile: str) -> None:
+    async def build(self, job: Job, source: Path, dockerfile: str, networks: Networks) -> list[int]:
+        """Returns the TCP ports that the image exposes."""
         try:
             await in_thread(self._prepare_build)
             info = json.loads(await in_thread(self._podman.call, "info", "--format=json"))
@@ -68,11 +70,12 @@ class Images:
             environment |= podman.environment() | {"TMPDIR": str(self.folder / "tmp")}
             if not (info.get("registries") or {}).get("search"):
                 environment["CONTAINERS_REGISTRIES_CONF"] = await in_thread(self._write_registries_conf)
-            if await job.run(command, environment, source):
-                raise BuildFailed(
-                    f"{dockerfile} could not be built. Read its output in the log, fix it and publish again."
-                )
-            await in_thread(self._finish_build, tag, dockerfile)
+            async with networks.for_build(job, text) as network:
+                if await job.run(network.wrap(command), environment, source):
+                    raise BuildFailed(
+                        f"{dockerfile} could not be built. Read its output in the log, fix it and publish again."
+                    )
+            return await in_thread(self._finish_build, tag, dockerfile)
         except PodmanError as error:
             raise _platform_lacks(str(error)) from error
         finally:
@@ -139,13 +142,15 @@ class Images:
         (self._podman.scratch / "Dockerfile").write_text(text, encoding="utf-8")
         return text
 
-    def _finish_build(self, tag: str, dockerfile: str) -> None:
+    def _finish_build(self, tag: str, dockerfile: str) -> list[int]:
         config = json.loads(self._podman.call("image", "inspect", tag))[0]["Config"]
         if not config.get("Cmd") and not config.get("Entrypoint"):
             raise BuildFailed(f"{dockerfile} has no CMD or ENTRYPOINT. Add one that starts a server on $PORT.")
         # Tagging the layers of earlier stages and failed builds keeps them cached for as long as this artifact is kept.
         for number, image in enumerate(self._podman.call("images", "--quiet", "--filter=dangling=true").split()):
             self._podman.call("tag", image, f"{tag}-{number}")
+        exposed = (re.fullmatch(r"(\d{1,5})(/tcp)?", entry) for entry in config.get("ExposedPorts") or {})
+        return sorted(int(entry[1]) for entry in exposed if entry)
 
     def keep_only(self, artifacts: Collection[str]) -> None:
         with self._opened():

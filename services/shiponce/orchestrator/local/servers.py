@@ -10,6 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Container, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +23,8 @@ from shiponce.orchestrator.local import builds, daemons, health, keeper, ports, 
 from shiponce.orchestrator.local.cold_start import ColdStart
 from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.instances import Instance, InstanceFiles, ServerRecipe
+from shiponce.orchestrator.local.network import app_port
+from shiponce.orchestrator.local.network.policy import Networks
 from shiponce.orchestrator.local.routes import Routes
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.local.start_turns import StartTurns
@@ -30,6 +33,7 @@ from shiponce.orchestrator.tasks import RetriedTasks
 from shiponce.orchestrator.threads import in_thread
 from shiponce.orchestrator.turns import waiting_for_releases
 from shiponce.problems import SetupError
+from shiponce.v1.deployment_pb2 import Variable
 from shiponce.v1.orchestrator_pb2 import ReleaseRequest
 
 log = structlog.get_logger()
@@ -44,9 +48,15 @@ class Servers:
     """All instances on this machine. To retire an instance is to drain it, stop it and delete its files."""
 
     def __init__(
-        self, settings: OrchestratorSettings, sandbox: Sandbox, routes: Routes, app_builds: builds.Builds
+        self,
+        settings: OrchestratorSettings,
+        sandbox: Sandbox,
+        networks: Networks,
+        routes: Routes,
+        app_builds: builds.Builds,
     ) -> None:
         self._settings, self._sandbox, self._routes, self._builds = settings, sandbox, routes, app_builds
+        self._networks = networks
         self._apps = settings.data_dir.resolve() / "apps"
         self._files = InstanceFiles(supervisor.folder_in(settings.data_dir))
         self._supervisor = supervisor.Supervisor(settings.data_dir)
@@ -107,7 +117,8 @@ class Servers:
         async with self._changing:
             await self._ensure_supervised()
             instance = self._instance_of(job) or await self._start_new_instance(job, recipe)
-        job.say(f"Starting {f'`{recipe.start}`' if recipe.start else 'the container'} with PORT={instance.port}")
+        given_port = self._networks.given_port(instance)
+        job.say(f"Starting {f'`{recipe.start}`' if recipe.start else 'the container'} with PORT={given_port}")
         folder, host = self._files.folder(instance), f"{job.slug}.{self._settings.app_domain}"
         try:
             await health.wait_until_healthy(instance, folder, host, self._settings.health_timeout_seconds)
@@ -124,6 +135,8 @@ class Servers:
                 ending = ["Its last output:", *printed] if printed else ["It printed nothing."]
                 raise Unhealthy("\n".join([str(failure), *ending])) from None
             raise
+        if (seen := app_port.Seen.read(folder)) and seen.port != given_port:
+            job.say(f"Requests go to port {seen.port}, as the app listens there and not on $PORT")
         job.say("The app is healthy")
 
     async def _start_new_instance(self, job: Job, recipe: ServerRecipe) -> Instance:
@@ -140,7 +153,8 @@ class Servers:
         )
         self._instances[instance.id] = instance
         await in_thread(self._files.save, instance)
-        await in_thread(self._supervisor.write_launch_file, instance.id, self._run_spec(instance))
+        for note in await in_thread(self._write_launch_file, instance):
+            job.say(note)
         await in_thread(self._supervisor.start, [instance.id])
         return instance
 
@@ -216,12 +230,23 @@ class Servers:
         return instance.id not in self._retiring and (instance.job_id in self._starting or self.is_live(instance))
 
     def _allocate_port(self) -> int:
-        return self._ports.allocate({instance.port for instance in self._instances.values()})
+        """A port that is open to any app is skipped too, since that app could otherwise reach this one."""
+        recorded = {port for instance in self._instances.values() for port in (instance.port, *instance.host_ports)}
+        return self._ports.allocate(recorded | self._networks.listed_ports)
 
-    def _run_spec(self, instance: Instance) -> keeper.RunSpec:
+    def _write_launch_file(self, instance: Instance) -> list[str]:
+        """Returns what the deployment's log should say about the instance's network. This method blocks."""
         given = sealing.unseal(instance.sealed_variables, self._settings)
+        network, notes = self._networks.plan_server(instance, {variable.name: variable.value for variable in given})
+        if (host_ports := network.host_ports if network else []) != instance.host_ports:
+            instance.host_ports = host_ports
+            self._files.save(instance)
+        self._supervisor.write_launch_file(instance.id, replace(self._run_spec(instance, given), network=network))
+        return notes
+
+    def _run_spec(self, instance: Instance, given: list[Variable]) -> keeper.RunSpec:
         own = {variable.name: variable.value for variable in given}
-        variables = {"HOST": "127.0.0.1", **own, "PORT": str(instance.port)}
+        variables = {"HOST": "127.0.0.1", **own, "PORT": str(self._networks.given_port(instance))}
         masked = {variable.name for variable in given if not variable.unmasked} - {"PORT"}
         unmasked = [name for name in variables if name not in masked]
         spec = partial(keeper.RunSpec, stop_seconds=self._settings.stop_seconds, variables=variables, unmasked=unmasked)
@@ -296,11 +321,11 @@ class Servers:
                 continue
             if instance.id in programs:
                 if not await in_thread(self._supervisor.has_launch_file, instance.id):
-                    await in_thread(self._supervisor.write_launch_file, instance.id, self._run_spec(instance))
+                    await in_thread(self._write_launch_file, instance)
                 continue
             if not ports.is_free(instance.port):
                 instance = await self._move_to_free_port(instance)
-            await in_thread(self._supervisor.write_launch_file, instance.id, self._run_spec(instance))
+            await in_thread(self._write_launch_file, instance)
             ready.append(instance)
         return ready
 

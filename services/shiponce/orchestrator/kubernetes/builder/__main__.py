@@ -36,6 +36,8 @@ def fetch(stage: Stage) -> None:
         raise BuildFailed(str(error)) from error
     plan = build_plan.detect(stage.folder / "app")
     stage.result.health_path = "" if isinstance(plan, build_plan.StaticSitePlan) else plan.health_path
+    if not isinstance(plan, build_plan.StaticSitePlan) and plan.port:
+        stage.say("`port` in shiponce.toml is not used on Kubernetes, where a server must listen on $PORT.")
     if not isinstance(plan, build_plan.ContainerPlan):
         copy = (*_skopeo(spec, "src"), f"docker://{spec.runtime_image}", "oci:runtime")
         stage.run_or_fail("The platform's runtime image could not be pulled from the registry.", *copy)

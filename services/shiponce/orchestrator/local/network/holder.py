@@ -5,10 +5,12 @@ which the gateway connects, and the instance's folder. It prints its process id 
 """
 
 import ctypes
+import fcntl
 import json
 import os
 import resource
 import socket
+import struct
 import subprocess
 import sys
 from contextlib import suppress
@@ -19,7 +21,7 @@ from shiponce.orchestrator.local.network.app_port import AppPort
 from shiponce.orchestrator.local.network.relay import DnsRelay, FixedTarget, Loop, TcpRelay
 from shiponce.orchestrator.local.network.spec import NetworkSpec
 
-_IP_FREEBIND = 15  # Python's socket module lacks this constant.
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1  # See netdevice(7).
 _CAPABILITY_VERSION = 0x20080522  # See capset(2).
 
 
@@ -33,6 +35,7 @@ def main() -> None:
     if spec.firewall and subprocess.run([spec.programs["nft"], "-f", "-"], input=spec.firewall.encode()).returncode:
         sys.exit("nft could not load the firewall's rules.")
 
+    _bring_loopback_up()
     loop = Loop()
     for resolver in spec.resolvers:
         # /etc/resolv.conf names this address, which inside the namespace is no longer the host's.
@@ -49,6 +52,12 @@ def main() -> None:
     loop.run_until_readable(sys.stdin.fileno())
 
 
+def _bring_loopback_up() -> None:
+    """pasta does this too, but later. A socket that is bound before then answers from the wrong address."""
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+
+
 def _drop_capabilities() -> None:
     """The relay needs none, and pasta may not open the namespace of a process that has more of them than it has."""
     header, no_capabilities = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
@@ -58,7 +67,6 @@ def _drop_capabilities() -> None:
 
 def _bound(address: str, kind: socket.SocketKind) -> socket.socket:
     bound = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, kind)
-    bound.setsockopt(socket.IPPROTO_IP, _IP_FREEBIND, 1)  # The address does not exist until pasta brings lo up.
     bound.bind((address, specs.DNS_PORT))
     return bound
 

@@ -1,0 +1,65 @@
+"""Finds the ports of shiponce's own services and of the apps, which no network may reach. Everything here blocks."""
+
+import ipaddress
+import json
+from collections.abc import Collection
+from contextlib import suppress
+
+import psutil
+
+from shiponce.client.connection import split_address
+from shiponce.orchestrator.settings import OrchestratorSettings
+
+_ROLES = ("publish", "orchestrator", "console")
+
+
+def among(ports: Collection[int], settings: OrchestratorSettings) -> set[int]:
+    """Returns those of these ports of the host's loopback that must stay closed."""
+    if not ports:
+        return set()
+    others = _split([settings.publish_address, settings.orchestrator_address, settings.gateway_address])
+    ours = {port for _, port in [*_listen_addresses(settings), *others]}
+    return set(ports) & (ours | _of_running_services() | _of_apps(settings))
+
+
+def of_services_beyond_loopback(settings: OrchestratorSettings) -> set[int]:
+    """Returns the ports on which our services may listen at the host's other addresses.
+
+    The gateway is not among them, because there an app may use it as any visitor does.
+    """
+    return {port for host, port in _listen_addresses(settings) if not _is_loopback(host)}
+
+
+def _of_running_services() -> set[int]:
+    """Finds the services that were started with other settings than the orchestrator's, such as a second replica."""
+    ports = set()
+    for process in psutil.process_iter(["cmdline"]):
+        words = process.info["cmdline"] or []
+        if words[-2:-1] == ["serve"] and words[-1] in _ROLES and "shiponce" in " ".join(words):
+            with suppress(psutil.Error):
+                ports |= {each.laddr.port for each in process.net_connections("tcp") if each.status == "LISTEN"}
+    return ports
+
+
+def _of_apps(settings: OrchestratorSettings) -> set[int]:
+    """Reads the instances' records, because a build runs in another process than the one that keeps them."""
+    ports = set()
+    for path in (settings.data_dir / "servers/instances").glob("[!.]*/instance.json"):
+        with suppress(OSError, ValueError, KeyError):
+            ports.add(json.loads(path.read_bytes())["port"])
+    return ports
+
+
+def _listen_addresses(settings: OrchestratorSettings) -> list[tuple[str, int]]:
+    return _split([*map(settings.listen_address, _ROLES), settings.metrics_address, settings.service_addresses])
+
+
+def _split(settings: list[str | None]) -> list[tuple[str, int]]:
+    return [split_address(address.strip()) for text in settings if text for address in text.split(",")]
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

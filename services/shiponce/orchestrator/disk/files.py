@@ -21,6 +21,13 @@ def write_durably(path: Path, data: bytes) -> None:
     sync_folder(path.parent)
 
 
+def overwrite(path: Path, data: bytes) -> None:
+    """Writes a file over the blocks that it has, so that it works on a full disk unless the file must grow."""
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        file.write(data)
+        file.truncate()
+
+
 def sync_folder(folder: Path) -> None:
     """Flushes a folder's entries to disk, so that a creation, rename or deletion in it survives a power failure."""
     descriptor = os.open(folder, os.O_RDONLY)

@@ -142,7 +142,10 @@ class Keeper:
             ended = Exit(code, min(quick_exits + 1, 10) if was_quick else 0, self._passed_limit)
             self._store_lines([f"[shiponce] The app {ended}."])
             restart_counts.add(self._folder, "crashes")
-            (self._folder / "exit").write_text(ended.to_json())
+            try:
+                (self._folder / "exit").write_text(ended.to_json())
+            except OSError:  # The disk is full. The next run will not know of this exit, so it cannot pause for it.
+                time.sleep(1)
         clear(self._folder)
 
     def _run_within_limits(self) -> int | None:

@@ -44,10 +44,12 @@ class Routes:
 
     def serve_site(self, project_id: str, slug: str, site: Path, old_slugs: Iterable[str]) -> None:
         with self._switching(project_id, slug, old_slugs):
-            temporary = self._sites / f".{slug}"
-            temporary.unlink(missing_ok=True)
-            temporary.symlink_to(os.path.relpath(site, self._sites))  # Relative, so that the data folder can move.
-            temporary.replace(self._sites / slug)  # This moves the traffic, unless a server is live.
+            # A switch that is repeated after a restart creates nothing, so a full disk cannot fail one that is live.
+            if (self._sites / slug).resolve() != site.resolve():
+                temporary = self._sites / f".{slug}"
+                temporary.unlink(missing_ok=True)
+                temporary.symlink_to(os.path.relpath(site, self._sites))  # Relative, so that the data folder can move.
+                temporary.replace(self._sites / slug)  # This moves the traffic, unless a server is live.
             if ports := self._ports_of(slug):
                 files.sync_folder(self._sites)
                 for _, port in ports:
@@ -56,6 +58,8 @@ class Routes:
 
     def serve_port(self, project_id: str, slug: str, port: int, old_slugs: Iterable[str]) -> None:
         with self._switching(project_id, slug, old_slugs):
+            if self.live_port(slug) == port:
+                return
             (self._ports / slug).mkdir(exist_ok=True)
             # The file must be the newest, even if the clock was set back or the file system's times are coarse.
             stamp = max([int(time.time()), *(older + 2 for older, _ in self._ports_of(slug))])

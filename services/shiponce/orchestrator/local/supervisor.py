@@ -92,23 +92,26 @@ class Supervisor:
         (self._folder / "socket").unlink(missing_ok=True)
         self._configure(set())
         inherited = {name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ}
-        with (self._folder / "start.log").open("wb") as output:
-            self._child = subprocess.Popen(
-                [sys.executable, *SUPERVISORD_ARGUMENTS, "-c", self._folder / "supervisord.conf"],
-                cwd=self._folder,
-                env={
-                    **podman.environment(),
-                    **inherited,
-                    "PYTHONUTF8": "1",
-                    keeper.KEY: Fernet.generate_key().decode(),
-                },
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+        self._child = subprocess.Popen(
+            [sys.executable, *SUPERVISORD_ARGUMENTS, "-c", self._folder / "supervisord.conf"],
+            cwd=self._folder,
+            env={
+                **podman.environment(),
+                **inherited,
+                "PYTHONUTF8": "1",
+                keeper.KEY: Fernet.generate_key().decode(),
+            },
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            # supervisord reports here that it cannot write its log, and exits if that fails too, as on a full disk.
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
         if not self._attach(psutil.Process(self._child.pid)):
-            raise SetupError(f"supervisord did not start. Its logs are in {self._folder}.")
+            raise SetupError(
+                f"supervisord did not start. To see why, run `{shlex.quote(sys.executable)} -m supervisor.supervisord "
+                f"-c supervisord.conf` in {self._folder}."
+            )
 
     def _attach(self, process: psutil.Process) -> bool:
         deadline = time.monotonic() + _START_SECONDS
@@ -150,7 +153,7 @@ class Supervisor:
     def write_launch_file(self, name: str, spec: keeper.RunSpec) -> None:
         """Stores what an instance's keeper is to run, encrypted with this supervisord's key. This method blocks."""
         folder = self._folder / "instances" / name
-        (folder / "launch").write_bytes(spec.seal(self._key))
+        files.overwrite(folder / "launch", spec.seal(self._key))
         (folder / "exit").unlink(missing_ok=True)
 
     def start(self, names: list[str]) -> None:
@@ -199,7 +202,7 @@ class Supervisor:
         programs = [
             _PROGRAM_CONFIG.format(name=name, command=command, stop_seconds=LONGEST_STOP_SECONDS) for name in names
         ]
-        (self._folder / "supervisord.conf").write_text(_MAIN_CONFIG + "".join(programs), encoding="utf-8")
+        files.overwrite(self._folder / "supervisord.conf", (_MAIN_CONFIG + "".join(programs)).encode())
 
     def _call(self, method: str, *arguments: object, process: psutil.Process | None = None) -> Any:
         process = process or self._process

@@ -61,8 +61,8 @@ class OutputFinder:
         for base, rest in links[:20]:
             if not source.is_file(f"{folder}/{base}/{rest}") and source.is_file(f"{folder}/{rest}"):
                 return [
-                    f"The home page asks for /{base}/{rest}, but that file is served at /{rest}. The site expects to be "
-                    f"under /{base}/. Set its base path to /, such as `base` in Vite or `homepage` in package.json."
+                    f"The home page asks for /{base}/{rest}, but that file is served at /{rest}. The site expects to "
+                    f"be under /{base}/. Set its base path to /, such as `base` in Vite or `homepage` in package.json."
                 ]
         return []
 

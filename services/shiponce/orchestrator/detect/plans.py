@@ -89,6 +89,7 @@ class ProcessPlan(_Plan):
 
     start: str
     health_path: str = ""  # This is empty if the app does not set one.
+    port: int = 0  # The port that the server listens on, or 0 if the app does not say.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +98,7 @@ class ContainerPlan(_Plan):
 
     dockerfile: str
     health_path: str = ""
+    port: int = 0
 
 
 BuildPlan = StaticSitePlan | ProcessPlan | ContainerPlan

@@ -20,7 +20,7 @@ from shiponce.orchestrator.detect.plans import (
 from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.failures import BuildFailed
 
-_KEYS = ("install", "build", "output", "start", "dockerfile", "health_path", "missing_page")
+_KEYS = ("install", "build", "output", "start", "dockerfile", "health_path", "port", "missing_page")
 _INSTALLS = re.compile(r"\s(install|ci|sync)($|[\s;&|)])")
 
 
@@ -92,18 +92,23 @@ def _bare_plan(source: Source, settings: dict[str, str]) -> BuildPlan:
     if settings.get("missing_page", "home") not in ("home", "404"):
         raise BuildFailed('In shiponce.toml, missing_page must be "home" or "404". Correct it.')
     is_server = kinds in (["start"], ["dockerfile"])
+    if (port := int(settings.get("port", 0))) and not is_server:
+        raise BuildFailed(
+            f"shiponce.toml has port and {'output' if kinds else 'no start'}, but only a server has a port. Remove "
+            f"{'one of them' if kinds else 'port, or add start'}."
+        )
     unused, kind = ("missing_page", "a static site") if is_server else ("health_path", "a server")
     notes = (f"{unused} in {origin} is not used. It applies only to {kind}.",) if unused in settings else ()
     if "start" in settings:
         return ProcessPlan(
-            detected="a server", origin=origin, notes=notes, start=settings["start"], health_path=health_path
+            detected="a server", origin=origin, notes=notes, start=settings["start"], health_path=health_path, port=port
         )
     if "dockerfile" in settings:
         file = _path_inside_source("dockerfile", settings["dockerfile"])
         if "build" not in settings and not source.is_file(file):
             raise BuildFailed(f"shiponce.toml names the dockerfile {file!r}, which is not there. Correct the path.")
         return ContainerPlan(
-            detected="a container", origin=origin, notes=notes, dockerfile=file, health_path=health_path
+            detected="a container", origin=origin, notes=notes, dockerfile=file, health_path=health_path, port=port
         )
     output = _path_inside_source("output", settings["output"]) if kinds else ""
     many_pages = settings.get("missing_page") == "404"
@@ -123,12 +128,22 @@ def _read_settings(source: Source) -> dict[str, str]:
             similar = difflib.get_close_matches(key.lower()[:100], _KEYS, n=1)
             advice = f"Did you mean {similar[0]}?" if similar else f"Use only {', '.join(_KEYS)}, with no [section]."
             raise BuildFailed(f"shiponce.toml has the unknown key {key[:100]!r}. {advice}")
+        if key == "port":
+            settings[key] = _port(value)
+            continue
         if not isinstance(value, str) or "\0" in value or len(value.encode()) > 65536:
             raise BuildFailed(f'In shiponce.toml, {key} must be text of at most 64 KiB. Write it as {key} = "…".')
         # TOML reads the \b in "dist\browser" as a backspace. Tabs and newlines are allowed only in commands.
         if re.search(r"[\b\f\r]" if key in ("install", "build", "start") else r"[\b\f\r\t\n]", value.strip()):
             raise BuildFailed(f"In shiponce.toml, {key} has a \\ that TOML takes for an escape. Write paths with /.")
     return {key: value.strip() for key, value in settings.items() if value.strip() or key == "install"}
+
+
+def _port(value: object) -> str:
+    """Takes the number with or without quotes, since every other value in the file has them."""
+    if not re.fullmatch(r"[0-9]{1,5}", text := str(value).strip()) or not 1 <= int(text) <= 65535:
+        raise BuildFailed("In shiponce.toml, port must be one number from 1 to 65535. Write it as port = 3000.")
+    return text
 
 
 def _path_inside_source(key: str, text: str) -> str:

@@ -9,12 +9,23 @@ from pathlib import Path
 def write_durably(path: Path, data: bytes) -> None:
     """Replaces a file atomically: after any crash it holds either the old data or the new data."""
     temporary = path.with_name(f"{path.name}.new")
-    with temporary.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
+    try:
+        with temporary.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError:
+        temporary.unlink(missing_ok=True)  # On a full disk, it holds the last of the room.
+        raise
     temporary.replace(path)
     sync_folder(path.parent)
+
+
+def overwrite(path: Path, data: bytes) -> None:
+    """Writes a file over the blocks that it has, so that it works on a full disk unless the file must grow."""
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        file.write(data)
+        file.truncate()
 
 
 def sync_folder(folder: Path) -> None:

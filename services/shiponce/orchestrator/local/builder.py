@@ -8,6 +8,8 @@ from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
 from shiponce.orchestrator.local import health, site
 from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
+from shiponce.orchestrator.local.network.namespace import Network
+from shiponce.orchestrator.local.network.policy import Networks
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
@@ -28,8 +30,8 @@ def _platform_lacks(what: str) -> PlatformFailed:
 class Builder:
     """The steps of a build. It is pickled and sent to the worker, so it must hold no locks, sockets or the like."""
 
-    def __init__(self, settings: OrchestratorSettings, sandbox: Sandbox) -> None:
-        self._settings, self._sandbox = settings, sandbox
+    def __init__(self, settings: OrchestratorSettings, sandbox: Sandbox, networks: Networks) -> None:
+        self._settings, self._sandbox, self._networks = settings, sandbox, networks
 
     async def build(self, job: Job) -> None:
         await self._build(job, folder_of(job.app_folder, job.artifact))
@@ -43,8 +45,10 @@ class Builder:
         for line in detect.describe(plan):
             job.say(line)
         finder = await in_thread(detect.OutputFinder, source, plan)
-        for command in plan.commands:
-            await self._run(job, plan, command, source, home)
+        if plan.commands:
+            async with self._networks.for_build(job) as network:
+                for command in plan.commands:
+                    await self._run(job, plan, command, source, home, network)
         if isinstance(plan, detect.StaticSitePlan):
             output, notes = await in_thread(finder.find)
             for note in notes + await in_thread(site.extract, source, (output,), job.folder / "site"):
@@ -52,21 +56,23 @@ class Builder:
             await in_thread(files.delete, folder)
             return
         if isinstance(plan, detect.ContainerPlan):
-            await Images(job.app_folder, self._settings).build(job, source, plan.dockerfile)
-            recipe, unwanted = ServerRecipe(health_path=plan.health_path), [source, home]
+            exposed = await Images(job.app_folder, self._settings).build(job, source, plan.dockerfile, self._networks)
+            recipe = ServerRecipe(health_path=plan.health_path, port=plan.port, exposed_ports=exposed)
+            unwanted = [source, home]
         else:
-            recipe, unwanted = ServerRecipe(start=plan.start, health_path=plan.health_path), [home / ".npm"]
+            recipe = ServerRecipe(start=plan.start, health_path=plan.health_path, port=plan.port)
+            unwanted = [home / ".npm"]
         for path in unwanted:
             await in_thread(files.delete, path)
         await in_thread(files.write_durably, job.folder / RECIPE_FILE, recipe.model_dump_json().encode())
 
     async def _run(
-        self, job: Job, plan: detect.BuildPlan, command: detect.BuildCommand, source: Path, home: Path
+        self, job: Job, plan: detect.BuildPlan, command: detect.BuildCommand, source: Path, home: Path, network: Network
     ) -> None:
         job.say(f"$ {command.text}")
         launch = self._sandbox.launch(command.text, source, home, {"CI": "true", **plan.environment, **job.variables})
         with launch.opened() as (arguments, pass_fds):
-            code = await job.run(arguments, launch.environment, source, pass_fds)
+            code = await job.run(network.wrap(arguments), launch.environment, source, pass_fds)
         if code and command.missing_if_fails:
             raise _platform_lacks(command.missing_if_fails)
         if code:

@@ -20,6 +20,7 @@ from shiponce.dev.service import is_listening
 from shiponce.orchestrator import backend
 from shiponce.orchestrator.command.settings import load_commands
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
+from shiponce.orchestrator.limits import hierarchy
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
@@ -70,6 +71,7 @@ async def check_all() -> list[Finding]:
         "publish": _check_publish(),
         "orchestrator": _check_orchestrator(publish),
         "back end": _check_backend(orchestrator),
+        "limits": asyncio.to_thread(check_limits, orchestrator),
         "network": asyncio.to_thread(_check_network, orchestrator),
         "disk": _check_disk(orchestrator),
     }
@@ -207,6 +209,16 @@ def _check_network(settings: OrchestratorSettings) -> CheckResult:
     if not (report := network_check.read_report(settings.data_dir)):
         return Verdict.SKIPPED, f"No orchestrator runs from {settings.data_dir}."
     return Verdict.WARNING if report.warnings else Verdict.OK, network_check.describe(report)
+
+
+def check_limits(settings: OrchestratorSettings) -> CheckResult:
+    """Reports what the orchestrator found as it started, because doctor itself runs in another cgroup."""
+    if _running_backend(settings) != "local":
+        return Verdict.SKIPPED, "Only the local back end uses cgroups."
+    warning = hierarchy.recorded_warning(settings.data_dir)
+    if warning is None:
+        return Verdict.SKIPPED, f"No orchestrator of this version has run from {settings.data_dir}."
+    return (Verdict.WARNING, warning) if warning else (Verdict.OK, "cgroups limit memory, processes and CPU share.")
 
 
 def _running_backend(settings: OrchestratorSettings) -> str:

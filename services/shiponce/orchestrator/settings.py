@@ -32,6 +32,15 @@ def _port_range(value: object) -> object:
     return int(found[1]), int(found[2])
 
 
+def _zero_or_between(least: int, most: int) -> AfterValidator:
+    def check(value: int) -> int:
+        if value and not least <= value <= most:
+            raise ValueError(f"Give a number from {least} to {most}, or 0 for no limit")
+        return value
+
+    return AfterValidator(check)
+
+
 def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -58,6 +67,15 @@ class OrchestratorSettings(Settings):
     container_memory_bytes: int = Field(512 << 20, ge=16 << 20)
     container_build_memory_bytes: int = Field(4 << 30, ge=16 << 20)
     container_processes: int = Field(512, ge=16)
+
+    build_memory_bytes: Annotated[int, _zero_or_between(16 << 20, 1 << 60)] = 8 << 30
+    build_processes: Annotated[int, _zero_or_between(16, 4_000_000)] = 4096
+    build_cpu_weight: int = Field(50, ge=1, le=10_000)
+    build_disk_bytes: Annotated[int, _zero_or_between(1 << 20, 1 << 60)] = 20 << 30
+    app_memory_bytes: Annotated[int, _zero_or_between(16 << 20, 1 << 60)] = 2 << 30
+    app_processes: Annotated[int, _zero_or_between(16, 4_000_000)] = 1024
+    app_cpu_weight: int = Field(100, ge=1, le=10_000)
+    app_disk_bytes: Annotated[int, _zero_or_between(1 << 20, 1 << 60)] = 20 << 30
 
     network: Annotated[Literal["auto", "isolated", "strict", "host"], BeforeValidator(_lower)] = "auto"
     host_ports: PortList = Field([])

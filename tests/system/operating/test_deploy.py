@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -24,7 +25,9 @@ def run(program, *arguments):
 @pytest.mark.parametrize("unit", sorted(DEPLOY.glob("systemd/*.service")), ids=lambda unit: unit.stem)
 def test_systemd_has_no_remark_on_a_unit(unit, tmp_path):
     (copy := tmp_path / unit.name).write_text(unit.read_text().replace("/opt/shiponce/bin/shiponce", "/bin/true"))
-    assert unit.name not in run("systemd-analyze", "verify", "--man=no", copy).stderr
+    remarks = run("systemd-analyze", "verify", "--man=no", copy).stderr.splitlines()
+    # Only systemd 254 and newer know DelegateSubgroup, and only they need it.
+    assert not [line for line in remarks if unit.name in line and not re.search("Unknown key.*DelegateSubgroup", line)]
 
 
 def test_each_alert_fires_when_it_should_and_only_then(tmp_path):

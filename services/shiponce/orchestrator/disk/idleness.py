@@ -13,7 +13,7 @@ _LONGEST_CHECK_SECONDS = 5
 
 
 class IdleDetector:
-    """Measures this process and the job's programs. `last_output_at` returns a time of `time.monotonic`."""
+    """Measures the job's programs, or else this process. `last_output_at` returns a time of `time.monotonic`."""
 
     def __init__(self, job_id: str, idle_seconds: float, last_output_at: Callable[[], float]) -> None:
         self._job_id, self._idle_seconds, self._last_output_at = job_id, idle_seconds, last_output_at
@@ -37,6 +37,8 @@ class IdleDetector:
 
     def _cpu_seconds(self) -> float:
         began = time.thread_time()
-        programs = processes.cpu_seconds(processes.of_job(self._job_id))
+        if programs := processes.of_job(self._job_id):
+            # While a program runs, this process only watches it and measures its files, which is not the build's work.
+            return processes.cpu_seconds(programs)
         self._cost_of_measuring += time.thread_time() - began
-        return programs + time.process_time() - self._cost_of_measuring
+        return time.process_time() - self._cost_of_measuring

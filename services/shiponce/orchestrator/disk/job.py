@@ -107,10 +107,18 @@ class Job:
         self.log.append(self.output.feed(data))
 
     async def run(
-        self, command: Sequence[str | Path], environment: Mapping[str, str], folder: Path, pass_fds: Sequence[int] = ()
+        self,
+        command: Sequence[str | Path],
+        environment: Mapping[str, str],
+        folder: Path,
+        pass_fds: Sequence[int] = (),
+        on_start: Callable[[int], None] | None = None,
     ) -> int:
-        """Runs a program with only this environment, logs its output, and returns its exit code."""
-        return await processes.run(self.id, command, environment, folder, pass_fds, self._copying)
+        """Runs a program with only this environment, logs its output, and returns its exit code.
+
+        `on_start` is called with the program's process id.
+        """
+        return await processes.run(self.id, command, environment, folder, pass_fds, self._copying, on_start)
 
     def _copying(self, pipe: int) -> AbstractAsyncContextManager[asyncio.Future[None]]:
         # Masking holds Python's global lock, so even in a thread it would delay every other app's calls.

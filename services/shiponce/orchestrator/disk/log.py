@@ -11,6 +11,7 @@ import structlog
 from shiponce.rpc.errors import invalid
 
 _READ_BYTES = 64 * 1024  # This is more than the longest line, and well below gRPC's limit for a response.
+_TAIL_BYTES = 4096
 
 
 class LogWriter:
@@ -39,6 +40,15 @@ class LogWriter:
                 structlog.get_logger().error("cannot write a log", error=str(error))
             self.has_lost_lines = True
         self.wake_readers()
+
+    def tail(self) -> str:
+        """Returns the last few kilobytes of the log."""
+        try:
+            with self._path.open("rb") as file:
+                file.seek(max(self._path.stat().st_size - _TAIL_BYTES, 0))
+                return file.read().decode(errors="replace")
+        except OSError:
+            return ""
 
     def wake_readers(self) -> None:
         self.grown.set()

@@ -27,6 +27,7 @@ async def run(
     folder: Path,
     pass_fds: Sequence[int],
     copying: Callable[[int], AbstractAsyncContextManager[asyncio.Future[None]]],
+    on_start: Callable[[int], None] | None = None,
 ) -> int:
     """Runs a program, and returns its exit code, which is negative for a signal.
 
@@ -49,6 +50,8 @@ async def run(
             )
             output.close()
             try:
+                if on_start:
+                    on_start(process.pid)
                 return await _wait(process, copied)
             finally:
                 if process.returncode is None or not copied.done():

@@ -1,7 +1,10 @@
 """The limits of one command, and the words that say which one it passed."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, Self
+
+if TYPE_CHECKING:
+    from shiponce.orchestrator.settings import OrchestratorSettings
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,29 @@ class Limits:
     processes: int = 0
     cpu_weight: int = 0
     disk_bytes: int = 0
+
+    @classmethod
+    def for_build(cls, settings: "OrchestratorSettings") -> Self:
+        return cls(
+            "build",
+            memory_bytes=settings.build_memory_bytes,
+            processes=settings.build_processes,
+            cpu_weight=settings.build_cpu_weight,
+            disk_bytes=settings.build_disk_bytes,
+        )
+
+    @classmethod
+    def for_app(cls, settings: "OrchestratorSettings", has_limits: bool) -> Self:
+        """An app that was built before there were limits may need any amount, so it only gets its share of the CPU."""
+        if not has_limits:
+            return cls("app", cpu_weight=settings.app_cpu_weight)
+        return cls(
+            "app",
+            memory_bytes=settings.app_memory_bytes,
+            processes=settings.app_processes,
+            cpu_weight=settings.app_cpu_weight,
+            disk_bytes=settings.app_disk_bytes,
+        )
 
     def memory_message(self) -> str:
         limit = f"{_size_text(self.memory_bytes)} of memory, which includes its files in /tmp and /dev/shm"

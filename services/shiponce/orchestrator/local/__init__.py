@@ -23,6 +23,7 @@ def open_backend(settings: "OrchestratorSettings") -> AbstractAsyncContextManage
 def shut_down(data_dir: Path) -> None:
     """Stops the builds, gateway and apps of this data folder. Stop its orchestrator first. This function blocks."""
     from shiponce.orchestrator.disk import leftovers
+    from shiponce.orchestrator.limits import hierarchy
     from shiponce.orchestrator.local import daemons, gateway, images, supervisor
 
     daemons.end_stale(data_dir)
@@ -30,3 +31,4 @@ def shut_down(data_dir: Path) -> None:
     images.clear_builds(data_dir)
     gateway.stop(data_dir)  # The gateway stops first, so that it never routes to a port that an app has given up.
     supervisor.stop_all(data_dir)
+    hierarchy.remove_all(data_dir)

@@ -5,6 +5,9 @@ from pathlib import Path
 from shiponce.orchestrator import build_plan
 from shiponce.orchestrator.disk import Job, files
 from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
+from shiponce.orchestrator.limits.builds import run_limited
+from shiponce.orchestrator.limits.enforcer import Enforcer
+from shiponce.orchestrator.limits.spec import Limits
 from shiponce.orchestrator.local import health, site
 from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
@@ -56,7 +59,7 @@ class Builder:
             recipe = ServerRecipe(health_path=plan.health_path, port=plan.port, exposed_ports=exposed)
             unwanted = [source, home]
         else:
-            recipe = ServerRecipe(start=plan.start, health_path=plan.health_path, port=plan.port)
+            recipe = ServerRecipe(start=plan.start, health_path=plan.health_path, port=plan.port, has_limits=True)
             unwanted = [home / ".npm"]
         for path in unwanted:
             await in_thread(files.delete, path)
@@ -69,8 +72,9 @@ class Builder:
             raise _platform_lacks(command.required_program)
         job.say(f"$ {command.text}")
         launch = self._sandbox.launch(command.text, source, home, {"CI": "true", **job.variables})
+        enforcer = Enforcer(Limits.for_build(self._settings), [source, home])
         with launch.opened() as (arguments, pass_fds):
-            code = await job.run(network.wrap(arguments), launch.environment, source, pass_fds)
+            code = await run_limited(job, enforcer, network.wrap(arguments), launch.environment, source, pass_fds)
         if code and command.missing_if_fails:
             raise _platform_lacks(command.missing_if_fails)
         if code:

@@ -4,10 +4,13 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
+import structlog
+
 from shiponce.background import BackgroundTasks
 from shiponce.client.connection import split_address
 from shiponce.orchestrator.disk import Hosting, Job, files
 from shiponce.orchestrator.failures import PlatformFailed
+from shiponce.orchestrator.limits import hierarchy
 from shiponce.orchestrator.local import daemons
 from shiponce.orchestrator.local.builds import Builds
 from shiponce.orchestrator.local.confirmation import Confirmation
@@ -28,6 +31,8 @@ from shiponce.v1.deployment_pb2 import HEALTH_STATE_MISSING, HEALTH_STATE_STATIC
 @asynccontextmanager
 async def open_hosting(settings: OrchestratorSettings) -> AsyncIterator[Hosting]:
     networks = await in_thread(open_networks, settings)
+    if warning := await in_thread(hierarchy.prepare, settings.data_dir):
+        structlog.get_logger().warning("builds and apps are NOT fully limited", reason=warning)
     sandbox = await in_thread(Sandbox, settings)
     await in_thread(daemons.end_stale, settings.data_dir)
     gateway = await in_thread(Gateway, settings)

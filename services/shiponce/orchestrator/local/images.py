@@ -9,12 +9,17 @@ import shutil
 import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from shiponce.orchestrator.disk import Job, files
 from shiponce.orchestrator.dockerfile import pass_variables, read_dockerfile
 from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
+from shiponce.orchestrator.limits.builds import run_limited
+from shiponce.orchestrator.limits.disk import size_of
+from shiponce.orchestrator.limits.enforcer import Enforcer
+from shiponce.orchestrator.limits.spec import Limits
 from shiponce.orchestrator.local import podman
 from shiponce.orchestrator.local.network.policy import Networks
 from shiponce.orchestrator.local.podman import Podman, PodmanError
@@ -71,7 +76,8 @@ class Images:
             if not (info.get("registries") or {}).get("search"):
                 environment["CONTAINERS_REGISTRIES_CONF"] = await in_thread(self._write_registries_conf)
             async with networks.for_build(job, text) as network:
-                if await job.run(network.wrap(command), environment, source):
+                enforcer = await in_thread(self._enforcer, source)
+                if await run_limited(job, enforcer, network.wrap(command), environment, source):
                     raise BuildFailed(
                         f"{dockerfile} could not be built. Read its output in the log, fix it and publish again."
                     )
@@ -80,6 +86,10 @@ class Images:
             raise _platform_lacks(str(error)) from error
         finally:
             await in_thread(self._podman.clear)
+
+    def _enforcer(self, source: Path) -> Enforcer:
+        limits = replace(Limits.for_build(self._settings), memory_bytes=0)  # podman limits the memory of each step.
+        return Enforcer(limits, [source, self.folder], extra_bytes=size_of([self.folder]), leaves_cgroup=True)
 
     def require_containers(self) -> None:
         """Raises PlatformFailed unless a trial container runs, so that a broken host is not blamed on a Dockerfile."""

@@ -19,6 +19,7 @@ import structlog
 from shiponce.orchestrator.disk import Job, sealing
 from shiponce.orchestrator.disk.records import unfinished_job_ids
 from shiponce.orchestrator.failures import Failed, Unhealthy
+from shiponce.orchestrator.limits.spec import Limits
 from shiponce.orchestrator.local import builds, daemons, health, keeper, ports, supervisor
 from shiponce.orchestrator.local.cold_start import ColdStart
 from shiponce.orchestrator.local.images import Images
@@ -133,7 +134,7 @@ class Servers:
             if isinstance(failure, Unhealthy):
                 printed = [line[:300] for line in lines if line.strip() and not line.startswith("[shiponce]")][-20:]
                 ending = ["Its last output:", *printed] if printed else ["It printed nothing."]
-                raise Unhealthy("\n".join([str(failure), *ending])) from None
+                raise type(failure)("\n".join([str(failure), *ending])) from None
             raise
         if (seen := app_port.Seen.read(folder)) and seen.port != given_port:
             job.say(f"Requests go to port {seen.port}, as the app listens there and not on $PORT")
@@ -256,7 +257,8 @@ class Servers:
             return spec(str(built), container=Images(app_folder, self._settings).container(instance.artifact))
         environment = {"NODE_ENV": "production", **variables}
         launch = self._sandbox.launch(instance.recipe.start, built / "app", built / "home", environment)
-        return spec(str(built / "app"), launch=launch)
+        limits = Limits.for_app(self._settings, instance.recipe.has_limits)
+        return spec(str(built / "app"), launch=launch, limits=limits)
 
     def _reseal(self, instance: Instance) -> None:
         """Encrypts the variables again with the newest key, so that an old key can be removed after one restart."""

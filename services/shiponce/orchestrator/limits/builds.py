@@ -1,0 +1,28 @@
+"""Runs one of a build's commands under its limits."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from shiponce.orchestrator.disk import Job
+from shiponce.orchestrator.failures import BuildLimitPassed
+from shiponce.orchestrator.limits.enforcer import Enforcer
+from shiponce.orchestrator.threads import in_thread
+
+
+async def run_limited(
+    job: Job,
+    enforcer: Enforcer,
+    command: Sequence[str | Path],
+    environment: Mapping[str, str],
+    folder: Path,
+    pass_fds: Sequence[int] = (),
+) -> int:
+    """Does what `job.run` does, but raises BuildLimitPassed if the command passes a limit, whatever its exit code."""
+    try:
+        if not (passed := await in_thread(enforcer.open)):
+            code = await job.run(enforcer.wrap(command), environment, folder, pass_fds, on_start=enforcer.watch)
+            if not (passed := await in_thread(enforcer.finish, code, job.log.tail())):
+                return code
+        raise BuildLimitPassed(f"The build {passed}.")
+    finally:
+        await in_thread(enforcer.close)

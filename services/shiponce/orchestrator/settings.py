@@ -1,12 +1,13 @@
 """The orchestrator's settings."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic_settings import NoDecode
 
-from shiponce.settings import Address, Seconds, Settings
+from shiponce.orchestrator.network_settings import Destinations, PortList
+from shiponce.settings import Address, Addresses, Seconds, Settings
 
 
 def _domain(text: str) -> str:
@@ -31,6 +32,15 @@ def _port_range(value: object) -> object:
     return int(found[1]), int(found[2])
 
 
+def _zero_or_between(least: int, most: int) -> AfterValidator:
+    def check(value: int) -> int:
+        if value and not least <= value <= most:
+            raise ValueError(f"Give a number from {least} to {most}, or 0 for no limit")
+        return value
+
+    return AfterValidator(check)
+
+
 def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -50,11 +60,31 @@ class OrchestratorSettings(Settings):
     health_timeout_seconds: Seconds = 60
     drain_seconds: float = Field(30, ge=0, le=86400)
     stop_seconds: float = Field(10, gt=0, le=60)
+    probe_interval_seconds: Seconds = 10
+    probe_timeout_seconds: Seconds = 10
+    probe_failures: int = Field(3, ge=0)  # With 0, failed probes are reported, and no app is restarted.
     max_toolchains: int = Field(40, ge=0)
     containers: bool = True
     container_memory_bytes: int = Field(512 << 20, ge=16 << 20)
     container_build_memory_bytes: int = Field(4 << 30, ge=16 << 20)
     container_processes: int = Field(512, ge=16)
+
+    build_memory_bytes: Annotated[int, _zero_or_between(16 << 20, 1 << 60)] = 8 << 30
+    build_processes: Annotated[int, _zero_or_between(16, 4_000_000)] = 4096
+    build_cpu_weight: int = Field(50, ge=1, le=10_000)
+    build_disk_bytes: Annotated[int, _zero_or_between(1 << 20, 1 << 60)] = 20 << 30
+    app_memory_bytes: Annotated[int, _zero_or_between(16 << 20, 1 << 60)] = 2 << 30
+    app_processes: Annotated[int, _zero_or_between(16, 4_000_000)] = 1024
+    app_cpu_weight: int = Field(100, ge=1, le=10_000)
+    app_disk_bytes: Annotated[int, _zero_or_between(1 << 20, 1 << 60)] = 20 << 30
+
+    network: Annotated[Literal["auto", "isolated", "strict", "host"], BeforeValidator(_lower)] = "auto"
+    host_ports: PortList = Field([])
+    allowed_networks: Destinations = Field([])
+    open_named_ports: bool = False  # `dev` sets this, because there the publisher is the operator.
+    # The orchestrator needs these addresses only to keep apps away from them.
+    console_address: Address = "127.0.0.1:7410"
+    service_addresses: Addresses | None = None
 
     max_builds: int = Field(4, ge=1)
     build_idle_seconds: Seconds = 60
@@ -66,3 +96,9 @@ class OrchestratorSettings(Settings):
     max_log_bytes: int = Field(16 << 20, ge=1024)
     max_unpacked_bytes: int = Field(2 << 30, ge=1024)
     max_unpacked_entries: int = Field(200_000, ge=1)
+
+    @model_validator(mode="after")
+    def _check_strict_has_a_sandbox(self) -> Self:
+        if self.network == "strict" and self.sandbox != "required":
+            raise ValueError("Without a sandbox, an app can undo SHIPONCE_NETWORK=strict. Unset SHIPONCE_SANDBOX")
+        return self

@@ -5,10 +5,15 @@ from pathlib import Path
 from shiponce.orchestrator import detect
 from shiponce.orchestrator.disk import Job, files
 from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
+from shiponce.orchestrator.limits.builds import run_limited
+from shiponce.orchestrator.limits.enforcer import Enforcer
+from shiponce.orchestrator.limits.spec import Limits
 from shiponce.orchestrator.local import health, site
 from shiponce.orchestrator.local.app_toolchains import AppToolchains, fetched_ids
 from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
+from shiponce.orchestrator.local.network.namespace import Network
+from shiponce.orchestrator.local.network.policy import Networks
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
@@ -29,8 +34,8 @@ def _platform_lacks(what: str) -> PlatformFailed:
 class Builder:
     """The steps of a build. It is pickled and sent to the worker, so it must hold no locks, sockets or the like."""
 
-    def __init__(self, settings: OrchestratorSettings, sandbox: Sandbox) -> None:
-        self._settings, self._sandbox = settings, sandbox
+    def __init__(self, settings: OrchestratorSettings, sandbox: Sandbox, networks: Networks) -> None:
+        self._settings, self._sandbox, self._networks = settings, sandbox, networks
 
     async def build(self, job: Job) -> None:
         await self._build(job, folder_of(job.app_folder, job.artifact))
@@ -45,8 +50,10 @@ class Builder:
             job.say(line)
         toolchains = await AppToolchains(self._settings, self._sandbox).provide(job, plan.toolchains)
         finder = await in_thread(detect.OutputFinder, source, plan)
-        for command in plan.commands:
-            await self._run(job, plan, command, source, home, fetched_ids(toolchains))
+        if plan.commands:
+            async with self._networks.for_build(job) as network:
+                for command in plan.commands:
+                    await self._run(job, plan, command, source, home, network, fetched_ids(toolchains))
         if isinstance(plan, detect.StaticSitePlan):
             output, notes = await in_thread(finder.find)
             for note in notes + await in_thread(site.extract, source, (output,), job.folder / "site"):
@@ -54,11 +61,13 @@ class Builder:
             await in_thread(files.delete, folder)
             return
         if isinstance(plan, detect.ContainerPlan):
-            await Images(job.app_folder, self._settings).build(job, source, plan.dockerfile)
-            recipe, unwanted = ServerRecipe(health_path=plan.health_path), [source, home]
+            exposed = await Images(job.app_folder, self._settings).build(job, source, plan.dockerfile, self._networks)
+            recipe = ServerRecipe(health_path=plan.health_path, port=plan.port, exposed_ports=exposed)
+            unwanted = [source, home]
         else:
-            recipe, unwanted = ServerRecipe(start=plan.start, health_path=plan.health_path), [home / ".npm"]
+            recipe = ServerRecipe(start=plan.start, health_path=plan.health_path, port=plan.port, has_limits=True)
             recipe.toolchains = fetched_ids(toolchains)
+            unwanted = [home / ".npm"]
         for path in unwanted:
             await in_thread(files.delete, path)
         await in_thread(files.write_durably, job.folder / RECIPE_FILE, recipe.model_dump_json().encode())
@@ -70,13 +79,15 @@ class Builder:
         command: detect.BuildCommand,
         source: Path,
         home: Path,
+        network: Network,
         toolchain_ids: list[str],
     ) -> None:
         job.say(f"$ {command.text}")
         variables = {"CI": "true", **plan.environment, **job.variables}
         launch = self._sandbox.launch(command.text, source, home, variables, toolchain_ids)
+        enforcer = Enforcer(Limits.for_build(self._settings), [source, home])
         with launch.opened() as (arguments, pass_fds):
-            code = await job.run(arguments, launch.environment, source, pass_fds)
+            code = await run_limited(job, enforcer, network.wrap(arguments), launch.environment, source, pass_fds)
         if code and command.missing_if_fails:
             raise _platform_lacks(command.missing_if_fails)
         if code:

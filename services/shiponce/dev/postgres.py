@@ -24,7 +24,7 @@ from shiponce.process_folders import is_hidden, lost_folder, works_in
 
 _START_SECONDS = 120
 _STOP_SECONDS = 30
-_STARTED_IN = "SHIPONCE_STARTED_IN"  # This variable tells where a server's folder was when it started.
+_STARTED_IN = "STARTED_IN_FOLDER"  # This variable tells where a server's folder was when it started.
 _ADVICE = "Correct that, or set SHIPONCE_DATABASE_URL to a PostgreSQL database of your own."
 
 

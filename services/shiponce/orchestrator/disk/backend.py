@@ -13,6 +13,7 @@ import grpc
 import structlog
 
 from shiponce.background import BackgroundTasks
+from shiponce.orchestrator.app_health import app_health_of
 from shiponce.orchestrator.backend import stale_fence
 from shiponce.orchestrator.disk import log, recovery, retention, sealing
 from shiponce.orchestrator.disk.fork_server import shared_fork_server
@@ -43,7 +44,7 @@ from shiponce.problems import SetupError
 from shiponce.rpc.errors import Refusal
 from shiponce.sources.store import SourceStore
 from shiponce.v1 import orchestrator_pb2 as pb
-from shiponce.v1.deployment_pb2 import Failure, FailureKind, LogLine
+from shiponce.v1.deployment_pb2 import AppHealth, Failure, FailureKind, LogLine
 
 Response = TypeVar("Response", pb.BuildResponse, pb.ReleaseResponse, pb.RemoveResponse)
 _CLOSING_SECONDS = 15  # How long a shutdown waits for the jobs that are moving traffic.
@@ -130,6 +131,9 @@ class DiskBackend:
 
     async def get_output(self, request: pb.GetOutputRequest) -> list[str] | None:
         return await self._hosting.output(request.project_id, request.max_lines)
+
+    async def app_health(self, project_id: str, slug: str) -> AppHealth | None:
+        return await app_health_of(self._hosting, project_id, slug)
 
     def failing_tasks(self) -> list[str]:
         return [

@@ -8,6 +8,7 @@ import grpc
 import psutil
 import pytest
 
+from shiponce.orchestrator.local import shut_down
 from shiponce.orchestrator.local.routes import Routes
 from shiponce.orchestrator.server import running
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, Variable
@@ -101,6 +102,22 @@ async def test_killed_while_releasing_a_server(local_settings, start, caller, se
         assert (await caller.release(2, artifact).until()).last.url
         await eventually(lambda: len(processes()) == 1, interval=0.2)
         assert (await get()).text == "new"
+
+
+async def test_a_switch_that_a_reboot_interrupted_waits_for_its_server(local_settings, start, caller, server, get):
+    process = start("before release")
+    artifact = await caller.built(1, await server(start="while [ -e wait ]; do sleep 0.05; done; python3 server.py"))
+    with pytest.raises(grpc.aio.AioRpcError):
+        await caller.release(1, artifact).until()
+    process.wait()
+    shut_down(local_settings.data_dir)
+    (wait := next(local_settings.data_dir.glob("apps/*/builds/*/app")) / "wait").touch()
+    async with running(local_settings):
+        await eventually(lambda: list(local_settings.data_dir.glob("servers/instances/*/pid")))
+        assert (await get()).status_code == 404
+        wait.unlink()
+        assert (await caller.release(1, artifact).until()).last.url
+        assert (await get()).text == "page"
 
 
 async def test_an_error_after_the_switch_leaves_the_new_server_live(serving, caller, server, get, monkeypatch):

@@ -43,10 +43,10 @@ class ColdStart:
             if instance:
                 self.starting.add(project_id)
                 held.callback(self.starting.discard, project_id)
-                await self._wait_until_up(instance)
+                await self.wait_until_up(instance)
 
-    async def _wait_until_up(self, instance: Instance) -> None:
-        """A server that is slow or exits is left to supervisord and to its probes, which keep trying."""
+    async def wait_until_up(self, instance: Instance) -> None:
+        """Also returns if the server exits or passes its deadline. Its keeper and its probes then keep trying."""
         folder, host = self._files.folder(instance), f"{instance.slug}.{self._settings.app_domain}"
         checking = asyncio.create_task(
             health.wait_until_healthy(instance, folder, host, self._settings.health_timeout_seconds)

@@ -161,6 +161,9 @@ class Servers:
 
     async def switch(self, job: Job) -> int:
         """Routes the job's slug to the instance that the job started, and returns its port."""
+        if job.resumed and (instance := self._instance_of(job)):
+            # After a reboot the instance has only just been started again, so it may not answer yet.
+            await self.cold_start.wait_until_up(instance)
         async with self._changing:
             instance = self._instance_of(job)
             assert instance

@@ -1,12 +1,13 @@
 """One checker per guarantee. Each is a pure function of a `History`, and yields what it finds wrong."""
 
 from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from itertools import pairwise
 from math import inf
 
-from tests.chaos import resuming
+from tests.chaos import host, resuming
 from tests.chaos.history import TERMINAL, Commit
+from tests.chaos.webhooks import webhooks
 
 # Written out again, so that a change to the product's own table cannot excuse itself.
 MAY_FOLLOW = {
@@ -28,16 +29,19 @@ def one_at_a_time(history):
                 if len(running) > 1:
                     yield f"{project} ran {sorted(running)} at once"
 
-    working = {}
+    working, built = {}, set()
     for seen in history.sightings:
         if seen.what == "started":
             working.clear()
+            built.clear()  # A new orchestrator takes up the builds that are running.
         elif seen.what == "ended":
             working.pop(seen.project, None)
         elif seen.what == "began" and working.setdefault(seen.project, seen.deployment) != seen.deployment:
             yield f"the orchestrator worked on {seen.deployment} and {working[seen.project]} at once"
-    builds = Counter(seen.deployment for seen in history.sightings if (seen.what, seen.step) == ("began", "build"))
-    yield from (f"{deployment} was built {count} times" for deployment, count in builds.items() if count > 1)
+        if (seen.what, seen.step) == ("began", "build"):
+            if seen.deployment in built:
+                yield f"{seen.deployment} was built twice"
+            built.add(seen.deployment)
 
     for deployment in {seen.deployment for seen in history.sightings} - {"", *history.deployments}:
         yield f"{deployment} reached the orchestrator, but never had the claim"
@@ -121,15 +125,12 @@ def _repeated_requests(history):
 
 
 def _misplaced_blame(history):
-    restarts = [fault for fault in history.faults if fault.target == "orchestrator" and fault.kind != "freeze"]
     for one in history.deployments.values():
         fails = history.edits[one.source].fails if one.source else ""
         if (one.failure in ("BUILD", "UNHEALTHY") and one.failure != fails) or (fails and one.state == "SUCCEEDED"):
             yield f"{one.id} was made to end {fails or 'well'}, and ended {one.failure or one.state}: {one.message}"
-        if one.failure == "PLATFORM":
-            began, ended = one.entered("BUILDING", "RELEASING"), one.entered("FAILED")
-            if not any(fault.began <= ended and began <= fault.ended for fault in restarts):
-                yield f"{one.id} blames the platform, whose orchestrator was running: {one.message}"
+        if one.failure == "PLATFORM" and not host.has_cause(history, one):
+            yield f"{one.id} blames the platform, whose disk and data folder were sound: {one.message}"
 
 
 def alive_keeps_dead_loses(history):
@@ -192,7 +193,7 @@ def fenced(history):
                 yield f"the orchestrator took fence {call.fence} for {call.deployment} after fence {newer}"
             times.append(call.time)
             highest.append(max(highest[-1], call.fence))
-        switches = [one.deployment for one in seen if one.what == "began" and one.step != "build"]
+        switches = [one.deployment for one in seen if one.what == "moved"]
         for first, second in pairwise(history.deployments[one] for one in switches if one in history.deployments):
             if second.number < first.number:
                 yield f"{second.id} moved traffic after the newer {first.id}"
@@ -214,7 +215,10 @@ def gapless(history):
         printed = [event.text for event in one.events if event.text.startswith("line ")]
         is_built = one.operation == "PUBLISH" and ("RELEASING" in _states(one) or one.failure == "BUILD")
         count = history.edits[one.source].lines if is_built else len(printed)
-        if printed != [f"line {n + 1}" for n in range(count)]:
+        expected = [f"line {n + 1}" for n in range(count)]
+        if printed != expected and host.may_lack_lines(history, one):
+            expected = [line for n in range(history.edits[one.source].lines) if (line := f"line {n + 1}") in printed]
+        if printed != expected:
             yield f"{one.id} lost or repeated a line of its build: {printed}"
 
     for project, log in history.app_logs.items():
@@ -244,7 +248,10 @@ def final(history):
 
     for seen in history.sightings:
         one = history.deployments.get(seen.deployment)
-        if seen.what == "began" and seen.step != "build" and one and one.state in ("FAILED", "CANCELLED"):
+        if seen.what != "moved" or not one or one.state not in ("FAILED", "CANCELLED"):
+            continue
+        # On `local` this is noted before the switch, which a full disk may prevent. The visits below then judge it.
+        if not (history.backend == "local" and one.failure == "PLATFORM" and host.has_cause(history, one)):
             yield f"{one.id} moved traffic, and ended {one.state}"
     for page in {visit.page for visit in history.visits if visit.status == 200} - _terms(history).keys():
         yield f"{page!r} was served, and no deployment of it succeeded"
@@ -272,9 +279,10 @@ def stays_online(history):
                 online[one.slug].append((since, following.entered("RELEASING") if following else inf))
                 since = inf
     for visit in history.visits:
-        if visit.status != 200 and any(
+        was_live = visit.status != 200 and any(
             start <= visit.began and visit.ended <= end for start, end in online[visit.slug]
-        ):
+        )
+        if was_live and not host.may_be_offline(history, visit):
             yield f"{visit.slug} was live at {visit.began:.3f}, and answered {visit.status} {visit.page[:80]!r}"
 
 
@@ -287,6 +295,9 @@ CHECKERS = {
     "Final": final,
     "Always ends": always_ends,
     "Stays online": stays_online,
+    "Survives restarts": host.survives_restarts,
+    "Survives a full disk": host.survives_a_full_disk,
+    "Webhooks": webhooks,
 }
 
 

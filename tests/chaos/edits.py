@@ -18,7 +18,9 @@ def site(name):
 
 
 def built(name, lines, pause=0.0, fails=False):
-    build = f"for n in $(seq {lines}); do echo line $n; sleep {pause}; done; exit {int(fails)}"
+    """Its command also prints the lines by which `host.survives_restarts` can tell that it ran twice."""
+    begin = "run=$(od -An -N8 -tx8 /dev/urandom); echo run $run; [ ! -e ran ] || echo run again; echo > ran || exit 1"
+    build = f"{begin}; for n in $(seq {lines}); do echo line $n; sleep {pause}; done; echo run $run; exit {int(fails)}"
     return Edit(name, lines, "BUILD" if fails else ""), _archive(name, build=build, output=".")
 
 

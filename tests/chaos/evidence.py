@@ -68,6 +68,7 @@ async def read_database(connection, history):
             logs[row["id"]],
             *(row[name] or "" for name in details),
             region=json.loads(row["labels"]).get("region", ""),
+            url=row["url"] or "",
         )
         for row in deployments
     }

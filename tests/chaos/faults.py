@@ -3,8 +3,10 @@
 import asyncio
 import time
 from collections import defaultdict
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
+from tests.chaos import host_faults
 from tests.chaos.history import Fault
 from tests.chaos.world import TTL_SECONDS
 
@@ -26,6 +28,10 @@ DECK = (
         for kind in ("cut", "stall")
     ),
     *2 * (("statement", "cut inside its transaction"), ("statement", "reply lost"), ("statement", "delivered late")),
+    *(("receiver", kind) for kind in ("refuses", "hangs up", "hangs")),
+    ("disk", "no blocks"),
+    ("disk", "no inodes"),
+    ("data folder", "replaced"),
 )
 
 
@@ -37,10 +43,10 @@ class Planned(NamedTuple):
     marker: bytes
 
 
-def schedule(random, count, replicas):
-    cards = []
+def schedule(random, count, replicas, can_fill_disk):
+    cards, deck = [], [card for card in DECK if can_fill_disk or card[0] != "disk"]
     while len(cards) < count:
-        cards += random.sample(DECK, len(DECK))
+        cards += random.sample(deck, len(deck))
     planned = []
     for target, kind in cards[:count]:
         # Some are over before a claim expires, and some not.
@@ -50,8 +56,8 @@ def schedule(random, count, replicas):
 
 
 class Faults:
-    def __init__(self, world):
-        self._world = world
+    def __init__(self, world, callers):
+        self._world, self._callers = world, callers
         self._busy = defaultdict(asyncio.Lock)
 
     async def run(self, planned, is_due):
@@ -67,6 +73,32 @@ class Faults:
                 group.create_task(self._inflict(fault)).add_done_callback(lambda _: slots.release())
 
     async def _inflict(self, fault):
+        world = self._world
+        if fault.target == "receiver":
+            async with self._busy["receiver"], self._recorded(fault):
+                world.receiver.fault = fault.kind
+                await asyncio.sleep(fault.seconds)
+                world.receiver.fault = ""
+        elif fault.target == "disk":
+            async with self._busy["disk"]:
+                await host_faults.publish_spare_app(world, self._callers)
+                async with self._recorded(fault):
+                    await host_faults.fill_disk(world, self._callers, fault.kind.removeprefix("no "), fault.seconds)
+        elif fault.target == "data folder":
+            async with self._busy["disk"], self._busy[world.stack.orchestrator], self._recorded(fault):
+                await asyncio.to_thread(host_faults.replace_data_folder, world.stack)
+        else:
+            if fault.target == "orchestrator" and fault.kind != "freeze":
+                await host_faults.start_slow_build(world, self._callers)
+            await self._on_part(fault)
+
+    @asynccontextmanager
+    async def _recorded(self, fault):
+        began = time.time()
+        yield
+        self._world.history.faults.append(Fault(fault.target, fault.kind, began, time.time()))
+
+    async def _on_part(self, fault):
         stack, replica = self._world.stack, self._world.replicas[fault.replica]
         processes = {
             "publish": (replica.service, replica.start),
@@ -79,15 +111,13 @@ class Faults:
             "caller-publish": replica.callers,
         }
         part, start = processes.get(fault.target, (links.get(fault.target), None))
-        async with self._busy[part]:
-            began = time.time()
+        async with self._busy[part], self._recorded(fault):
             if start:
                 await _on_process(part, start, fault)
             elif part:
                 await _on_link(part, fault)
             else:
                 await self._on_statement(fault)
-            self._world.history.faults.append(Fault(fault.target, fault.kind, began, time.time()))
 
     async def _on_statement(self, fault):
         """Goes on until it has had its effect on a write, so that none is counted that did nothing."""

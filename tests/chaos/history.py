@@ -80,6 +80,7 @@ class Deployment:
     message: str = ""
     replaced_by: str = ""
     region: str = ""
+    url: str = ""
 
     def entered(self, *states):
         return next((event.time for event in self.events if event.state in states), float("inf"))
@@ -107,7 +108,10 @@ class Renewal(NamedTuple):
 
 
 class Sighting(NamedTuple):
-    """From inside the orchestrator: `started`, a call that it `admitted`, or work that `began` or `ended`."""
+    """From inside the orchestrator: `started`, a call that it `admitted`, or work that `began` or `ended`.
+
+    Also from the `command` back end's script, each time that it `ran`. Both note when traffic is to be `moved`.
+    """
 
     what: str
     time: float
@@ -116,6 +120,16 @@ class Sighting(NamedTuple):
     deployment: str = ""
     fence: int = 0
     arrived: float = 0  # of a call
+
+
+class Delivery(NamedTuple):
+    """A webhook, as the receiver got it."""
+
+    time: float
+    id: str
+    payload: dict
+    is_signed: bool = True
+    is_accepted: bool = True
 
 
 class Fault(NamedTuple):
@@ -128,12 +142,14 @@ class Fault(NamedTuple):
 @dataclass
 class History:
     ttl: float
+    backend: str = "local"
     edits: dict[str, Edit] = field(default_factory=dict)  # by digest
     calls: list[Call] = field(default_factory=list)
     watches: list[Watch] = field(default_factory=list)
     app_watches: list[Watch] = field(default_factory=list)
     visits: list[Visit] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
+    deliveries: list[Delivery] | None = None  # This is None if webhooks are off.
     # Deployments whose callers ran out of patience.
     given_up: list[str] = field(default_factory=list)
 

@@ -1,4 +1,4 @@
-"""`shiponce serve <role>`, with a witness inside the orchestrator, or with one of Publish's safeguards taken away."""
+"""`shiponce serve <role>`, with a witness inside the orchestrator, and perhaps with a safeguard taken away."""
 
 import json
 import os
@@ -8,8 +8,9 @@ import time
 from pathlib import Path
 
 
-def witness(path):
+def witness(path, sabotage=None):
     """Notes each call that the orchestrator admits, and each piece of work. It changes nothing that either does."""
+    from shiponce.orchestrator.command.hosting import CommandHosting
     from shiponce.orchestrator.disk.backend import DiskBackend
     from shiponce.orchestrator.local.hosting import LocalHosting
 
@@ -30,6 +31,8 @@ def witness(path):
     def note_work(step, original):
         async def work(self, job):
             note("began", step, job.project_id, job.deployment_id)
+            if isinstance(self, LocalHosting) and step != "build":
+                note("moved", step, job.project_id, job.deployment_id)
             try:
                 return await original(self, job)
             finally:
@@ -37,10 +40,13 @@ def witness(path):
 
         return work
 
+    if sabotage:
+        globals()[sabotage]()
     note("started")
     for step in ("build", "release", "remove"):
         setattr(DiskBackend, step, note_calls(step, getattr(DiskBackend, step)))
-        setattr(LocalHosting, step, note_work(step, getattr(LocalHosting, step)))
+        for hosting in (LocalHosting, CommandHosting):
+            setattr(hosting, step, note_work(step, getattr(hosting, step)))
 
 
 def edited(statement, pattern, replacement):
@@ -66,6 +72,12 @@ def without_early_resuming():
     from shiponce.publish.store import heartbeats
 
     heartbeats.TAKE_OVER = edited(heartbeats.TAKE_OVER, r" OR owner IN \(SELECT name FROM silent\)", "")
+
+
+def without_surviving_builds():
+    from shiponce.orchestrator.local.hosting import LocalHosting
+
+    LocalHosting.survives_restarts = False
 
 
 def without_single_transaction():

@@ -5,8 +5,9 @@ import time
 from collections import Counter
 from itertools import pairwise
 from random import Random
+from typing import NamedTuple
 
-from tests.chaos import faults, resuming
+from tests.chaos import faults, host, resuming
 from tests.chaos.callers import Callers
 from tests.chaos.teams import SHARED_SLUGS, Team
 from tests.chaos.visitors import visiting
@@ -16,10 +17,20 @@ from tests.chaos.world import running_world
 PROCESS_APPS = 6
 
 
-async def run(folder, seed, deployments, fault_count, apps=18, replicas=2, say=lambda _: None):
-    """Returns the history. The seed fixes the faults and each team's dice; the timing differs from run to run."""
-    planned = faults.schedule(Random(seed), fault_count, replicas)
-    async with running_world(folder, replicas) as world:
+class Length(NamedTuple):
+    """A run has this many deployments or, if that is None, this many seconds. Its faults may prolong it."""
+
+    deployments: int | None
+    seconds: float
+
+
+async def run(folder, disk, backend, seed, length, fault_count, apps, replicas, say):
+    """Returns the history. The seed fixes the faults and each team's dice; the timing differs from run to run.
+
+    `disk` is a small file system that faults may fill, or None.
+    """
+    planned = faults.schedule(Random(seed), fault_count, replicas, can_fill_disk=bool(disk))
+    async with running_world(folder, replicas, backend=backend, disk=disk, webhooks=True) as world:
         history, callers = world.history, Callers(world, Random(seed))
         teams = [
             Team(f"app-{n}", callers, history, Random(f"{seed} {n}"), runs_processes=n % PROCESS_APPS == 0)
@@ -27,14 +38,20 @@ async def run(folder, seed, deployments, fault_count, apps=18, replicas=2, say=l
         ]
         slugs = [*SHARED_SLUGS, *(slug for team in teams for slug in team.slugs)]
 
+        began = time.monotonic()
+
+        def progress():
+            if length.deployments:
+                return len(callers.deployments) / length.deployments
+            return (time.monotonic() - began) / length.seconds
+
         def is_due(number):
-            return len(callers.deployments) >= deployments * (number + 1) / (fault_count + 1)
+            return progress() >= (number + 1) / (fault_count + 1)
 
         def is_done():
-            return history.given_up or (len(callers.deployments) >= deployments and inflicting.done())
+            return history.given_up or (progress() >= 1 and inflicting.done())
 
         async def report():
-            began = time.monotonic()
             while True:
                 await asyncio.sleep(30)
                 elapsed = time.monotonic() - began
@@ -42,7 +59,7 @@ async def run(folder, seed, deployments, fault_count, apps=18, replicas=2, say=l
 
         with visiting(world.stack.gateway_address, slugs, history.visits):
             async with asyncio.TaskGroup() as group:
-                inflicting = group.create_task(faults.Faults(world).run(planned, is_due))
+                inflicting = group.create_task(faults.Faults(world, callers).run(planned, is_due))
                 endless = [group.create_task(callers.watch_app(team.project)) for team in teams]
                 endless.append(group.create_task(report()))
                 await asyncio.wait([group.create_task(team.work(is_done)) for team in teams])
@@ -57,11 +74,19 @@ def summary(history):
     steps = [pair for commits in history.commits.values() for pair in pairwise(commits)]
     resumed = [(old, new) for old, new in steps if old.running and old.running == new.running and old.fence < new.fence]
     pages = {edit.name: "a server" if edit.is_process else "a site" for edit in history.edits.values()}
+    starts = [seen.time for seen in history.sightings if seen.what == "started"]
     counts = {
         "Deployments": [f"{one.state} ({one.failure})" if one.failure else one.state for one in ended],
         "Operations": [one.operation for one in ended],
         "Faults": [f"{fault.target}: {fault.kind}" for fault in history.faults],
         "Claims resumed": [_why_resumed(history, old, new) for old, new in resumed],
+        "Build commands that ran on through a restart of the orchestrator": [
+            one.state for one in ended if _printed_across_a_restart(one, starts)
+        ],
+        "Deployments that met a full disk": [
+            f"{one.operation} {one.failure or one.state}" for one in ended if host.faults_during(history, one, "disk")
+        ],
+        "Webhooks": ["accepted" if one.is_accepted else "not accepted" for one in history.deliveries],
         "Calls": [call.answer for call in history.calls],
         "Watch streams": ["of a deployment"] * len(history.watches) + ["of an app"] * len(history.app_watches),
         "Visits": [pages.get(visit.page, f"status {visit.status}") for visit in history.visits],
@@ -69,8 +94,13 @@ def summary(history):
     for title, names in counts.items():
         yield f"{title}: {len(names):,}"
         yield from (f"  {count:>9,}  {name}" for name, count in sorted(Counter(names).items()))
-    longest = max((seconds for _, seconds in resuming.delays(history)), default=0)
+    longest = max([0, *(seconds for _, seconds in resuming.delays(history))])
     yield f"Longest wait to be resumed, once the owner counted as silent: {longest:.1f} s"
+
+
+def _printed_across_a_restart(one, starts):
+    printed = [event.time for event in one.events if event.text.startswith("run ")]
+    return len(printed) == 2 and any(printed[0] < start < printed[1] for start in starts)
 
 
 def _why_resumed(history, old, new):

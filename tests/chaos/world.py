@@ -12,12 +12,14 @@ import asyncpg
 
 from shiponce.client import AsyncClient, connection
 from shiponce.dev.postgres import Postgres
+from shiponce.orchestrator.local import shut_down
 from shiponce.publish.schema_setup import migrate
 from shiponce.publish.settings import PublishSettings
 from shiponce.v1.publish_pb2_grpc import PublishServiceStub
-from tests.chaos import evidence
+from tests.chaos import evidence, own_hosting
 from tests.chaos.history import History
 from tests.chaos.links import Link
+from tests.chaos.receiver import Receiver
 from tests.support.ports import free_port
 from tests.support.stack import Service, Stack
 
@@ -32,11 +34,26 @@ LAUNCHER = (sys.executable, "-P", str(Path(__file__).with_name("launcher.py")))
 
 
 class WitnessedStack(Stack):
+    """The orchestrator has a data folder of its own, on `disk`, so that filling or replacing it loses no evidence."""
+
+    def __init__(self, folder, database, disk, backend, sabotage):
+        super().__init__(folder, database, replicas=0, max_builds=16)
+        self.disk, self.orchestrator_dir, self.sightings = disk, disk / "orchestrator", self.data_dir / "sightings"
+        self._sabotage = sabotage
+        self.settings["source_store"] = (self.data_dir / "sources").as_uri()
+        if backend == "command":
+            self.settings |= own_hosting.settings(folder, self.sightings)
+
     def add(self, role, *arguments, **settings):
-        service = super().add(role, *arguments, **settings)
-        if role == "orchestrator":
-            service.command = [*LAUNCHER, role, "witness", self.data_dir / "sightings"]
+        if role != "orchestrator":
+            return super().add(role, *arguments, **settings)
+        service = super().add(role, *arguments, data_dir=self.orchestrator_dir, **settings)
+        service.command = [*LAUNCHER, role, "witness", self.sightings, self._sabotage or ""]
         return service
+
+    def __exit__(self, *_):
+        super().__exit__()
+        shut_down(self.orchestrator_dir)
 
 
 @dataclass
@@ -60,9 +77,9 @@ class Replica:
 
 
 class World:
-    def __init__(self, stack, ttl):
-        self.stack, self.replicas = stack, []
-        self.history = History(ttl)
+    def __init__(self, stack, history):
+        self.stack, self.history = stack, history
+        self.replicas, self.receiver = [], None
 
     @asynccontextmanager
     async def connect(self):
@@ -74,9 +91,9 @@ class World:
             opened.terminate()
 
     async def settle(self):
-        """Waits for the deployments that nobody follows, such as those of calls that were never answered."""
+        """Waits for the deployments that nobody follows, such as those of unanswered calls, and for webhooks."""
         deadline = time.monotonic() + PATIENCE_SECONDS
-        unended = "SELECT count(*) FROM shiponce.deployments WHERE end_time IS NULL"
+        unended = "SELECT 1 FROM shiponce.deployments WHERE end_time IS NULL UNION SELECT 1 FROM shiponce.deliveries"
         async with self.connect() as opened:
             while await opened.fetchval(unended) and time.monotonic() < deadline and not self.history.given_up:
                 await asyncio.sleep(0.1)
@@ -84,7 +101,7 @@ class World:
     async def collect(self):
         async with self.connect() as opened:
             await evidence.read_database(opened, self.history)
-        self.history.sightings = evidence.read_sightings(self.stack.data_dir / "sightings")
+        self.history.sightings = evidence.read_sightings(self.stack.sightings)
         return self.history
 
 
@@ -97,13 +114,22 @@ def _short_timing(replica_number):
 
 
 @asynccontextmanager
-async def running_world(folder, replicas=2, sabotage=None, default_timing=False):
+async def running_world(
+    folder, replicas=2, sabotage=None, default_timing=False, backend="local", disk=None, webhooks=False
+):
     """`sabotage` names a function of launcher.py. With `default_timing`, claims last as long as they do for users."""
     database = Postgres(folder, free_port())
-    stack = WitnessedStack(folder, database, replicas=0, max_builds=16)
+    stack = WitnessedStack(folder, database, disk or folder, backend, sabotage)
     async with AsyncExitStack() as on_exit:
         on_exit.enter_context(stack)
-        world = World(stack, DEFAULT_TTL_SECONDS if default_timing else TTL_SECONDS)
+        world = World(stack, History(DEFAULT_TTL_SECONDS if default_timing else TTL_SECONDS, backend))
+        if backend == "command":
+            on_exit.enter_context(own_hosting.serving(folder, stack.gateway_address))
+        if webhooks:
+            world.history.deliveries = []
+            world.receiver = await Receiver(world.history.deliveries).open()
+            on_exit.callback(world.receiver.close)
+            stack.settings |= world.receiver.settings
 
         async def link(target):
             opened = await Link(target).open()

@@ -7,18 +7,20 @@ import pytest
 
 from tests.chaos.faults import DECK
 from tests.support.paths import REPOSITORY
-from tests.support.programs import need
+from tests.support.programs import need, unavailable
 
 
 @pytest.mark.timeout(1200)
-def test_every_kind_of_fault_breaks_no_guarantee():
+@pytest.mark.parametrize("backend", ["local", "command"])
+def test_every_kind_of_fault_breaks_no_guarantee(backend):
     need("caddy")
     command = [
         sys.executable,
         "-m",
         "tests.chaos",
         "--seed=1",
-        "--deployments=300",
+        f"--backend={backend}",
+        "--deployments=200",
         f"--faults={len(DECK)}",
         "--apps=12",
     ]
@@ -28,7 +30,10 @@ def test_every_kind_of_fault_breaks_no_guarantee():
         finally:
             run.terminate()
     assert run.returncode == 0 and "Violations: 0" in summary, summary
+    if "leaves out the full disk" in summary:
+        unavailable(summary.partition("\n")[0])
     # A run in which nothing happened would have no violation either.
     happened = ["SUCCEEDED", "CANCELLED", "FAILED (BUILD)", "ROLLBACK", "RENAME", "refused", "a site", "a server"]
+    happened += ["accepted", "not accepted", "DELETE SUCCEEDED", "PUBLISH PLATFORM"]
     for word in [*happened, *(f"{target}: {kind}" for target, kind in DECK)]:
         assert f"  {word}\n" in summary

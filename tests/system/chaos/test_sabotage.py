@@ -1,6 +1,6 @@
 """The suite can fail: with a safeguard taken away, it reports the guarantee that rests on it.
 
-Each scene holds statements in the network to force its race, and is also played on the product as it is.
+Each scene forces its race, mostly by holding statements in the network, and is also played on the product as it is.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import pytest
 from tests.chaos import edits
 from tests.chaos.callers import Callers
 from tests.chaos.checkers import check
+from tests.chaos.faults import Faults, Planned
 from tests.chaos.world import PATIENCE_SECONDS, running_world
 from tests.support.programs import need
 from tests.support.waiting import eventually
@@ -75,6 +76,11 @@ async def commit_unheard(world, write):
         replica.database.resume()
 
 
+async def a_restart_during_a_build(world, callers):
+    await Faults(world, callers).run([Planned("orchestrator", "kill", 0, 0, b"")], is_due=lambda _: True)
+    await world.settle()
+
+
 def publish(callers, replica, source):
     return callers.call(replica, "publish", "shop", source, PATIENCE_SECONDS, slug="shop")
 
@@ -83,6 +89,7 @@ SCENES = [
     (two_claims_from_one_reading, "without_claim_condition", "One at a time", "at once"),
     (a_write_after_a_takeover, "without_fence_check", "Fenced", "without holding its claim"),
     (a_lost_reply, "without_single_transaction", "Gapless", "events, and has"),
+    (a_restart_during_a_build, "without_surviving_builds", "Survives restarts", "failed during a restart"),
 ]
 
 

@@ -29,9 +29,7 @@ MEMORY, PROCESSES, DISK = "128 MiB of memory", "100 processes and threads", "32 
 SETTINGS = {MEMORY: "MEMORY_BYTES", PROCESSES: "PROCESSES", DISK: "DISK_BYTES"}
 DISK_HOGS = ("files", "empty_files", "deleted_files", "one_file", "fallocate", "many_fallocates", "spread")
 # Starts the hog when the test creates the file `go`, and not again after a restart.
-HOG_ON_REQUEST = (
-    "(until test -e go; do sleep 0.05; done; mv go hog; python3 hog.py $(cat hog)) & python3 server.py"
-)
+HOG_ON_REQUEST = "(until test -e go; do sleep 0.05; done; mv go hog; python3 hog.py $(cat hog)) & python3 server.py"
 
 
 @pytest.fixture

@@ -1,16 +1,33 @@
 """Each rule of each checker reports a made-up violation, in a history that is otherwise sound."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from tests.chaos.checkers import CHECKERS, check
-from tests.chaos.history import Call, Commit, Deployment, Edit, Event, Fault, History, Renewal, Sighting, Visit, Watch
+from tests.chaos.history import (
+    Call,
+    Commit,
+    Delivery,
+    Deployment,
+    Edit,
+    Event,
+    Fault,
+    History,
+    Renewal,
+    Sighting,
+    Visit,
+    Watch,
+)
+from tests.chaos.host import LOST_OUTPUT
 
 TTL = 10
+FULL = "The platform's disk is full."
 
 
 def sound():
     """Two publishes of one app, at 100 and at 200, each of which takes two seconds."""
-    history = History(TTL, app_logs={"shop": []}, commits={"shop": []})
+    history = History(TTL, app_logs={"shop": []}, commits={"shop": []}, deliveries=[])
     for number, start in ((1, 100), (2, 200)):
         name, source = f"d{number}", f"s{number}"
         history.edits[source] = Edit(f"page {number}", lines=1)
@@ -23,8 +40,10 @@ def sound():
         history.deployments[name] = Deployment(
             name, "shop", number * 3 - 2, "SUCCEEDED", 4, events, slug="shop", source=source, requested_by=f"c{number}"
         )
-        for state in ("BUILDING", "RELEASING", "SUCCEEDED"):
-            history.app_logs["shop"].append(Event(len(history.app_logs["shop"]) + 1, state, name))
+        history.deployments[name].url = "http://shop"
+        for event in (event for event in events if event.state):
+            history.app_logs["shop"].append(Event(len(history.app_logs["shop"]) + 1, event.state, name))
+            history.deliveries.append(delivery(history.deployments[name], event, len(history.app_logs["shop"])))
         history.commits["shop"] += [
             Commit(start, "a", name, number, "a", start, {"shop"}, ((name, 1),)),
             Commit(start + 1, "a", name, number, "a", start + 1, {"shop"}, ((name, 3),)),
@@ -34,6 +53,8 @@ def sound():
             history.sightings += [
                 Sighting(what, time, step, "shop", name, number, time) for what in ("admitted", "began", "ended")
             ]
+        history.sightings.append(Sighting("moved", start + 1.5, "release", "shop", name))
+        history.sightings += [Sighting("ran", start + 1, step, "shop", name) for step in ("build", "release")]
         history.calls += [
             Call(f"c{number}", "publish", "shop", start, f"r{number}", source, answer="accepted", deployment=name),
             call("refused", start + 0.5, deployment=name),
@@ -44,6 +65,45 @@ def sound():
     history.visits.append(Visit("shop", 100, 101, 404, ""))
     history.app_watches.append(Watch("shop", 2, history.app_logs["shop"][2:]))
     return history
+
+
+def delivery(one, event, app_sequence):
+    data = {"event_id": f"{one.id}-{event.sequence}", "sequence": event.sequence, "app_sequence": app_sequence}
+    data |= {"deployment_id": one.id, "project_id": "shop", "slug": "shop", "operation": "PUBLISH", "labels": {}}
+    data |= {"state": event.state, "requested_by": one.requested_by}
+    data |= {"url": one.url} if event.state == "SUCCEEDED" else {}
+    stamp = datetime.fromtimestamp(event.time, UTC).isoformat()
+    payload = {"type": f"deployment.{event.state.lower()}", "timestamp": stamp, "data": data}
+    return Delivery(event.time, data["event_id"], payload)
+
+
+def delivered(**fields):
+    """In place of the last webhook."""
+    return lambda history: history.deliveries.append(history.deliveries.pop()._replace(**fields))
+
+
+def faulted(target, kind="", began=201, ended=205):
+    return lambda history: history.faults.append(Fault(target, kind, began, ended))
+
+
+def platform_failed(message="", **fields):
+    log = logged((1, "BUILDING", "", 200), (2, "FAILED", "", 202))
+    return together(log, changed(state="FAILED", failure="PLATFORM", message=message, **fields))
+
+
+def printed(*lines):
+    """In place of the output of the second deployment's build."""
+    events = [
+        ("BUILDING", "", 200),
+        *(("", line, 201) for line in lines),
+        ("RELEASING", "", 201),
+        ("SUCCEEDED", "", 202),
+    ]
+    return logged(*((number, *event) for number, event in enumerate(events, 1)))
+
+
+def on_command(history):
+    history.backend = "command"
 
 
 def call(answer, time, method="publish", project="shop", **details):
@@ -123,7 +183,7 @@ MADE_UP = {
     "One at a time": [
         (overlap, "ran ['d1', 'd2'] at once"),
         (sighted(("began", "release", "d1"), ("began", "release", "d2")), "worked on d2 and d1 at once"),
-        (sighted(("began", "build", "d2")), "built 2 times"),
+        (sighted(("began", "build", "d2")), "d2 was built twice"),
         (sighted(("admitted", "build", "d3")), "never had the claim"),
         (changed(requested_by="other"), "was refused, yet started d2"),
     ],
@@ -143,6 +203,9 @@ MADE_UP = {
         (called("accepted", 200.5, deployment="d2", source="s2", request_id="r1"), "r1 was given two"),
         (changed(state="FAILED", failure="BUILD"), "made to end well, and ended BUILD"),
         (changed(state="FAILED", failure="PLATFORM"), "blames the platform"),
+        (together(faulted("orchestrator", "kill"), platform_failed()), "blames the platform"),
+        (together(faulted("disk", began=190, ended=199), platform_failed(FULL)), "blames the platform"),
+        (together(faulted("disk"), changed(state="FAILED", failure="BUILD")), "made to end well, and ended BUILD"),
         (lambda history: history.edits.update(s2=Edit("page 2", 1, "BUILD")), "and ended SUCCEEDED"),
     ],
     "Alive keeps, dead loses": [
@@ -164,7 +227,7 @@ MADE_UP = {
         (committed(4, owner="b"), "to fence 2 of b"),
         (committed(5, fence=1), "to fence 1"),
         (sighted(("admitted", "release", "d1")), "took fence 1 for d1 after fence 2"),
-        (sighted(("began", "release", "d1")), "d1 moved traffic after the newer d2"),
+        (sighted(("moved", "release", "d1")), "d1 moved traffic after the newer d2"),
         (visited(203, 200, "page 1"), "not its release"),
         (visited(200.5, 200, "page 2"), "not its release"),
         (visited(203, 200, "page 2", slug="blog"), "not its release"),
@@ -174,6 +237,9 @@ MADE_UP = {
         (logged((1, "BUILDING"), (2, "", "line 1"), (3, "RELEASING")), "its log says RELEASING"),
         (logged((1, "BUILDING"), (2, "RELEASING"), (3, "SUCCEEDED")), "lost or repeated a line"),
         (logged((1, "BUILDING"), (2, "", "line 1"), (3, "", "line 1")), "lost or repeated a line"),
+        (together(faulted("disk"), printed()), "lost or repeated a line"),
+        (together(faulted("disk"), printed("line 1", "line 1", LOST_OUTPUT)), "lost or repeated a line"),
+        (printed(LOST_OUTPUT), "lost or repeated a line"),
         (lambda history: history.app_logs["shop"].pop(1), "the log of shop has a gap"),
         (lambda history: history.watches[0].events.pop(1), "a watcher of d1"),
         (lambda history: history.watches[0].events.append(Event(5, "", "uncommitted")), "a watcher of d1"),
@@ -185,6 +251,7 @@ MADE_UP = {
         (called("accepted", 201, deployment="d2", state="FAILED"), "was seen FAILED"),
         (changed(state="CANCELLED"), "d2 moved traffic, and ended CANCELLED"),
         (changed(state="FAILED"), "'page 2' was served"),
+        (together(on_command, faulted("disk"), platform_failed(FULL)), "d2 moved traffic, and ended FAILED"),
     ],
     "Always ends": [
         (changed(state="RELEASING"), "d2 is still RELEASING"),
@@ -196,6 +263,32 @@ MADE_UP = {
         (visited(201.5, 502), "answered 502"),
         (visited(150, 404), "answered 404"),
         (visited(300, 0), "answered 0"),
+        (together(faulted("disk"), visited(203, 502)), "answered 502"),
+        (together(faulted("data folder"), visited(206, 404)), "answered 404"),
+        (together(faulted("data folder"), visited(230, 502)), "answered 502"),
+        (together(on_command, faulted("data folder"), visited(203, 404)), "answered 404"),
+    ],
+    "Survives restarts": [
+        (together(faulted("orchestrator", "kill"), platform_failed()), "d2 failed during a restart of orchestrator"),
+        (together(faulted("publish", "stop"), platform_failed()), "d2 failed during a restart of publish"),
+        (printed("run a", "run b"), "the build command of d2 ran twice"),
+        (printed("run a", "run a", "run a"), "the build command of d2 ran twice"),
+        (sighted(("ran", "release", "d2")), "the release command of d2 ran 2 times"),
+        (together(faulted("disk"), sighted(("ran", "release", "d2"))), "the release command of d2 ran 2 times"),
+        (together(faulted("data folder"), sighted(("ran", "build", "d2"))), "the build command of d2 ran 2 times"),
+    ],
+    "Survives a full disk": [
+        (together(faulted("disk"), platform_failed("It failed.")), "does not say why"),
+        (together(faulted("disk"), platform_failed(FULL, operation="DELETE")), "the delete d2 failed"),
+    ],
+    "Webhooks": [
+        (lambda history: history.deliveries.pop(), "d2-4 never reached"),
+        (delivered(is_accepted=False), "d2-4 never reached"),
+        (delivered(is_signed=False), "wrong signature"),
+        (delivered(id="d2-2"), "d2-2 is of no state change"),
+        (lambda history: history.deliveries[-1].payload["data"].update(app_sequence=5), "d2-4 said"),
+        (lambda history: history.deliveries[-1].payload["data"].pop("url"), "d2-4 said"),
+        (lambda history: history.deliveries[-1].payload.update(timestamp="2026-01-01T00:00:00Z"), "d2-4 is stamped"),
     ],
 }
 
@@ -219,6 +312,9 @@ def test_a_violation_is_reported(guarantee, change, words):
         together(renewed("a", 190, 200), renewed("b", 190, 200), renewed("b", 215, 230), taken_after(20)),
         visited(201.5, 200, "page 1"),
         visited(201.5, 200, "page 2"),
+        lambda history: history.deliveries.extend(reversed(history.deliveries[:])),
+        together(faulted("data folder"), visited(203, 404), visited(210, 502), sighted(("ran", "release", "d2"))),
+        sighted(("started", "", ""), ("began", "build", "d2")),
     ],
 )
 def test_what_is_allowed_is_not(change):
@@ -226,11 +322,7 @@ def test_what_is_allowed_is_not(change):
     assert check(history) == {}
 
 
-def test_a_restart_of_the_orchestrator_excuses_only_the_failures_that_it_overlaps():
-    history = sound()
-    logged((1, "BUILDING", "", 200), (2, "FAILED", "", 202))(history)
-    changed(state="FAILED", failure="PLATFORM")(history)
-    history.faults = [Fault("orchestrator", "kill", 190, 199), Fault("orchestrator", "freeze", 200, 201)]
-    assert list(CHECKERS["True answers"](history))
-    history.faults.append(Fault("orchestrator", "kill", 201, 205))
-    assert not list(CHECKERS["True answers"](history))
+@pytest.mark.parametrize(("target", "message"), [("disk", FULL), ("data folder", "")])
+def test_trouble_on_the_host_explains_a_failure_that_it_overlaps(target, message):
+    together(faulted(target), faulted("orchestrator", "kill"), platform_failed(message))(history := sound())
+    assert not {"True answers", "Survives restarts", "Survives a full disk"} & check(history).keys()

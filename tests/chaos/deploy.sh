@@ -1,0 +1,37 @@
+#!/bin/sh
+# The operator's script for runs on the `command` back end. Its hosting is the folder $HOSTING, in which <slug> links to
+# a copy of an app's front page. It writes to $SIGHTINGS as it starts, and as it moves traffic.
+set -eu
+note() {
+  echo "[\"$1\", $(date +%s.%N), \"$SHIPONCE_STEP\", \"$SHIPONCE_PROJECT_ID\", \"$SHIPONCE_DEPLOYMENT_ID\"]" >> "$SIGHTINGS"
+}
+read_settings() {
+  build='' start=''
+  [ ! -f "$SHIPONCE_SOURCE_DIR/shiponce.toml" ] || eval "$(sed 's/ = /=/' "$SHIPONCE_SOURCE_DIR/shiponce.toml")"
+}
+take_offline() {
+  for slug in "$@"; do
+    case $(readlink "$HOSTING/$slug") in ".pages/$SHIPONCE_PROJECT_ID/"*) rm "$HOSTING/$slug" ;; esac
+  done
+}
+
+note ran
+case $SHIPONCE_STEP in
+build)
+  read_settings
+  cd "$SHIPONCE_SOURCE_DIR"
+  mkdir -p "$HOSTING/.pages/$SHIPONCE_PROJECT_ID/$SHIPONCE_ARTIFACT"
+  cp index.html "$HOSTING/.pages/$SHIPONCE_PROJECT_ID/$SHIPONCE_ARTIFACT"
+  eval "$build" ;;
+release)
+  read_settings
+  [ "$start" != "exit 1" ] || exit 65
+  [ -z "$start" ] || sleep 0.5 # A server takes a while to start, so faults meet its release.
+  note moved
+  ln -sfn ".pages/$SHIPONCE_PROJECT_ID/$SHIPONCE_ARTIFACT" "$HOSTING/.link-$SHIPONCE_PROJECT_ID"
+  mv -T "$HOSTING/.link-$SHIPONCE_PROJECT_ID" "$HOSTING/$SHIPONCE_SLUG"
+  take_offline $SHIPONCE_OLD_SLUGS ;;
+remove)
+  note moved
+  take_offline $SHIPONCE_SLUG $SHIPONCE_OLD_SLUGS ;;
+esac

@@ -7,6 +7,8 @@ import subprocess
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+import psutil
+
 from harness import REPS, Figures
 from ours import succeeds
 from rig import ORCHESTRATOR, Rig
@@ -23,44 +25,48 @@ require("http").createServer((request, response) => response.end(pages[request.u
 """
 
 
-async def serve(rig: Rig) -> str:
-    """Publishes the server, and returns the gateway's address."""
+async def publish_server(rig: Rig) -> None:
     (app := rig.folder / "source").mkdir()
     (app / "server.js").write_text(SERVER % json.dumps(PAGES))
     (app / "Procfile").write_text("web: node server.js")
     client = rig.client(await rig.replica())
     await succeeds(client, (await client.publish("app", app, slug="app")).deployment_id)
-    return rig.settings["gateway_address"]
 
 
-def load(wrk: Path, gateway: str, page: str, seconds: float) -> Figures:
-    options = ["--threads=1", f"--connections={CONNECTIONS}", f"--duration={seconds:.0f}s", "--latency"]
-    report = subprocess.check_output(
-        [wrk, *options, "-H", "Host: app.localhost", f"http://{gateway}/{page}"], text=True
-    )
+def cpu_seconds(rig: Rig) -> float:
+    """The CPU time of the gateway, and of supervisord with all below it: the app, its keeper and its network."""
+    folders = [str(rig.folder / name) for name in ("gateway", "servers")]
+    roots = [process for process in psutil.process_iter(["cwd"]) if process.info["cwd"] in folders]
+    processes = {each for root in roots for each in (root, *root.children(recursive=True))}
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+def load(wrk: Path, rig: Rig, page: str) -> Figures:
+    options = ["--threads=1", f"--connections={CONNECTIONS}", f"--duration={SECONDS}s", "--latency"]
+    url, cpu_before = f"http://{rig.settings['gateway_address']}/{page}", cpu_seconds(rig)
+    report = subprocess.check_output([wrk, *options, "-H", "Host: app.localhost", url], text=True)
     assert "Non-2xx" not in report and "Socket errors" not in report, report
     p99, unit = re.search(r"99%\s+([\d.]+)(\w+)", report).groups()
     return {
         "per_s": float(re.search(r"Requests/sec:\s+([\d.]+)", report)[1]),
         "p99_ms": float(p99) * {"us": 1e-3, "ms": 1, "s": 1e3}[unit],
+        "cpu_us": (cpu_seconds(rig) - cpu_before) * 1e6 / int(re.search(r"(\d+) requests in", report)[1]),
     }
 
 
 async def main() -> None:
     programs.PROGRAMS["wrk"] = WRK
-    wrk = programs.find("wrk")
+    wrk, modes = programs.find("wrk"), ["isolated", "host"]
     async with AsyncExitStack() as running:
-        modes = ["isolated", "host"]
-        gateways = {
-            mode: await serve(await running.enter_async_context(Rig(ORCHESTRATOR, network=mode))) for mode in modes
-        }
+        rigs = {mode: await running.enter_async_context(Rig(ORCHESTRATOR, network=mode)) for mode in modes}
+        for rig in rigs.values():
+            await publish_server(rig)
+            load(wrk, rig, "100B")  # Neither is measured cold.
         runs = {page: {mode: [] for mode in modes} for page in PAGES}
         for page in PAGES:
-            for mode in modes:
-                load(wrk, gateways[mode], page, 1)  # Neither is measured cold.
             for _ in range(ROUNDS):
                 for mode in modes:
-                    runs[page][mode].append(load(wrk, gateways[mode], page, SECONDS))
+                    runs[page][mode].append(load(wrk, rigs[mode], page))
                 modes.reverse()
     print(json.dumps(runs))
 

@@ -184,7 +184,7 @@ def network() -> dict:
     results = on_postgres("network.py", [], REPS)
     print("\n| Page | Figure | Own network | Host's | Ratio | Middle half of the rounds |\n|---|---|" + "--:|" * 4)
     for page, runs in results.items():
-        for figure, title in (("per_s", "Requests a second"), ("p99_ms", "p99 ms")):
+        for figure, title in (("per_s", "Requests a second"), ("p99_ms", "p99 ms"), ("cpu_us", "CPU µs a request")):
             own, hosts = ([run[figure] for run in runs[mode]] for mode in ("isolated", "host"))
             low, middle, high = quantiles([ours / theirs for ours, theirs in zip(own, hosts, strict=True)])
             figures = f"{_number(median(own))} | {_number(median(hosts))} | {middle:.2f}"

@@ -5,6 +5,7 @@ connection that the app refuses. The gateway cannot safely send such a request a
 until the app listens. It uses epoll directly, because every request to an app passes through it.
 """
 
+import os
 import select
 import socket
 import struct
@@ -18,7 +19,8 @@ Address = tuple[str, int]
 _HOLD_SECONDS = 5  # This is how long the gateway itself waits for an app that refuses connections.
 _RETRY_SECONDS = 0.05
 _FINISH_SECONDS = 5  # How long the responses that the app has already written may take to reach the gateway.
-_BUFFER = memoryview(bytearray(256 << 10))
+_MOST_EVENTS = 32
+_MOST_BYTES = 256 << 10  # How much is taken from a socket at once.
 
 
 class Target(Protocol):
@@ -50,7 +52,10 @@ class Loop:
     def __init__(self) -> None:
         self._epoll = select.epoll()
         self._handlers: dict[int, Callable[[int], None]] = {}
+        # A handler may close a descriptor whose number the next one reuses, so its pending event must be dropped.
+        self._forgotten: set[int] = set()
         self.relays: list[TcpRelay] = []
+        self.pipe = os.pipe()  # All connections share it.
 
     def watch(self, fd: int, events: int, handler: Callable[[int], None]) -> None:
         """Replaces what is watched for on `fd`. With no events, it stops watching."""
@@ -63,18 +68,19 @@ class Loop:
     def forget(self, fd: int) -> None:
         if self._handlers.pop(fd, None):
             self._epoll.unregister(fd)
+            self._forgotten.add(fd)
 
     def run_until_readable(self, fd: int) -> None:
         """Runs until `fd` has input or is closed. It then stops accepting, and lets the open connections finish."""
         self.watch(fd, select.EPOLLIN, lambda _: self.forget(fd))
-        retry_at = 0.0
         while fd in self._handlers:
-            is_waiting = any(relay.is_waiting for relay in self.relays)
-            self._dispatch(_RETRY_SECONDS if is_waiting else None)
-            if time.monotonic() >= retry_at:
-                retry_at = time.monotonic() + _RETRY_SECONDS
-                for relay in self.relays:
-                    relay.retry()
+            if not any(relay.is_waiting for relay in self.relays):
+                self._dispatch(None)  # An idle app's relay uses no CPU.
+            retry_at = time.monotonic() + _RETRY_SECONDS
+            while time.monotonic() < retry_at:
+                self._dispatch(_RETRY_SECONDS)
+            for relay in self.relays:
+                relay.retry()
         for relay in self.relays:
             relay.stop_accepting()
         deadline = time.monotonic() + _FINISH_SECONDS
@@ -82,10 +88,10 @@ class Loop:
             self._dispatch(_RETRY_SECONDS)
 
     def _dispatch(self, seconds: float | None) -> None:
-        # The handlers are looked up first, because one may close a descriptor whose number the next one then reuses.
-        for fd, events, handler in [(fd, events, self._handlers[fd]) for fd, events in self._epoll.poll(seconds)]:
-            if self._handlers.get(fd) is handler:
-                handler(events)
+        self._forgotten.clear()
+        for fd, events in self._epoll.poll(seconds, _MOST_EVENTS):
+            if fd not in self._forgotten:
+                self._handlers[fd](events)
 
 
 class TcpRelay:
@@ -177,6 +183,7 @@ class _End:
 
     def __init__(self, loop: Loop, open_ends: set["_End"], connection: socket.socket) -> None:
         self._loop, self._open_ends, self._socket = loop, open_ends, connection
+        self._fd, (self._pipe_out, self._pipe_in) = connection.fileno(), loop.pipe
         self._unsent = b""
         self._has_ended = False  # True once nothing more will be read from this socket.
         connection.setblocking(False)
@@ -194,16 +201,16 @@ class _End:
         self._close(_reset)
 
     def _ready(self, events: int) -> None:
+        """Sends what is left from before, or else moves what has arrived to the other socket."""
+        other = self.other
         if self._unsent and events != select.EPOLLIN:
-            unsent, self._unsent = self._unsent, b""
-            self._send(memoryview(unsent))
-            self._update()
-        elif not self._has_ended and not self.other._unsent:
-            self._receive()
-
-    def _receive(self) -> None:
+            self._send_the_rest()
+            return
+        if self._has_ended or other._unsent:
+            return
+        # splice moves the data inside the kernel, through a pipe that is empty again before this method returns.
         try:
-            size = self._socket.recv_into(_BUFFER)
+            size = os.splice(self._fd, self._pipe_in, _MOST_BYTES)
         except BlockingIOError:
             return
         except OSError:
@@ -212,25 +219,26 @@ class _End:
         if not size:
             self._has_ended = True
             with suppress(OSError):
-                self.other._socket.shutdown(socket.SHUT_WR)
+                other._socket.shutdown(socket.SHUT_WR)
             self._update()
-        elif not self.other._send(_BUFFER[:size]):
+            return
+        try:
+            size -= os.splice(self._pipe_out, other._fd, size)
+        except OSError:
+            pass  # An error is met again when the rest is sent.
+        if size:
+            other._unsent = os.read(self._pipe_out, size)
             self._update()
 
-    def _send(self, data: memoryview) -> bool:
-        """Returns True if all of the data was sent."""
+    def _send_the_rest(self) -> None:
         try:
-            sent = self._socket.send(data)
+            self._unsent = self._unsent[self._socket.send(self._unsent) :]
         except BlockingIOError:
-            sent = 0
+            return
         except OSError:
             # This side takes no more. What it sent before, such as the refusal of a large upload, is still passed on.
-            self.other._has_ended = True
-            return False
-        if sent == len(data):
-            return True
-        self._unsent = bytes(data[sent:])
-        return False
+            self._unsent, self.other._has_ended = b"", True
+        self._update()
 
     def _update(self) -> None:
         """Closes both sockets if both directions are done, and otherwise watches each for what it now waits for."""

@@ -207,7 +207,7 @@ def _check_network(settings: OrchestratorSettings) -> CheckResult:
     if _running_backend(settings) != "local":
         return Verdict.SKIPPED, "Only the local back end gives builds and apps their networks."
     if not (report := network_check.read_report(settings.data_dir)):
-        return Verdict.SKIPPED, f"No orchestrator runs from {settings.data_dir}."
+        return Verdict.SKIPPED, f"No running orchestrator has reported on its networks in {settings.data_dir}."
     return Verdict.WARNING if report.warnings else Verdict.OK, network_check.describe(report)
 
 

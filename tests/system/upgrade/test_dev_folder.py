@@ -41,6 +41,9 @@ def test_stopped_apps_start_again_with_their_secrets_and_rollback_targets(versio
     with dev(versions["today"], environment(data_dir=data_dir, **addresses), tmp_path / "today.log"):
         until(lambda: visit(gateway, "shop") == "server")
         assert visit(gateway, "shop", "/secret") == "hunter22"
+        assert not list(data_dir.glob("servers/instances/*/network"))  # The app is still on the host's network.
+        doctor = run(versions["today"].shiponce("doctor"), environment(data_dir=data_dir, **addresses))
+        assert "an earlier version made this data folder" in doctor.stdout
         released_cli("rollback")
         assert visit(gateway, "shop") == "site"
     assert (data_dir / "credentials.json").read_text() == credentials

@@ -222,10 +222,8 @@ class _End:
                 other._socket.shutdown(socket.SHUT_WR)
             self._update()
             return
-        try:
+        with suppress(OSError):  # An error is met again when the rest is sent.
             size -= os.splice(self._pipe_out, other._fd, size)
-        except OSError:
-            pass  # An error is met again when the rest is sent.
         if size:
             other._unsent = os.read(self._pipe_out, size)
             self._update()

@@ -10,6 +10,10 @@ from shiponce.client import InvalidArgument
 
 MAX_BYTES = 1 << 20
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
+# A quoted value that starts as a Windows path does: C:\, .\, ..\ or %NAME%\, with a backslash that is not doubled.
+_QUOTED_WINDOWS_PATH = re.compile(r"""[^=]*=\s*["']([A-Za-z]:|\.\.?|%\w+%)\\(?!\\)""")
+# A quoted path on a Windows network, such as \\server\share, whose first two backslashes would be read as one.
+_QUOTED_NETWORK_PATH = re.compile(r"""[^=]*=\s*["']\\\\[\w.-]+\\(?!\\)""")
 
 
 def read_text(file: IO[bytes], file_name: str) -> str:
@@ -40,6 +44,8 @@ def read_env(file: IO[bytes], file_name: str) -> dict[str, str]:
             problem = "has a bad name. Use letters, digits and _, and start with no digit"
         elif re.search(r"=\s*[\u2018\u201c].*[\u2019\u201d]", original.string) and value[:1] in ("\u2018", "\u201c"):
             problem = "has its value in curly quotes. Use straight ones"
+        elif _has_ambiguous_backslash(original.string, value):
+            problem = "has a \\ in quotes that would be read as an escape. Remove the quotes, or write each \\ as \\\\"
         elif values.get(name, value) != value:
             problem = f"gives {name} another value than line {line_numbers[name]} does. Remove one of them"
         else:
@@ -47,3 +53,14 @@ def read_env(file: IO[bytes], file_name: str) -> dict[str, str]:
             continue
         raise InvalidArgument(f"Line {line} of {file_name} {problem}. Nothing was changed.")
     return values
+
+
+def _has_ambiguous_backslash(statement: str, value: str) -> bool:
+    r"""Whether the parser took a backslash for an escape where a Windows path may be meant, as in "C:\temp\new".
+
+    Programs that read .env files agree on \n, which keys and certificates need, but not on the other escapes.
+    """
+    if any(character in value and character not in statement for character in "\a\b\f\t\v"):
+        return True
+    has_line_break = "\n" in value or "\r" in value
+    return bool(_QUOTED_NETWORK_PATH.match(statement) or (has_line_break and _QUOTED_WINDOWS_PATH.match(statement)))

@@ -48,3 +48,27 @@ def test_an_error_names_the_line_and_never_its_value(text, message):
     with pytest.raises(InvalidArgument, match=message) as error:
         read(text)
     assert "hush" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "path", [r"C:\temp\bin", r"C:\Users\new", r".\reports", r"%HOME%\notes", r"tools\bin", r"\\server\share", "D:\\a\\"]
+)
+def test_a_windows_path_is_never_changed_and_the_advice_works(path):
+    with pytest.raises(InvalidArgument, match=r"Line 1 of \.env"):
+        read(f'A="{path}"\nB="x"\n')
+    doubled = path.replace("\\", "\\\\")
+    assert read(f'A={path}\nB="{doubled}"\n') == {"A": path, "B": path}
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        (r'"BEGIN\r\nkey\nEND"', "BEGIN\r\nkey\nEND"),
+        (r'"{\"name\": \"\u00e9\"}"', r'{"name": "\u00e9"}'),
+        (r'"C:\Users\Public"', r"C:\Users\Public"),
+        (r"'C:\temp\new'", r"C:\temp\new"),
+        ('"a\tb"', "a\tb"),
+    ],
+)
+def test_a_backslash_with_one_meaning_is_accepted(typed, value):
+    assert read(f"A={typed}") == {"A": value}

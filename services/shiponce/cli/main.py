@@ -100,6 +100,10 @@ def main() -> None:
     # gRPC reads both variables when it is imported. With its fork support on, some child processes crash as they start.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Python sets a stream to None if it was closed, as by `>&-`. What would be printed there is discarded instead.
+    for stream in ("stdout", "stderr"):
+        if getattr(sys, stream) is None:
+            setattr(sys, stream, open(os.devnull, "w", errors="backslashreplace"))  # noqa: SIM115, PTH123
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A log may contain characters that the terminal's encoding does not have.
         sys.stdout.reconfigure(errors="backslashreplace")

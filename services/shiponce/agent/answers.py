@@ -55,6 +55,7 @@ class Answer(BaseModel):
     url: str | None = None
     failure_kind: str | None = None
     message: str | None = None
+    warnings: list[str] | None = None
     history: list[HistoryEntry] | None = None
     variables: list[str] | None = None
     untrusted_output: Excerpt | None = None

@@ -154,6 +154,11 @@ class Tools:
     async def _publish(self, source: Files | Source, slug: str) -> Answer:
         self.memory.named_slug = bool(slug)
         upload = Upload(source, "") if isinstance(source, Source) else await self._upload(source)
+        answer = await self._publish_upload(upload, slug)
+        answer.warnings = list(upload.warnings) or None
+        return answer
+
+    async def _publish_upload(self, upload: Upload, slug: str) -> Answer:
         newest = await self._get_newest()
         if repeats.is_repeated_publish(newest, upload, slug):
             return self._answer_for_repeat(newest, "publish", "These files are live already, so nothing was deployed.")

@@ -39,7 +39,7 @@ def with_client(command: Callable[..., ExitCode | None]) -> Command:
         printer = Printer(as_json)
         log = logging.getLogger("shiponce.client")
         log.setLevel(logging.INFO)
-        log.handlers = [_OutageNotice(printer)]
+        log.handlers = [_SdkNotices(printer)]
         try:
             with Client() as client:
                 code = command(client, printer, **options)
@@ -109,14 +109,17 @@ def _report_error(printer: Printer, error: ShiponceError) -> ExitCode:
     return code
 
 
-class _OutageNotice(logging.Handler):
-    """Tells the user, once per outage, that the SDK is retrying. It says nothing about an outage under two seconds."""
+class _SdkNotices(logging.Handler):
+    """Prints the SDK's warnings, and tells the user once per outage of two seconds or more that the SDK is retrying."""
 
     def __init__(self, printer: Printer) -> None:
         super().__init__()
         self._printer, self._already_told = printer, False
 
     def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            self._printer.warning(record.getMessage())
+            return
         is_long_outage = getattr(record, "failing_seconds", 0) >= 2
         if is_long_outage and not self._already_told:
             self._printer.warning("The Publish service is not answering. Trying again...")

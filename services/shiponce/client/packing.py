@@ -6,9 +6,11 @@ import re
 import stat
 import tarfile
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
+from shiponce.client import needed_files
 from shiponce.client.errors import BadSource
 from shiponce.client.gitignore import IgnoreRules, inherited_rules
 
@@ -23,11 +25,14 @@ DESKTOP_METADATA = re.compile(
 )
 
 
-def open_archive(path: Path) -> IO[bytes]:
-    """Opens the archive at `path`. If `path` is a folder, packs it into a temporary archive and returns that."""
+def open_archive(path: Path, warn: Callable[[str], object] | None = None) -> IO[bytes]:
+    """Opens the archive at `path`. If `path` is a folder, packs it into a temporary archive and returns that.
+
+    `warn` is told of each ignored file that the folder's pages need.
+    """
     try:
         if path.is_dir():
-            return _pack_to_temporary_file(path)
+            return _pack_to_temporary_file(path, warn)
         if stat.S_ISREG(path.stat().st_mode) and _looks_like_archive(path):
             return path.open("rb")
         raise BadSource(f"{path} is not a folder, a .tar.gz or a .zip. To publish one file, name the folder it is in.")
@@ -48,10 +53,10 @@ def _looks_like_archive(path: Path) -> bool:
     return is_plain_tar or head.startswith(_COMPRESSED_SIGNATURES)
 
 
-def _pack_to_temporary_file(folder: Path) -> IO[bytes]:
+def _pack_to_temporary_file(folder: Path, warn: Callable[[str], object] | None) -> IO[bytes]:
     archive = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
     try:
-        pack(folder, archive)
+        pack(folder, archive, warn)
     except BaseException:
         archive.close()
         raise
@@ -59,10 +64,13 @@ def _pack_to_temporary_file(folder: Path) -> IO[bytes]:
     return archive
 
 
-def pack(folder: Path, into: IO[bytes]) -> None:
+def pack(folder: Path, into: IO[bytes], warn: Callable[[str], object] | None = None) -> None:
     names = list_paths(folder)
     if all(name.endswith("/") for name in names):
         raise BadSource(f"{folder} has no files to publish: it is empty, or .gitignore leaves all of them out.")
+    if warn:
+        for warning in needed_files.warnings_for(folder, names):
+            warn(warning)
     with (
         gzip.GzipFile(filename="", fileobj=into, mode="wb", compresslevel=4, mtime=0) as compressed,
         tarfile.open(fileobj=compressed, mode="w", format=tarfile.PAX_FORMAT, encoding="utf-8") as tar,

@@ -16,6 +16,8 @@ class Upload:
     source: Source  # Pass this to `publish`.
     # A hash of the files that it unpacks to. It is empty if the service could not read the archive, or is too old to.
     tree_digest: str = ""
+    # Each names a file that the folder's pages need, but that .gitignore left out. The SDK logs them too.
+    warnings: tuple[str, ...] = ()
 
 
 def same_files(one: Upload | Deployment, other: Upload | Deployment) -> bool:

@@ -1,10 +1,12 @@
 """Uploads a folder or archive. It is sent in chunks, so memory use does not grow with its size."""
 
+import logging
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -24,6 +26,8 @@ OnProgress = Callable[[int, int], object]
 
 CHUNK_BYTES = 256 * 1024
 
+log = logging.getLogger("shiponce.client")
+
 
 async def upload(transport: Transport, files: Files, on_progress: OnProgress | None) -> Upload:
     if not isinstance(files, str | os.PathLike):
@@ -31,15 +35,18 @@ async def upload(transport: Transport, files: Files, on_progress: OnProgress | N
     if not os.fspath(files):
         raise BadSource("The path is empty. Name a folder or an archive.")
     path = Path(files)
-    with await transport.run_blocking(lambda: _open_archive(path)) as archive:
-        return await _send_archive(transport, archive, on_progress)
+    warnings: list[str] = []
+    with await transport.run_blocking(lambda: _open_archive(path, warnings.append)) as archive:
+        for warning in warnings:
+            log.warning("%s", warning)
+        return replace(await _send_archive(transport, archive, on_progress), warnings=tuple(warnings))
 
 
-def _open_archive(path: Path) -> IO[bytes]:
+def _open_archive(path: Path, warn: Callable[[str], object]) -> IO[bytes]:
     # This module is slow to import, and most commands upload nothing.
     from shiponce.client.packing import open_archive
 
-    return open_archive(path)
+    return open_archive(path, warn)
 
 
 async def _send_archive(transport: Transport, archive: IO[bytes], on_progress: OnProgress | None) -> Upload:

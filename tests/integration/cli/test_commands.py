@@ -226,3 +226,21 @@ async def test_an_internal_error_is_reported_with_a_way_to_repeat_the_publish(sh
     await cluster.sql("ALTER TABLE events DROP CONSTRAINT refuse")
     request_id = ended.json["message"].rpartition("--request-id ")[2]
     assert "Live at" in (await shiponce("publish", "--request-id", request_id)).out
+
+
+async def test_an_ignored_file_that_the_page_needs_is_named(shiponce):
+    for name, text in {"index.html": '<script src="app.js">', "app.js": "", ".gitignore": "app.js"}.items():
+        (shiponce.folder / name).write_text(text)
+    published = await shiponce("publish", "--json")
+    assert published.json["status"] == "succeeded"
+    assert published.err.count("'index.html' uses 'app.js', which was not uploaded") == 1
+
+
+@pytest.mark.parametrize("redirection", [">&-", "2>&-", "--json <&- >&- 2>&-"])
+async def test_a_publish_succeeds_with_closed_streams(shiponce, redirection):
+    line = f'"$0" -m shiponce.cli publish {redirection}'
+    process = await asyncio.create_subprocess_exec(
+        "sh", "-c", line, sys.executable, cwd=shiponce.folder, env=shiponce.env, stdin=PIPE, stdout=PIPE, stderr=PIPE
+    )
+    assert (await shiponce.end(process)).code == 0
+    assert (await shiponce("status", "--json")).json["app"]["live_deployment_id"]

@@ -204,3 +204,14 @@ async def test_an_internal_error_tells_the_agent_to_stop_and_report_it(cluster, 
     assert (answer["status"], action(answer)) == ("error", "stop")
     assert "had an internal error" in answer["message"]
     assert "Do not edit files" in answer["next_action"]["sentence"]
+
+
+async def test_an_ignored_file_that_the_page_needs_is_named(replica, root):
+    for name, text in {"index.html": '<script src="app.js">', "app.js": "", ".gitignore": "app.js"}.items():
+        (root / name).write_text(text)
+    async with agent_for(replica, root) as agent:
+        started = await agent.publish()
+        assert "uses 'app.js', which was not uploaded" in started["warnings"][0]
+        await agent.finish(started)
+        (root / ".gitignore").write_text("")
+        assert "warnings" not in await agent.publish()

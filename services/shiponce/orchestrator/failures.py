@@ -45,3 +45,10 @@ class BuildLimitPassed(LimitPassed, BuildFailed):
 
 class AppLimitPassed(LimitPassed, Unhealthy):
     """A new release passed one of its limits before it was healthy."""
+
+
+class SlugInUse(PlatformFailed):
+    """Another app is served under the slug, which Publish's database may not know after a restore."""
+
+    def __init__(self, slug: str) -> None:
+        super().__init__(f"Another app is being served as {slug}. Choose another slug, or delete that app.")

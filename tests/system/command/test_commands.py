@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shutil
 import sys
 
 import pytest
@@ -169,3 +170,13 @@ async def test_a_deleted_apps_logs_go(configure, caller):
         assert b"built" in logs()
         await caller.remove(2).until()
         assert b"built" not in logs()
+
+
+async def test_a_release_whose_files_are_gone_is_lost_and_runs_no_command(configure, caller, host):
+    settings = configure(release_command="echo >> released")
+    async with running(settings):
+        old = await caller.publish(1, COMMIT)
+        await caller.publish(2, COMMIT)
+        shutil.rmtree(next(settings.data_dir.glob(f"apps/*/artifacts/{old}")))
+        assert (await caller.release(3, old).until()).last.failure.release_lost
+    assert (host / "released").read_text() == "\n\n"

@@ -12,7 +12,7 @@ from shiponce.orchestrator.command.execution import CommandTimedOut, Execution
 from shiponce.orchestrator.command.report import job_ids_with_reports
 from shiponce.orchestrator.command.settings import SHELL, CommandSettings
 from shiponce.orchestrator.disk import Hosting, Job
-from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, Unhealthy
+from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, ReleaseLost, Unhealthy
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 from shiponce.orchestrator.turns import Turns, waiting_for_releases
@@ -44,7 +44,7 @@ class CommandHosting(Hosting):
 
     async def prepare(self, job: Job) -> None:
         if not (job.folder / "artifact").is_dir():
-            raise PlatformFailed("This artifact's files are gone from the platform. Publish its source again.")
+            raise ReleaseLost
 
     async def release(self, job: Job) -> str:
         execution = await self._run_switch_command(job, "release", self._commands.release_command)

@@ -200,6 +200,25 @@ class BackendConformance:
         await caller.release(2, artifact, source=source, slug="renamed", previous_slug="app").until()
         assert (await visit("app"), await visit("renamed")) == (None, "one")
 
+    async def test_no_app_takes_over_or_removes_another_apps_slug(
+        self, serving: None, caller: Caller, make_source: MakeSource, visit: Visit
+    ) -> None:
+        """Publish asks for each of these only after its database was restored to before the slug had its owner."""
+        await caller.publish(1, await make_source("owner", ""))
+        source = await make_source("other", "")
+        artifact = await caller.built(1, source, app="other", slug="app")
+        refused = await caller.release(1, artifact, source=source, app="other", slug="app").until()
+        assert refused.last.failure.kind == FAILURE_KIND_PLATFORM
+        assert await visit("app") == "owner"
+
+        artifact = await caller.built(2, source, app="other")
+        await caller.release(2, artifact, source=source, app="other", previous_slug="app").until()
+        assert (await visit("app"), await visit("other")) == ("owner", "other")
+
+        for fence in (3, 4):
+            assert (await caller.remove(fence, app="other", slug="app").until()).last.removed
+            assert (await visit("app"), await visit("other")) == ("owner", None)
+
     async def test_ids_that_differ_by_case_are_two_apps(
         self, serving: None, caller: Caller, make_source: MakeSource, visit: Visit
     ) -> None:

@@ -34,6 +34,7 @@ from shiponce.orchestrator.disk.records import (
 )
 from shiponce.orchestrator.disk.reserve import Reserve
 from shiponce.orchestrator.disk.runner import Runner
+from shiponce.orchestrator.disk.slugs import SlugOwners
 from shiponce.orchestrator.disk.space_monitor import SpaceMonitor
 from shiponce.orchestrator.failures import PlatformFailed
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -95,6 +96,7 @@ class DiskBackend:
         self._forks = shared_fork_server(*build_modules)
         self._apps: dict[str, App] = {}
         self._reserve = Reserve(self._root)
+        self._slugs = SlugOwners(self._apps)
         self._runners: dict[str, Runner] = {}  # The runners of unfinished jobs, by job id.
         self._unloaded: set[Path] = set()  # The folders of the apps whose records could not be loaded.
         self._load_tasks = RetriedTasks("load an app")
@@ -219,7 +221,8 @@ class DiskBackend:
                 break
         assert job.outcome
         if kind := FailureKind.ValueType(job.outcome.failure_kind):
-            last = response(failure=Failure(kind=kind, message=job.outcome.message))
+            failure = Failure(kind=kind, message=job.outcome.message, release_lost=job.outcome.release_lost)
+            last = response(failure=failure)
         else:
             last = success(job.outcome)
         if job.outcome.output_was_lost:
@@ -234,7 +237,7 @@ class DiskBackend:
         self, step: Step, request: Request, record: JobRecord, app: App, logged_lines: Sequence[str] = ()
     ) -> Runner:
         job = Job(request, record, app, self._settings, self._store, self._forks, logged_lines)
-        return Runner(step, job, record, app, self._hosting, self._settings, self._build_turns)
+        return Runner(step, job, record, app, self._hosting, self._settings, self._build_turns, self._slugs)
 
     def _start(self, runner: Runner, earlier: list[Runner]) -> None:
         async def run() -> None:

@@ -41,6 +41,7 @@ class Job:
         self.project_id = request.claim.project_id
         self.deployment_id = request.deployment_id
         self.slug = request.slug
+        self.other_apps_slugs: set[str] = set()  # The runner sets these, and `old_slugs` leaves them out.
         self.labels = dict(request.labels)
         self.source = Source() if isinstance(request, pb.RemoveRequest) else request.source
         self.variables = {variable.name: variable.value for variable in variables}  # Never store these in plain text.
@@ -87,7 +88,7 @@ class Job:
         There can be two, because our record and the caller's may disagree after the caller's database was restored.
         """
         callers_slug = self.request.previous_slug if isinstance(self.request, pb.ReleaseRequest) else ""
-        return {self._app.record.slug, callers_slug} - {self.slug, ""}
+        return {self._app.record.slug, callers_slug} - {self.slug, "", *self.other_apps_slugs}
 
     def say(self, text: str) -> None:
         """Adds a message to the deployment's log, with secrets masked.

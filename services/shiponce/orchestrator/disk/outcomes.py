@@ -7,7 +7,7 @@ import structlog
 from shiponce import disk_space
 from shiponce.orchestrator.disk.full_disk import DiskFull
 from shiponce.orchestrator.disk.records import JobResult, Step
-from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, Unhealthy
+from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, ReleaseLost, Unhealthy
 from shiponce.orchestrator.output import truncate_line
 from shiponce.orchestrator.settings import OrchestratorSettings
 
@@ -46,7 +46,8 @@ def of_error(error: BaseException, step: Step, job: "Job") -> JobResult:
     if not isinstance(error, Failed):
         log.error("job failed", deployment_id=job.deployment_id, error=job.output.mask(repr(error)))
         error = internal_failure(step, error.strerror if isinstance(error, OSError) else None)
-    return JobResult(failure_kind=error.kind, message=truncate_line(job.output.mask(str(error))))
+    message = truncate_line(job.output.mask(str(error)))
+    return JobResult(failure_kind=error.kind, message=message, release_lost=isinstance(error, ReleaseLost))
 
 
 def raise_if_failed(result: JobResult) -> None:

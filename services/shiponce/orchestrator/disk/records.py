@@ -35,6 +35,7 @@ class JobResult(BaseModel):
 
     failure_kind: int = 0  # A FailureKind, or zero for success.
     message: str = ""
+    release_lost: bool = False  # A release failed because its artifact is gone for good.
     url: str = ""
     retained: list[str] = []  # After a release, the artifacts that can still be released.
     output_was_lost: bool = False  # Part of the log could not be written.

@@ -14,7 +14,8 @@ from shiponce.orchestrator.disk import full_disk, leftovers, outcomes, retention
 from shiponce.orchestrator.disk.hosting import Hosting
 from shiponce.orchestrator.disk.job import Job
 from shiponce.orchestrator.disk.records import App, JobRecord, JobResult, Step
-from shiponce.orchestrator.failures import Failed, PlatformFailed
+from shiponce.orchestrator.disk.slugs import SlugOwners
+from shiponce.orchestrator.failures import Failed, PlatformFailed, ReleaseLost
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 from shiponce.orchestrator.turns import Turns
@@ -46,6 +47,7 @@ class Runner:
     hosting: Hosting
     settings: OrchestratorSettings
     build_turns: Turns
+    slugs: SlugOwners
     # Set when nothing of the job runs any more and its outcome is on disk.
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     _has_started: bool = False
@@ -122,17 +124,23 @@ class Runner:
 
     async def _release(self) -> JobResult:
         app, artifact = self.app.record, self.job.artifact
-        if not self.job.resumed and (not artifact or artifact not in (*app.released, app.unreleased)):
-            raise PlatformFailed("This app has no such artifact, or it was deleted. Publish its source again.")
+        if not self.job.resumed:
+            if not artifact or artifact not in (*app.released, app.unreleased):
+                raise ReleaseLost
+            self.slugs.require_free(self.job.slug, self.app)
         await self._take(self.hosting.release_turn(self.job))
         if not self.job.resumed:
             seconds = self.settings.release_timeout_seconds
             timeout_failure = PlatformFailed(f"The release was not ready within {seconds:g} seconds. Try again.")
             async with self._running(seconds, timeout_failure):
                 await self.hosting.prepare(self.job)
-            await self._commit_to_switch()
-        url = await self.hosting.release(self.job)
-        app.slug = self.job.slug
+            self.slugs.require_free(self.job.slug, self.app)  # Another app may have taken it meanwhile.
+        with self.slugs.switching_to(self.job.slug, self.app):
+            if not self.job.resumed:
+                await self._commit_to_switch()
+            self._exclude_other_apps_slugs()
+            url = await self.hosting.release(self.job)
+            app.slug = self.job.slug
         app.released = list(dict.fromkeys([artifact, *app.released]))[: self.settings.retained_releases]
         if app.unreleased == artifact:
             app.unreleased = ""
@@ -141,13 +149,25 @@ class Runner:
     async def _remove(self) -> JobResult:
         if not self.job.resumed:
             await self._commit_to_switch()
-        await self.hosting.remove(self.job)
         app = self.app.record
+        if not self.slugs.belongs_to_another(self.job.slug, self.app):
+            await self.hosting.remove(self.job)
+        else:
+            self.job.say(f"Another app is being served as {self.job.slug}, so that slug stays online.")
+            if app.slug:
+                self.job.slug = app.slug
+                await self.hosting.remove(self.job)
         app.slug, app.released, app.unreleased = "", [], ""
         # This lets their logs be deleted now. A removed app may never have the later deployments that would drop them.
         app.forget_before(self.job.deployment_id)
         await self._try_to_delete_unused()
         return JobResult()
+
+    def _exclude_other_apps_slugs(self) -> None:
+        """The caller may name a previous slug that has since passed to another app, which must not be taken offline."""
+        self.job.other_apps_slugs = {
+            slug for slug in self.job.old_slugs if self.slugs.belongs_to_another(slug, self.app)
+        }
 
     async def _commit_to_switch(self) -> None:
         """Marks the job as one that can no longer be stopped.

@@ -10,7 +10,7 @@ from lightkube.resources import apps_v1
 from lightkube.resources.core_v1 import Pod
 from lightkube.resources.networking_v1 import Ingress
 
-from shiponce.orchestrator.failures import PlatformFailed, ReleaseLost, Unhealthy
+from shiponce.orchestrator.failures import ReleaseLost, SlugInUse, Unhealthy
 from shiponce.orchestrator.kubernetes import manifests, notifier, pod_status, record_store
 from shiponce.orchestrator.kubernetes.api import ClusterUnavailable, Namespace, Object, ObjectConflict, RequestRejected
 from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of, refusal_failure
@@ -109,8 +109,7 @@ async def _go_live(release: ReleaseAttachment, work: WorkRecord) -> WorkRecord:
         release.request,
     )
     if not await _ensure_ingress(release, work):
-        taken = f"Another app is being served as {request.slug}. Choose another slug, or delete that app."
-        return await release.fail(PlatformFailed(taken))
+        return await release.fail(SlugInUse(request.slug))
     scheme = "https" if kubernetes_settings.kubernetes_ingress_tls_secret else "http"
     url = (settings.app_url or f"{scheme}://{{slug}}.{settings.app_domain}").replace("{slug}", request.slug)
     return await release.change(

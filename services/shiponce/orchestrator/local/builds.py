@@ -39,6 +39,14 @@ class Builds:
         finally:
             self._building.discard(job.app_folder)
 
+    def has_files(self, job: Job) -> bool:
+        """Whether the files of a process app's build are still there. This method blocks."""
+        return (folder_of(job.app_folder, job.artifact) / "app").is_dir()
+
+    async def has_lost_image(self, job: Job) -> bool:
+        async with self._locks[job.app_folder]:
+            return await in_thread(Images(job.app_folder, self._settings).lacks, job.artifact)
+
     async def delete_unused(self, app_folder: Path, running: Callable[[], set[str]], removed: bool = False) -> None:
         """Deletes an app's unused builds. It does nothing during a build, and leaves them for the next call.
 

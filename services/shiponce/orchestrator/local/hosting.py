@@ -9,7 +9,7 @@ import structlog
 from shiponce.background import BackgroundTasks
 from shiponce.client.connection import split_address
 from shiponce.orchestrator.disk import Hosting, Job, files
-from shiponce.orchestrator.failures import PlatformFailed
+from shiponce.orchestrator.failures import PlatformFailed, ReleaseLost, Unhealthy
 from shiponce.orchestrator.limits import hierarchy
 from shiponce.orchestrator.local import daemons
 from shiponce.orchestrator.local.builds import Builds
@@ -87,7 +87,18 @@ class LocalHosting(Hosting):
         except SetupError as error:
             raise PlatformFailed("The gateway cannot start. Tell the platform's operator, then try again.") from error
         if recipe:
+            await self._start_server(job, recipe)
+
+    async def _start_server(self, job: Job, recipe: ServerRecipe) -> None:
+        if recipe.start and not await in_thread(self._builds.has_files, job):
+            raise ReleaseLost
+        try:
             await self._servers.start(job, recipe)
+        except Unhealthy:
+            # Asking podman takes time, so it is asked only when a container has failed to start.
+            if not recipe.start and await self._builds.has_lost_image(job):
+                raise ReleaseLost from None
+            raise
 
     async def abandon(self, job: Job) -> None:
         await self._servers.stop(job)
@@ -143,4 +154,4 @@ def _recipe(artifact: Path) -> ServerRecipe | None:
     try:
         return ServerRecipe.model_validate_json((artifact / RECIPE_FILE).read_bytes())
     except FileNotFoundError:
-        raise PlatformFailed("This artifact's files are gone from the platform. Publish its source again.") from None
+        raise ReleaseLost from None

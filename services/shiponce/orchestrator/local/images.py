@@ -174,6 +174,12 @@ class Images:
             return not self._tags()
         return False
 
+    def lacks(self, artifact: str) -> bool:
+        """Returns True if the store works but does not have the artifact's image."""
+        with suppress(PodmanError), self._opened():
+            return artifact not in self._tags()
+        return False
+
     def _tags(self) -> list[str]:
         names = self._podman.call("images", "--format={{.Repository}}:{{.Tag}}").split()
         return [name.partition(":")[2] for name in names if name.startswith(f"{_REPOSITORY}:")]

@@ -17,7 +17,7 @@ from pathlib import Path
 import structlog
 
 from shiponce.orchestrator.disk import files
-from shiponce.orchestrator.failures import PlatformFailed
+from shiponce.orchestrator.failures import SlugInUse
 
 log = structlog.get_logger()
 
@@ -142,7 +142,7 @@ class Routes:
             files.sync_folder(self._owners)
             return True
         if self.owner(slug) != project_id:
-            raise PlatformFailed(f"Another app is being served as {slug}. Choose another slug, or delete that app.")
+            raise SlugInUse(slug)
         return False
 
     def owner(self, slug: str) -> str | None:

@@ -1,0 +1,39 @@
+"""Keeps one app from releasing over, or removing, a slug that another app is served under.
+
+Publish's database normally gives each slug one owner. After a restore it can be behind what is really served, so the
+orchestrator checks its own records too.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from shiponce.orchestrator.disk.records import App
+from shiponce.orchestrator.failures import SlugInUse
+
+
+class SlugOwners:
+    """Says whether a slug belongs to another app. No method awaits, so an answer holds until the caller does."""
+
+    def __init__(self, apps: Mapping[str, App]) -> None:
+        self._apps = apps
+        # The slugs that releases are moving traffic to, by project id. An app's record has its slug only afterwards.
+        self._switching: dict[str, str] = {}
+
+    def belongs_to_another(self, slug: str, app: App) -> bool:
+        # If two records name one slug, which the released version allowed, each app may go on using it.
+        if not slug or slug in (app.record.slug, self._switching.get(app.record.project_id)):
+            return False
+        return slug in self._switching.values() or any(other.record.slug == slug for other in self._apps.values())
+
+    def require_free(self, slug: str, app: App) -> None:
+        if self.belongs_to_another(slug, app):
+            raise SlugInUse(slug)
+
+    @contextmanager
+    def switching_to(self, slug: str, app: App) -> Iterator[None]:
+        """Reserves the slug for the app during the block, which must record it if the release succeeds."""
+        self._switching[app.record.project_id] = slug
+        try:
+            yield
+        finally:
+            del self._switching[app.record.project_id]

@@ -19,12 +19,21 @@ def webhooks(history):
         committed, expected = changes[delivery.id]
         sent = dict(delivery.payload)
         stamp = datetime.fromisoformat(sent.pop("timestamp")).timestamp()
+        if (slug := sent["data"]["slug"]) != expected["data"]["slug"] and _had_slug(history, expected["data"], slug):
+            expected = expected | {"data": expected["data"] | {"slug": slug}}
         if sent != expected:
             yield f"webhook {delivery.id} said {sent}, and the database says {expected}"
         if stamp != committed:
             yield f"webhook {delivery.id} is stamped {stamp}, and its change {committed}"
     for event_id in sorted(changes.keys() - {delivery.id for delivery in history.deliveries if delivery.is_accepted}):
         yield f"webhook {event_id} never reached a receiver that accepted it"
+
+
+def _had_slug(history, data, slug):
+    """A queued publish that names no slug shows its app's, and takes the one that the app has when the wait ends."""
+    named_none = any(call.id == data["requested_by"] and not call.slug for call in history.calls)
+    commits = (commit for commit in history.commits[data["project_id"]] if (data["deployment_id"], 1) in commit.events)
+    return data["state"] == "QUEUED" and named_none and any(slug in commit.slugs for commit in commits)
 
 
 def _changes(history):

@@ -326,3 +326,16 @@ def test_what_is_allowed_is_not(change):
 def test_trouble_on_the_host_explains_a_failure_that_it_overlaps(target, message):
     together(faulted(target), faulted("orchestrator", "kill"), platform_failed(message))(history := sound())
     assert not {"True answers", "Survives restarts", "Survives a full disk"} & check(history).keys()
+
+
+@pytest.mark.parametrize(
+    ("state", "slug", "is_reported"), [("QUEUED", "old", False), ("QUEUED", "other", True), ("BUILDING", "old", True)]
+)
+def test_only_the_webhook_of_a_wait_may_have_the_apps_earlier_slug(state, slug, is_reported):
+    committed(3, slugs={"old", "shop"})(history := sound())
+    one = history.deployments["d2"]
+    one.events[0] = one.events[0]._replace(state=state)
+    history.app_logs["shop"][3] = Event(4, state, "d2")
+    history.deliveries[3] = delivery(one, one.events[0], app_sequence=4)
+    history.deliveries[3].payload["data"]["slug"] = slug
+    assert bool(list(CHECKERS["Webhooks"](history))) == is_reported

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import secrets
 import shutil
 import signal
@@ -108,15 +109,17 @@ async def test_a_build_that_ends_in_time_with_no_orchestrator_succeeds(
         await eventually(lambda: not list(settings.data_dir.glob("apps/*/workers/*")))
 
 
-async def test_a_build_keeps_to_its_deadline_with_no_orchestrator(configure, caller, scripted, sleeper):
+@pytest.mark.parametrize("backend", ["command"])
+async def test_an_idle_build_runs_to_its_deadline_even_with_no_orchestrator(configure, caller, scripted, sleeper):
     source = await scripted(sleeper[0])
-    async with running(settings := configure(build_timeout_seconds=6)):
+    async with running(settings := configure(build_timeout_seconds=8, build_idle_seconds=0.5)):
         await caller.build(1, source).until("started")
     await eventually(only_worker(settings).result)
     assert not sleeper[1]()
     async with running(configure(build_timeout_seconds=3600)):
-        failure = (await caller.build(1, source).until()).last.failure
-    assert failure.kind == FAILURE_KIND_BUILD and "deadline of 6 seconds" in failure.message
+        build = await caller.build(1, source).until()
+    assert any("no CPU" in line for line in build.lines)
+    assert build.last.failure.kind == FAILURE_KIND_BUILD and "deadline of 8 seconds" in build.last.failure.message
 
 
 @pytest.mark.parametrize(("backend", "fence"), [("local", 1), ("command", 2)], ids=["a stop", "a newer fence"])
@@ -205,7 +208,8 @@ async def test_a_build_whose_key_is_lost_fails_and_frees_its_app(configure, call
 async def test_builds_go_on_after_the_fork_server_is_killed(configure, caller, scripted, let_go):
     async with running(configure()):
         build = await caller.build(1, await scripted("echo started; hold build")).until("started")
-        [fork_server] = [each for each in psutil.Process().children() if CommandHosting.__module__ in each.cmdline()]
+        children = [each for each in psutil.process_iter(["ppid", "cmdline"]) if each.info["ppid"] == os.getpid()]
+        [fork_server] = [each for each in children if CommandHosting.__module__ in (each.info["cmdline"] or ())]
         fork_server.kill()
         await eventually(lambda: fork_server.status() == psutil.STATUS_ZOMBIE)
         await caller.publish(1, await scripted(""), app="other")

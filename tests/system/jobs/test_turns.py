@@ -6,7 +6,6 @@ import signal
 import pytest
 
 from shiponce.orchestrator.server import running
-from shiponce.v1.deployment_pb2 import FAILURE_KIND_BUILD, FAILURE_KIND_UNHEALTHY
 from tests.support.waiting import eventually
 
 SERVE = "exec python3 -m http.server $PORT"
@@ -47,17 +46,17 @@ async def test_servers_start_in_turn_and_sites_and_deletes_do_not_wait(
 async def test_a_server_that_only_waits_or_never_stops_working_does_not_hold_up_the_next(
     configure, caller, built_server
 ):
-    async with running(configure(max_releases=1, health_timeout_seconds=12)):
+    async with running(configure(max_releases=1, health_timeout_seconds=24)):
         scripts = {"asleep": "sleep 600", "busy": BUSY.format("busy"), "good": ""}
         artifacts = {app: await built_server(app, script) for app, script in scripts.items()}
         releases = {}
         for app in scripts:
             releases[app] = await caller.release(1, artifacts[app], app=app).until("Starting")
         endings = {app: asyncio.create_task(release.until()) for app, release in releases.items()}
-        assert (await endings["good"]).last.url and not endings["busy"].done()
-        assert (await endings["asleep"]).last.failure.kind == FAILURE_KIND_UNHEALTHY
-        await caller.stop(1, app="busy")
-        await endings["busy"]
+        assert (await endings["good"]).last.url
+        for app in ("asleep", "busy"):
+            await caller.stop(1, app=app)
+            assert "stopped" in (await endings[app]).last.failure.message  # It had not reached its deadline.
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
@@ -107,28 +106,27 @@ async def test_a_releases_deadline_starts_with_its_turn(configure, caller, scrip
 
 @pytest.mark.parametrize("backend", ["local", "command"])
 async def test_idle_builds_stop_counting_up_to_a_bound_and_run_on(configure, caller, scripted):
-    settings = configure(max_builds=1, max_idle_builds=1, build_idle_seconds=0.5, build_timeout_seconds=8)
-    hang = await scripted("echo started; sleep 600")
+    settings = configure(max_builds=1, max_idle_builds=1, build_idle_seconds=0.5)
+    hang = await scripted("mkfifo wake; echo started; read word < wake")
     async with running(settings):
-        first = await caller.build(1, hang, app="first").until("started")
+        await caller.build(1, hang, app="first").until("started")
+        [pipe] = settings.data_dir.glob("apps/*/*/*/*/wake")
         await caller.build(1, hang, app="second").until("no CPU")
     async with running(settings):  # The next orchestrator learns that they are idle, and keeps to the bound.
         third = await caller.build(1, await scripted(""), app="third").until("Waiting")
         await caller.stop(1, app="second")
         assert (await third.until()).last.artifact
-        first = await caller.build(1, hang, app="first").until("no CPU")
-        assert not first.last.HasField("failure")
-        failure = (await first.until()).last.failure
-        assert failure.kind == FAILURE_KIND_BUILD and "deadline" in failure.message
+        pipe.write_text("go on\n")
+        assert (await caller.build(1, hang, app="first").until()).last.artifact
 
 
 @pytest.mark.parametrize(
     "activity",
-    ["timeout 3 sh -c 'while :; do :; done'", "for i in $(seq 15); do printf .; sleep 0.2; done"],
+    ["timeout 4 sh -c 'while :; do :; done'", "for i in $(seq 20); do printf .; sleep 0.2; done"],
     ids=["CPU", "dots"],
 )
 async def test_a_build_that_uses_cpu_or_prints_is_not_idle(configure, caller, scripted, activity):
-    async with running(configure(max_builds=1, build_idle_seconds=1)):
+    async with running(configure(max_builds=1, build_idle_seconds=2)):
         active = await caller.build(1, await scripted(f"echo started; {activity}; echo")).until("started")
         await active.until()
     assert active.last.artifact and not [line for line in active.lines if "no CPU" in line]

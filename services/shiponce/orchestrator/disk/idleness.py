@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 
+import psutil
+
 from shiponce.orchestrator.disk import processes
 
 # A program that hangs still wakes for its timers, so anything below this share of one CPU counts as none.
@@ -26,19 +28,20 @@ class IdleDetector:
         busy_at, used_before, was_idle = time.monotonic(), 0.0, False
         while True:
             await asyncio.sleep(pause)
-            used, now = self._cpu_seconds(), time.monotonic()
+            (used, is_asleep), now = self._measure(), time.monotonic()
             # The total falls when a process that has left its parent exits, which is activity too.
-            if abs(used - used_before) > threshold:
+            if abs(used - used_before) > threshold or not is_asleep:
                 busy_at = now
             used_before = used
             is_idle = now - max(busy_at, self._last_output_at()) >= self._idle_seconds
             if is_idle != was_idle:
                 yield (was_idle := is_idle)
 
-    def _cpu_seconds(self) -> float:
+    def _measure(self) -> tuple[float, bool]:
+        """Returns the CPU time that the build has used so far, and whether all of its programs are asleep."""
         began = time.thread_time()
-        if programs := processes.of_job(self._job_id):
-            # While a program runs, this process only watches it and measures its files, which is not the build's work.
-            return processes.cpu_seconds(programs)
+        # The programs that the platform runs for the build, such as those that set up its network, lack the job's id.
+        programs = processes.of_job(self._job_id) | set(psutil.Process().children(recursive=True))
+        used, is_asleep = processes.cpu_seconds(programs), processes.are_all_asleep(programs)
         self._cost_of_measuring += time.thread_time() - began
-        return time.process_time() - self._cost_of_measuring
+        return used + time.process_time() - self._cost_of_measuring, is_asleep

@@ -91,6 +91,14 @@ def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
     return total
 
 
+def are_all_asleep(processes: Iterable[psutil.Process]) -> bool:
+    """On an overloaded machine a busy process gets little CPU time, so that alone would not show that it is idle."""
+    try:
+        return not any(each.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP) for each in processes)
+    except psutil.Error:  # One has just exited.
+        return False
+
+
 def terminate_jobs(job_ids: Collection[str]) -> None:
     """Sends SIGTERM to the processes of these jobs, to each parent before its children.
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from shiponce.orchestrator.disk.processes import cpu_seconds
+from shiponce.orchestrator.disk.processes import are_all_asleep, cpu_seconds
 from shiponce.orchestrator.local.podman import Podman
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
@@ -66,16 +66,10 @@ def _cpu_count() -> int:
 
 
 def _cpu_seconds_if_asleep(folder: Path) -> float | None:
-    """Returns the CPU time that an instance has used, or None if it has not started or is ready to run right now.
-
-    On an overloaded machine a busy server gets little CPU time, so that alone would not show that it is idle.
-    """
+    """Returns the CPU time that an instance has used, or None if it has not started or is ready to run right now."""
     found: set[psutil.Process] = set()
     for pid_file in (folder / "pid", Podman(folder.name).scratch / "pid"):
         with suppress(OSError, ValueError, psutil.Error):
             first = psutil.Process(int(pid_file.read_text()))
             found.update([first, *first.children(recursive=True)])
-    with suppress(psutil.Error):
-        if found and not any(each.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP) for each in found):
-            return cpu_seconds(found)
-    return None
+    return cpu_seconds(found) if found and are_all_asleep(found) else None

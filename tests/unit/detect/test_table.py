@@ -135,6 +135,8 @@ def test_dependencies_are_installed_unless_the_build_does_it(plan, build, steps)
         ("package.json", {"packageManager": "deno@2"}, "Name npm, pnpm, yarn or bun"),
         ("package.json", r'{"main": "\ud800"}', "not valid JSON"),
         ("package.json", {"scripts": {"start": "webpack serve"}}, "starts a development server"),
+        ("shiponce.toml", 'output = "a"\nport = 80', "only a server has a port"),
+        ("shiponce.toml", 'start = "a"\nport = 70000', "from 1 to 65535"),
         ("shiponce.toml.txt", "", "Rename it"),
         ("shiponce.toml", '#\xa0\nstart = "npm\xa0start"', "Line 2 of shiponce.toml has a no-break space"),
         ("Procfile", "web: npm\xa0start", "no-break space"),

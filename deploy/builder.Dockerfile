@@ -16,6 +16,8 @@ FROM runtime AS builder
 RUN apt-get update && apt-get install -y --no-install-recommends build-essential buildah git python3-dev skopeo \
  && rm -rf /var/lib/apt/lists/* \
  && echo 'unqualified-search-registries = ["docker.io"]' > /etc/containers/registries.conf.d/search.conf
+RUN python3 -m venv /opt/python-tools && /opt/python-tools/bin/pip install --no-cache-dir 'poetry>=2,<3' uv \
+ && ln -s /opt/python-tools/bin/poetry /opt/python-tools/bin/uv /usr/local/bin/
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY generated generated

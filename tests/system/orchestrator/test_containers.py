@@ -187,6 +187,7 @@ async def test_a_host_without_podman_uses_a_fetched_one(
     shut_down(local_settings.data_dir)
 
     settings = local_settings.model_copy(update={"data_dir": tmp_path / "plain data é"})
+    local_settings.data_dir.rename(settings.data_dir)
     request.addfinalizer(lambda: shut_down(settings.data_dir))
     async with running(settings):
         await caller.publish(1, source)

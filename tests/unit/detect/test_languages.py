@@ -101,6 +101,11 @@ def test_each_source_of_the_python_version_outranks_those_before_it(plan_of):
         assert plan_of({"app.py": FLASK, name: content}).toolchains[0] == Toolchain("python", version, name)
 
 
+def test_django_6_gets_a_python_that_it_runs_on(plan_of):
+    assert plan_of({**DJANGO, "requirements.txt": "Django==5.2.7"}).toolchains == (Toolchain("python"),)
+    assert plan_of({"requirements.txt": "asgiref\nDjango==6.0.1"}).toolchains == (Toolchain("python", ">=3.12"),)
+
+
 def test_a_front_end_stays_a_site_unless_the_back_end_serves_it(plan_of):
     files = {"package.json": '{"scripts": {"build": "vite build"}}', "requirements.txt": "", "api/index.py": FLASK}
     assert isinstance(plan_of(files), StaticSitePlan)
@@ -113,14 +118,14 @@ def test_django_uses_the_production_settings_and_migrates_only_sqlite(plan_of):
     assert [each.text.split()[2] for each in plan.build[1:]] == ["collectstatic", "migrate"]
     assert '["*"]' not in plan.build[0].text
     plan = plan_of({"site1/settings/live.py": "DATABASES = env.db('DATABASE_URL')"})
-    assert "migrate" not in plan.build[-1].text and "Migrations are not run" in plan.notes[-1]
+    assert "migrate" not in plan.build[-1].text and any("Migrations are not run" in note for note in plan.notes)
 
 
 def test_django_with_a_procfile_gets_its_static_files_or_a_note(plan_of):
     plan = plan_of({**DJANGO, "Procfile": "web: gunicorn site1.wsgi", "requirements.txt": "django"})
     assert not plan.build and "static files are not collected" in plan.notes[0]
     plan = plan_of({"requirements.txt": "django\nwhitenoise[brotli]"})
-    assert "collectstatic" in plan.build[0].text and not plan.notes
+    assert "collectstatic" in plan.build[0].text and not any("static files" in note for note in plan.notes)
 
 
 @pytest.mark.parametrize(

@@ -53,11 +53,7 @@ def server(source: Source, files: dict[str, str]) -> ProcessPlan | None:
     if only_sqlite:
         build.append(f"python manage.py migrate --noinput --settings {_SETTINGS}")
 
-    notes = [
-        "The database is a SQLite file. The next publish starts again from the source, and loses what visitors wrote."
-        if only_sqlite
-        else "Migrations are not run. Run `python manage.py migrate` against the database yourself."
-    ]
+    notes = [] if only_sqlite else ["Migrations are not run. Run `python manage.py migrate` on the database yourself."]
     if debugs:
         notes.append("The settings have DEBUG = True, which shows visitors your code and settings on an error page.")
     folder = posixpath.dirname(project.manage)

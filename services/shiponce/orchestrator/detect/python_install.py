@@ -17,6 +17,10 @@ _INCLUDE = re.compile(r"^[ \t]*(?:-[rc]|--requirement|--constraint)[ \t=]*(\S+)"
 # A requirement that is a file or folder, such as `-e .` or `vendor/a.whl`, or a folder in which pip looks for some.
 _LOCAL_REQUIREMENT = re.compile(r"^[ \t]*+(-[ef]|--editable|--find-links|\.|[\w.-]+/|[^#\n]*(file:|\.whl|\.gz))", re.M)
 _LOCAL_DEPENDENCY = re.compile(r"\b(path|workspace|file)[ \t]*=|file:|\bdynamic[ \t]*=[^\n]{0,200}dependencies")
+_INSTALL_ADVICE = (
+    "Read its output in the log, fix it and publish again. If a package needs another version of Python, add a file "
+    ".python-version that holds that version, such as 3.13."
+)
 # An uploaded .venv is deleted first, because it contains absolute paths from its author's machine.
 _VENV = InstallCommand(
     "rm -rf .venv && python3 -I -m venv .venv",
@@ -46,6 +50,7 @@ def setup(source: Source) -> Setup | None:
         return Setup(toolchains=(python_toolchain(source),)) if has_scripts else None
     install = InstallCommand(
         manifest.command,
+        advice=_INSTALL_ADVICE,
         inputs=manifest.inputs,
         creates=(".venv",),
         if_skipped=manifest.command if manifest.installs_project else "",
@@ -119,7 +124,11 @@ def python_toolchain(source: Source) -> Toolchain:
                 return Toolchain("python", text, file)
         except BuildFailed:
             continue  # If the dependencies come from this file, `find_manifest` reports its error.
-    return Toolchain("python")
+    # `pip freeze` records no version of Python, and Django 6 cannot be installed on those that many hosts have.
+    has_django_6 = re.search(
+        r"(?im)^django *[=~>]= *[6-9]\b", _requirements_text(source, source.find("requirements.txt"))
+    )
+    return Toolchain("python", ">=3.12" if has_django_6 else "")
 
 
 def _uv(source: Source, project: Table, packages: frozenset[str]) -> Manifest:

@@ -45,7 +45,7 @@ class Podman:
         options = [f"--tmpdir={self.scratch}/tmp", "--storage-driver=overlay", "--events-backend=none"]
         # Without this option, a podman command that fails leaves the store mounted.
         options.append("--storage-opt=overlay.skip_mount_home=true")
-        return [*_start_of_command(self._program() or Path("podman")), *folders, *options, *arguments]
+        return [*start_of_command(self._program()), *folders, *options, *arguments]
 
     def _program(self) -> Path | None:
         # A keeper does not know the orchestrator's cache folder, so `prepare_run` leaves it a link to the program.
@@ -107,10 +107,10 @@ def conda_prefix(path: Path) -> Path | None:
     return prefix if (prefix / "conda-meta").is_dir() else None
 
 
-def _start_of_command(path: Path) -> list[str]:
+def start_of_command(path: Path | None) -> list[str]:
     """conda-forge's podman does not look for its helper programs in its own folder, so it is told where they are."""
-    if not (prefix := conda_prefix(path)):
-        return [str(path)]
+    if not path or not (prefix := conda_prefix(path)):
+        return [str(path or "podman")]
     helpers = f"CONTAINERS_HELPER_BINARY_DIR={prefix}/lib/podman"
     return ["/usr/bin/env", helpers, str(path), f"--conmon={prefix}/bin/conmon", f"--runtime={prefix}/bin/runc"]
 

@@ -3,7 +3,6 @@
 import ipaddress
 import os
 import re
-import shutil
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 from shiponce.orchestrator.disk import Job
 from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
+from shiponce.orchestrator.local import podman
 from shiponce.orchestrator.local.instances import Instance
 from shiponce.orchestrator.local.network import firewall, loopback, named_ports
 from shiponce.orchestrator.local.network.namespace import Network
@@ -66,7 +66,7 @@ class Networks:
         on_loopback = [address for address in resolvers if ipaddress.ip_address(address).is_loopback]
         rules = firewall.rules(self._settings, resolvers) if "nft" in self._programs else ""
         is_rootless = is_container and os.geteuid() != 0
-        prefix = [shutil.which("podman") or "podman", "unshare"] if is_rootless else []
+        prefix = [*podman.start_of_command(podman.program()), "unshare"] if is_rootless else []
         return NetworkPlan(NetworkSpec(self._programs, access.ports, on_loopback, rules, prefix, inbound), access.notes)
 
     @asynccontextmanager

@@ -15,6 +15,7 @@ from tests.support.programs import need
 from tests.support.small_disk import filled
 from tests.support.waiting import eventually
 from tests.system.full_disk.expectations import fails_for_the_disk, on_every_kind_of_full_disk
+from tests.system.orchestrator.test_containers import image  # noqa: F401
 
 # It answers with an id of its process, and exits when it is asked for /crash.
 SERVER = """
@@ -92,6 +93,17 @@ async def test_apps_come_back_after_a_reboot_with_a_full_disk(disk, settings, st
         assert get("site").text == "site"
         await is_restarted(get, old_id="")
         assert (await caller.remove(2, app="server").until()).last.removed
+
+
+@pytest.mark.parametrize("disk", ["ext4"], indirect=True)
+async def test_a_container_serves_and_a_delete_frees_its_image(disk, settings, start, caller, get, image):  # noqa: F811
+    start()
+    await caller.publish(1, await image())
+    with filled(disk):
+        assert get("app").text == "page"
+        assert (await caller.remove(2).until()).last.removed
+        assert get("app").status_code == 404
+        assert not list(settings.data_dir.glob("apps/*/images"))
 
 
 async def test_a_build_that_met_the_full_disk_is_neither_blamed_nor_trusted(start, caller):

@@ -36,7 +36,7 @@ class ReleaseLost(PlatformFailed):
 
 
 class LimitPassed(Failed):
-    """A build or an app used more than it may. That is its own fault, even if it filled the disk as well."""
+    """A build or an app used more than it may. That is its own fault, even if the disk is short of room."""
 
 
 class BuildLimitPassed(LimitPassed, BuildFailed):

@@ -71,6 +71,7 @@ def use(stack):
     tables = "SELECT relid, relname FROM pg_stat_user_tables WHERE schemaname = 'shiponce'"
     sizes = execute_sql(stack.database_url, f"SELECT relname, pg_total_relation_size(relid) FROM ({tables}) t")
     paths = [path for name in ("apps", "sources", "gateway") for path in (stack.data_dir / name).rglob("*")]
+    paths.remove(stack.data_dir / "apps/reserve")  # Its fixed size would hide the growth of the rest.
     return {
         "files": len(paths),
         "disk bytes": sum(path.lstat().st_size for path in paths),

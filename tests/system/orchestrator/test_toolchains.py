@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from shiponce import programs
-from shiponce.orchestrator.local import shut_down, toolchains
+from shiponce.orchestrator.local import host_files, shut_down
 from shiponce.orchestrator.server import running
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_BUILD, FAILURE_KIND_PLATFORM
 from tests.support.waiting import eventually
@@ -141,7 +141,7 @@ async def test_a_fetch_that_cannot_be_made_fails_and_a_limit_of_0_uses_the_host(
 @pytest.mark.parametrize("host_has_zones", [True, False])
 async def test_the_sandbox_has_time_zones(local_settings, caller, monkeypatch, host_has_zones):
     if not host_has_zones:
-        monkeypatch.setattr(toolchains, "_TIME_ZONES", Path("/no/such/folder"))
+        monkeypatch.setattr(host_files, "_TIME_ZONES", Path("/no/such/folder"))
     # The host's own zones are still mounted, so the second line shows whose are used.
     script = "TZ=Asia/Tokyo date -d @0 +%H:%M\npython3 -c 'import zoneinfo as z; z.ZoneInfo(\"CET\"); print(*z.TZPATH)'"
     async with running(local_settings):

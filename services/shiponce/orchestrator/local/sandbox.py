@@ -12,7 +12,7 @@ import structlog
 
 from shiponce import programs
 from shiponce.orchestrator.failures import PlatformFailed
-from shiponce.orchestrator.local import toolchains
+from shiponce.orchestrator.local import host_files
 from shiponce.orchestrator.local.launch import Launch
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.toolchains.store import PROGRAMS_FOLDER, SANDBOX_FOLDER, ToolchainStore
@@ -32,10 +32,10 @@ class Sandbox:
     def __init__(self, settings: OrchestratorSettings) -> None:
         private = _private_paths(settings)
         self._cache_dir = programs.cache_dir()
-        folders = toolchains.search_path(private)
+        folders = host_files.search_path(private)
         self._path = os.pathsep.join(map(str, folders))
-        self._options = [*_ISOLATION, *_mounts(toolchains.readable(folders), private)]
-        self._time_zones = toolchains.time_zones_if_host_has_none()
+        self._options = [*_ISOLATION, *_mounts(host_files.readable(folders), private)]
+        self._time_zones = host_files.time_zones_if_host_has_none()
         self._bwrap: Path | None = None
         if settings.sandbox == "off":
             return
@@ -87,7 +87,7 @@ class Sandbox:
         last_resorts = [each / "bin" for each in fetched]
         time_zones = str(_TIME_ZONES if self._bwrap else self._time_zones)
         return {
-            **toolchains.inherited_environment(),
+            **host_files.inherited_environment(),
             **dict.fromkeys(_TIME_ZONE_VARIABLES if self._time_zones else (), time_zones),
             "PATH": os.pathsep.join(map(str, [*path, self._path, *last_resorts])),
             "HOME": str(home),

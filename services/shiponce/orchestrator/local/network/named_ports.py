@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from shiponce.orchestrator.local import toolchains
+from shiponce.orchestrator.local import host_files
 
 _LOOPBACK = r"(?:(?:[\w-]{1,63}\.){0,4}localhost|127(?:\.\d{1,3}){3}|0\.0\.0\.0|\[::1?\])"
 _WITH_PORT = re.compile(rf"(?<![\w.-]){_LOOPBACK}:(\d{{1,5}})(?!\w)", re.IGNORECASE)
@@ -49,7 +49,7 @@ def in_variables(variables: Mapping[str, str]) -> dict[int, str]:
 
 def in_index_settings() -> set[int]:
     """Returns the ports that the proxy and package index settings name, which builds inherit. This function blocks."""
-    texts = [value for name, value in toolchains.inherited_environment().items() if name.upper() != "NO_PROXY"]
+    texts = [value for name, value in host_files.inherited_environment().items() if name.upper() != "NO_PROXY"]
     return in_text("\n".join(texts)) | _in_files(list(map(Path, _INDEX_FILES)))
 
 

@@ -106,6 +106,20 @@ async def test_layers_are_cached_per_app_and_go_with_their_releases(serving, loc
     assert str(local_settings.data_dir.parent) not in Path("/proc/mounts").read_text()
 
 
+async def test_an_unchanged_app_is_built_again_from_the_cache_of_a_moved_folder(
+    local_settings, caller, image, get, tmp_path
+):
+    source = await image("RUN echo slow step")
+    async with running(local_settings):
+        await caller.publish(1, source)
+    local_settings.data_dir = local_settings.data_dir.rename(tmp_path / "moved")
+    async with running(local_settings):
+        await serves(get, "page")
+        build = await caller.build(2, source).until()
+        assert "slow step" not in build.lines
+        assert (await caller.release(2, build.last.artifact).until()).last.url
+
+
 @pytest.mark.parametrize("gives_up", [False, True])
 async def test_layers_are_cached_before_a_first_success(serving, local_settings, caller, image, server, gives_up):
     source = await image("RUN echo slow step\nRUN false")

@@ -65,6 +65,9 @@ class Images:
                 "--force-rm",
                 "--format=docker",
                 f"--tag={tag}",
+                # If every step is cached, podman copies the cached image, which the signature policy forbids. This
+                # label adds a last step that is never cached.
+                f"--label=shiponce.artifact={job.artifact}",
                 f"--file={self._podman.scratch}/Dockerfile",
                 f"--signature-policy={self._podman.scratch}/policy",
                 *podman.limit_options(self._settings.container_build_memory_bytes),

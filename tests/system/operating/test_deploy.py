@@ -26,7 +26,7 @@ def run(program, *arguments):
 def test_systemd_has_no_remark_on_a_unit(unit, tmp_path):
     (copy := tmp_path / unit.name).write_text(unit.read_text().replace("/opt/shiponce/bin/shiponce", "/bin/true"))
     remarks = run("systemd-analyze", "verify", "--man=no", copy).stderr.splitlines()
-    # Only systemd 254 and newer know DelegateSubgroup, and only they need it.
+    # Only systemd 254 and newer know DelegateSubgroup. The unit has ExecStopPost for older ones.
     assert not [line for line in remarks if unit.name in line and not re.search("Unknown key.*DelegateSubgroup", line)]
 
 

@@ -9,7 +9,7 @@ from shiponce.cli.main import COMMANDS, shiponce
 from shiponce.problems import SetupError
 
 # `mcp` is a server for agents, and has the MCP SDK's dependencies.
-CLIENT_COMMANDS = [name for name in (*COMMANDS["Publish"], *COMMANDS["Manage apps"]) if name != "mcp"]
+CLIENT_COMMANDS = [name for name in (*COMMANDS["Publish"], *COMMANDS["Manage apps"]) if name not in ("mcp", "plan")]
 SERVER_CODE = {
     *("shiponce.publish", "shiponce.orchestrator", "shiponce.dev", "shiponce.rpc", "shiponce.settings"),
     *("sqlalchemy", "asyncpg", "pydantic", "rich", "structlog", "httpx2", "obstore"),

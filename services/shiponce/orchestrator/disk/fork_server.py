@@ -7,11 +7,12 @@ fork itself, because it has threads. `worker_main` is the program at the other e
 import atexit
 import fcntl
 import os
+import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 
 
@@ -53,12 +54,19 @@ class ForkServer:
                 start_new_session=True,
             )
             self._on_close.callback(process.wait)
-            self._on_close.callback(process.kill)
+            self._on_close.callback(_kill_with_spare, process)
             # Nothing is sent over the second connection. If this process is killed, it closes, and the kernel ends the
-            # server with SIGIO. The server would otherwise stay until it had finished importing.
-            fcntl.fcntl(their_idle_end, fcntl.F_SETOWN, process.pid)
+            # server's process group with SIGIO. The server would otherwise stay until it had finished importing.
+            fcntl.fcntl(their_idle_end, fcntl.F_SETOWN, -process.pid)
             fcntl.fcntl(their_idle_end, fcntl.F_SETFL, os.O_ASYNC)
         return process, ours
+
+
+def _kill_with_spare(server: subprocess.Popen[bytes]) -> None:
+    """A worker leaves the server's process group once it has work. If the server has gone, its spare exits unaided."""
+    if server.poll() is None:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
 
 
 @cache

@@ -1,7 +1,8 @@
 """The program of the fork server, and of each worker that it forks. `worker.py` describes a worker's files.
 
-Its standard input is a socket, over which it is sent the file descriptors of one new worker at a time. It exits when
-that socket closes. Its arguments name further modules to import.
+The server keeps one spare worker ready, and forks the next as soon as that has been given work. Standard input is a
+socket, over which the spare is sent the file descriptors for its work. Both exit when that socket closes. The arguments
+name further modules to import.
 """
 
 import asyncio
@@ -19,6 +20,8 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
+from obstore.store import MemoryStore
+
 from shiponce import logs
 from shiponce.orchestrator.disk import full_disk, outcomes
 from shiponce.orchestrator.disk.idleness import IdleDetector
@@ -29,6 +32,7 @@ from shiponce.orchestrator.disk.records import App, JobResult
 from shiponce.orchestrator.disk.worker import Identity, readable
 from shiponce.orchestrator.failures import Failed, PlatformFailed
 from shiponce.orchestrator.output import MAX_LINES, Output
+from shiponce.orchestrator.threads import in_thread
 from shiponce.v1.orchestrator_pb2 import RemoveRequest
 
 _READ_BYTES = 32 * 1024
@@ -175,24 +179,21 @@ class _WorkerProcess:
             file.write(text.encode())
 
 
-def _become_worker(order_socket: int, alive: int, *pipes: int) -> NoReturn:
+def _become_worker(has_work: int) -> NoReturn:
+    """Gets ready, waits to be given work, reports that to the fork server through `has_work`, and does the work."""
     try:
-        os.setsid()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.set_blocking(alive, False)
-        with os.fdopen(order_socket, "rb") as file:
-            environment, working_folder, folder, order = pickle.load(file)
-        os.environ.clear()
-        os.environ.update(environment)
-        if working_folder:
-            with suppress(PermissionError):  # The orchestrator may have been started in a folder of another user.
-                os.chdir(working_folder)
-        # The orchestrator's own stderr may be a pipe, which would break when the orchestrator exits.
-        os.dup2(os.open(folder / "stderr", os.O_WRONLY), 2)
-        logs.configure()
-        asyncio.new_event_loop().run_until_complete(_WorkerProcess(folder, order, alive).run(list(pipes)))
-        os.close(alive)  # The orchestrator need not wait while this process's memory is freed.
+        loop = asyncio.new_event_loop()
+        loop.run_until_complete(_warm_up())
+        with socket.socket(fileno=os.dup(0)) as orchestrator:
+            descriptors = socket.recv_fds(orchestrator, bufsize=1, maxfds=3)[1]
+        if descriptors:
+            os.setsid()
+            with suppress(BrokenPipeError), os.fdopen(has_work, "wb", buffering=0) as fork_server:
+                fork_server.write(b".")
+            for descriptor in descriptors:
+                os.set_inheritable(descriptor, False)
+            _work(loop, *descriptors)
     except (EOFError, pickle.UnpicklingError):
         pass  # The orchestrator ended before it had sent the whole order. The next one sends it to a new worker.
     except BaseException:
@@ -201,19 +202,43 @@ def _become_worker(order_socket: int, alive: int, *pipes: int) -> NoReturn:
         os._exit(0)
 
 
+async def _warm_up() -> None:
+    """Starts the threads that every build needs. A forked process has none, and a publish would wait for them."""
+    await in_thread(os.getpid)
+    await MemoryStore().put_async("empty", b"")
+
+
+def _work(loop: asyncio.AbstractEventLoop, order_socket: int, alive: int, *pipes: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.set_blocking(alive, False)
+    with os.fdopen(order_socket, "rb") as file:
+        environment, working_folder, folder, order = pickle.load(file)
+    os.environ.clear()
+    os.environ.update(environment)
+    if working_folder:
+        with suppress(PermissionError):  # The orchestrator may have been started in a folder of another user.
+            os.chdir(working_folder)
+    # The orchestrator's own stderr may be a pipe, which would break when the orchestrator exits.
+    os.dup2(os.open(folder / "stderr", os.O_WRONLY), 2)
+    logs.configure()
+    loop.run_until_complete(_WorkerProcess(folder, order, alive).run(list(pipes)))
+    os.close(alive)  # The orchestrator need not wait while this process's memory is freed.
+
+
 def main() -> None:
     for module in sys.argv[1:]:
         importlib.import_module(module)
     gc.freeze()  # Otherwise each worker's garbage collector would write to, and so copy, the memory that they share.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then removes the workers that have exited.
-    orchestrator = socket.socket(fileno=sys.stdin.fileno())
-    while descriptors := socket.recv_fds(orchestrator, bufsize=1, maxfds=3)[1]:
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
+    while True:
+        read_end, write_end = os.pipe()
         if not os.fork():
-            _become_worker(*descriptors)
-        for descriptor in descriptors:
-            os.close(descriptor)
+            os.close(read_end)
+            _become_worker(write_end)
+        os.close(write_end)
+        with os.fdopen(read_end, "rb", buffering=0) as spare_worker:
+            if not spare_worker.read(1):
+                return
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The `command` back end on a small disk. The hosting that its commands change is on another disk."""
 
+import httpx2
 import pytest
 
 from shiponce.orchestrator.command.report import job_ids_with_reports
@@ -53,6 +54,8 @@ async def test_each_command_runs_once_and_its_outcome_is_kept(disk, resource, se
         orchestrator.start()
         assert (await caller.release(2, artifact).until()).last.url == "https://app-2.example.com"
 
+        metrics = httpx2.get(f"http://{settings.metrics_address}/metrics", trust_env=False).text
+        assert f'shiponce_disk_free{{unit="{resource.replace("blocks", "bytes")}"}} 0.0' in metrics
         await fails_for_the_disk(caller.build(3, source))
         await fails_for_the_disk(caller.release(4, artifact))
         removal = caller.remove(5)

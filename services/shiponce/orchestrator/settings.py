@@ -1,5 +1,6 @@
 """The orchestrator's settings."""
 
+import ipaddress
 import re
 from typing import Annotated, Literal, Self
 
@@ -41,6 +42,17 @@ def _zero_or_between(least: int, most: int) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _networks(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    try:
+        if "%" in value:
+            raise ValueError
+        return tuple(str(ipaddress.ip_network(entry, strict=False)) for entry in re.findall(r"[^\s,]+", value))
+    except ValueError:
+        raise ValueError("Give IP addresses or ranges, with commas between, such as 127.0.0.1,10.0.0.0/8") from None
+
+
 def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -55,6 +67,9 @@ class OrchestratorSettings(Settings):
     app_domain: Annotated[str, AfterValidator(_domain)] = "localhost"
     # The public URL of an app, with {slug} in it. Set it if visitors do not connect to the gateway directly.
     app_url: Annotated[str, AfterValidator(_url_template)] = ""
+    trusted_proxies: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_networks)] = ()
+    keep_hashed_files_seconds: float = Field(86400, ge=0, le=365 * 86400)
+    max_kept_hashed_bytes: int = Field(256 << 20, ge=0)
 
     app_ports: Annotated[tuple[int, int], NoDecode, BeforeValidator(_port_range)] = (20000, 29999)
     health_timeout_seconds: Seconds = 60

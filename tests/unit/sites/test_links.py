@@ -19,7 +19,7 @@ def build(tmp_path):
             (source / name).write_text(text)
         for name, target in symlinks.items():
             (source / name).symlink_to(target)
-        notes = extract(source, ("out",), site, **options)
+        notes = extract(source, "out", site, **options)
         assert all((source / name).read_text() == text for name, text in files.items())
         source.rename(tmp_path / "gone")
         return site, "\n".join(notes)

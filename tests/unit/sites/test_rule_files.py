@@ -111,6 +111,15 @@ def test_notes_on_a_site(tmp_path):
     assert "serves /gone.html, but the site has no such file" in notes[-1]
 
 
+def test_notes_where_no_rules_apply(tmp_path):
+    source = site_with(tmp_path, {"public/_headers": "", "vercel.json": '{"routes": [{}]}'})
+    assert unused_rules.of_server(source) == [
+        "vercel.json has rules that are not used: routes. Write them in the server.",
+        "public/_headers is not used: it applies only to a static site.",
+    ]
+    assert [note.split()[0] for note in unused_rules.on_kubernetes(source, "public")] == ["vercel.json", "_headers"]
+
+
 def test_rules_in_utf_16_are_refused_with_the_cure(tmp_path):
     with pytest.raises(BuildFailed, match="encoding UTF-8"):
         preparation.prepare(site_with(tmp_path, {"_redirects": "/a /b".encode("utf-16")}), many_pages=False)

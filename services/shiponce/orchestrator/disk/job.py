@@ -77,6 +77,11 @@ class Job:
         return self._app.record.fence
 
     @property
+    def live_artifact(self) -> str:
+        """The artifact of the app's last successful release. It is empty if there is none."""
+        return next(iter(self._app.record.released), "")
+
+    @property
     def retained_artifacts(self) -> list[str]:
         """The artifacts that a rollback may still ask for, whether this job succeeds or fails."""
         return list(dict.fromkeys([self.artifact, *self._app.record.released]))

@@ -25,6 +25,7 @@ from shiponce.orchestrator.local import daemons, listener
 from shiponce.orchestrator.local.daemons import Daemon, Kind
 from shiponce.orchestrator.local.listener import Address
 from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.orchestrator.sites.caddyfile import site_snippets
 from shiponce.orchestrator.threads import in_thread
 from shiponce.problems import SetupError
 from shiponce.process_folders import works_in
@@ -53,10 +54,10 @@ class Gateway:
         self._settings = settings
         self.folder = settings.data_dir.resolve() / "gateway"
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        self._caddy = programs.find("caddy")
+        self.caddy = programs.find("caddy")
         self._listeners = _listeners(settings)
         self._address = self._listeners[_MAIN_LISTENER]
-        self._text = _configuration(self._address[1], settings.app_domain)
+        self._text = _configuration(self._address[1], settings)
         # The file is named by a hash, so a running gateway's command line shows whether its configuration is current.
         digest = hashlib.sha256(f"{self._listeners}{self._text}".encode()).hexdigest()
         self._config = self.folder / f"{digest[:16]}.caddyfile"
@@ -166,7 +167,7 @@ class Gateway:
 
     def _validate_configuration(self, sockets: dict[str, socket.socket]) -> None:
         result = subprocess.run(
-            [self._caddy, "validate", "--adapter", "caddyfile", "--config", self._config],
+            [self.caddy, "validate", "--adapter", "caddyfile", "--config", self._config],
             cwd=self.folder,
             env=self._environment(sockets, token="unused"),
             stdin=subprocess.DEVNULL,
@@ -184,7 +185,7 @@ class Gateway:
             for each in sockets.values():
                 listener.listen(each)
             child = subprocess.Popen(
-                [self._caddy, *daemons.GATEWAY_ARGUMENTS, self._config],
+                [self.caddy, *daemons.GATEWAY_ARGUMENTS, self._config],
                 cwd=self.folder,
                 env=self._environment(sockets, token),
                 stdin=subprocess.DEVNULL,
@@ -274,12 +275,15 @@ def _listeners(settings: OrchestratorSettings) -> dict[str, Address]:
     return {_MAIN_LISTENER: split_address(settings.gateway_address)}
 
 
-def _configuration(port: int, domain: str) -> str:
+def _configuration(port: int, settings: OrchestratorSettings) -> str:
     """Fills in the Caddyfile. Any edit to that file, even to a comment, replaces the gateway at the next upgrade."""
+    domain = settings.app_domain
     placeholders = {
         "PORT": str(port),
         "DOMAIN": domain.replace(".", r"\."),
         "SLUG_LABEL": str(domain.count(".") + 1),  # Caddy counts a host's labels from the right.
+        "TRUSTED_PROXIES": " ".join(settings.trusted_proxies),
+        "SITE_SNIPPETS": site_snippets(),
     }
     template = Path(__file__).with_name("Caddyfile").read_text()
     return re.sub("@([A-Z_]+)@", lambda found: placeholders.get(found[1], found[0]), template)

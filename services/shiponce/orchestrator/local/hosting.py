@@ -11,11 +11,12 @@ from shiponce.client.connection import split_address
 from shiponce.orchestrator.disk import Hosting, Job, files
 from shiponce.orchestrator.failures import PlatformFailed, ReleaseLost, Unhealthy
 from shiponce.orchestrator.limits import hierarchy
-from shiponce.orchestrator.local import daemons
+from shiponce.orchestrator.local import daemons, web_files
 from shiponce.orchestrator.local.builds import Builds
 from shiponce.orchestrator.local.confirmation import Confirmation
 from shiponce.orchestrator.local.gateway import Gateway
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
+from shiponce.orchestrator.local.kept_files import KeptFiles
 from shiponce.orchestrator.local.liveness import Liveness
 from shiponce.orchestrator.local.network.mode import open_networks
 from shiponce.orchestrator.local.podman import PodmanError
@@ -38,7 +39,8 @@ async def open_hosting(settings: OrchestratorSettings) -> AsyncIterator[Hosting]
     gateway = await in_thread(Gateway, settings)
     routes = await in_thread(Routes, gateway.folder)
     builds = Builds(settings, sandbox, networks)
-    servers = Servers(settings, sandbox, networks, routes, builds)
+    servers = Servers(settings, sandbox, networks, routes, builds, gateway.caddy)
+    kept_files = KeptFiles(routes, settings)
     async with AsyncExitStack() as opened:
         opened.push_async_callback(servers.close)
         await servers.open()
@@ -49,8 +51,9 @@ async def open_hosting(settings: OrchestratorSettings) -> AsyncIterator[Hosting]
         background.start("keep the gateway running", gateway.keep_running)
         background.start("end replaced gateways", gateway.end_replaced)
         background.start("keep supervisord running", servers.keep_supervisor_running)
+        background.start("delete expired hashed files", kept_files.keep_deleting_expired)
         background.start("probe live servers", liveness.keep_probing)
-        yield LocalHosting(settings, builds, servers, liveness, gateway, routes, background)
+        yield LocalHosting(settings, builds, servers, liveness, gateway, routes, kept_files, background)
 
 
 class LocalHosting(Hosting):
@@ -66,10 +69,12 @@ class LocalHosting(Hosting):
         liveness: Liveness,
         gateway: Gateway,
         routes: Routes,
+        kept_files: KeptFiles,
         background: BackgroundTasks,
     ) -> None:
         self._settings, self._builds, self._servers = settings, builds, servers
         self._liveness, self._gateway, self._routes = liveness, gateway, routes
+        self._kept_files = kept_files
         self._confirmation = Confirmation(gateway, routes)
         self._background = background
 
@@ -77,7 +82,7 @@ class LocalHosting(Hosting):
         await self._builds.build(job)
 
     def release_turn(self, job: Job) -> AbstractAsyncContextManager[object]:
-        # A static site starts nothing, so it does not wait.
+        # A static site without rules starts nothing, so it does not wait.
         return self._servers.start_turn(job) if (job.folder / RECIPE_FILE).exists() else nullcontext()
 
     async def prepare(self, job: Job) -> None:
@@ -99,6 +104,8 @@ class LocalHosting(Hosting):
             if not recipe.start and await self._builds.has_lost_image(job):
                 raise ReleaseLost from None
             raise
+        if note := await in_thread(self._kept_files.before_switch, job):
+            job.say(note)
 
     async def abandon(self, job: Job) -> None:
         await self._servers.stop(job)
@@ -109,6 +116,7 @@ class LocalHosting(Hosting):
         else:
             target = await in_thread(site_target, job.folder / "site")
             await in_thread(self._routes.serve_site, job.project_id, job.slug, job.folder / "site", job.old_slugs)
+        await in_thread(self._kept_files.after_switch, job)
         await self._confirmation.released(job, target)
         self._servers.retire_replaced(job)
         url = self._url(job.slug)
@@ -148,8 +156,8 @@ class LocalHosting(Hosting):
 
 
 def _recipe(artifact: Path) -> ServerRecipe | None:
-    """Returns how to run an artifact's server, or None if the artifact is a static site."""
-    if (artifact / "site").is_dir():
+    """Returns how to run an artifact's server, or None if the artifact is a site that the gateway serves itself."""
+    if (artifact / "site").is_dir() and not web_files.has_own_caddy(artifact):
         return None
     try:
         return ServerRecipe.model_validate_json((artifact / RECIPE_FILE).read_bytes())

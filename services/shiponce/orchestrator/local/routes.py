@@ -3,6 +3,7 @@
 owners/<slug>         a symlink whose target is the id of the project that owns the slug
 sites/<slug>          a symlink to the folder to serve
 ports/<slug>/<port>   an empty file. If a slug has any, its requests go to the newest port instead of to its site
+kept/<slug>           hashed files of earlier releases, which kept_files.py writes
 
 The gateway checks `ports` and then `sites`, and a switch may happen between those two checks. The previous target is
 therefore left in place: a server's port file until the server has drained, and a site's link until it is replaced.
@@ -39,6 +40,7 @@ class Routes:
 
     def __init__(self, folder: Path) -> None:
         self._owners, self._sites, self._ports = folder / "owners", folder / "sites", folder / "ports"
+        self.kept = folder / "kept"
         for part in (self._owners, self._sites, self._ports):
             part.mkdir(exist_ok=True)
 
@@ -132,6 +134,7 @@ class Routes:
                 files.sync_folder(self._sites)
                 files.delete(self._ports / slug)
                 files.sync_folder(self._ports)
+                files.delete(self.kept / slug)
                 (self._owners / slug).unlink()
                 files.sync_folder(self._owners)
 

@@ -20,7 +20,7 @@ from shiponce.orchestrator.disk import Job, sealing
 from shiponce.orchestrator.disk.records import unfinished_job_ids
 from shiponce.orchestrator.failures import Failed, Unhealthy
 from shiponce.orchestrator.limits.spec import Limits
-from shiponce.orchestrator.local import builds, daemons, health, keeper, ports, supervisor
+from shiponce.orchestrator.local import builds, daemons, health, keeper, ports, supervisor, web_files
 from shiponce.orchestrator.local.app_toolchains import AppToolchains
 from shiponce.orchestrator.local.cold_start import ColdStart
 from shiponce.orchestrator.local.images import Images, fetch_podman
@@ -56,9 +56,10 @@ class Servers:
         networks: Networks,
         routes: Routes,
         app_builds: builds.Builds,
+        caddy: Path,
     ) -> None:
         self._settings, self._sandbox, self._routes, self._builds = settings, sandbox, routes, app_builds
-        self._networks = networks
+        self._networks, self._caddy = networks, caddy
         self._apps = settings.data_dir.resolve() / "apps"
         self._files = InstanceFiles(supervisor.folder_in(settings.data_dir))
         self._supervisor = supervisor.Supervisor(settings.data_dir)
@@ -258,6 +259,9 @@ class Servers:
         spec = partial(keeper.RunSpec, stop_seconds=self._settings.stop_seconds, variables=variables, unmasked=unmasked)
         app_folder = self._apps / instance.app_folder
         built = builds.folder_of(app_folder, instance.artifact)
+        if web_files.has_own_caddy(artifact := app_folder / "artifacts" / instance.artifact):
+            caddy = web_files.own_caddy(self._caddy, self._files.folder(instance), instance.port)
+            return spec(str(artifact), launch=caddy)
         if not instance.recipe.start:
             return spec(str(built), container=Images(app_folder, self._settings).container(instance.artifact))
         environment = {"NODE_ENV": "production", **variables}

@@ -4,7 +4,6 @@ import os
 import stat
 import time
 import unicodedata
-from collections.abc import Sequence
 from pathlib import Path
 
 from shiponce.orchestrator.disk import files
@@ -16,12 +15,12 @@ _MAX_DEPTH = 64
 _MAX_NAME_BYTES = 255
 
 
-def extract(source: Path, outputs: Sequence[str], site: Path, built_at: Path | None = None) -> list[str]:
+def extract(source: Path, output_name: str, site: Path, built_at: Path | None = None) -> list[str]:
     """Moves the output folder to `site`. Returns notes for the log.
 
     `built_at` is the path that the source had for the build's commands, if they ran in a sandbox.
     """
-    output = _choose(source.resolve(), outputs)
+    output = _output_folder(source.resolve(), output_name)
     copy_targets(source.resolve(), output, built_at)
     notes = [] if (output / "index.html").is_file() else ["The site has no index.html, so its front page is a 404."]
     links: dict[Path, Path | None] = {}
@@ -40,24 +39,16 @@ def extract(source: Path, outputs: Sequence[str], site: Path, built_at: Path | N
     return [*notes, f"The site has {count:,} {'file' if count == 1 else 'files'}."]
 
 
-def _choose(source: Path, outputs: Sequence[str]) -> Path:
-    for name in outputs:
-        if not (folder := real_path(source / name)):
-            continue
-        if not folder.is_relative_to(source):
-            raise BuildFailed(f"The output folder {name!r} is a link that leaves the source. Make it a real folder.")
-        # os.path returns False for a name that is too long, whereas pathlib raises an error.
-        if os.path.isdir(folder) if len(outputs) == 1 else os.path.isfile(folder / "index.html"):  # noqa: PTH112, PTH113
-            return folder
-    if len(outputs) == 1:
+def _output_folder(source: Path, name: str) -> Path:
+    folder = real_path(source / name)
+    if folder and not folder.is_relative_to(source):
+        raise BuildFailed(f"The output folder {name!r} is a link that leaves the source. Make it a real folder.")
+    if not (folder and folder.is_dir()):
         raise BuildFailed(
-            f"shiponce.toml says to serve {outputs[0]!r}, but there is no such folder. Correct `output`, or make "
+            f"shiponce.toml says to serve {name!r}, but there is no such folder. Correct `output`, or make "
             "`build` create it."
         )
-    raise BuildFailed(
-        f"The build left no index.html in any of {', '.join(outputs)}. Add a shiponce.toml with "
-        'build = "npm install && npm run build" and output = "the folder to serve".'
-    )
+    return folder
 
 
 def _clean(folder: Path, links: dict[Path, Path | None], stamp: int, depth: int) -> int:

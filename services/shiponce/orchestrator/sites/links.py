@@ -62,7 +62,7 @@ class _Copier:
 
     def _target_of(self, path: Path) -> Path | None:
         if path.is_symlink() and (written := path.readlink()).is_relative_to(self._built_at):
-            path = self._source / written.relative_to(self._built_at)
+            return real_path(self._source / written.relative_to(self._built_at)) or real_path(path)
         return real_path(path)
 
     def _is_public(self, target: Path) -> bool:

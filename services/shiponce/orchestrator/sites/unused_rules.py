@@ -17,21 +17,37 @@ _KEYS = {
 def in_host_settings(source: Path, is_static: bool) -> list[str]:
     """Returns a note for netlify.toml and for vercel.json, if they have rules."""
     advice = f"in {redirects.FILE} and {headers.FILE}, beside the site's index.html" if is_static else "in the server"
+    return [f"{note} Write them {advice}." for note in _host_settings(source)]
+
+
+def _host_settings(source: Path) -> list[str]:
     notes = []
     for name, keys in _KEYS.items():
         if not is_file_within(source, name):
             continue
         if (settings := _read(source / name)) is None:
-            notes.append(f"{name} cannot be read, and any rules in it are not used. Write them {advice}.")
+            notes.append(f"{name} cannot be read, and any rules in it are not used.")
         elif found := [key for key in keys if settings.get(key)]:
-            notes.append(f"{name} has rules that are not used: {', '.join(found)}. Write them {advice}.")
+            notes.append(f"{name} has rules that are not used: {', '.join(found)}.")
     return notes
 
 
-def in_rule_files(source: Path, reason: str) -> list[str]:
-    """Returns a note for each `_redirects` and `_headers` in the places where frameworks keep them."""
+def of_server(source: Path) -> list[str]:
+    """Returns the notes for an app that is a server, which has no rules but its own."""
+    notes = [f"{path} is not used: it applies only to a static site." for path in rule_files(source)]
+    return in_host_settings(source, is_static=False) + notes
+
+
+def on_kubernetes(source: Path, output: str) -> list[str]:
+    """Returns the notes for a site on the back end that applies no rules."""
+    names = [name for name in (redirects.FILE, headers.FILE) if is_file_within(source, f"{output}/{name}")]
+    return _host_settings(source) + [f"{name} is not used: this platform does not support it." for name in names]
+
+
+def rule_files(source: Path) -> list[str]:
+    """Returns the path of each `_redirects` and `_headers` in the places where frameworks keep them."""
     paths = [f"{folder}{name}" for folder in ("", "public/", "static/") for name in (redirects.FILE, headers.FILE)]
-    return [f"{path} is not used: {reason}." for path in paths if is_file_within(source, path)]
+    return [path for path in paths if is_file_within(source, path)]
 
 
 def _read(path: Path) -> dict[str, object] | None:

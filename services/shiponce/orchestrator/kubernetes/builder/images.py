@@ -9,6 +9,7 @@ from shiponce.orchestrator.dockerfile import pass_variables, read_dockerfile
 from shiponce.orchestrator.failures import BuildFailed
 from shiponce.orchestrator.kubernetes.builder import toolchains
 from shiponce.orchestrator.kubernetes.builder.stage import Stage
+from shiponce.orchestrator.sites import unused_rules
 
 _USER = "10001:10001"
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -31,7 +32,9 @@ def write_image(stage: Stage, plan: detect.BuildPlan) -> None:
 
         served = stage.folder / "served"
         served.mkdir()
-        for note in site.extract(source, (plan.output,), served / "site"):
+        for note in unused_rules.on_kubernetes(source, plan.output):
+            stage.say(note)
+        for note in site.extract(source, plan.output, served / "site"):
             stage.say(note)
         shutil.copyfile(Path(__file__).with_name("Caddyfile"), served / "Caddyfile")
         _from_runtime_image(stage, buildah, served, "/srv", ["caddy", "run", "--config", "Caddyfile"], f"PATH={_PATH}")

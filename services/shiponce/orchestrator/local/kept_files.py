@@ -1,0 +1,113 @@
+"""Keeps the hashed files of an app's earlier releases, for the tabs that were opened before a republish.
+
+kept/<slug> in the gateway's folder is laid out like a site. The gateway looks there before it looks in a site, and after
+a server has answered 404. Each file is a copy, whose modification time says when its release was replaced.
+"""
+
+import asyncio
+import filecmp
+import os
+import shutil
+import threading
+import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from shiponce.orchestrator.disk import Job, files
+from shiponce.orchestrator.local.routes import Routes
+from shiponce.orchestrator.local.web_files import public_folder
+from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.orchestrator.sites import hashed, markers
+from shiponce.orchestrator.threads import in_thread
+
+log = structlog.get_logger()
+
+_LONGEST_PAUSE_SECONDS = 600
+
+
+class KeptFiles:
+    """The kept files of all apps. A release never fails because of them. Every method but the async one blocks."""
+
+    def __init__(self, routes: Routes, settings: OrchestratorSettings) -> None:
+        self._routes, self._folder = routes, routes.kept
+        self._seconds, self._max_bytes = settings.keep_hashed_files_seconds, settings.max_kept_hashed_bytes
+        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def before_switch(self, job: Job) -> str:
+        """Copies the hashed files that the live release has and the job's lacks. Returns a note for the log, if any."""
+        if not (self._seconds and job.live_artifact and self._routes.owner(job.slug) == job.project_id):
+            return ""
+        outgoing, incoming = public_folder(job.folder.with_name(job.live_artifact)), public_folder(job.folder)
+        try:
+            with self._locks[job.slug]:
+                if self._copy(outgoing, incoming, self._folder / job.slug):
+                    return ""
+            reason = f"they are larger than {self._max_bytes:,} bytes"
+        except OSError as error:
+            reason = error.strerror or "they could not be copied"
+        return f"Not all of the old release's hashed files are kept ({reason}). Open tabs may have to be reloaded."
+
+    def after_switch(self, job: Job) -> None:
+        """Deletes each kept file that would hide a different file of the same name in the job's release."""
+        kept, live = self._folder / job.slug, public_folder(job.folder)
+        try:
+            with self._locks[job.slug]:
+                for path in list(markers.regular_files(kept)):
+                    if os.path.lexists(live / path) and not filecmp.cmp(kept / path, live / path, shallow=False):
+                        _delete(kept, path)
+        except OSError:
+            log.exception("cannot compare an app's kept files with its release", slug=job.slug)
+            self.drop(job)
+
+    def drop(self, job: Job) -> None:
+        """Deletes all of the app's kept files at once. `Routes.drop` does that for a slug that is given up."""
+        with self._locks[job.slug], suppress(OSError):
+            if self._routes.owner(job.slug) == job.project_id:
+                files.delete(self._folder / job.slug)
+
+    async def keep_deleting_expired(self) -> None:
+        """Run this as a background task."""
+        while True:
+            for slug in await in_thread(files.names_in, self._folder):
+                await in_thread(self._delete_expired, slug)
+            await asyncio.sleep(min(max(self._seconds / 4, 1), _LONGEST_PAUSE_SECONDS))
+
+    def _copy(self, outgoing: Path, incoming: Path, kept: Path) -> bool:
+        """Returns False if some files are too large to fit."""
+        paths = [path for path in markers.regular_files(outgoing) if not os.path.lexists(incoming / path)]
+        sizes = {path: (outgoing / path).stat().st_size for path in filter(hashed.may_be_hashed, paths)}
+        room = self._max_bytes
+        for path in sorted(sizes, key=sizes.__getitem__):
+            if (room := room - sizes[path]) < 0:
+                break
+            (kept / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(outgoing / path, kept / ".new")
+            (kept / ".new").replace(kept / path)
+            markers.mark_if_hashed(kept, path)
+        if sizes:
+            self._delete_old(kept)
+        return room >= 0
+
+    def _delete_expired(self, slug: str) -> None:
+        with self._locks[slug], suppress(FileNotFoundError):  # The app may be deleted meanwhile.
+            if not self._delete_old(self._folder / slug):
+                files.delete(self._folder / slug)
+
+    def _delete_old(self, kept: Path) -> int:
+        """Deletes what has expired, and the oldest files beyond the size limit. Returns how many files are left."""
+        found = {path: (kept / path).stat() for path in markers.regular_files(kept)}
+        room, left = self._max_bytes, len(found)
+        for path in sorted(found, key=lambda path: found[path].st_mtime_ns, reverse=True):
+            room -= found[path].st_size
+            if room < 0 or found[path].st_mtime < time.time() - self._seconds:
+                _delete(kept, path)
+                left -= 1
+        return left
+
+
+def _delete(kept: Path, path: str) -> None:
+    (kept / path).unlink()
+    markers.immutable_marker(kept, path).unlink(missing_ok=True)

@@ -1,0 +1,64 @@
+"""Puts into an artifact's folder the files that visitors get without running the app's code. Everything here blocks.
+
+site/                 a static site
+Caddyfile, headers/   the configuration of the site's own Caddy, if its rules need one
+hashed/               copies of a server's public hashed files, by their URL paths, to be kept once it is replaced
+"""
+
+import shutil
+from pathlib import Path
+
+from shiponce.orchestrator.disk import files
+from shiponce.orchestrator.local import site
+from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
+from shiponce.orchestrator.local.launch import Launch
+from shiponce.orchestrator.sites import caddyfile, hashed, markers, preparation, unused_rules
+from shiponce.orchestrator.symlinks import real_path
+
+_BUILT_AT = Path("/app")  # This is where the sandbox puts the source.
+# The folders that frameworks' servers publish whole, and the URL path of each. Any other folder may be private.
+_PUBLIC_FOLDERS = {".next/static": "_next/static", ".output/public": "", "build/client": "", "dist/client": ""}
+
+
+def store_site(source: Path, output: str, artifact: Path, many_pages: bool) -> list[str]:
+    """Moves a built site into its artifact, and returns notes for the log."""
+    # These are read first, because the folder that is moved may be the whole source.
+    notes, rule_files = unused_rules.in_host_settings(source, is_static=True), unused_rules.rule_files(source)
+    notes += site.extract(source, output, artifact / "site", _BUILT_AT)
+    used = preparation.rule_files_in(artifact / "site")
+    for path in rule_files:
+        if Path(path).name not in used:
+            notes.append(f"{path} is not used. Put it in the folder that is served, or make the build copy it there.")
+    rules, notes_on_rules = preparation.prepare(artifact / "site", many_pages)
+    if rules:
+        caddyfile.write(rules, artifact)
+        files.write_durably(artifact / RECIPE_FILE, ServerRecipe(start="caddy run").model_dump_json().encode())
+        notes_on_rules.append("The site will run a Caddy of its own, which applies its rules.")
+    return notes + notes_on_rules
+
+
+def store_hashed_files(source: Path, artifact: Path, max_bytes: int) -> None:
+    """Copies a server's files before it first runs. After that it could change them, or replace them with links."""
+    for name, url_path in _PUBLIC_FOLDERS.items():
+        folder = source.resolve() / name
+        if real_path(folder) != folder:
+            continue
+        for path in markers.regular_files(folder):
+            copy = Path(url_path, path)
+            if hashed.may_be_hashed(str(copy)) and (max_bytes := max_bytes - (folder / path).stat().st_size) >= 0:
+                (artifact / "hashed" / copy).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(folder / path, artifact / "hashed" / copy)
+
+
+def has_own_caddy(artifact: Path) -> bool:
+    return (artifact / "Caddyfile").exists()
+
+
+def own_caddy(caddy: Path, home: Path, port: int) -> Launch:
+    """Returns the command to run in the artifact's folder. Like the gateway, it runs no code of the app's."""
+    return Launch([str(caddy), "run"], {"HOME": str(home), "HOST": "127.0.0.1", "PORT": str(port)})
+
+
+def public_folder(artifact: Path) -> Path:
+    """Returns the folder in which an artifact's hashed files are, by their URL paths. It may not exist."""
+    return artifact / "site" if (artifact / "site").is_dir() else artifact / "hashed"

@@ -243,7 +243,8 @@ class Servers:
 
     def _write_launch_file(self, instance: Instance) -> list[str]:
         """Returns what the deployment's log should say about the instance's network. This method blocks."""
-        given = sealing.unseal(instance.sealed_variables, self._settings)
+        is_site = web_files.has_own_caddy(self._artifact_folder(instance))
+        given = [] if is_site else sealing.unseal(instance.sealed_variables, self._settings)
         network, notes = self._networks.plan_server(instance, {variable.name: variable.value for variable in given})
         if (host_ports := network.host_ports if network else []) != instance.host_ports:
             instance.host_ports = host_ports
@@ -259,9 +260,10 @@ class Servers:
         spec = partial(keeper.RunSpec, stop_seconds=self._settings.stop_seconds, variables=variables, unmasked=unmasked)
         app_folder = self._apps / instance.app_folder
         built = builds.folder_of(app_folder, instance.artifact)
-        if web_files.has_own_caddy(artifact := app_folder / "artifacts" / instance.artifact):
+        if web_files.has_own_caddy(artifact := self._artifact_folder(instance)):
             caddy = web_files.own_caddy(self._caddy, self._files.folder(instance), instance.port)
-            return spec(str(artifact), launch=caddy)
+            limits = replace(Limits.for_app(self._settings, has_limits=True), disk_bytes=0)  # It writes no files.
+            return spec(str(artifact), launch=caddy, limits=limits)
         if not instance.recipe.start:
             return spec(str(built), container=Images(app_folder, self._settings).container(instance.artifact))
         environment = {"NODE_ENV": "production", **variables}
@@ -269,6 +271,9 @@ class Servers:
         launch = self._sandbox.launch(start, built / "app", built / "home", environment, toolchain_ids)
         limits = Limits.for_app(self._settings, instance.recipe.has_limits)
         return spec(str(built / "app"), launch=launch, limits=limits)
+
+    def _artifact_folder(self, instance: Instance) -> Path:
+        return self._apps / instance.app_folder / "artifacts" / instance.artifact
 
     def _reseal(self, instance: Instance) -> None:
         """Encrypts the variables again with the newest key, so that an old key can be removed after one restart."""

@@ -6,10 +6,12 @@ from urllib.parse import quote
 
 import pytest
 
+from shiponce.orchestrator.local import shut_down
 from shiponce.orchestrator.server import running
 from shiponce.orchestrator.sites import markers
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_BUILD, Variable
 from tests.support.waiting import eventually
+from tests.system.orchestrator.asking import serves
 
 IMMUTABLE = "public, max-age=31536000, immutable"
 ONE, TWO, THREE = (f"/assets/index-{start}4fj2Kq1.js" for start in "BCD")
@@ -156,6 +158,15 @@ async def test_rules_go_and_come_with_their_release_and_stay_with_their_app(serv
     await eventually(lambda: not processes("run"))
     await caller.release(3, with_rules).until()
     assert (await get("/old")).status_code == 302
+
+
+async def test_a_site_with_rules_is_served_again_after_a_shutdown(local_settings, caller, get):
+    async with running(local_settings):
+        await caller.publish(1, await caller.upload({"index.html": "home", **RULES}))
+    await asyncio.to_thread(shut_down, local_settings.data_dir)
+    async with running(local_settings):
+        await serves(get, "home")
+        assert (await get("/old")).status_code == 302
 
 
 async def test_the_log_names_the_rules_that_are_not_used(serving, caller):

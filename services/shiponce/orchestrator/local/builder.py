@@ -8,7 +8,7 @@ from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
 from shiponce.orchestrator.limits.builds import run_limited
 from shiponce.orchestrator.limits.enforcer import Enforcer
 from shiponce.orchestrator.limits.spec import Limits
-from shiponce.orchestrator.local import health, site
+from shiponce.orchestrator.local import health, web_files
 from shiponce.orchestrator.local.app_toolchains import AppToolchains, fetched_ids
 from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
@@ -16,6 +16,7 @@ from shiponce.orchestrator.local.network.namespace import Network
 from shiponce.orchestrator.local.network.policy import Networks
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.orchestrator.sites import unused_rules
 from shiponce.orchestrator.threads import in_thread
 
 
@@ -56,15 +57,18 @@ class Builder:
                     await self._run(job, plan, command, source, home, network, fetched_ids(toolchains))
         if isinstance(plan, detect.StaticSitePlan):
             output, notes = await in_thread(finder.find)
-            for note in notes + await in_thread(site.extract, source, (output,), job.folder / "site"):
+            for note in notes + await in_thread(web_files.store_site, source, output, job.folder, plan.many_pages):
                 job.say(note)
             await in_thread(files.delete, folder)
             return
+        for note in await in_thread(unused_rules.of_server, source):
+            job.say(note)
         if isinstance(plan, detect.ContainerPlan):
             exposed = await Images(job.app_folder, self._settings).build(job, source, plan.dockerfile, self._networks)
             recipe = ServerRecipe(health_path=plan.health_path, port=plan.port, exposed_ports=exposed)
             unwanted = [source, home]
         else:
+            await in_thread(web_files.store_hashed_files, source, job.folder, self._settings.max_kept_hashed_bytes)
             recipe = ServerRecipe(start=plan.start, health_path=plan.health_path, port=plan.port, has_limits=True)
             recipe.toolchains = fetched_ids(toolchains)
             unwanted = [home / ".npm"]

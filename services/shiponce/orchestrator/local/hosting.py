@@ -93,9 +93,12 @@ class LocalHosting(Hosting):
             raise PlatformFailed("The gateway cannot start. Tell the platform's operator, then try again.") from error
         if recipe:
             await self._start_server(job, recipe)
+        if note := await in_thread(self._kept_files.before_switch, job):
+            job.say(note)
 
     async def _start_server(self, job: Job, recipe: ServerRecipe) -> None:
-        if recipe.start and not await in_thread(self._builds.has_files, job):
+        is_process = recipe.start and not await in_thread(web_files.has_own_caddy, job.folder)
+        if is_process and not await in_thread(self._builds.has_files, job):
             raise ReleaseLost
         try:
             await self._servers.start(job, recipe)
@@ -104,8 +107,6 @@ class LocalHosting(Hosting):
             if not recipe.start and await self._builds.has_lost_image(job):
                 raise ReleaseLost from None
             raise
-        if note := await in_thread(self._kept_files.before_switch, job):
-            job.say(note)
 
     async def abandon(self, job: Job) -> None:
         await self._servers.stop(job)

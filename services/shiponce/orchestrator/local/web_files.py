@@ -51,7 +51,7 @@ def store_hashed_files(source: Path, artifact: Path, max_bytes: int) -> None:
 
 
 def has_own_caddy(artifact: Path) -> bool:
-    return (artifact / "Caddyfile").exists()
+    return (artifact / "Caddyfile").exists() and (artifact / "site").is_dir()
 
 
 def own_caddy(caddy: Path, home: Path, port: int) -> Launch:

@@ -156,7 +156,8 @@ async def test_rules_go_and_come_with_their_release_and_stay_with_their_app(serv
     await caller.publish(2, await caller.upload({"index.html": "plain", "_redirects": "/* /index.html 200"}))
     assert await answer(get, "/old") == (200, "plain")
     await eventually(lambda: not processes("run"))
-    await caller.release(3, with_rules).until()
+    rollback = await caller.release(3, with_rules).until()
+    assert rollback.last.url, rollback.last
     assert (await get("/old")).status_code == 302
 
 

@@ -1,7 +1,7 @@
 """Keeps the hashed files of an app's earlier releases, for the tabs that were opened before a republish.
 
-kept/<slug> in the gateway's folder is laid out like a site. The gateway looks there before it looks in a site, and after
-a server has answered 404. Each file is a copy, whose modification time says when its release was replaced.
+kept/<slug> in the gateway's folder is laid out like a site. The gateway looks there before it looks in a site, and
+after a server has answered 404. Each file is a copy, whose modification time says when its release was replaced.
 """
 
 import asyncio

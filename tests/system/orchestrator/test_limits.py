@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -241,11 +243,15 @@ def run_hog(hog, folder, before=lambda pid: None):
     try:
         assert not enforcer.open()
         command = enforcer.wrap(["sh", "-c", 'echo; read go; exec "$@"', "sh", sys.executable, HERE / "hog.py", hog])
-        with subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, cwd=folder, start_new_session=True, **pipes) as process:
             enforcer.watch(process.pid)
             process.stdout.readline()
             before(process.pid)
-            process.communicate(b"\n")  # This returns once none of the hog's processes holds the pipe.
+            process.stdin.close()
+            process.wait()
+            with suppress(ProcessLookupError):  # Keepers and builds also do this, in case of a late fork.
+                os.killpg(process.pid, signal.SIGKILL)
         return f"The app {enforcer.finish(process.returncode, '')}."
     finally:
         enforcer.close()

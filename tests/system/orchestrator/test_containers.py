@@ -204,12 +204,12 @@ async def test_a_host_without_podman_uses_a_fetched_one(
     local_settings.data_dir.rename(settings.data_dir)
     request.addfinalizer(lambda: shut_down(settings.data_dir))
     async with running(settings):
-        await caller.publish(1, source)
+        await caller.publish(2, source)
         assert (await get()).text == "page"
         [folder] = in_memory(settings)
         monitor = psutil.Process(int((folder / "pid").read_text())).parent()
         assert Path(monitor.exe()).is_relative_to(programs.cache_dir().resolve())
-        await caller.remove(2).until()
+        await caller.remove(3).until()
         await eventually(lambda: not folder.exists())
     assert str(tmp_path) not in Path("/proc/mounts").read_text()
 

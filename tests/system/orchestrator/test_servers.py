@@ -9,6 +9,7 @@ from shiponce.client.connection import split_address
 from shiponce.orchestrator.local import shut_down
 from shiponce.orchestrator.server import running
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, FAILURE_KIND_UNHEALTHY, Variable
+from tests.support.caches import cache_without_toolchains
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 from tests.system.orchestrator.asking import output, prints, serves, stored
@@ -128,14 +129,21 @@ async def test_an_uploaded_virtual_environment_is_replaced(serving, caller):
     assert build.last.artifact, build.lines
 
 
-async def test_a_python_without_venv_is_the_platforms_fault(local_settings, caller, tmp_path, monkeypatch):
+@pytest.mark.timeout(900)
+async def test_a_python_without_venv_is_replaced_or_is_the_platforms_fault(
+    local_settings, caller, tmp_path, monkeypatch
+):
     (python := tmp_path / "bin/python3").parent.mkdir()
-    python.write_text("#!/bin/sh\necho ensurepip is not available; exit 1\n")
+    python.write_text("#!/bin/sh\necho 3.11.2; echo ensurepip is not available; exit 1\n")
     python.chmod(0o755)
     monkeypatch.setenv("PATH", f"{python.parent}:{os.environ['PATH']}")
-    async with running(local_settings.model_copy(update={"sandbox": "off"})):
-        build = await caller.build(1, await caller.upload({"Procfile": "web: true", "requirements.txt": ""})).until()
+    monkeypatch.setenv("SHIPONCE_CACHE_DIR", str(cache_without_toolchains(tmp_path / "cache")))
+    source = await caller.upload({"Procfile": "web: true", "requirements.txt": ""})
+    async with running(local_settings.model_copy(update={"sandbox": "off", "max_toolchains": 0})):
+        build = await caller.build(1, source).until()
     assert build.last.failure.kind == FAILURE_KIND_PLATFORM and "python3-venv" in build.last.failure.message
+    async with running(local_settings.model_copy(update={"sandbox": "off"})):
+        await caller.built(2, source)
 
 
 async def test_a_stop_ends_a_release_that_is_starting(serving, caller, server, processes):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from shiponce import programs
 from shiponce.orchestrator.local import host_files, shut_down
 from shiponce.orchestrator.server import running
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_BUILD, FAILURE_KIND_PLATFORM
+from tests.support.caches import cache_without_toolchains
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(900)
@@ -30,14 +30,9 @@ http.server.HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_fo
 @pytest.fixture
 def use_cache(tmp_path, monkeypatch):
     """Returns a function that switches to a cache folder with the usual programs, and no toolchains."""
-    programs.find("caddy"), programs.find("bwrap")
-    shared = [path for path in programs.cache_dir().glob("*") if not path.name.startswith("toolchains")]
 
     def use_cache(name):
-        (folder := tmp_path / name).mkdir()
-        for path in shared:
-            if path.is_dir():
-                (folder / path.name).symlink_to(path)
+        folder = cache_without_toolchains(tmp_path / name)
         monkeypatch.setenv("SHIPONCE_CACHE_DIR", str(folder))
         return folder
 

@@ -51,9 +51,9 @@ class AppToolchains:
             job.say(f"{request}, which is not a version number or range, so it is not used.")
             return await self._provide(job, Toolchain(toolchain.name), earlier_ids)
 
-        on_host = await in_thread(self._version_on_host, tool, earlier_ids)
+        on_host, is_complete = await in_thread(self._probe_host, tool, earlier_ids)
         hosts = Provided(toolchain.name, format_version(on_host or ()))
-        if on_host and on_host in wanted and (text or on_host >= tool.oldest):
+        if on_host and is_complete and on_host in wanted and (text or on_host >= tool.oldest):
             job.say(f"Using this host's {tool.title} {hosts.version}")
             return hosts
         try:
@@ -110,13 +110,14 @@ class AppToolchains:
             "the platform's operator to let it reach conda-forge, or to install that version and publish again."
         )
 
-    def _version_on_host(self, tool: Tool, earlier_ids: Sequence[str]) -> Version | None:
-        """Runs the host's copy as a build would, since one such as rustup's does not work in the sandbox.
+    def _probe_host(self, tool: Tool, earlier_ids: Sequence[str]) -> tuple[Version | None, bool]:
+        """Returns the version of the host's copy, if it runs, and whether it has all of its parts.
 
-        It runs in an empty folder, because Yarn and others would run the app's code to answer.
+        It is run as a build would run it, since one such as rustup's does not work in the sandbox. It runs in an empty
+        folder, because Yarn and others would run the app's code to answer.
         """
         if not self._sandbox.has(tool.programs[0]):
-            return None
+            return None, False
         with tempfile.TemporaryDirectory() as empty:
             # Corepack's stand-ins for pnpm and Yarn would download them again in every build.
             variables = {"COREPACK_ENABLE_NETWORK": "0"}
@@ -131,8 +132,8 @@ class AppToolchains:
                     capture_output=True,
                     timeout=_PROBE_SECONDS,
                 )
-                return None if answer.returncode else parse_version(answer.stdout.decode(errors="replace"))
-        return None
+                return parse_version(answer.stdout.decode(errors="replace")), answer.returncode == 0
+        return None, False
 
 
 def fetched_ids(provided: Sequence[Provided]) -> list[str]:

@@ -138,7 +138,8 @@ class Images:
         self._podman.reset()
         (self.folder / "tmp").mkdir(parents=True, exist_ok=True)
         # This database lists no containers, but it records the store's path, and podman fails if the folder has moved.
-        files.delete(self.folder / "store" / "libpod")
+        for database in ("libpod", "db.sql"):  # They are those of podman 4 and 5.
+            files.delete(self.folder / "store" / database)
 
     @contextmanager
     def _opened(self) -> Iterator[None]:

@@ -14,7 +14,7 @@ class Tool:
     package: str
     # A fetched copy puts these ahead of the host's programs. The host's copy counts only if it has the first.
     programs: tuple[str, ...]
-    probe: str  # A shell command that succeeds only if the toolchain works, and prints its version.
+    probe: str  # A shell command that prints its version, and succeeds only if it has all of its parts.
     oldest: Version  # The oldest version that serves an app that names none.
     # How many leading numbers the versions of one series share. Such versions can stand in for each other.
     series_length: int = 1
@@ -37,7 +37,7 @@ TOOLS = {
         "Node.js",
         "nodejs",
         ("node", "npm", "npx"),
-        "command -v npm >/dev/null && node --version",
+        "node --version && command -v npm",
         oldest=(18,),
         preferred_series=(24,),
         aliases=_NODE_ALIASES,
@@ -53,7 +53,7 @@ TOOLS = {
         "python",
         ("python3", "python"),
         # Debian's python3 cannot make a virtual environment unless ensurepip is installed too.
-        "python3 -I -c 'import ensurepip, sys; print(sys.version)'",
+        "python3 -I -c 'import sys; print(sys.version); import ensurepip'",
         oldest=(3, 9),
         series_length=2,
         preferred_series=(3, 13),
@@ -66,7 +66,7 @@ TOOLS = {
         "Rust",
         "rust",
         ("cargo", "rustc"),
-        "command -v cc >/dev/null && rustc --version",
+        "rustc --version && command -v cc",
         oldest=(1, 85),
         series_length=2,
         extra_packages=("gcc",),  # Rust links with `cc`.

@@ -279,3 +279,21 @@ def test_memory_that_processes_share_counts_once():
         pids = family(parent.pid)
         assert len(pids) == 4
         assert use_more_memory(pids, 50 << 20) and not use_more_memory(pids, 100 << 20)
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "is_usable"),
+    [
+        ("user.slice/user-1000.slice/user@1000.service/app.slice/run-r1f.scope", True),
+        ("user.slice/user-1000.slice/user@1000.service/app.slice/vte-spawn-1f.scope", False),
+        ("system.slice/run-r1f.scope", False),
+    ],
+)
+def test_of_the_cgroups_that_systemd_has_not_marked_only_a_users_scope_is_used(
+    tmp_path, monkeypatch, cgroup, is_usable
+):
+    (folder := tmp_path / cgroup).mkdir(parents=True)
+    (folder / "cgroup.controllers").write_text("cpu memory pids")
+    monkeypatch.setattr(hierarchy, "_SYSTEMD_RUNS", tmp_path)
+    monkeypatch.setattr(hierarchy, "_own_cgroups", lambda: {"": folder})
+    assert ("has not delegated" not in hierarchy.find().warning()) == is_usable

@@ -21,6 +21,7 @@ CONTROLLERS = ("memory", "pids", "cpu")
 _SERVICES = "shiponce-services"
 _SERVICES_CPU_WEIGHT = 1000  # The gateway works for every app, so it gets ten times the default share of one.
 _RECORD = "cgroups.json"
+_SYSTEMD_RUNS = Path("/run/systemd/system")
 _ADVICE = (
     "Run `shiponce down`, and start it under the supplied systemd unit, or with `systemd-run --user --scope -p "
     "Delegate=yes` in front (as root, without --user). On cgroup v1, it needs root or that unit."
@@ -96,7 +97,10 @@ def _own_cgroups() -> dict[str, Path]:
 
 def _is_delegated(folder: Path) -> bool:
     """Returns False if systemd manages this cgroup. Enabling controllers in one can keep its unit from restarting."""
-    if not Path("/run/systemd/system").exists():
+    if not _SYSTEMD_RUNS.exists():
+        return True
+    # A user's own systemd may mark nothing. A scope of `systemd-run --user` is for one command, and never restarts.
+    if folder.match("run-*.scope") and any(parent.match("user@*.service") for parent in folder.parents):
         return True
     # systemd marks a delegated cgroup with an attribute. Before version 251, only its new owner shows it to a user.
     for attribute in ("user.delegate", "trusted.delegate"):

@@ -18,8 +18,8 @@ from shiponce.orchestrator.disk import Job, processes
 from shiponce.orchestrator.threads import in_thread
 
 _SIGNAL_EXIT_CODES = range(129, 193)  # A shell reports death by a signal as 128 plus the signal's number.
-_LAST_OUTPUT_SECONDS = 2
-GRACE_SECONDS = 10
+_LAST_OUTPUT_SECONDS = 2  # How long to wait for remaining output after the command has exited.
+GRACE_SECONDS = 10  # How long a command that has passed its deadline gets between SIGTERM and SIGKILL.
 
 
 class CommandTimedOut(Exception):
@@ -27,7 +27,7 @@ class CommandTimedOut(Exception):
 
 
 class Execution:
-    """One execution of a command.
+    """Starts or follows one job's release or remove command, and applies its deadline.
 
     `run` and `follow` return its exit code, or None if that is unknown because the command was killed or the machine
     crashed. Cancelling either of them leaves the command running.

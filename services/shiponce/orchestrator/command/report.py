@@ -20,7 +20,7 @@ from shiponce import disk_space
 from shiponce.orchestrator.disk import files
 
 _FILE_BYTES = 4096
-# Only Linux has a folder in memory.
+# Only Linux has /dev/shm, a folder in memory. Elsewhere, the temporary folder takes its place.
 _MEMORY = Path("/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir())
 
 # This shell script runs the command in $1, reports to the folder $2, and kills the command's background processes.
@@ -102,7 +102,7 @@ def _prefix(app_folder: Path) -> str:
 
 
 def _is_ours(path: Path) -> bool:
-    """Every user can create files in the folder in memory, so only our own are believed."""
+    """Every user can create files in the folder in memory, so one that another user owns is ignored."""
     try:
         return path.lstat().st_uid == os.geteuid()
     except FileNotFoundError:

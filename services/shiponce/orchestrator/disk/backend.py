@@ -191,7 +191,7 @@ class DiskBackend:
                     other.stop()
                 job.request = sealing.seal_request(request, self._settings)
                 self._start(self._new_runner(step, request, job, app), earlier)
-                await asyncio.sleep(0)  # If the job's turn is free, it takes it now, and one write stores both facts.
+                await asyncio.sleep(0)  # This lets the job start if it need not wait, so that one save covers both.
         await app.save()
         return app, deployment.jobs[step]
 

@@ -41,29 +41,32 @@ class ForkServer:
         self._on_close.close()
 
     def _start(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
-        (ours, theirs), (our_idle_end, their_idle_end) = socket.socketpair(), socket.socketpair()
+        (ours, theirs), (our_exit_socket, their_exit_socket) = socket.socketpair(), socket.socketpair()
         self._on_close.enter_context(ours).setblocking(False)
-        self._on_close.enter_context(our_idle_end)
-        with theirs, their_idle_end:
+        self._on_close.enter_context(our_exit_socket)
+        with theirs, their_exit_socket:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "shiponce.orchestrator.disk.worker_main", *self._modules],
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "GRPC_ENABLE_FORK_SUPPORT": "0"},
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                pass_fds=[their_idle_end.fileno()],
+                pass_fds=[their_exit_socket.fileno()],
                 start_new_session=True,
             )
             self._on_close.callback(process.wait)
             self._on_close.callback(_kill_with_spare, process)
             # Nothing is sent over the second connection. If this process is killed, it closes, and the kernel ends the
             # server's process group with SIGIO. The server would otherwise stay until it had finished importing.
-            fcntl.fcntl(their_idle_end, fcntl.F_SETOWN, -process.pid)
-            fcntl.fcntl(their_idle_end, fcntl.F_SETFL, os.O_ASYNC)
+            fcntl.fcntl(their_exit_socket, fcntl.F_SETOWN, -process.pid)
+            fcntl.fcntl(their_exit_socket, fcntl.F_SETFL, os.O_ASYNC)
         return process, ours
 
 
 def _kill_with_spare(server: subprocess.Popen[bytes]) -> None:
-    """A worker leaves the server's process group once it has work. If the server has gone, its spare exits unaided."""
+    """Kills the server and its spare worker. A worker that has work survives, because it has left the process group.
+
+    If the server has exited already, its spare worker exits by itself.
+    """
     if server.poll() is None:
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGKILL)

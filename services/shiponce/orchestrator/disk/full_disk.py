@@ -1,4 +1,4 @@
-"""Fails the work that meets a full disk as the platform's fault, whatever the app's own programs made of it."""
+"""Fails a job that ran while the disk was full as the platform's fault, even if its programs reported success."""
 
 import asyncio
 import errno
@@ -13,6 +13,7 @@ from shiponce.orchestrator.failures import Failed, LimitPassed, PlatformFailed
 from shiponce.orchestrator.threads import in_thread
 
 LOST_OUTPUT = "Some output is missing from this log, because the platform's disk was full."
+# These are the highest rates at which a program is assumed to fill a disk. They set how often it is checked.
 _MAX_BYTES_PER_SECOND, _MAX_INODES_PER_SECOND = 4e9, 200e3
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.002, 1
 _LOG_TAIL_BYTES = 64 * 1024
@@ -46,7 +47,7 @@ async def failing_when_full(
     try:
         yield
     except Exception as error:
-        if not isinstance(error, LimitPassed) and await in_thread(watch.explains, error, log):
+        if not isinstance(error, LimitPassed) and await in_thread(watch.is_likely_cause, error, log):
             raise DiskFull from error
         raise
     finally:
@@ -76,7 +77,7 @@ class _Watch:
                 await asyncio.sleep(min(max(seconds / 2, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
             stop(DiskFull())
 
-    def explains(self, error: Exception, log: Path | None) -> bool:
+    def is_likely_cause(self, error: Exception, log: Path | None) -> bool:
         """Whether the disk is the likely cause of this error. This method blocks."""
         if self.was_full or disk_space.is_full_error(error) or disk_space.is_full(self._folder):
             return True

@@ -10,21 +10,24 @@ from shiponce.orchestrator.disk import processes
 
 # A program that hangs still wakes for its timers, so anything below this share of one CPU counts as none.
 _IDLE_CPU_SHARE = 0.01
-_LEAST_CPU_SECONDS = 0.025  # The kernel reports CPU time in steps of 10 ms.
+_MIN_CPU_SECONDS = 0.025  # The kernel reports CPU time in steps of 10 ms.
 _LONGEST_CHECK_SECONDS = 5
 
 
 class IdleDetector:
-    """Measures the job's programs, or else this process. `last_output_at` returns a time of `time.monotonic`."""
+    """Decides whether a build is idle, from its output and the CPU time of its programs and of this process.
+
+    `last_output_at` returns a time of `time.monotonic`.
+    """
 
     def __init__(self, job_id: str, idle_seconds: float, last_output_at: Callable[[], float]) -> None:
         self._job_id, self._idle_seconds, self._last_output_at = job_id, idle_seconds, last_output_at
-        self._cost_of_measuring = 0.0
+        self._cost_of_measuring = 0.0  # This CPU time is subtracted, so that measuring does not count as activity.
 
     async def changes(self) -> AsyncIterator[bool]:
         """Yields True when the build has been idle for `idle_seconds`, and False when it is active again."""
         pause = min(self._idle_seconds / 4, _LONGEST_CHECK_SECONDS)
-        threshold = max(pause * _IDLE_CPU_SHARE, _LEAST_CPU_SECONDS)
+        threshold = max(pause * _IDLE_CPU_SHARE, _MIN_CPU_SECONDS)
         busy_at, used_before, was_idle = time.monotonic(), 0.0, False
         while True:
             await asyncio.sleep(pause)

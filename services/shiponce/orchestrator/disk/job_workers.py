@@ -49,15 +49,15 @@ class JobWorkers:
         self._has_built = True
         worker = worker_of(self._app_folder, self._order.record.id)
 
-        def on_news() -> None:
+        def on_change() -> None:
             self._log.wake_readers()
             self.on_idleness(worker.is_idle())
 
         # The earlier orchestrator may have asked for a worker that has yet to begin, so this must wait first.
-        await worker.wait(on_news)
+        await worker.wait(on_change)
         if not worker.was_started():
             await worker.start(self._forks, replace(self._order, build=build))
-            await worker.wait(on_news)
+            await worker.wait(on_change)
         if warnings := worker.warnings():
             structlog.get_logger().warning(
                 "a build's worker reported", deployment_id=self._order.request.deployment_id, report=warnings

@@ -8,7 +8,7 @@ from shiponce.orchestrator.disk.worker import workers_of
 
 
 def end_workers(app: App, job: JobRecord) -> None:
-    """Ends a job's workers. One that was killed could not end its own programs or its last line, so this does."""
+    """Ends a job's workers. If one was killed, this also kills its programs and drops its incomplete last log line."""
     workers = workers_of(app.folder, job.id)
     for worker in workers:
         worker.end()

@@ -1,4 +1,4 @@
-"""The ways in which a job fails without its hosting saying so, and the conversion of an error to a stored outcome."""
+"""The failures that the disk back end itself reports, and the conversion between errors and stored outcomes."""
 
 from typing import TYPE_CHECKING
 

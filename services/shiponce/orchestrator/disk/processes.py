@@ -92,7 +92,10 @@ def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
 
 
 def are_all_asleep(processes: Iterable[psutil.Process]) -> bool:
-    """On an overloaded machine a busy process gets little CPU time, so that alone would not show that it is idle."""
+    """Returns whether none of these processes is running, waiting for a CPU or waiting for the disk.
+
+    Low CPU time alone does not show that a process is idle, because a busy one gets little on an overloaded machine.
+    """
     try:
         return not any(each.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP) for each in processes)
     except psutil.Error:  # One has just exited.

@@ -27,7 +27,10 @@ class UnfinishedJob:
 
 
 def unfinished_jobs_of(app: App, hosting: Hosting, settings: OrchestratorSettings) -> list[UnfinishedJob]:
-    """Raises SetupError if a job that must finish has variables that cannot be decrypted."""
+    """Returns the app's jobs that have no outcome, and decides for each whether it goes on or fails.
+
+    Raises SetupError if a job that must finish has variables that cannot be decrypted.
+    """
     found = []
     for deployment_id, deployment in app.record.deployments.items():
         for step, record in deployment.jobs.items():
@@ -79,5 +82,5 @@ def clear_what_cannot_be_followed(root: Path, jobs: list[UnfinishedJob]) -> None
 
 
 def in_order_of_resuming(jobs: list[UnfinishedJob]) -> list[UnfinishedJob]:
-    """Puts the running jobs first, so that they are counted before any turn is granted, and the rest as they came."""
+    """Puts the running jobs first, so that they are counted before any turn is granted, and the rest in queue order."""
     return sorted(jobs, key=lambda job: (not job.record.has_started(), job.record.queued_at))

@@ -24,7 +24,10 @@ _FILLER = b"\xff"
 
 
 class Reserve:
-    """The reserve of one `apps` folder. Records are named by their app's folder. Creating and changing it block."""
+    """The reserve of one `apps` folder. Each record's name is that of its app's folder.
+
+    The constructor and the methods that change the reserve block.
+    """
 
     def __init__(self, root: Path) -> None:
         self._path = root / "reserve"

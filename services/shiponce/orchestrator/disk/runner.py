@@ -48,9 +48,9 @@ class Runner:
     settings: OrchestratorSettings
     build_turns: Turns
     slugs: SlugOwners
-    # Set when nothing of the job runs any more and its outcome is on disk.
+    # This is set when all of the job's work has ended and its outcome is on disk.
     ended: asyncio.Event = field(default_factory=asyncio.Event)
-    _has_started: bool = False
+    _run_was_called: bool = False
     _stopped_by: Exception | None = None
     _held_turn: AsyncExitStack = field(default_factory=AsyncExitStack)
     _scope: asyncio.Timeout | None = None  # Present while the job is inside a `_stoppable` block.
@@ -81,8 +81,8 @@ class Runner:
 
         If this raises, call it again. The job itself is never repeated: a later call only saves the outcome.
         """
-        if not self._has_started:
-            self._has_started = True
+        if not self._run_was_called:
+            self._run_was_called = True
             try:
                 async with self._held_turn:
                     self._set_outcome(await self._execute(earlier))
@@ -114,7 +114,7 @@ class Runner:
         def say_waiting() -> None:
             self.job.say(f"Waiting for another build to end: {self.settings.max_builds} can run at once.")
 
-        turn = await self._take(self.build_turns.take(say_waiting, is_running=self.job.has_started))
+        turn = await self._take_turn(self.build_turns.take(say_waiting, is_running=self.job.has_started))
         self.job.workers.on_idleness = lambda is_idle: turn.set_weight(0 if is_idle else 1)
         async with self._running(self.settings.build_timeout_seconds, outcomes.build_timeout(self.settings)):
             await in_thread(self.job.folder.mkdir, parents=True, exist_ok=True)
@@ -128,7 +128,7 @@ class Runner:
             if not artifact or artifact not in (*app.released, app.unreleased):
                 raise ReleaseLost
             self.slugs.require_free(self.job.slug, self.app)
-        await self._take(self.hosting.release_turn(self.job))
+        await self._take_turn(self.hosting.release_turn(self.job))
         if not self.job.resumed:
             seconds = self.settings.release_timeout_seconds
             timeout_failure = PlatformFailed(f"The release was not ready within {seconds:g} seconds. Try again.")
@@ -237,8 +237,8 @@ class Runner:
             self._scope = None
         self._raise_if_stopped()
 
-    async def _take(self, turn: AbstractAsyncContextManager[T]) -> T:
-        """Waits for the job's turn, which is then held until nothing of the job runs any more."""
+    async def _take_turn(self, turn: AbstractAsyncContextManager[T]) -> T:
+        """Waits for the job's turn, which is then held until all of the job's work has ended."""
         async with self._stoppable():
             return await self._held_turn.enter_async_context(turn)
 

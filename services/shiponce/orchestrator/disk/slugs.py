@@ -12,7 +12,7 @@ from shiponce.orchestrator.failures import SlugInUse
 
 
 class SlugOwners:
-    """Says whether a slug belongs to another app. No method awaits, so an answer holds until the caller does."""
+    """Says whether a slug belongs to another app. An answer stays true until the caller's next `await`."""
 
     def __init__(self, apps: Mapping[str, App]) -> None:
         self._apps = apps

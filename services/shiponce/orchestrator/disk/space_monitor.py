@@ -1,4 +1,4 @@
-"""Reports the data folder's free space to the operator, and puts things back in order when a full disk has room."""
+"""Reports the data folder's free space to the operator, and empties the reserve once a full disk has room again."""
 
 import asyncio
 from collections.abc import Mapping

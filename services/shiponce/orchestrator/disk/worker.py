@@ -2,7 +2,7 @@
 
 A worker reports through the files in its folder, so any later orchestrator can follow it in the same way:
 
-alive      a named pipe that it holds open while it runs, and to which it writes a byte whenever it has news
+alive      a named pipe that it holds open while it runs. It writes a byte there after it changes the log or these files
 identity   its pid and its folder, written before it does any work
 idle       exists while it uses no CPU and prints nothing
 result     a JobResult, written when none of its work runs any more
@@ -76,12 +76,14 @@ class Worker:
         if not self.was_started():
             raise OSError(0, "a worker process could not be started")
 
-    async def wait(self, on_news: Callable[[], None] = lambda: None, until: Callable[[], bool] = lambda: False) -> None:
+    async def wait(
+        self, on_change: Callable[[], None] = lambda: None, until: Callable[[], bool] = lambda: False
+    ) -> None:
         """Returns once the worker is not running, or `until` is true. Cancelling this leaves the worker running."""
         with self._reading() as pipe:
             while pipe is not None:
                 is_running = _drain(pipe)
-                on_news()
+                on_change()
                 if not is_running or until():
                     return
                 await readable(pipe, _RECHECK_SECONDS)

@@ -36,7 +36,7 @@ from shiponce.orchestrator.threads import in_thread
 from shiponce.v1.orchestrator_pb2 import RemoveRequest
 
 _READ_BYTES = 32 * 1024
-_MOST_BYTES_IN_A_PIPE = 1 << 20
+_MAX_PIPE_BYTES = 1 << 20
 _FOLDER_CHECK_SECONDS = 0.5
 
 
@@ -84,15 +84,15 @@ class _JobInWorker(Job):
             while self._copy_once(pipe, _READ_BYTES):
                 await readable(pipe, 1)
         except asyncio.CancelledError:
-            self._copy_once(pipe, _MOST_BYTES_IN_A_PIPE)
+            self._copy_once(pipe, _MAX_PIPE_BYTES)
             raise
         finally:
             self.log.append(self.output.flush())
 
-    def _copy_once(self, pipe: int, most_bytes: int) -> bool:
+    def _copy_once(self, pipe: int, max_bytes: int) -> bool:
         """Returns False once the pipe is empty and has no writer."""
         try:
-            data = os.read(pipe, most_bytes)
+            data = os.read(pipe, max_bytes)
         except BlockingIOError:
             return True
         if data:
@@ -154,7 +154,7 @@ class _WorkerProcess:
                     "deadline; cancel it if it is stuck."
                 )
                 has_told_user = True
-            with suppress(OSError):  # With a full disk, the build only goes on counting against the limit.
+            with suppress(OSError):  # Without this file, an idle build only keeps its turn from other builds.
                 if is_idle:
                     (self._folder / "idle").touch()
                 else:
@@ -179,8 +179,8 @@ class _WorkerProcess:
             file.write(text.encode())
 
 
-def _become_worker(has_work: int) -> NoReturn:
-    """Gets ready, waits to be given work, reports that to the fork server through `has_work`, and does the work."""
+def _become_worker(report_pipe: int) -> NoReturn:
+    """Gets ready, waits to be given work, reports that to the fork server through `report_pipe`, and does the work."""
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         loop = asyncio.new_event_loop()
@@ -189,7 +189,7 @@ def _become_worker(has_work: int) -> NoReturn:
             descriptors = socket.recv_fds(orchestrator, bufsize=1, maxfds=3)[1]
         if descriptors:
             os.setsid()
-            with suppress(BrokenPipeError), os.fdopen(has_work, "wb", buffering=0) as fork_server:
+            with suppress(BrokenPipeError), os.fdopen(report_pipe, "wb", buffering=0) as fork_server:
                 fork_server.write(b".")
             for descriptor in descriptors:
                 os.set_inheritable(descriptor, False)

@@ -8,5 +8,5 @@ processes   measures a command's processes through /proc
 disk        measures a command's files
 builds      runs a build's command under its limits
 
-Every running app's keeper imports `enforcer`, so the modules that it uses import little.
+Each running app has a keeper process, which imports `enforcer`. To save memory, that and its modules import little.
 """

@@ -19,10 +19,10 @@ async def run_limited(
 ) -> int:
     """Does what `job.run` does, but raises BuildLimitPassed if the command passes a limit, whatever its exit code."""
     try:
-        if not (passed := await in_thread(enforcer.open)):
+        if not (limit_message := await in_thread(enforcer.open)):
             code = await job.run(enforcer.wrap(command), environment, folder, pass_fds, on_start=enforcer.watch)
-            if not (passed := await in_thread(enforcer.finish, code, job.log.tail())):
+            if not (limit_message := await in_thread(enforcer.finish, code, job.log.tail())):
                 return code
-        raise BuildLimitPassed(f"The build {passed}.")
+        raise BuildLimitPassed(f"The build {limit_message}.")
     finally:
         await in_thread(enforcer.close)

@@ -75,7 +75,10 @@ class Cgroup:
         return {controller: (file, limit) for controller, (file, limit) in first_values.items() if limit}
 
     def ran_out_of_memory(self) -> bool:
-        """The count of kills includes those for which the whole host was short of memory, so it is not enough alone."""
+        """Returns whether the kernel killed a process because of this cgroup's own limit.
+
+        The count of kills is not enough alone, because it includes those for which the whole host was short of memory.
+        """
         if "memory" in self._on_v2:
             return all(self._count("memory", "memory.events", key) for key in ("oom_kill", "oom"))
         peak = max(self._number("memory", f"memory{part}.max_usage_in_bytes") for part in ("", ".memsw"))

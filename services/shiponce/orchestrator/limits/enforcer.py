@@ -1,7 +1,7 @@
-"""Holds one command to its limits, and says which one it passed.
+"""Holds one command to its limits, and says which one it exceeded.
 
 The kernel enforces memory, processes and CPU share through a cgroup, and the size of any one file. A thread measures
-the rest, and ends the whole command once it has passed any limit.
+the rest, and ends the whole command once it has exceeded any limit.
 """
 
 import os
@@ -30,7 +30,7 @@ class Enforcer:
     """Enforces the limits of one run of a command. Its methods block.
 
     Call `open`, start the command that `wrap` returns, and pass its process id to `watch`. When the command has ended,
-    `finish` returns the message of the limit that it passed. Always call `close`.
+    `finish` returns the message of the limit that it exceeded. Always call `close`.
 
     `folders` count towards the limit on disk, except for the `extra_bytes` that they held already. Set `leaves_cgroup`
     for a command that moves its children to other cgroups, as podman does.
@@ -44,7 +44,7 @@ class Enforcer:
         # True if the cgroup may not account for all of the command's memory and processes.
         self._must_measure = leaves_cgroup or not self._cgroup.is_complete()
         self._pid = 0
-        self._passed = ""
+        self._limit_message = ""  # This is empty until the command exceeds a limit.
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="limits", daemon=True)
 
@@ -70,14 +70,14 @@ class Enforcer:
         self._thread.start()
 
     def finish(self, exit_code: int, last_output: str) -> str:
-        """Returns the message of the limit that the command passed, or nothing if it kept them all."""
+        """Returns the message of the limit that the command exceeded, or an empty string if there is none."""
         self._stop()
-        self._passed = self._passed or self._passed_in_cgroup()
+        self._limit_message = self._limit_message or self._exceeded_in_cgroup()
         says_too_large = any(text in last_output for text in _FILE_TOO_LARGE_TEXTS)
         file_too_large = exit_code in _FILE_TOO_LARGE_CODES or (exit_code and says_too_large)
-        if not self._passed and self._disk and (file_too_large or self._disk.is_over([])):
-            self._passed = self._limits.disk_message()
-        return self._passed
+        if not self._limit_message and self._disk and (file_too_large or self._disk.is_over([])):
+            self._limit_message = self._limits.disk_message()
+        return self._limit_message
 
     def close(self) -> None:
         self._stop()
@@ -92,21 +92,21 @@ class Enforcer:
 
     def _watch(self) -> None:
         next_check = time.monotonic() + _CHECK_SECONDS
-        while not self._passed and not self._ended.wait(_DISK_CHECK_SECONDS):
+        while not self._limit_message and not self._ended.wait(_DISK_CHECK_SECONDS):
             if time.monotonic() > next_check:
-                self._passed = self._passed_in_cgroup() or self._passed_by_measurement()
+                self._limit_message = self._exceeded_in_cgroup() or self._exceeded_by_measurement()
                 next_check = time.monotonic() + _CHECK_SECONDS
-            if not self._passed and self._disk and self._disk.may_be_over() and self._disk.is_over(self._pids()):
-                self._passed = self._limits.disk_message()
-        if self._passed:
+            if not self._limit_message and self._disk and self._disk.may_be_over() and self._disk.is_over(self._pids()):
+                self._limit_message = self._limits.disk_message()
+        if self._limit_message:
             self._kill()
 
-    def _passed_in_cgroup(self) -> str:
+    def _exceeded_in_cgroup(self) -> str:
         if self._cgroup.ran_out_of_memory():
             return self._limits.memory_message()
         return self._limits.processes_message() if self._cgroup.ran_out_of_processes() else ""
 
-    def _passed_by_measurement(self) -> str:
+    def _exceeded_by_measurement(self) -> str:
         limits = self._limits
         if not self._cgroup.is_intact(self._pid):
             # A cgroup does not count memory that was in use before its limit was restored, so measuring must go on.
@@ -123,6 +123,7 @@ class Enforcer:
         return ""
 
     def _pids(self) -> set[int]:
+        # A cgroup lists a process of another pid namespace as 0, and killing 0 would kill our own process group.
         return (self._cgroup.pids() | (processes.family(self._pid) if self._pid else set())) - {0}
 
     def _kill(self) -> None:

@@ -163,7 +163,7 @@ def _recorded_parents(data_dir: Path) -> list[Path]:
 
 
 def remove_abandoned(parents: list[Path] | None = None) -> None:
-    """Removes the empty cgroups whose watching process has died. By default it looks where this process creates its."""
+    """Removes the empty cgroups whose watching process has died. `parents` defaults to those that `find` returns."""
     for parent in set(find().parents.values() if parents is None else parents):
         for folder in parent.glob("shiponce-*"):
             owner = re.fullmatch(r"shiponce-\w+-(\d+)-\w+", folder.name)

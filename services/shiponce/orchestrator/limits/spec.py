@@ -1,4 +1,4 @@
-"""The limits of one command, and the words that say which one it passed."""
+"""The limits of one command, and the message for exceeding each."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Self

@@ -44,7 +44,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Daemon:
-    """One running process."""
+    """A running gateway, supervisord or keeper, and the data folder that it belongs to."""
 
     kind: Kind
     process: psutil.Process

@@ -62,7 +62,7 @@ class RunSpec:
         return Fernet(key).encrypt(json.dumps(asdict(self)).encode())
 
     @classmethod
-    def unseal(cls, sealed: bytes, key: str) -> "Order":
+    def unseal(cls, sealed: bytes, key: str) -> "RunSpec":
         fields = json.loads(Fernet(key).decrypt(sealed))
         if fields.get("limits"):
             fields["limits"] = Limits(**fields["limits"])
@@ -158,6 +158,7 @@ class Keeper:
                 return None
             code = self._run_app(enforcer)
             if not self._stopping:
+                # The output file also holds earlier runs, whose errors must not be blamed on this one.
                 since_last_exit = "\n".join(recent_output(self._folder, 30)).rpartition("[shiponce] The app")[2]
                 self._passed_limit = enforcer.finish(code, since_last_exit)
             return code
@@ -264,6 +265,7 @@ def clear(folder: Path) -> None:
 
 
 def _is_alive(process: psutil.Process) -> bool:
+    """This repeats `disk.processes.is_alive`, because importing that package would cost every keeper memory."""
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:

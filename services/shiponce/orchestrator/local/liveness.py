@@ -36,8 +36,8 @@ class _Run:
     has_answered: bool = False
     failures: int = 0  # The number of consecutive probes that have failed.
     problem: str = ""
-    was_told_to_stop: bool = False
-    follows_hang: bool = False
+    was_told_to_stop: bool = False  # This run is being restarted, because its probes kept failing.
+    follows_hang: bool = False  # The run before this one was restarted for that reason.
 
 
 class Liveness:
@@ -163,6 +163,7 @@ class Liveness:
 
 
 async def _wait_in_queue(queue: asyncio.Lock, seconds_each: float) -> None:
+    """Limits a rate: the callers that share a queue return one at a time, at least `seconds_each` apart."""
     async with queue:
         await asyncio.sleep(seconds_each)
 

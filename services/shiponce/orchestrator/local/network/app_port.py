@@ -53,6 +53,7 @@ def choose(inbound: Inbound, listening: Collection[int], earlier: int | None, ha
         return None
     if earlier in listening:
         return earlier
+    # An app that had a fixed port will listen on it again, so no other is chosen. A random port may change.
     if earlier and (earlier == inbound.given_port or earlier < _FIRST_RANDOM_PORT):
         return None
     exposed = [port for port in inbound.exposed_ports if port in listening]
@@ -76,10 +77,13 @@ def explain_silence(seen: Seen, declared_port: int, path: str) -> str:
 
 
 class AppPort:
-    """The relay's target. It must be used inside the app's network."""
+    """Tells the relay on which address the app listens. It must be used inside the app's network.
 
-    def __init__(self, inbound: Inbound, not_the_apps: Collection[int], folder: Path) -> None:
-        self._inbound, self._not_the_apps, self._folder = inbound, not_the_apps, folder
+    `ignored_ports` are those on which pasta and the DNS relay listen there.
+    """
+
+    def __init__(self, inbound: Inbound, ignored_ports: Collection[int], folder: Path) -> None:
+        self._inbound, self._ignored_ports, self._folder = inbound, ignored_ports, folder
         self._seen = Seen(port=(Seen.read(folder) or Seen()).port)
         self._seen.write(folder)
         self._address: tuple[str, int] | None = None
@@ -99,7 +103,7 @@ class AppPort:
 
     def _look(self) -> None:
         self._looked_at = now = time.monotonic()
-        hosts = {port: host for port, host in _listeners().items() if port not in self._not_the_apps}
+        hosts = {port: host for port, host in _listeners().items() if port not in self._ignored_ports}
         if sorted(hosts) != self._seen.listening:
             self._changed_at = now
         port = choose(self._inbound, hosts, self._seen.port, now - self._changed_at >= SETTLE_SECONDS)
@@ -120,6 +124,7 @@ def _listeners() -> dict[int, str]:
                 if state != _LISTENING:
                     break  # The kernel lists these first, and a busy server has thousands of other lines.
                 digits, port = local.split(":")
+                # The kernel prints an address as 32-bit words in hexadecimal, each in the host's byte order.
                 words = (int(digits[start : start + 8], 16) for start in range(0, len(digits), 8))
                 host = socket.inet_ntop(family, b"".join(word.to_bytes(4, sys.byteorder) for word in words))
                 found.setdefault(int(port, 16), {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host))

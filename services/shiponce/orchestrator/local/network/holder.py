@@ -27,8 +27,8 @@ _CAPABILITY_VERSION = 0x20080522  # See capset(2).
 
 def main() -> None:
     spec = NetworkSpec.from_fields(json.loads(sys.stdin.readline()))
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    max_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     # This setting belongs to the new namespace alone. It lets an app without capabilities listen on port 80.
     with suppress(OSError):  # In a container, /proc/sys may be read-only. Only the low ports are then lost.
         Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
@@ -44,9 +44,9 @@ def main() -> None:
         (listener := _bound(resolver, socket.SOCK_STREAM)).listen()
         TcpRelay(loop, listener, FixedTarget(upstream))
     if spec.inbound:
-        not_the_apps = {*spec.host_ports, *([specs.DNS_PORT] if spec.resolvers else [])}
+        ignored_ports = {*spec.host_ports, *([specs.DNS_PORT] if spec.resolvers else [])}
         os.chdir(sys.argv[2])  # The folder then stays writable if the data folder is moved.
-        TcpRelay(loop, socket.socket(fileno=int(sys.argv[1])), AppPort(spec.inbound, not_the_apps, Path()))
+        TcpRelay(loop, socket.socket(fileno=int(sys.argv[1])), AppPort(spec.inbound, ignored_ports, Path()))
     _drop_capabilities()
     print(os.getpid(), flush=True)
     loop.run_until_readable(sys.stdin.fileno())

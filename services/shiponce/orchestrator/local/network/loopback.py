@@ -26,31 +26,31 @@ def decide(
     A port is opened by listening on it inside the network, so it cannot be both open and the app's. This blocks.
     """
     named = {port: name for port, name in named_ports.in_variables(variables).items() if port not in apps_own}
-    ours = own_ports.among({*listed, *named}, settings)
-    opened = set(listed) - ours - set(apps_own)
+    reserved = own_ports.among({*listed, *named}, settings)
+    opened = set(listed) - reserved - set(apps_own)
     notes = [
         f"Port {port} is this app's own, so it cannot reach that port of the host."
         for port in sorted(set(listed) & set(apps_own))
     ]
     for port, name in list(named.items())[:_MAX_NAMED_PORTS]:
-        names = f"{name} names port {port} of localhost"
+        subject = f"{name} names port {port} of localhost"
         if port in opened:
             continue
-        if port in ours:
-            notes.append(f"{names}. On the host, that port is shiponce's or another app's, and is never opened.")
+        if port in reserved:
+            notes.append(f"{subject}. On the host, that port is shiponce's or another app's, and is never opened.")
         elif not settings.open_named_ports or settings.network == "strict":
             notes.append(
-                f"{names}, which here is the app's own. If it means the host's port, the platform's operator can open "
-                f"that by adding {port} to SHIPONCE_HOST_PORTS."
+                f"{subject}, which here is the app's own. If it means the host's port, the platform's operator can "
+                f"open that by adding {port} to SHIPONCE_HOST_PORTS."
             )
         elif _may_be_the_apps_own(variables[name], port):
             notes.append(
-                f"{names}. Nothing listens there on this machine, so it is left for the app itself. To reach this "
+                f"{subject}. Nothing listens there on this machine, so it is left for the app itself. To reach this "
                 f"machine's port, start its server and publish again, or add {port} to SHIPONCE_HOST_PORTS."
             )
         else:
             opened.add(port)
-            notes.append(f"{names}, so that port of this machine is open to the app.")
+            notes.append(f"{subject}, so that port of this machine is open to the app.")
     if len(named) > _MAX_NAMED_PORTS:
         notes.append(f"The variables name over {_MAX_NAMED_PORTS} ports. Open the others with SHIPONCE_HOST_PORTS.")
     return Access(sorted(opened), notes)

@@ -19,8 +19,8 @@ Address = tuple[str, int]
 _HOLD_SECONDS = 5  # This is how long the gateway itself waits for an app that refuses connections.
 _RETRY_SECONDS = 0.05
 _FINISH_SECONDS = 5  # How long the responses that the app has already written may take to reach the gateway.
-_MOST_EVENTS = 32
-_MOST_BYTES = 256 << 10  # How much is taken from a socket at once.
+_MAX_EVENTS = 32
+_MAX_SPLICE_BYTES = 256 << 10  # How much is taken from a socket at once.
 
 
 class Target(Protocol):
@@ -89,7 +89,7 @@ class Loop:
 
     def _dispatch(self, seconds: float | None) -> None:
         self._forgotten.clear()
-        for fd, events in self._epoll.poll(seconds, _MOST_EVENTS):
+        for fd, events in self._epoll.poll(seconds, _MAX_EVENTS):
             if fd not in self._forgotten:
                 self._handlers[fd](events)
 
@@ -183,7 +183,7 @@ class _End:
 
     def __init__(self, loop: Loop, open_ends: set["_End"], connection: socket.socket) -> None:
         self._loop, self._open_ends, self._socket = loop, open_ends, connection
-        self._fd, (self._pipe_out, self._pipe_in) = connection.fileno(), loop.pipe
+        self._fd, (self._pipe_read_end, self._pipe_write_end) = connection.fileno(), loop.pipe
         self._unsent = b""
         self._has_ended = False  # True once nothing more will be read from this socket.
         connection.setblocking(False)
@@ -210,7 +210,7 @@ class _End:
             return
         # splice moves the data inside the kernel, through a pipe that is empty again before this method returns.
         try:
-            size = os.splice(self._fd, self._pipe_in, _MOST_BYTES)
+            size = os.splice(self._fd, self._pipe_write_end, _MAX_SPLICE_BYTES)
         except BlockingIOError:
             return
         except OSError:
@@ -222,10 +222,10 @@ class _End:
                 other._socket.shutdown(socket.SHUT_WR)
             self._update()
             return
-        with suppress(OSError):  # An error is met again when the rest is sent.
-            size -= os.splice(self._pipe_out, other._fd, size)
+        with suppress(OSError):  # If the socket has failed, `_send_the_rest` gets the same error and handles it.
+            size -= os.splice(self._pipe_read_end, other._fd, size)
         if size:
-            other._unsent = os.read(self._pipe_out, size)
+            other._unsent = os.read(self._pipe_read_end, size)
             self._update()
 
     def _send_the_rest(self) -> None:

@@ -43,7 +43,7 @@ def cgroups(tmp_path):
 @pytest.fixture
 def local_settings(local_settings):
     limits = {f"{kind}_{name}": value for kind in ("build", "app") for name, value in SMALL.items()}
-    return local_settings.model_copy(update={**limits, "sandbox": "required"})
+    return local_settings.model_copy(update={**limits, "container_build_memory_bytes": 64 << 20, "sandbox": "required"})
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ async def test_a_greedy_build_fails_by_name_and_a_neighbour_serves(cgroups, serv
     await eventually(lambda: len(list(local_settings.data_dir.glob("apps/*/builds/*"))) == 1)
 
 
-async def test_a_dockerfile_is_held_to_the_limits_on_processes_and_disk(cgroups, serving, caller):
+async def test_a_greedy_dockerfile_fails_by_name(cgroups, serving, caller):
     need("podman")
     base = 'FROM scratch\nCOPY busybox /bin/\nRUN ["/bin/busybox", "--install", "-s", "/bin"]\n'
     files = {"shiponce.toml": 'build = "chmod +x busybox"\ndockerfile = "Dockerfile"'}
@@ -111,6 +111,10 @@ async def test_a_dockerfile_is_held_to_the_limits_on_processes_and_disk(cgroups,
         source = await caller.upload({**files, "Dockerfile": f"{base}RUN echo began; {step}\nCMD true\n"})
         build = await caller.build(fence, source).until()
         assert "began" in build.lines and names_limit(build.last.failure.message, "build", limit), build
+    hog = f"{base}RUN dd if=/dev/zero of=/dev/null bs=200M count=1\nCMD true\n"
+    build = await caller.build(3, await caller.upload({**files, "Dockerfile": hog})).until()
+    message = build.last.failure.message
+    assert "64 MiB of memory" in message and "SHIPONCE_CONTAINER_BUILD_MEMORY_BYTES" in message, build.lines
 
 
 async def test_a_build_that_ends_well_is_still_held_to_its_limits(cgroups, serving, caller, app):
@@ -297,3 +301,15 @@ def test_of_the_cgroups_that_systemd_has_not_marked_only_a_users_scope_is_used(
     monkeypatch.setattr(hierarchy, "_SYSTEMD_RUNS", tmp_path)
     monkeypatch.setattr(hierarchy, "_own_cgroups", lambda: {"": folder})
     assert ("has not delegated" not in hierarchy.find().warning()) == is_usable
+
+
+def test_on_v2_the_services_get_no_more_cpu_than_an_app(tmp_path, monkeypatch):
+    """They include the keepers, whose work an app decides by how much it prints."""
+    (services := tmp_path / "shiponce-services").mkdir()
+    for name, text in {"controllers": "cpu memory pids", "type": "domain", "procs": ""}.items():
+        (tmp_path / f"cgroup.{name}").write_text(text)
+    monkeypatch.setattr(hierarchy, "_SYSTEMD_RUNS", tmp_path / "no systemd")
+    monkeypatch.setattr(hierarchy, "_own_cgroups", lambda: {"": services})
+    assert not hierarchy.prepare(tmp_path)
+    assert (tmp_path / "cgroup.subtree_control").read_text() == "+memory +pids +cpu"
+    assert not (services / "cpu.weight").exists()

@@ -19,7 +19,6 @@ import psutil
 
 CONTROLLERS = ("memory", "pids", "cpu")
 _SERVICES = "shiponce-services"
-_SERVICES_CPU_WEIGHT = 1000  # The gateway works for every app, so it gets ten times the default share of one.
 _RECORD = "cgroups.json"
 _SYSTEMD_RUNS = Path("/run/systemd/system")
 _ADVICE = (
@@ -130,7 +129,10 @@ def prepare(data_dir: Path) -> str:
 
 
 def _enable_controllers(folder: Path, controllers: list[str]) -> None:
-    """On v2, only the root cgroup can both hold processes and have children with limits. So ours move to a child."""
+    """On v2, only the root cgroup can both hold processes and have children with limits. So ours move to a child.
+
+    That child keeps the default CPU weight, because its keepers and workers do as much work as apps and builds print.
+    """
     is_root = not (folder / "cgroup.type").exists()
     services = folder / _SERVICES
     for _ in range(100):  # A process that has not been moved yet may start another.
@@ -141,8 +143,6 @@ def _enable_controllers(folder: Path, controllers: list[str]) -> None:
             with suppress(ProcessLookupError):
                 (services / "cgroup.procs").write_text(pid)
     (folder / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers))
-    if "cpu" in controllers and services.exists():
-        (services / "cpu.weight").write_text(str(_SERVICES_CPU_WEIGHT))
 
 
 def recorded_warning(data_dir: Path) -> str | None:

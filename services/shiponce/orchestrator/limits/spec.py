@@ -45,20 +45,20 @@ class Limits:
         )
 
     def memory_message(self) -> str:
-        limit = f"{_size_text(self.memory_bytes)} of memory, which includes its files in /tmp and /dev/shm"
+        limit = f"{size_text(self.memory_bytes)} of memory, which includes its files in /tmp and /dev/shm"
         return self._message(limit, "Make it use less", "MEMORY_BYTES")
 
     def processes_message(self) -> str:
         return self._message(f"{self.processes} processes and threads", "Make it start fewer", "PROCESSES")
 
     def disk_message(self) -> str:
-        advice = "Make it write less" + (" and publish it again" if self.kind == "app" else "")
-        return self._message(f"{_size_text(self.disk_bytes)} of disk space", advice, "DISK_BYTES")
+        return self._message(f"{size_text(self.disk_bytes)} of disk space", "Make it write less", "DISK_BYTES")
 
     def _message(self, limit: str, advice: str, setting: str) -> str:
         name = f"SHIPONCE_{self.kind.upper()}_{setting}"
-        return f"passed its limit of {limit}. {advice}, or ask the platform's operator to raise {name}"
+        ending = "Then publish it again"  # A release keeps the limits with which it was started.
+        return f"passed its limit of {limit}. {advice}, or ask the platform's operator to raise {name}. {ending}"
 
 
-def _size_text(size: int) -> str:
+def size_text(size: int) -> str:
     return f"{size / (1 << 30):.4g} GiB" if size >= 1 << 30 else f"{size / (1 << 20):.4g} MiB"

@@ -19,7 +19,7 @@ from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
 from shiponce.orchestrator.limits.builds import run_limited
 from shiponce.orchestrator.limits.disk import size_of
 from shiponce.orchestrator.limits.enforcer import Enforcer
-from shiponce.orchestrator.limits.spec import Limits
+from shiponce.orchestrator.limits.spec import Limits, size_text
 from shiponce.orchestrator.local import podman
 from shiponce.orchestrator.local.network.policy import Networks
 from shiponce.orchestrator.local.podman import Podman, PodmanError
@@ -81,14 +81,22 @@ class Images:
             async with networks.for_build(job, text) as network:
                 enforcer = await in_thread(self._enforcer, source)
                 if await run_limited(job, enforcer, network.wrap(command), environment, source):
-                    raise BuildFailed(
-                        f"{dockerfile} could not be built. Read its output in the log, fix it and publish again."
-                    )
+                    raise BuildFailed(f"{dockerfile} could not be built. {self._advice(job.log.tail())}")
             return await in_thread(self._finish_build, tag, dockerfile)
         except PodmanError as error:
             raise _platform_lacks(str(error)) from error
         finally:
             await in_thread(self._podman.clear)
+
+    def _advice(self, last_output: str) -> str:
+        # podman removes a step's cgroup with the step, so only its output shows that the step was killed.
+        if not re.search(r"(?m)^container exited on killed$|exit status 137$", last_output):
+            return "Read its output in the log, fix it and publish again."
+        limit = size_text(self._settings.container_build_memory_bytes)
+        return (
+            f"A step was killed, most likely for passing its limit of {limit} of memory. Make it use less, or ask the "
+            "platform's operator to raise SHIPONCE_CONTAINER_BUILD_MEMORY_BYTES. Then publish it again."
+        )
 
     def _enforcer(self, source: Path) -> Enforcer:
         limits = replace(Limits.for_build(self._settings), memory_bytes=0)  # podman limits the memory of each step.

@@ -19,8 +19,8 @@ import psutil
 
 CONTROLLERS = ("memory", "pids", "cpu")
 _SERVICES = "shiponce-services"
-_SERVICES_CPU_WEIGHT = 1000  # The gateway works for every app, so it gets ten times the default share of one.
 _RECORD = "cgroups.json"
+_SYSTEMD_RUNS = Path("/run/systemd/system")
 _ADVICE = (
     "Run `shiponce down`, and start it under the supplied systemd unit, or with `systemd-run --user --scope -p "
     "Delegate=yes` in front (as root, without --user). On cgroup v1, it needs root or that unit."
@@ -96,7 +96,10 @@ def _own_cgroups() -> dict[str, Path]:
 
 def _is_delegated(folder: Path) -> bool:
     """Returns False if systemd manages this cgroup. Enabling controllers in one can keep its unit from restarting."""
-    if not Path("/run/systemd/system").exists():
+    if not _SYSTEMD_RUNS.exists():
+        return True
+    # A user's own systemd may mark nothing. A scope of `systemd-run --user` is for one command, and never restarts.
+    if folder.match("run-*.scope") and any(parent.match("user@*.service") for parent in folder.parents):
         return True
     # systemd marks a delegated cgroup with an attribute. Before version 251, only its new owner shows it to a user.
     for attribute in ("user.delegate", "trusted.delegate"):
@@ -126,7 +129,10 @@ def prepare(data_dir: Path) -> str:
 
 
 def _enable_controllers(folder: Path, controllers: list[str]) -> None:
-    """On v2, only the root cgroup can both hold processes and have children with limits. So ours move to a child."""
+    """On v2, only the root cgroup can both hold processes and have children with limits. So ours move to a child.
+
+    That child keeps the default CPU weight, because its keepers and workers do as much work as apps and builds print.
+    """
     is_root = not (folder / "cgroup.type").exists()
     services = folder / _SERVICES
     for _ in range(100):  # A process that has not been moved yet may start another.
@@ -137,8 +143,6 @@ def _enable_controllers(folder: Path, controllers: list[str]) -> None:
             with suppress(ProcessLookupError):
                 (services / "cgroup.procs").write_text(pid)
     (folder / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers))
-    if "cpu" in controllers and services.exists():
-        (services / "cpu.weight").write_text(str(_SERVICES_CPU_WEIGHT))
 
 
 def recorded_warning(data_dir: Path) -> str | None:
@@ -159,7 +163,7 @@ def _recorded_parents(data_dir: Path) -> list[Path]:
 
 
 def remove_abandoned(parents: list[Path] | None = None) -> None:
-    """Removes the empty cgroups whose watching process has died. By default it looks where this process creates its."""
+    """Removes the empty cgroups whose watching process has died. `parents` defaults to those that `find` returns."""
     for parent in set(find().parents.values() if parents is None else parents):
         for folder in parent.glob("shiponce-*"):
             owner = re.fullmatch(r"shiponce-\w+-(\d+)-\w+", folder.name)

@@ -48,7 +48,7 @@ def _networks(value: object) -> object:
     try:
         if "%" in value:
             raise ValueError
-        return tuple(str(ipaddress.ip_network(entry, strict=False)) for entry in re.findall(r"[^\s,]+", value))
+        return [str(ipaddress.ip_network(entry, strict=False)) for entry in re.findall(r"[^\s,]+", value)]
     except ValueError:
         raise ValueError("Give IP addresses or ranges, with commas between, such as 127.0.0.1,10.0.0.0/8") from None
 
@@ -67,7 +67,7 @@ class OrchestratorSettings(Settings):
     app_domain: Annotated[str, AfterValidator(_domain)] = "localhost"
     # The public URL of an app, with {slug} in it. Set it if visitors do not connect to the gateway directly.
     app_url: Annotated[str, AfterValidator(_url_template)] = ""
-    trusted_proxies: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_networks)] = ()
+    trusted_proxies: Annotated[list[str], NoDecode, BeforeValidator(_networks)] = Field([])
     keep_hashed_files_seconds: float = Field(86400, ge=0, le=365 * 86400)
     max_kept_hashed_bytes: int = Field(256 << 20, ge=0)
 

@@ -21,6 +21,8 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(200, b"")
         elif action == "headers":
             self.answer(200, json.dumps({name.lower(): value for name, value in self.headers.items()}).encode())
+        elif action == "as-it-is":
+            self.answer(200, TEXT, **{"Cache-Control": "no-transform"})
         elif action == "text" and self.headers["If-None-Match"] == '"v1"':
             self.answer(304, b"")
         elif action == "text":

@@ -24,6 +24,7 @@ async def test_answers_are_compressed_and_streams_are_not_held_back(serving, cal
     assert (compressed.headers["content-encoding"], compressed.text) == ("gzip", plain.text)
     assert "content-encoding" not in plain.headers
     assert "content-encoding" not in (await get("/text", range="bytes=0-", **GZIP)).headers
+    assert "content-encoding" not in (await get("/as-it-is", **GZIP)).headers
     tag = compressed.headers["etag"]
     assert (await get("/text", **{"if-none-match": tag}, **GZIP)).status_code == 304
     assert (await get("/headers", **{"if-match": tag})).json()["if-match"] == '"v1"'
@@ -61,7 +62,7 @@ async def test_only_a_trusted_proxy_is_believed(local_settings, caller, get, upl
     sent = {"x-forwarded-proto": "https", "x-forwarded-for": "198.51.100.1, 203.0.113.7", "x-forwarded-host": "a.test"}
 
     async def received(*trusted):
-        async with running(local_settings.model_copy(update={"trusted_proxies": trusted})):
+        async with running(local_settings.model_copy(update={"trusted_proxies": list(trusted)})):
             if not trusted:
                 await caller.publish(1, await upload())
             # A new connection reaches the gateway that has this setting, and not the one that it replaces.
@@ -76,7 +77,7 @@ async def test_only_a_trusted_proxy_is_believed(local_settings, caller, get, upl
 
 def test_the_setting_takes_only_addresses_and_ranges(monkeypatch, local_settings):
     monkeypatch.setenv("SHIPONCE_TRUSTED_PROXIES", "10.0.0.0/8, ::1")
-    assert OrchestratorSettings(data_dir=local_settings.data_dir).trusted_proxies == ("10.0.0.0/8", "::1/128")
+    assert OrchestratorSettings(data_dir=local_settings.data_dir).trusted_proxies == ["10.0.0.0/8", "::1/128"]
     monkeypatch.setenv("SHIPONCE_TRUSTED_PROXIES", "proxy.example.com")
     with pytest.raises(ValidationError, match="IP addresses"):
         OrchestratorSettings(data_dir=local_settings.data_dir)

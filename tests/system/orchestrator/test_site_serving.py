@@ -112,10 +112,13 @@ async def test_no_request_for_a_hashed_file_fails_during_switches(serving, calle
     assert statuses == {200}
 
 
-async def test_a_kept_file_never_hides_a_live_one(serving, caller, get):
+async def test_a_kept_file_never_hides_a_live_one_and_goes_with_a_rename(serving, caller, get):
     for fence, files in enumerate((site(ONE), site(TWO), site(ONE, **{ONE[1:]: "changed"})), start=1):
-        await caller.publish(fence, await caller.upload(files))
-    assert (await get(ONE)).text == "changed"
+        artifact = await caller.publish(fence, await caller.upload(files))
+    assert ((await get(ONE)).text, (await get(TWO)).status_code) == ("changed", 200)
+    for fence, slug in ((4, "renamed"), (5, "app")):
+        assert (await caller.release(fence, artifact, slug=slug).until()).last.url
+        assert (await get(TWO, slug=slug)).status_code == 404
 
 
 async def test_kept_files_have_a_size_limit_and_expire(local_settings, caller, get):

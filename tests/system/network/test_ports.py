@@ -61,6 +61,21 @@ async def test_a_server_that_listens_on_its_port_late_gets_its_requests_there(se
         await serves(get, f":{(await get('/port')).text}")
 
 
+async def test_a_side_port_does_not_replace_a_release_that_listens_on_its_port(settings, caller, app, get, processes):
+    async with running(settings.model_copy(update={"health_timeout_seconds": 200})):
+        await caller.publish(1, await app("$PORT"))
+        release = await caller.release(2, await caller.built(2, await app("9229", "wait", "$PORT"))).until("Starting")
+        # This app opens its side port later, so by the time that it is live, the other one's has settled too.
+        await caller.publish(1, await app("9229"), app="other")
+        assert (await get()).text == f":{(await get('/port')).text}"
+
+        for server in processes("wait"):
+            if "probe.py" in server.cmdline():
+                server.send_signal(signal.SIGUSR1)
+        assert (await release.until()).last.url
+        assert not any("Requests go to port" in line for line in release.lines)
+
+
 async def test_a_request_waits_for_an_app_that_is_restarting(settings, caller, app, get):
     body = os.urandom(20 << 20)  # Far more than the sockets hold, so the relay must wait in both directions.
     async with running(settings), httpx2.AsyncClient(trust_env=False, timeout=60) as web:

@@ -1,11 +1,14 @@
+import socket
+
 import pytest
 
 from shiponce.orchestrator import build_plan
 from shiponce.orchestrator.failures import BuildFailed
-from shiponce.orchestrator.local.network import app_port, named_ports
+from shiponce.orchestrator.local.network import app_port, loopback, named_ports
 from shiponce.orchestrator.local.network.spec import Inbound
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
+from tests.support.ports import free_port
 
 PORT = 20000
 
@@ -24,6 +27,7 @@ PORT = 20000
         ([3000, 9229], [], 3000, 3000, 3000),
         ([9229], [], 3000, None, None),
         ([9229], [], PORT, None, None),
+        ([3000, 9100], [3000], 9100, 3000, 3000),
         ([41000], [], 40000, None, 41000),
     ],
 )
@@ -33,6 +37,35 @@ def test_which_port_gets_the_requests(listening, exposed, earlier, at_once, once
         at_once,
         once_settled,
     ]
+
+
+def test_only_a_known_port_is_chosen_while_guessing_must_wait():
+    inbound = Inbound(PORT, PORT, is_declared=False, exposed_ports=[80])
+    chosen = [app_port.choose(inbound, [port], None, has_settled=True, may_guess=False) for port in (9100, 80, PORT)]
+    assert chosen == [None, 80, PORT]
+
+
+def test_a_port_that_does_not_speak_http_gets_the_advice_to_name_another():
+    assert "`port = 8000`" in app_port.explain_silence(app_port.Seen([6379, 8000], 6379), 0, "/")
+
+
+@pytest.mark.parametrize(
+    ("variables", "opened_if_free", "opened_if_in_use"),
+    [
+        ({"UVICORN_HOST": "0.0.0.0", "UVICORN_PORT": "{}"}, False, False),
+        ({"BIND": "0.0.0.0:{}"}, False, False),
+        ({"LISTEN_ADDR": "127.0.0.1:{}"}, False, True),
+        ({"DB_HOST": "localhost", "DB_PORT": "{}"}, False, True),
+        ({"DATABASE_URL": "postgres://localhost:{}/shop"}, True, True),
+    ],
+)
+def test_dev_leaves_the_app_a_port_that_it_may_listen_on(tmp_path, variables, opened_if_free, opened_if_in_use):
+    settings = OrchestratorSettings(data_dir=tmp_path, orchestrator_token="test", open_named_ports=True)
+    port = free_port()
+    variables = {name: value.format(port) for name, value in variables.items()}
+    assert (port in loopback.decide(settings, [], variables, []).ports) == opened_if_free
+    with socket.create_server(("127.0.0.1", port)):
+        assert (port in loopback.decide(settings, [], variables, []).ports) == opened_if_in_use
 
 
 def test_a_declared_port_is_the_only_one():

@@ -241,12 +241,20 @@ class Servers:
     def _write_launch_file(self, instance: Instance) -> list[str]:
         """Returns what the deployment's log should say about the instance's network. This method blocks."""
         given = sealing.unseal(instance.sealed_variables, self._settings)
-        network, notes = self._networks.plan_server(instance, {variable.name: variable.value for variable in given})
+        variables = {variable.name: variable.value for variable in given}
+        network, notes = self._networks.plan_server(instance, variables, self._expects_a_known_port(instance))
         if (host_ports := network.host_ports if network else []) != instance.host_ports:
             instance.host_ports = host_ports
             self._files.save(instance)
         self._supervisor.write_launch_file(instance.id, replace(self._run_spec(instance, given), network=network))
         return notes
+
+    def _expects_a_known_port(self, instance: Instance) -> bool:
+        """Whether the server is likely to listen on $PORT or an exposed port, even if it opens another one first."""
+        if not (live := self.live_instance(instance.project_id)):
+            return bool(instance.recipe.exposed_ports)
+        seen = app_port.Seen.read(self._files.folder(live))
+        return not seen or seen.port in (self._networks.given_port(live), *live.recipe.exposed_ports)
 
     def _run_spec(self, instance: Instance, given: list[Variable]) -> keeper.RunSpec:
         own = {variable.name: variable.value for variable in given}

@@ -45,19 +45,26 @@ class Seen:
             temporary.replace(folder / FILE)
 
 
-def choose(inbound: Inbound, listening: Collection[int], earlier: int | None, has_settled: bool) -> int | None:
-    """Returns the port that gets the requests, or None if that is not clear yet. `earlier` is the last such port."""
+def choose(
+    inbound: Inbound, listening: Collection[int], earlier: int | None, has_settled: bool, may_guess: bool = True
+) -> int | None:
+    """Returns the port that gets the requests, or None if that is not clear yet. `earlier` is the last such port.
+
+    To guess is to choose a port that is neither $PORT nor exposed.
+    """
     if inbound.given_port in listening:
         return inbound.given_port
     if inbound.is_declared:
         return None
+    exposed = [port for port in inbound.exposed_ports if port in listening]
+    if len(exposed) == 1 and earlier and earlier not in (inbound.given_port, *inbound.exposed_ports):
+        return exposed[0]  # The earlier port was a guess.
     if earlier in listening:
         return earlier
     # An app that had a fixed port will listen on it again, so no other is chosen. A random port may change.
     if earlier and (earlier == inbound.given_port or earlier < _FIRST_RANDOM_PORT):
         return None
-    exposed = [port for port in inbound.exposed_ports if port in listening]
-    candidates = exposed or list(listening)
+    candidates = exposed or (list(listening) if may_guess else [])
     is_certain = has_settled or (bool(exposed) and len(inbound.exposed_ports) == 1)
     return candidates[0] if len(candidates) == 1 and is_certain else None
 
@@ -67,7 +74,10 @@ def explain_silence(seen: Seen, declared_port: int, path: str) -> str:
     if not seen.listening:
         return f"It does not seem to listen on any port. Make it listen on port {declared_port or '$PORT'}."
     if seen.port in seen.listening:
-        return f"It listens on port {seen.port}, but does not answer {path}. Check that it speaks plain HTTP."
+        advice = "Check that it speaks plain HTTP."
+        if other := next((port for port in seen.listening if port != seen.port), None):
+            advice += f" If visitors should go to port {other} instead, add `port = {other}` to shiponce.toml."
+        return f"It listens on port {seen.port}, but does not answer {path}. {advice}"
     *others, last = map(str, seen.listening[:10])
     found = f"It listens on ports {', '.join(others)} and {last}" if others else f"It listens on port {last}"
     if declared_port:
@@ -87,7 +97,7 @@ class AppPort:
         self._seen = Seen(port=(Seen.read(folder) or Seen()).port)
         self._seen.write(folder)
         self._address: tuple[str, int] | None = None
-        self._changed_at = time.monotonic()
+        self._started_at = self._changed_at = time.monotonic()
         self._looked_at = 0.0
 
     def address(self) -> tuple[str, int] | None:
@@ -106,7 +116,9 @@ class AppPort:
         hosts = {port: host for port, host in _listeners().items() if port not in self._ignored_ports}
         if sorted(hosts) != self._seen.listening:
             self._changed_at = now
-        port = choose(self._inbound, hosts, self._seen.port, now - self._changed_at >= SETTLE_SECONDS)
+        has_settled = now - self._changed_at >= SETTLE_SECONDS
+        may_guess = now - self._started_at >= self._inbound.guess_after_seconds
+        port = choose(self._inbound, hosts, self._seen.port, has_settled, may_guess)
         self._address = (hosts[port], port) if port else None
         if (seen := Seen(sorted(hosts), port or self._seen.port)) != self._seen:
             self._seen = seen

@@ -45,8 +45,8 @@ def decide(
             )
         elif _may_be_the_apps_own(variables[name], port):
             notes.append(
-                f"{subject}. Nothing listens there on this machine, so it is left for the app itself. To reach this "
-                f"machine's port, start its server and publish again, or add {port} to SHIPONCE_HOST_PORTS."
+                f"{subject}, which may be where the app itself listens, so it is left for the app. To reach that port "
+                f"of this machine, add {port} to SHIPONCE_HOST_PORTS."
             )
         else:
             opened.add(port)
@@ -57,5 +57,8 @@ def decide(
 
 
 def _may_be_the_apps_own(value: str, port: int) -> bool:
-    """A variable such as BASE_URL=http://localhost:3000 often names the fixed port that the app is about to take."""
-    return value.strip().lower().startswith(_WEB_SCHEMES) and ports.is_free(port)
+    """BASE_URL=http://localhost:3000 or BIND=0.0.0.0:8000 often names the fixed port that the app is about to take."""
+    value = value.strip().lower()
+    if value.startswith(("0.0.0.0", "[::]")):
+        return True  # A server listens on these addresses, and a client rarely connects to them.
+    return (value.startswith(_WEB_SCHEMES) or "://" not in value) and ports.is_free(port)

@@ -39,11 +39,13 @@ class Networks:
         """Returns the value of a server's $PORT."""
         return instance.recipe.port if self._programs and instance.recipe.port else instance.port
 
-    def plan_server(self, instance: Instance, variables: Mapping[str, str]) -> NetworkPlan:
+    def plan_server(self, instance: Instance, variables: Mapping[str, str], guess_late: bool = False) -> NetworkPlan:
+        """With `guess_late`, most of the health deadline is spent waiting for $PORT or an exposed port."""
         recipe = instance.recipe
         if not self._programs and recipe.port:
             return NetworkPlan(None, ["`port` in shiponce.toml is not used, as apps here share the host's network."])
-        inbound = Inbound(instance.port, self.given_port(instance), bool(recipe.port), recipe.exposed_ports)
+        seconds = 0.75 * self._settings.health_timeout_seconds if guess_late else 0
+        inbound = Inbound(instance.port, self.given_port(instance), bool(recipe.port), recipe.exposed_ports, seconds)
         plan = self.plan(variables, inbound, is_container=not recipe.start)
         if plan.spec and plan.spec.host_ports:
             ports = ", ".join(map(str, plan.spec.host_ports))

@@ -19,6 +19,8 @@ class Inbound:
     given_port: int  # The value of $PORT.
     is_declared: bool  # True if shiponce.toml sets `port`. No other port is then considered.
     exposed_ports: list[int]  # The image's EXPOSE instructions.
+    # For this long after the network starts, requests go to no port but `given_port` and the exposed ones.
+    guess_after_seconds: float = 0
 
 
 @dataclass(frozen=True)

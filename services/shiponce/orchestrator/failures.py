@@ -35,16 +35,16 @@ class ReleaseLost(PlatformFailed):
         super().__init__(message)
 
 
-class LimitPassed(Failed):
+class LimitExceeded(Failed):
     """A build or an app used more than it may. That is its own fault, even if the disk is short of room."""
 
 
-class BuildLimitPassed(LimitPassed, BuildFailed):
-    """A build passed one of its limits."""
+class BuildLimitExceeded(LimitExceeded, BuildFailed):
+    """A build exceeded one of its limits."""
 
 
-class AppLimitPassed(LimitPassed, Unhealthy):
-    """A new release passed one of its limits before it was healthy."""
+class AppLimitExceeded(LimitExceeded, Unhealthy):
+    """A new release exceeded one of its limits before it was healthy."""
 
 
 class SlugInUse(PlatformFailed):

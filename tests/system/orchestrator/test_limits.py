@@ -59,7 +59,8 @@ def app(caller):
 
 def names_limit(message, kind, limit):
     return (
-        f"The {kind} passed its limit of {limit}" in message and f"SHIPONCE_{kind.upper()}_{SETTINGS[limit]}" in message
+        f"The {kind} exceeded its limit of {limit}" in message
+        and f"SHIPONCE_{kind.upper()}_{SETTINGS[limit]}" in message
     )
 
 
@@ -145,7 +146,7 @@ async def test_a_greedy_release_is_unhealthy_and_the_live_one_serves(cgroups, se
 async def test_a_live_app_is_told_and_restarted(cgroups, serving, local_settings, caller, app, get, hog, limit):
     await caller.publish(1, await app(), app="neighbour")
     ask_for(folder_of(local_settings, await caller.publish(1, await app(HOG_ON_REQUEST))), hog)
-    assert names_limit(await says(caller, "passed its limit"), "app", limit)
+    assert names_limit(await says(caller, "exceeded its limit"), "app", limit)
     assert (await get(slug="neighbour")).text == "page"
     await serves(get, "page")
 
@@ -154,7 +155,7 @@ async def test_a_live_disk_filler_stays_down_until_it_is_published_again(serving
     await caller.publish(1, await app(), app="neighbour")
     folder = folder_of(local_settings, await caller.publish(1, await app(HOG_ON_REQUEST)))
     ask_for(folder, "files")
-    assert names_limit(await says(caller, "passed its limit", times=2), "app", DISK)
+    assert names_limit(await says(caller, "exceeded its limit", times=2), "app", DISK)
     assert (folder / "file0").exists()
     assert (await get(slug="neighbour")).text == "page"
     await caller.publish(2, await app())
@@ -166,7 +167,7 @@ async def test_an_app_that_is_past_its_disk_limit_starts_once_the_limit_is_lifte
         artifact = await caller.publish(1, await app(build="fallocate -l 20M db"))
     shut_down(local_settings.data_dir)
     async with running(local_settings.model_copy(update={"app_disk_bytes": 16 << 20})):
-        await says(caller, "passed its limit of 16 MiB of disk space", times=2)
+        await says(caller, "exceeded its limit of 16 MiB of disk space", times=2)
         assert not list(local_settings.data_dir.glob("servers/instances/*/pid"))
     assert (folder_of(local_settings, artifact) / "db").exists()
     shut_down(local_settings.data_dir)
@@ -186,7 +187,7 @@ async def test_an_app_from_before_there_were_limits_gets_none_until_it_is_built_
         await serves(get, "page")
         assert (await caller.release(2, artifact).until()).last.url
         rebuilt = await caller.built(3, await app(build="fallocate -l 20M db"))
-        assert "passed its limit" in (await caller.release(3, rebuilt).until()).last.failure.message
+        assert "exceeded its limit" in (await caller.release(3, rebuilt).until()).last.failure.message
 
 
 async def test_cgroups_have_their_weights_and_go_with_their_work(cgroups, local_settings, caller, app, processes):

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from shiponce import disk_space
-from shiponce.orchestrator.failures import Failed, LimitPassed, PlatformFailed
+from shiponce.orchestrator.failures import Failed, LimitExceeded, PlatformFailed
 from shiponce.orchestrator.threads import in_thread
 
 LOST_OUTPUT = "Some output is missing from this log, because the platform's disk was full."
@@ -47,7 +47,7 @@ async def failing_when_full(
     try:
         yield
     except Exception as error:
-        if not isinstance(error, LimitPassed) and await in_thread(watch.is_likely_cause, error, log):
+        if not isinstance(error, LimitExceeded) and await in_thread(watch.is_likely_cause, error, log):
             raise DiskFull from error
         raise
     finally:

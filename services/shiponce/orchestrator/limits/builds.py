@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from shiponce.orchestrator.disk import Job
-from shiponce.orchestrator.failures import BuildLimitPassed
+from shiponce.orchestrator.failures import BuildLimitExceeded
 from shiponce.orchestrator.limits.enforcer import Enforcer
 from shiponce.orchestrator.threads import in_thread
 
@@ -17,12 +17,12 @@ async def run_limited(
     folder: Path,
     pass_fds: Sequence[int] = (),
 ) -> int:
-    """Does what `job.run` does, but raises BuildLimitPassed if the command passes a limit, whatever its exit code."""
+    """Like `job.run`, but raises BuildLimitExceeded if the command exceeds a limit, whatever its exit code."""
     try:
         if not (limit_message := await in_thread(enforcer.open)):
             code = await job.run(enforcer.wrap(command), environment, folder, pass_fds, on_start=enforcer.watch)
             if not (limit_message := await in_thread(enforcer.finish, code, job.log.tail())):
                 return code
-        raise BuildLimitPassed(f"The build {limit_message}.")
+        raise BuildLimitExceeded(f"The build {limit_message}.")
     finally:
         await in_thread(enforcer.close)

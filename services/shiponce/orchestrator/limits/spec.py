@@ -57,7 +57,7 @@ class Limits:
     def _message(self, limit: str, advice: str, setting: str) -> str:
         name = f"SHIPONCE_{self.kind.upper()}_{setting}"
         ending = "Then publish it again"  # A release keeps the limits with which it was started.
-        return f"passed its limit of {limit}. {advice}, or ask the platform's operator to raise {name}. {ending}"
+        return f"exceeded its limit of {limit}. {advice}, or ask the platform's operator to raise {name}. {ending}"
 
 
 def size_text(size: int) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx2
 import psutil
 
-from shiponce.orchestrator.failures import AppLimitPassed, PlatformFailed, Unhealthy
+from shiponce.orchestrator.failures import AppLimitExceeded, PlatformFailed, Unhealthy
 from shiponce.orchestrator.local import host_name, keeper, podman, ports
 from shiponce.orchestrator.local.instances import Instance
 from shiponce.orchestrator.local.network import app_port
@@ -50,8 +50,8 @@ async def wait_until_healthy(instance: Instance, folder: Path, host: str, second
                     raise PlatformFailed(_PORT_TAKEN)
                 status = None  # The app answered and then exited.
             await asyncio.sleep(0.25 if status else 0.05)
-    if ended and ended.passed_limit:
-        raise AppLimitPassed(f"The app {ended}.")
+    if ended and ended.exceeded_limit:
+        raise AppLimitExceeded(f"The app {ended}.")
     if ended and ended.code is None:
         raise PlatformFailed("The platform could not start the app. Try again; if it happens again, tell its operator.")
     if ended:

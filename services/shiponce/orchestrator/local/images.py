@@ -107,8 +107,8 @@ class Images:
             return "Read its output in the log, fix it and publish again."
         limit = size_text(self._settings.container_build_memory_bytes)
         return (
-            f"A step was killed, most likely for passing its limit of {limit} of memory. Make it use less, or ask the "
-            "platform's operator to raise SHIPONCE_CONTAINER_BUILD_MEMORY_BYTES. Then publish it again."
+            f"A step was killed, most likely for exceeding its limit of {limit} of memory. Make it use less, or ask "
+            "the platform's operator to raise SHIPONCE_CONTAINER_BUILD_MEMORY_BYTES. Then publish it again."
         )
 
     def _enforcer(self, source: Path) -> Enforcer:

@@ -80,7 +80,7 @@ class Exit:
 
     code: int | None  # This is None if the app was not started.
     quick_exits: int  # The number of consecutive quick exits, which sets the pause before the next start.
-    passed_limit: str = ""  # The message of the limit for which the app was stopped, or not started.
+    exceeded_limit: str = ""  # The message of the limit for which the app was stopped, or not started.
 
     @classmethod
     def read(cls, folder: Path) -> "Exit | None":
@@ -94,8 +94,8 @@ class Exit:
         return json.dumps({name: value for name, value in asdict(self).items() if value != ""})
 
     def __str__(self) -> str:
-        if self.passed_limit:
-            return self.passed_limit
+        if self.exceeded_limit:
+            return self.exceeded_limit
         if self.code is None:
             return "could not be started"
         return f"exited with code {self.code}" if self.code >= 0 else f"was ended by signal {-self.code}"
@@ -111,7 +111,7 @@ class Keeper:
         self._output = Output(masked, max_bytes=sys.maxsize, max_lines=sys.maxsize)
         self._network = Network(spec.network, folder)
         self._stopping = False
-        self._passed_limit = ""
+        self._exceeded_limit = ""
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_stopping", True))
@@ -130,7 +130,7 @@ class Keeper:
             time.sleep(0.1)
         if self._stopping:
             return
-        began, code, self._passed_limit = time.monotonic(), None, ""
+        began, code, self._exceeded_limit = time.monotonic(), None, ""
         try:
             clear(self._folder)  # If the previous keeper was killed, its app may still be running.
             self._network.start()
@@ -139,7 +139,7 @@ class Keeper:
             self._store_lines(self._output.say(f"[shiponce] {error}"))
         if not self._stopping:
             was_quick = time.monotonic() - began < _STABLE_SECONDS
-            ended = Exit(code, min(quick_exits + 1, 10) if was_quick else 0, self._passed_limit)
+            ended = Exit(code, min(quick_exits + 1, 10) if was_quick else 0, self._exceeded_limit)
             self._store_lines([f"[shiponce] The app {ended}."])
             restart_counts.add(self._folder, "crashes")
             try:
@@ -153,14 +153,14 @@ class Keeper:
             return self._run_app(None)
         # The folder above the app's also holds its home folder.
         with closing(Enforcer(self._spec.limits, [Path(self._spec.folder).parent])) as enforcer:
-            self._passed_limit = enforcer.open()
-            if self._passed_limit:
+            self._exceeded_limit = enforcer.open()
+            if self._exceeded_limit:
                 return None
             code = self._run_app(enforcer)
             if not self._stopping:
                 # The output file also holds earlier runs, whose errors must not be blamed on this one.
                 since_last_exit = "\n".join(recent_output(self._folder, 30)).rpartition("[shiponce] The app")[2]
-                self._passed_limit = enforcer.finish(code, since_last_exit)
+                self._exceeded_limit = enforcer.finish(code, since_last_exit)
             return code
 
     def _run_app(self, enforcer: Enforcer | None) -> int:

@@ -22,7 +22,8 @@ from shiponce.orchestrator.failures import SlugInUse
 
 log = structlog.get_logger()
 
-# A target says where a slug's visitors go, in the words with which the Caddyfile answers that question.
+# A target says where a slug's visitors go: "port 20001", "site <time>" or "nothing". The gateway reports targets in the
+# same form (see the Caddyfile), so that confirmation.py can compare what is on disk with what is served.
 NOTHING = "nothing"
 
 

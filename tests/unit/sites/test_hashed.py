@@ -43,6 +43,19 @@ def test_a_doubtful_script_is_kept_but_not_immutable(path):
     assert may_be_hashed(path) and not is_hashed(path)
 
 
+@pytest.mark.parametrize("folder", ["assets", "assets/js", "static"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("app.mainCtrl.js", "app.userCtrl.js", "app.httpUtil.js", "app-httpUtil.js", "app-userMgmt.js"),
+        *("messages-zh_CN_v2.js", "theme-MacOSX11.css", "team-JohnDoe1.jpg", "icon-iPadPro2.png"),
+        "styles-PRINTCSS.css",
+    ],
+)
+def test_words_with_abbreviations_are_not_immutable(folder, name):
+    assert not is_hashed(f"{folder}/{name}")
+
+
 @pytest.mark.parametrize(
     ("name", "alphabet"),
     [

@@ -45,11 +45,14 @@ def is_hashed(path: str) -> bool:
     if _BUNDLER_FOLDER.search(str(file)):
         return any(len(part) >= 8 and _is_random(part) for part in {*stem.split("."), *re.split("[.-]", stem)})
     if file.suffix in _CODE and (angular := _ANGULAR.fullmatch(stem)):
-        return not _WORD.fullmatch((angular[1] or angular[2]).lower().strip("234567"))
+        letters = (angular[1] or angular[2]).lower().strip("234567")
+        # A name that a person wrote is a word, perhaps before an abbreviation, as in PRINTCSS.
+        return not (_WORD.fullmatch(letters) or (letters.isalpha() and _WORD.fullmatch(letters[:5])))
     is_asset = _ASSET_FOLDER.search(str(file))
     if (is_asset or (_SCRIPT_FOLDER.search(str(file)) and file.suffix in _CODE)) and (found := _HEX.search(stem)):
         return _is_random(found[1])
-    if not (is_asset and (found := _BASE64.search(stem))):
+    # Such a hash is easily confused with words, so it counts only where and as Vite writes it.
+    if not (file.parent.name == "assets" and (found := _BASE64.search(stem)) and found[0][1] == "-"):
         return False
     if found[1].islower() and not (file.suffix in _CODE and found[1].isalnum() and len(_PIECE.findall(found[1])) > 3):
         return False
@@ -84,6 +87,11 @@ def _is_random(text: str) -> bool:
     others = [piece for piece in pieces if piece not in words + numbers]
     longest = max(map(len, words + numbers), default=0)
     if longest >= 5 or any(len(number) >= 4 for number in numbers):
+        return False
+    # A word beside an abbreviation, as in userMgmt or iPadPro2, or a locale, as in zh_CN_v2.
+    long_pieces = [piece for piece in pieces if piece.isalpha() and len(piece) >= 3]
+    is_two_words = len(long_pieces) == 2 and re.fullmatch(r"[a-z]?{}[_-]?{}\d*".format(*long_pieces), text)
+    if (is_two_words and set(long_pieces) & set(words)) or re.match(r"[a-z]{2}[_-][A-Z]{2}[_-]", text):
         return False
     if not others:
         return len(pieces) > 4

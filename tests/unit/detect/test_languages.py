@@ -109,6 +109,8 @@ def test_django_6_gets_a_python_that_it_runs_on(plan_of):
 def test_a_front_end_stays_a_site_unless_the_back_end_serves_it(plan_of):
     files = {"package.json": '{"scripts": {"build": "vite build"}}', "requirements.txt": "", "api/index.py": FLASK}
     assert isinstance(plan_of(files), StaticSitePlan)
+    mentions = FLASK + "# Not render_template(), as this is no static site.\napp.static_folder = None\ntemplate = 1"
+    assert isinstance(plan_of({"api/index.py": mentions}), StaticSitePlan)
     assert plan_of({"api/index.py": FLASK + "app.static_folder = '../dist'"}).start.endswith("index:app")
 
 
@@ -131,7 +133,7 @@ def test_django_with_a_procfile_gets_its_static_files_or_a_note(plan_of):
 @pytest.mark.parametrize(
     ("files", "build", "start"),
     [
-        ({"main.go": GO_MAIN, "index.html": ""}, "go build -o bin/shop .", "bin/shop"),
+        ({"main.go": GO_MAIN + "http.ListenAndServe()", "index.html": ""}, "go build -o bin/shop .", "bin/shop"),
         ({"cmd/a b/main.go": GO_MAIN, "lib.go": "package shop"}, "go build -o 'bin/a b' './cmd/a b'", "'bin/a b'"),
         ({"cmd/seed/a.go": GO_MAIN, "cmd/web/a.go": GO_MAIN}, "go build -o bin/web ./cmd/web", "bin/web"),
         (
@@ -174,6 +176,21 @@ def test_of_several_programs_the_lines_that_choose_one_are_given(plan_of, files)
     lines = dict(re.findall(r'(build|start) = ("[^"]*")', str(refusal.value)))
     plan = plan_of({"shiponce.toml": "\n".join(f"{key} = {value}" for key, value in lines.items())})
     assert "two" in plan.start and plan.toolchains
+
+
+@pytest.mark.parametrize("side", [{"go.mod": "module a", "a.go": GO_MAIN}, {"Cargo.toml": CRATE, "src/main.rs": ""}])
+@pytest.mark.parametrize(
+    ("app", "origin"),
+    [
+        ({"index.html": ""}, "index.html"),
+        ({"package.json": '{"scripts": {"build": "vite build"}}'}, "package.json"),
+        ({"package.json": '{"scripts": {"start": "node a.js"}}'}, "package.json"),
+    ],
+)
+def test_a_program_beside_a_site_or_node_app_is_neither_built_nor_run(plan_of, side, app, origin):
+    plan = plan_of({**side, **app})
+    assert plan.origin == origin and {each.name for each in plan.toolchains} <= {"node"}
+    assert not any(each.text.startswith(("go ", "cargo ")) for each in plan.commands)
 
 
 def test_mkdocs(plan_of):

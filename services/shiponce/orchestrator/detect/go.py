@@ -4,6 +4,7 @@ import posixpath
 import re
 import shlex
 
+from shiponce.orchestrator.detect import server_code
 from shiponce.orchestrator.detect.ecosystem import Ecosystem
 from shiponce.orchestrator.detect.plans import BuildCommand, ProcessPlan, Setup, Toolchain
 from shiponce.orchestrator.detect.shiponce_toml import line
@@ -15,7 +16,7 @@ _SERVER_NAMES = ("server", "web", "api", "app")
 
 
 def _setup(source: Source) -> Setup | None:
-    if not source.is_file("go.mod"):
+    if not source.is_file("go.mod") or server_code.is_beside_the_app(source, ".go", r"\b(go|hugo)\b|\bbin/"):
         return None
     # The `go` line is the oldest version that can build the module.
     oldest = re.search(r"^go[ \t]+([0-9.]+)", source.peek("go.mod"), re.M)
@@ -31,7 +32,7 @@ def _server(source: Source) -> ProcessPlan | None:
     programs = _programs(source)
     if len(programs) > 1:
         programs = [folder for folder in programs if posixpath.basename(folder) in ("", *_SERVER_NAMES)]
-    if len(programs) != 1:
+    if len(programs) != 1 or not _setup(source) or server_code.is_site_without_server(source, ".go"):
         return None
     return ProcessPlan(detected="a Go server", origin="go.mod", start=_binary(source, programs[0]))
 
@@ -57,7 +58,9 @@ def _programs(source: Source) -> list[str]:
     found = []
     for path in paths[:_MAX_FILES]:
         text = source.peek(path, 8192)
-        is_main = re.search(r"^package main\b", text, re.M) and not re.search(r"go:build (ignore|tools|mage)", text)
+        is_main = re.search(r"^package main\b", text, re.M) and not re.search(
+            r"go:build (ignore|tools|mage|js|wasm|wasip1)", text
+        )
         if is_main and not path.startswith(other_modules):
             found.append(posixpath.dirname(path))
     return list(dict.fromkeys(found))

@@ -9,6 +9,11 @@ from shiponce.orchestrator.detect.plans import BuildCommand, ProcessPlan, Setup
 from shiponce.orchestrator.detect.shiponce_toml import line
 from shiponce.orchestrator.detect.source import Source
 
+_SERVES_PAGES = re.compile(
+    r"\b(StaticFiles|render_template|send_from_directory|send_file|FileResponse|TemplateResponse)\("
+    r"|static_folder *= *[^N ]"
+)
+
 
 def _setup(source: Source) -> Setup | None:
     setup = python_install.setup(source)
@@ -34,15 +39,19 @@ def _server(source: Source) -> ProcessPlan | None:
         return None
     server = servers[0]
     # A front end with a back end in a folder of its own is published as before, unless the back end serves its pages.
-    serves_pages = re.search(r"(?i)static|template|send_f|FileResponse", files[server.file])
-    if "/" in server.file and '"build"' in source.peek("package.json") and not serves_pages:
+    has_front_end = bool(re.search(r'"build"\s*:', source.peek("package.json")))
+    serves_pages = _SERVES_PAGES.search(re.sub(r"#.*", "", files[server.file]))
+    if has_front_end and not serves_pages and "/" in server.file:
         return None
+    notes = python_install.note_if_unlisted(source) if server.packages else ()
+    if has_front_end:
+        notes += (f"What package.json builds reaches visitors only if {server.file} serves it.",)
     return ProcessPlan(
         detected=server.title,
         origin=server.file,
         install=python_install.add_packages(source, *server.packages),
         start=server.start,
-        notes=python_install.note_if_unlisted(source) if server.packages else (),
+        notes=notes,
     )
 
 

@@ -4,6 +4,7 @@ import fnmatch
 import re
 import shlex
 
+from shiponce.orchestrator.detect import server_code
 from shiponce.orchestrator.detect.ecosystem import Ecosystem
 from shiponce.orchestrator.detect.plans import BuildCommand, ProcessPlan, Setup, Toolchain
 from shiponce.orchestrator.detect.shiponce_toml import line
@@ -14,7 +15,9 @@ _MAX_MEMBERS = 100
 
 
 def _setup(source: Source) -> Setup | None:
-    if not source.is_file("Cargo.toml"):
+    if not source.is_file("Cargo.toml") or server_code.is_beside_the_app(
+        source, ".rs", r"\b(cargo|wasm-pack|napi)\b|\btarget/"
+    ):
         return None
     build = (BuildCommand(_build_command(source)),) if _programs(source) else ()
     return Setup(toolchains=(_toolchain(source),), build=build)
@@ -24,7 +27,7 @@ def _server(source: Source) -> ProcessPlan | None:
     programs = _programs(source)
     if programs and (default := text_at(read_toml(source, "Cargo.toml"), "package.default-run")) in programs:
         programs = [default]
-    if len(programs) != 1:
+    if len(programs) != 1 or not _setup(source) or server_code.is_site_without_server(source, ".rs"):
         return None
     return ProcessPlan(detected="a Rust server", origin="Cargo.toml", start=_binary(programs[0]))
 

@@ -30,8 +30,8 @@ _LANGUAGES = {
     ".py": _PYTHON,
     ".php": r"<\?(?:php|=)",
     ".rb": r"""require ['"](?:sinatra|rack|webrick|rails|roda)""",
-    ".go": r"\bListenAndServe|gin-gonic|labstack/echo|gofiber",
-    ".rs": r"\b(?:axum|actix_web|rocket|warp|TcpListener)::",
+    ".go": r"\bListenAndServe|\bhttp\.Serve|\bnet\.Listen\(|gin-gonic|labstack/echo|gofiber|pocketbase|beego",
+    ".rs": r"\b(?:axum|actix_web|rocket|warp|poem|salvo|tide|tiny_http|TcpListener)::",
     ".java": r"springframework|\.servlet\.|\bHttpServer\b",
     ".cs": r"AspNetCore|WebApplication\.",
     **dict.fromkeys((".jsp", ".asp", ".aspx"), r"<%"),
@@ -45,6 +45,29 @@ _USES_SQLITE = re.compile(
 def listens(javascript: str) -> bool:
     """Returns whether running this JavaScript evidently starts a server."""
     return bool(_OTHER_RUNTIME.search(javascript) or (_NODE_IMPORT.search(javascript) and _LISTENS.search(javascript)))
+
+
+def is_beside_the_app(source: Source, suffix: str, mentions: str) -> bool:
+    """Returns whether the code with this suffix is a side project of a site or Node.js app, and so is not compiled.
+
+    It is not one if the app's commands match the pattern `mentions`, or if it is a server and nothing else is.
+    """
+    package = source.peek("package.json")
+    if source.find("Procfile") or re.search(mentions, package + source.peek(source.find("shiponce.toml"))):
+        return False
+    return bool(
+        re.search(r'"start"\s*:', package) and not re.search(r'"build"\s*:', package)
+    ) or is_site_without_server(source, suffix)
+
+
+def is_site_without_server(source: Source, suffix: str) -> bool:
+    """Returns whether the source has a page or a front end's build, and no file with this suffix is a server."""
+    is_site = source.is_file("index.html") or bool(re.search(r'"build"\s*:', source.peek("package.json")))
+    return is_site and not _has_server(source, suffix)
+
+
+def _has_server(source: Source, suffix: str) -> bool:
+    return any(_server_files(source, [path for path in source.files if path.endswith(suffix)][:_MAX_FILES_FOR_A_NOTE]))
 
 
 def refuse_if_private(source: Source) -> None:

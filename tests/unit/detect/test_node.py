@@ -29,6 +29,7 @@ def texts(commands):
         {"start": "npm run dev", "dev": "unheard-of dev"},
         {"start": "run-p watch:*", "watch:css": "sass --watch a b", "watch:site": "gatsby develop"},
         {"start": 'concurrently "sass --watch a b" "vite --open"'},
+        {"start": 'concurrently "node server.js" "vite"'},
         {"start": "unheard-of start", "build": "unheard-of build"},
     ],
 )
@@ -114,6 +115,7 @@ def test_a_locked_automatic_adapter_that_cannot_make_a_server_is_refused(plan):
     ("files", "start"),
     [
         ({"package.json": {}, "server.js": SERVER, "index.html": ""}, "node server.js"),
+        ({"server.js": "require('./lib/app').listen(3000)", "index.html": ""}, "node server.js"),
         ({"server.js": SERVER, "index.html": ""}, "node server.js"),
         ({"package.json": {"main": "./lib/my app"}, "lib/my app.js": SERVER}, "node 'lib/my app.js'"),
         ({"package.json": {"main": "index.js"}, "app.js": SERVER}, "node app.js"),
@@ -214,3 +216,19 @@ def test_of_several_apps_the_user_chooses(plan):
     api, web = (line.partition(": ")[2].replace(" and ", "\n") for line in str(refusal.value).splitlines()[1:])
     assert plan({"shiponce.toml": api}).start == "cd ./apps/api && npm start"
     assert plan({"shiponce.toml": web}).build[0].text.endswith("(cd ./apps/web && npm run build)")
+
+
+def test_vite_with_no_build_script_builds_only_what_it_can_build_whole(plan):
+    assert plan({"package.json": package("vite", dev="vite"), "index.html": '<script src="a.js">'}).output == "."
+    assert texts(plan({"index.html": '<script type="module" src="a.js">'}).build) == ["vite build"]
+    assert plan({"about.html": ""}).output == "."
+
+
+def test_next_that_exports_only_on_request_is_a_server(plan):
+    files = {"next.config.js": "process.env.PAGES ? { output: 'export' } : {}"}
+    assert plan({"package.json": package("next", build="b", start="next start"), **files}).start == "npm start"
+
+
+def test_a_classic_yarn_with_only_npms_lock_file_gives_way_to_it(plan):
+    site = plan({"package.json": {**package(build="b"), "packageManager": "yarn@1.22.22"}, "package-lock.json": ""})
+    assert site.install[0].text.startswith("npm install") and "packageManager is not used" in site.notes[0]

@@ -62,3 +62,10 @@ def test_when_unsure_it_gives_settings_that_work(served, plan, uploaded, written
 def test_a_site_that_was_built_for_another_path_is_named(served, script, is_named):
     _, notes = served([script], [], """echo '<script src="/shop/assets/a.js">' > dist/index.html""")
     assert any("expects to be under /shop/" in note for note in notes) == is_named
+
+
+def test_private_files_that_the_build_puts_in_the_site(served, plan):
+    assert "dist/a.db is a database file" in served([], ["dist/index.html", "dist/a.db"])[1][1]
+    with pytest.raises(BuildFailed, match=r"server code \(dist/index.js\)") as refusal:
+        served([], ["dist/index.html"], """echo 'import express from "express"' > dist/index.js""")
+    assert plan({"shiponce.toml": str(refusal.value).partition("\n")[2]}).output == "dist"

@@ -96,7 +96,7 @@ class _Project:
         main = posixpath.normpath("./" + (package.text("main") or package.text("module")))
         named = [main] if main.endswith(suffixes) else [f"{main}.js", f"{main}/index.js"]
         for name in [*named, *(stem + suffix for stem in _ENTRY_FILES for suffix in suffixes)]:
-            if server_code.listens(self.source.peek(package.path(name))):
+            if server_code.is_entry(self.source, package.path(name)):
                 return name.removeprefix("./")
         # The file may leave the listening to another one, or may be written by the build.
         if main != "." and not package.table("dependencies").keys().isdisjoint(_SERVER_LIBRARIES):
@@ -120,7 +120,7 @@ def _project(source: Source) -> _Project | None:
 def _lone_server(source: Source) -> str:
     """Returns the server of a source that has no package.json."""
     name = source.find("server.js", "server.mjs", "server.cjs")
-    return name if server_code.listens(source.peek(name)) else ""
+    return name if server_code.is_entry(source, name) else ""
 
 
 def _setup(source: Source) -> Setup | None:

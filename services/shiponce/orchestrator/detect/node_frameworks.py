@@ -60,7 +60,16 @@ def framework_of(source: Source, package: Package) -> Framework | None:
             return framework
     # Vite is also a dependency of test runners, so it counts only if a script runs it.
     programs = {words[0] for name in ("build", "dev", "start") for words in node_scripts.commands(package, name)}
-    return Framework("Vite", build="vite build") if "vite" in programs else None
+    if "vite" not in programs or ("build" not in package.scripts and _has_plain_pages(source, package)):
+        return None
+    return Framework("Vite", build="vite build")
+
+
+def _has_plain_pages(source: Source, package: Package) -> bool:
+    """Vite may only preview such a site. Its default build would leave out other pages, and classic scripts."""
+    home = source.peek(package.path("index.html"))
+    pages = [path for path in source.files if path.endswith(".html") and path.rpartition("/")[0] == package.folder]
+    return bool(home) and (len(pages) > 1 or not re.search(r"""type=["']?module""", home))
 
 
 def _configuration(source: Source, package: Package, *stems: str) -> str:
@@ -76,7 +85,11 @@ def _build_has(package: Package, verb: str) -> bool:
 
 
 def _next(source: Source, package: Package) -> Framework:
-    exports = re.search(r"""\boutput['"]?\s*:\s*['"`]export""", _configuration(source, package, "next"))
+    configuration = _configuration(source, package, "next")
+    exports = re.search(r"""\boutput['"]?\s*:\s*['"`]export""", configuration)
+    # An app may export only when a variable is set, and otherwise run the server that its start script names.
+    if "process.env" in configuration and ["next", "start"] in (w[:2] for w in node_scripts.commands(package, "start")):
+        exports = None
     if exports or _build_has(package, "export"):
         return Framework("Next.js", build="next build", own_server="next" if exports else "", many_pages=True)
     return Framework("Next.js", build="next build", start="next start")

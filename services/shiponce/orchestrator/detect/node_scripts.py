@@ -83,7 +83,7 @@ def _split(script: str) -> Iterator[Words]:
         elif words := _without_wrappers(words):
             yield words
             if words[0] == "concurrently":  # Each of its arguments is a command.
-                yield from (inner for word in words[1:] if " " in word for inner in _split(word))
+                yield from (inner for word in words[1:] if not word.startswith("-") for inner in _split(word))
             words = []
 
 

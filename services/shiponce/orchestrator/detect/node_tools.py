@@ -54,6 +54,8 @@ def manager_of(source: Source, root: Package) -> Manager:
             f"package.json has the packageManager {name[:60]!r}. Name npm, pnpm, yarn or bun, as in "
             '"pnpm@10.18.0", or remove that field.'
         )
+    if name == "yarn" and version.startswith("1.") and {_LOCK_FILES[each] for each in locks} == {"npm"}:
+        name = version = ""  # Corepack adds this field unasked, and Yarn would ignore npm's locked versions.
     name = name or (_LOCK_FILES[locks[0]] if locks else "pnpm" if source.is_file("pnpm-workspace.yaml") else "npm")
     lock = next((each for each in locks if _LOCK_FILES[each] == name), "")
     if version := version.partition("+")[0]:
@@ -167,6 +169,8 @@ def _notes(source: Source, manager: Manager, packages: Sequence[Package]) -> tup
         for name in _LOCK_FILES
         if name != manager.lock_file and source.is_file(name)
     ]
+    if manager.name == "npm" and packages[0].text("packageManager").startswith("yarn"):
+        notes.append(f"packageManager is not used, since there is a {manager.lock_file} and no yarn.lock.")
     if manager.name == "npm" and manager.origin == "package.json":
         notes.append("The version of npm in packageManager is not used. The npm that comes with Node.js is.")
     if manager.lock_file not in ("", "bun.lockb"):

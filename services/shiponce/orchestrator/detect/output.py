@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path, PurePosixPath
 
+from shiponce.orchestrator.detect import server_code
 from shiponce.orchestrator.detect.plans import BuildPlan, StaticSitePlan
 from shiponce.orchestrator.detect.shiponce_toml import line
 from shiponce.orchestrator.detect.source import Source
@@ -25,6 +26,8 @@ class OutputFinder:
     def find(self) -> tuple[str, list[str]]:
         """Returns the folder to serve, relative to the source's root, and notes for the log."""
         folder, notes = self._choose()
+        if isinstance(self._plan, StaticSitePlan) and not self._plan.output:
+            notes += server_code.check_output(self._root, folder, self._settings(folder))
         return folder, notes + self._base_path_notes(folder)
 
     def _choose(self) -> tuple[str, list[str]]:

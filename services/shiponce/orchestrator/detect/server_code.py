@@ -3,20 +3,24 @@
 import re
 import shlex
 from collections.abc import Iterator
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from shiponce.orchestrator.detect.shiponce_toml import line
 from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.failures import BuildFailed
+from shiponce.orchestrator.symlinks import real_path
 
 _PEEK_BYTES = 64 << 10
 _MAX_FILES_FOR_A_NOTE = 300
 _DATABASE_SUFFIXES = (".db", ".db3", ".sqlite", ".sqlite3", ".duckdb", ".mdb", ".accdb")
 _JAVASCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".ts")
+_LIBRARIES = r"express|fastify|koa|hono|@hono/node-server|@hapi/hapi|@nestjs/core|restify|polka|elysia|ws|socket\.io"
 # Only an import at the start of a line counts, since bundles for browsers mention the same modules.
+_STATEMENT = r"(?:(?:const|let|var|import|\}) [^\n]{0,200})?"
+_LIBRARY_IMPORT = re.compile(rf"""(?m)^{_STATEMENT}(?:require\(|from )['"](?:{_LIBRARIES})['"]""")
 _NODE_IMPORT = re.compile(
-    r"""(?m)^(?:(?:const|let|var|import) [^\n]{0,200})?(?:require\(|from )['"]"""
-    r"""(?:(?:node:)?(?:https?|http2)|express|fastify|koa|hono|@hono/node-server|@hapi/hapi|restify|polka|elysia)['"]"""
+    rf"""(?m)^[ \t,]{{0,12}}(?:\w{{1,40}} ?= ?|{_STATEMENT})(?:require\(|from )"""
+    rf"""['"](?:(?:node:)?(?:https?|http2)|{_LIBRARIES})['"]"""
 )
 _LISTENS = re.compile(r"\.listen\(|\bserve\(|\.start\(\)")
 _OTHER_RUNTIME = re.compile(r"\b(?:Bun|Deno)\.serve\(")
@@ -70,6 +74,27 @@ def _has_server(source: Source, suffix: str) -> bool:
     return any(_server_files(source, [path for path in source.files if path.endswith(suffix)][:_MAX_FILES_FOR_A_NOTE]))
 
 
+def is_entry(source: Source, path: str) -> bool:
+    """Returns whether a file starts a server. One that is named server may get its app from another file."""
+    text = source.peek(path, _PEEK_BYTES)
+    return listens(text) or (PurePosixPath(path).stem == "server" and ".listen(" in text and "/" not in path)
+
+
+def check_output(root: Path, folder: str, settings: str) -> list[str]:
+    """Refuses a built site that holds server code, unless `settings` ask for it. Returns notes for the log."""
+    path = real_path(root / folder)
+    if not path or not path.is_relative_to(root.resolve()):
+        return []
+    site = Source(path)
+    if code := next(_server_files(site, site.files), ""):
+        raise BuildFailed(
+            f"The build left server code ({folder}/{code}) in the site, where anyone could download it. To run it as a "
+            f'server, add a "start" script to package.json. To serve it as a file, add this shiponce.toml:\n{settings}'
+        )
+    database = next(_databases(site), "")
+    return [f"{folder}/{database} is a database file. Anyone can download it from the site."] if database else []
+
+
 def refuse_if_private(source: Source) -> None:
     """Raises BuildFailed if serving every file of the source would give away server code or a database."""
     code, database = next(_server_files(source, source.files), ""), next(_databases(source), "")
@@ -107,7 +132,8 @@ def notes_for_server(source: Source) -> tuple[str, ...]:
 
 
 def _databases(source: Source) -> Iterator[str]:
-    return (path for path in source.files if path.lower().endswith(_DATABASE_SUFFIXES))
+    found = (path for path in source.files if path.lower().endswith(_DATABASE_SUFFIXES))
+    return (path for path in found if not path.lower().endswith("thumbs.db"))  # Windows keeps thumbnails in those.
 
 
 def _server_files(source: Source, paths: list[str]) -> Iterator[str]:
@@ -116,15 +142,19 @@ def _server_files(source: Source, paths: list[str]) -> Iterator[str]:
         if suffix in _JAVASCRIPT_SUFFIXES:
             text = source.peek(path, _PEEK_BYTES)
             is_in_functions_folder = not {"api", "functions"}.isdisjoint(path.split("/"))
-            if listens(text) or (is_in_functions_folder and _FUNCTION.search(text)):
+            is_function = is_in_functions_folder and _FUNCTION.search(text)
+            if is_function or _LIBRARY_IMPORT.search(text) or is_entry(source, path):
                 yield path
-        elif suffix in _LANGUAGES and re.search(_LANGUAGES[suffix], source.peek(path, _PEEK_BYTES)):
-            yield path
+        elif suffix in _LANGUAGES:
+            text = source.peek(path, _PEEK_BYTES)
+            only_previews_the_site = "SimpleHTTPRequestHandler" in text and not re.search(r"\bdo_[A-Z]", text)
+            if re.search(_LANGUAGES[suffix], text) and not only_previews_the_site:
+                yield path
 
 
 def _start_line(source: Source, code: str) -> str:
     suffix = PurePosixPath(code).suffix.lower()
-    if suffix in (".js", ".mjs", ".cjs") and listens(source.peek(code)):
+    if suffix in (".js", ".mjs", ".cjs") and is_entry(source, code):
         return line("start", f"node {shlex.quote(code)}")
     if suffix == ".py" and re.search(r"\.run\(|\bserve_forever\(|\brun_app\(", source.peek(code)):
         return line("start", f"python3 {shlex.quote(code)}")

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from shiponce.orchestrator import build_plan
+from shiponce.orchestrator import detect
 from shiponce.orchestrator.failures import BuildFailed
 from shiponce.orchestrator.local.network import app_port, loopback, named_ports
 from shiponce.orchestrator.local.network.spec import Inbound
@@ -149,17 +149,17 @@ def test_strict_needs_the_sandbox(monkeypatch, sandbox):
 @pytest.mark.parametrize("value", ["3000", '"3000"', "' 3000 '", "3_000 # Express"])
 def test_port_as_people_type_it(tmp_path, value):
     (tmp_path / "shiponce.toml").write_text(f'\ufeffstart = "node ."\r\nport = {value}\r\n')
-    assert build_plan.detect(tmp_path).port == 3000
+    assert detect.plan_for(tmp_path).port == 3000
 
 
 @pytest.mark.parametrize("value", ["0", "65536", "-1", "true", "80.5", "[80, 443]", '"$PORT"', '":80"'])
 def test_a_wrong_port_is_refused(tmp_path, value):
     (tmp_path / "shiponce.toml").write_text(f'start = "node ."\nport = {value}')
     with pytest.raises(BuildFailed, match="Write it as port = 3000"):
-        build_plan.detect(tmp_path)
+        detect.plan_for(tmp_path)
 
 
 def test_a_static_site_has_no_port(tmp_path):
     (tmp_path / "shiponce.toml").write_text('output = "dist"\nport = 3000')
     with pytest.raises(BuildFailed, match="only a server has a port"):
-        build_plan.detect(tmp_path)
+        detect.plan_for(tmp_path)

@@ -60,7 +60,7 @@ async def test_it_says_when_the_winner_lacks_its_files(built, cluster, replica, 
         assert await read(loser, 1) == [{"deploymentId": winner.id, "started": False, "sameInputs": False}]
         cluster.orchestrator.let_go()
         messages, code = await rest(loser)
-    assert (messages[-1], code) == ({"problem": "Another change was published first. Publish yours again."}, 1)
+    assert (messages[-1], code) == ({"problem": "Another change ran instead of yours. Publish yours again."}, 1)
 
 
 async def test_it_waits_for_room_on_a_full_replica(built, cluster, replica, console, archive):

@@ -11,9 +11,10 @@ from tests.system.agent.session import agent_for
 from tests.system.console.tabs import button, choose, lines, open_tab, shows
 
 
-async def test_two_tabs_and_an_agent_follow_one_build_through_a_restart(stack, browser, site):
+async def test_two_tabs_and_an_agent_follow_one_build_through_a_restart(make_stack, database_url, browser, site):
     # Each build reports here, and prints what it is told until the connection closes.
     builds, port = [], free_port()
+    stack = make_stack(database_url, host_ports=port)
     gate = await asyncio.start_server(lambda _, writer: builds.append(writer), "127.0.0.1", port)
     (site / "shiponce.toml").write_text(f'build = "bash -c \'cat </dev/tcp/127.0.0.1/{port}\'"\noutput = "."\n')
     console, replica = stack.add("console", is_ready=is_listening), stack.replicas[0]

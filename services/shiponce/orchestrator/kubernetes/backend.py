@@ -8,7 +8,15 @@ from lightkube.resources.core_v1 import Pod, Secret, Service
 
 from shiponce.background import BackgroundTasks
 from shiponce.orchestrator.backend import Backend
-from shiponce.orchestrator.kubernetes import api, build, manifests, pod_status, record_store, release
+from shiponce.orchestrator.kubernetes import (
+    api,
+    app_manifests,
+    build,
+    manifests,
+    pod_status,
+    record_store,
+    release,
+)
 from shiponce.orchestrator.kubernetes.attachment import Attachment, Cluster, failure_of
 from shiponce.orchestrator.kubernetes.garbage_collector import GarbageCollector
 from shiponce.orchestrator.kubernetes.notifier import ChangeNotifier
@@ -113,4 +121,4 @@ class KubernetesBackend:
         if not pods:
             return []
         newest = max(pods, key=lambda pod: (pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]))
-        return await release.output_of(apps, newest, manifests.variables_in(secret), request.max_lines)
+        return await release.output_of(apps, newest, app_manifests.variables_in(secret), request.max_lines)

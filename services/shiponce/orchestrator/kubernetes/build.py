@@ -7,7 +7,7 @@ from lightkube.resources import batch_v1
 from lightkube.resources.core_v1 import Pod
 
 from shiponce.orchestrator.failures import BuildFailed
-from shiponce.orchestrator.kubernetes import manifests, notifier, pod_status
+from shiponce.orchestrator.kubernetes import build_manifests, notifier, pod_status
 from shiponce.orchestrator.kubernetes.api import Object
 from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of
 from shiponce.orchestrator.kubernetes.build_log import BuildLog
@@ -27,8 +27,10 @@ async def start(build: BuildAttachment) -> None:
             BuildFailed("This platform builds uploaded sources, not references. Publish a folder or an archive.")
         )
     elif not work.outcome:
-        job = manifests.build_job(request, work.name, cluster.settings, cluster.kubernetes_settings)
-        await build.start(work, cluster.builds, batch_v1.Job, job, "suspend", manifests.build_secret(request.variables))
+        job = build_manifests.build_job(request, work.name, cluster.settings, cluster.kubernetes_settings)
+        await build.start(
+            work, cluster.builds, batch_v1.Job, job, "suspend", build_manifests.build_secret(request.variables)
+        )
 
 
 async def follow(build: BuildAttachment) -> AsyncGenerator[BuildResponse, None]:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from lightkube.resources.core_v1 import Service
 
-from shiponce.orchestrator.kubernetes import manifests
+from shiponce.orchestrator.kubernetes import app_manifests, manifests
 from shiponce.orchestrator.kubernetes.api import Namespace, Object, ObjectConflict
 from shiponce.orchestrator.kubernetes.record import ClusterAppRecord, app_name
 
@@ -29,10 +29,10 @@ async def change(apps: Namespace, project_id: str, update: Callable[[ClusterAppR
         result = update(record)
         try:
             if not service:
-                await apps.create(Service, manifests.service(record, {}))
+                await apps.create(Service, app_manifests.service(record, {}))
             elif record != before:
                 # The metadata carries the resourceVersion that was read.
-                await apps.replace(Service, manifests.service(record, service["metadata"]))
+                await apps.replace(Service, app_manifests.service(record, service["metadata"]))
         except ObjectConflict:
             continue
         return result

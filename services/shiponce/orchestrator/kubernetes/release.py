@@ -11,7 +11,13 @@ from lightkube.resources.core_v1 import Pod
 from lightkube.resources.networking_v1 import Ingress
 
 from shiponce.orchestrator.failures import ReleaseLost, SlugInUse, Unhealthy
-from shiponce.orchestrator.kubernetes import manifests, notifier, pod_status, record_store
+from shiponce.orchestrator.kubernetes import (
+    app_manifests,
+    manifests,
+    notifier,
+    pod_status,
+    record_store,
+)
 from shiponce.orchestrator.kubernetes.api import ClusterUnavailable, Namespace, Object, ObjectConflict, RequestRejected
 from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of, refusal_failure
 from shiponce.orchestrator.kubernetes.record import WorkRecord
@@ -36,11 +42,11 @@ async def start(release: ReleaseAttachment) -> None:
         await release.fail(ReleaseLost())
         return
     await release.note("Starting the app")
-    body = manifests.release_deployment(
+    body = app_manifests.release_deployment(
         request, work.name, record.artifacts[request.artifact], cluster.settings, cluster.kubernetes_settings
     )
     await release.start(
-        work, cluster.apps, apps_v1.Deployment, body, "paused", manifests.release_secret(request.variables)
+        work, cluster.apps, apps_v1.Deployment, body, "paused", app_manifests.release_secret(request.variables)
     )
 
 
@@ -125,7 +131,7 @@ async def _ensure_ingress(release: ReleaseAttachment, work: WorkRecord) -> bool:
     An Ingress is named after its slug and labelled with its app, so two apps can never both have one slug.
     """
     cluster = release.cluster
-    body = manifests.ingress(release.request, work.name, cluster.settings, cluster.kubernetes_settings)
+    body = app_manifests.ingress(release.request, work.name, cluster.settings, cluster.kubernetes_settings)
     name = body["metadata"]["name"]
     has_collected_owner = False
     while True:

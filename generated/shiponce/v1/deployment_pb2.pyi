@@ -203,6 +203,7 @@ class Deployment(_message.Message):
     LOG_EXPIRED_FIELD_NUMBER: _builtins.int
     VARIABLES_CHANGED_FIELD_NUMBER: _builtins.int
     TREE_DIGEST_FIELD_NUMBER: _builtins.int
+    NO_CACHE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     project_id: _builtins.str
     slug: _builtins.str
@@ -233,6 +234,8 @@ class Deployment(_message.Message):
     """The tree digest of its source: see UploadSourceResponse. It is empty if the
     source has none, as a reference never does.
     """
+    no_cache: _builtins.bool
+    """True if PublishWithoutCache started it."""
     @_builtins.property
     def source(self) -> Global___Source: ...
     @_builtins.property
@@ -271,10 +274,11 @@ class Deployment(_message.Message):
         log_expired: _builtins.bool = ...,
         variables_changed: _builtins.bool = ...,
         tree_digest: _builtins.str = ...,
+        no_cache: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "id", b"id", "labels", b"labels", "last_sequence", b"last_sequence", "log_expired", b"log_expired", "operation", b"operation", "project_id", b"project_id", "replaced_by", b"replaced_by", "requested_by", b"requested_by", "restored_deployment_id", b"restored_deployment_id", "retained", b"retained", "slug", b"slug", "source", b"source", "state", b"state", "tree_digest", b"tree_digest", "url", b"url", "variables_changed", b"variables_changed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "id", b"id", "labels", b"labels", "last_sequence", b"last_sequence", "log_expired", b"log_expired", "no_cache", b"no_cache", "operation", b"operation", "project_id", b"project_id", "replaced_by", b"replaced_by", "requested_by", b"requested_by", "restored_deployment_id", b"restored_deployment_id", "retained", b"retained", "slug", b"slug", "source", b"source", "state", b"state", "tree_digest", b"tree_digest", "url", b"url", "variables_changed", b"variables_changed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

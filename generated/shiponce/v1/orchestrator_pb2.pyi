@@ -77,11 +77,16 @@ class BuildRequest(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     VARIABLES_FIELD_NUMBER: _builtins.int
     SLUG_FIELD_NUMBER: _builtins.int
+    NO_CACHE_FIELD_NUMBER: _builtins.int
     deployment_id: _builtins.str
     cursor: _builtins.bytes
     """The last cursor that the caller stored; empty starts from the first line."""
     slug: _builtins.str
     """The slug that the deployment will be released under."""
+    no_cache: _builtins.bool
+    """Build from the source alone, with nothing that the app's earlier builds left
+    in a cache. A back end that keeps no cache can ignore it.
+    """
     @_builtins.property
     def claim(self) -> Global___Claim: ...
     @_builtins.property
@@ -100,10 +105,11 @@ class BuildRequest(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         variables: _abc.Iterable[_deployment_pb2.Variable] | None = ...,
         slug: _builtins.str = ...,
+        no_cache: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "cursor", b"cursor", "deployment_id", b"deployment_id", "labels", b"labels", "slug", b"slug", "source", b"source", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "cursor", b"cursor", "deployment_id", b"deployment_id", "labels", b"labels", "no_cache", b"no_cache", "slug", b"slug", "source", b"source", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -180,6 +186,7 @@ class ReleaseRequest(_message.Message):
     VARIABLES_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     PREVIOUS_SLUG_FIELD_NUMBER: _builtins.int
+    NO_CACHE_FIELD_NUMBER: _builtins.int
     deployment_id: _builtins.str
     slug: _builtins.str
     """The slug to serve the app under. If it is live under another slug, that route
@@ -193,6 +200,10 @@ class ReleaseRequest(_message.Message):
     """The last cursor that the caller stored; empty starts from the first line."""
     previous_slug: _builtins.str
     """The slug that the app is live under; empty if it is not live."""
+    no_cache: _builtins.bool
+    """As in this deployment's BuildRequest. When traffic moves, stop serving any
+    files that were kept from earlier releases. A rollback or rename never sets it.
+    """
     @_builtins.property
     def claim(self) -> Global___Claim: ...
     @_builtins.property
@@ -215,10 +226,11 @@ class ReleaseRequest(_message.Message):
         variables: _abc.Iterable[_deployment_pb2.Variable] | None = ...,
         source: _deployment_pb2.Source | None = ...,
         previous_slug: _builtins.str = ...,
+        no_cache: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "claim", b"claim", "cursor", b"cursor", "deployment_id", b"deployment_id", "labels", b"labels", "previous_slug", b"previous_slug", "slug", b"slug", "source", b"source", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "claim", b"claim", "cursor", b"cursor", "deployment_id", b"deployment_id", "labels", b"labels", "no_cache", b"no_cache", "previous_slug", b"previous_slug", "slug", b"slug", "source", b"source", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -157,6 +157,7 @@ class PublishRequest(_message.Message):
     REQUESTED_BY_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     DEFAULT_SLUG_FIELD_NUMBER: _builtins.int
+    KEEP_LABELS_FIELD_NUMBER: _builtins.int
     project_id: _builtins.str
     """The caller's own id for the app."""
     slug: _builtins.str
@@ -175,6 +176,10 @@ class PublishRequest(_message.Message):
     """The slug to take if slug is empty and the app has none yet. Unlike slug, it
     never undoes a rename. A server that predates this field refuses an app's
     first publish with INVALID_ARGUMENT on slug; send the name as slug then.
+    """
+    keep_labels: _builtins.bool
+    """Makes PublishWithoutCache keep the labels, as PublishKeepingLabels does.
+    Publish refuses it, because an older server would ignore it there.
     """
     @_builtins.property
     def source(self) -> _deployment_pb2.Source: ...
@@ -197,10 +202,11 @@ class PublishRequest(_message.Message):
         requested_by: _builtins.str = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         default_slug: _builtins.str = ...,
+        keep_labels: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_slug", b"default_slug", "labels", b"labels", "on_conflict", b"on_conflict", "project_id", b"project_id", "request_id", b"request_id", "requested_by", b"requested_by", "slug", b"slug", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_slug", b"default_slug", "keep_labels", b"keep_labels", "labels", b"labels", "on_conflict", b"on_conflict", "project_id", b"project_id", "request_id", b"request_id", "requested_by", b"requested_by", "slug", b"slug", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -30,6 +30,11 @@ class PublishServiceStub(object):
                 request_serializer=shiponce_dot_v1_dot_publish__pb2.PublishRequest.SerializeToString,
                 response_deserializer=shiponce_dot_v1_dot_publish__pb2.PublishResponse.FromString,
                 )
+        self.PublishWithoutCache = channel.unary_unary(
+                '/shiponce.v1.PublishService/PublishWithoutCache',
+                request_serializer=shiponce_dot_v1_dot_publish__pb2.PublishRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_publish__pb2.PublishResponse.FromString,
+                )
         self.WatchDeployment = channel.unary_stream(
                 '/shiponce.v1.PublishService/WatchDeployment',
                 request_serializer=shiponce_dot_v1_dot_publish__pb2.WatchDeploymentRequest.SerializeToString,
@@ -135,6 +140,21 @@ class PublishServiceServicer(object):
 
         This is an RPC and not a field, so that a server which predates it answers
         UNIMPLEMENTED instead of publishing without the labels.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PublishWithoutCache(self, request, context):
+        """Like Publish, but the build uses nothing from the app's earlier builds, and
+        no files of earlier releases are served once it is live. Only another such
+        deployment has the same inputs. Set keep_labels to leave the app's labels.
+
+        This is an RPC and not a field, so that a server which predates it answers
+        UNIMPLEMENTED instead of publishing with the cache.
         buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         buf:lint:ignore RPC_REQUEST_STANDARD_NAME
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -278,6 +298,11 @@ def add_PublishServiceServicer_to_server(servicer, server):
                     request_deserializer=shiponce_dot_v1_dot_publish__pb2.PublishRequest.FromString,
                     response_serializer=shiponce_dot_v1_dot_publish__pb2.PublishResponse.SerializeToString,
             ),
+            'PublishWithoutCache': grpc.unary_unary_rpc_method_handler(
+                    servicer.PublishWithoutCache,
+                    request_deserializer=shiponce_dot_v1_dot_publish__pb2.PublishRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_publish__pb2.PublishResponse.SerializeToString,
+            ),
             'WatchDeployment': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchDeployment,
                     request_deserializer=shiponce_dot_v1_dot_publish__pb2.WatchDeploymentRequest.FromString,
@@ -410,6 +435,23 @@ class PublishService(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/PublishKeepingLabels',
+            shiponce_dot_v1_dot_publish__pb2.PublishRequest.SerializeToString,
+            shiponce_dot_v1_dot_publish__pb2.PublishResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def PublishWithoutCache(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/PublishWithoutCache',
             shiponce_dot_v1_dot_publish__pb2.PublishRequest.SerializeToString,
             shiponce_dot_v1_dot_publish__pb2.PublishResponse.FromString,
             options, channel_credentials,

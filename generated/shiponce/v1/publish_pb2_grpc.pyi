@@ -52,6 +52,17 @@ class PublishServiceStub:
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
+    PublishWithoutCache: _grpc.UnaryUnaryMultiCallable[_publish_pb2.PublishRequest, _publish_pb2.PublishResponse]
+    """Like Publish, but the build uses nothing from the app's earlier builds, and
+    no files of earlier releases are served once it is live. Only another such
+    deployment has the same inputs. Set keep_labels to leave the app's labels.
+
+    This is an RPC and not a field, so that a server which predates it answers
+    UNIMPLEMENTED instead of publishing with the cache.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
     WatchDeployment: _grpc.UnaryStreamMultiCallable[_publish_pb2.WatchDeploymentRequest, _publish_pb2.WatchDeploymentResponse]
     """Streams a deployment's events in sequence, past ones first, and ends with
     OK after the terminal event. Any replica can serve any deployment.
@@ -123,6 +134,17 @@ class PublishServiceAsyncStub(PublishServiceStub):
 
     This is an RPC and not a field, so that a server which predates it answers
     UNIMPLEMENTED instead of publishing without the labels.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+    PublishWithoutCache: _aio.UnaryUnaryMultiCallable[_publish_pb2.PublishRequest, _publish_pb2.PublishResponse]  # type: ignore[assignment]
+    """Like Publish, but the build uses nothing from the app's earlier builds, and
+    no files of earlier releases are served once it is live. Only another such
+    deployment has the same inputs. Set keep_labels to leave the app's labels.
+
+    This is an RPC and not a field, so that a server which predates it answers
+    UNIMPLEMENTED instead of publishing with the cache.
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -213,6 +235,23 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
 
         This is an RPC and not a field, so that a server which predates it answers
         UNIMPLEMENTED instead of publishing without the labels.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+
+    @_abc_1.abstractmethod
+    def PublishWithoutCache(
+        self,
+        request: _publish_pb2.PublishRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_publish_pb2.PublishResponse, _abc.Awaitable[_publish_pb2.PublishResponse]]:
+        """Like Publish, but the build uses nothing from the app's earlier builds, and
+        no files of earlier releases are served once it is live. Only another such
+        deployment has the same inputs. Set keep_labels to leave the app's labels.
+
+        This is an RPC and not a field, so that a server which predates it answers
+        UNIMPLEMENTED instead of publishing with the cache.
         buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         buf:lint:ignore RPC_REQUEST_STANDARD_NAME
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME

@@ -74,6 +74,7 @@ def to_deployment(row: Row) -> Deployment:
         replaced_by=deployment.replaced_by or "",
         operation=_OPERATIONS.get(deployment.operation, deployment_pb2.OPERATION_UNSPECIFIED),
         labels=json.loads(deployment.labels),
+        no_cache=bool(deployment.no_cache),
         restored_deployment_id=deployment.restored_deployment_id or "",
         retained=row.get("retained", False),
         variables_changed=row.get("variables_changed", False),

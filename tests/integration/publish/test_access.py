@@ -20,7 +20,8 @@ from tests.support.ports import free_port
 METHODS = publish_pb2.DESCRIPTOR.services_by_name["PublishService"].methods
 READS = {"GetApp", "GetAppOutput", "GetDeployment", "ListApps", "ListDeployments", "ListVariables"}
 WATCH = READS | {"WatchApp", "WatchDeployment"}
-PUBLISH = WATCH | {"UploadSource", "Publish", "PublishKeepingLabels", "CancelDeployment", "RollbackApp"}
+PUBLISH = WATCH | {"UploadSource", "CancelDeployment", "RollbackApp"}
+PUBLISH |= {"Publish", "PublishKeepingLabels", "PublishWithoutCache"}
 
 
 async def token_for(replica, scope, project_id="shop", **fields):

@@ -18,6 +18,8 @@ BAD = [
     ),
     ("Publish", GOOD | {"default_slug": "a\0"}, "default_slug"),
     ("PublishKeepingLabels", GOOD | {"labels": {"a": "b"}}, "labels"),
+    ("PublishWithoutCache", GOOD | {"labels": {"a": "b"}, "keep_labels": True}, "labels"),
+    ("Publish", GOOD | {"keep_labels": True}, "keep_labels"),
     ("Publish", GOOD | {"source": None}, "source"),
     ("Publish", GOOD | {"source": Source(archive_digest="sha256:../..")}, "source.archive_digest"),
     ("Publish", GOOD | {"source": Source(reference="a\0")}, "source.reference"),

@@ -24,6 +24,7 @@ def environment_of(job: Job, step: str) -> dict[str, str]:
         inputs |= {
             "SOURCE_DIR": str(source) if source.is_dir() else "",
             "REFERENCE": job.source.reference,
+            "NO_CACHE": "1" if job.no_cache else "",
             "ARTIFACT": job.artifact,
             "ARTIFACT_DIR": str(job.folder / "artifact"),
             "RETAINED_ARTIFACTS": " ".join(job.retained_artifacts),

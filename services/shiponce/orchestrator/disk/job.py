@@ -45,6 +45,8 @@ class Job:
         self.labels = dict(request.labels)
         self.source = Source() if isinstance(request, pb.RemoveRequest) else request.source
         self.variables = {variable.name: variable.value for variable in variables}  # Never store these in plain text.
+        # If it is true, a build must use no cache, and a release must serve no files of earlier releases.
+        self.no_cache = not isinstance(request, pb.RemoveRequest) and request.no_cache
         self.artifact = record.artifact  # This is empty in a removal.
         self.app_folder = app.folder  # The hosting may keep its own files here. Removing the app does not delete it.
         # True if the orchestrator restarted during this job's switch. It is not set when another Publish replica

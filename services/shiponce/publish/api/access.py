@@ -44,6 +44,7 @@ RULES: dict[str, tuple[tuple[str, ...], str | None]] = {
     "UploadSource": (PUBLISH, None),
     "Publish": (PUBLISH, "project_id"),
     "PublishKeepingLabels": (PUBLISH, "project_id"),
+    "PublishWithoutCache": (PUBLISH, "project_id"),
     "CancelDeployment": (PUBLISH, "deployment_id"),
     "RollbackApp": (PUBLISH, "project_id"),
     "CreateToken": (SERVICE, None),

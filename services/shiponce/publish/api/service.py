@@ -50,6 +50,8 @@ class PublishService:
         return await self.uploads.receive(aiter(chunks))
 
     async def Publish(self, request: wire.PublishRequest, _: Context) -> wire.PublishResponse:
+        if request.keep_labels:
+            raise invalid("keep_labels", "is not for Publish. To keep the app's labels, call PublishKeepingLabels.")
         return await self._publish(request, keep_labels=False)
 
     async def PublishKeepingLabels(self, request: wire.PublishRequest, _: Context) -> wire.PublishResponse:
@@ -57,7 +59,14 @@ class PublishService:
             raise invalid("labels", "must be empty in PublishKeepingLabels. To set labels, call Publish.")
         return await self._publish(request, keep_labels=True)
 
-    async def _publish(self, request: wire.PublishRequest, keep_labels: bool) -> wire.PublishResponse:
+    async def PublishWithoutCache(self, request: wire.PublishRequest, _: Context) -> wire.PublishResponse:
+        if request.labels and request.keep_labels:
+            raise invalid("labels", "must be empty if keep_labels is set. Send one of them.")
+        return await self._publish(request, keep_labels=request.keep_labels, no_cache=True)
+
+    async def _publish(
+        self, request: wire.PublishRequest, keep_labels: bool, no_cache: bool = False
+    ) -> wire.PublishResponse:
         _check_common_fields(request)
         if request.slug:
             fields.check_slug("slug", request.slug)
@@ -75,6 +84,7 @@ class PublishService:
             labels=request.labels,
             keep_labels=keep_labels,
             default_slug=request.default_slug,
+            no_cache=no_cache,
             request_id=request.request_id,
             requested_by=request.requested_by,
             queue=request.on_conflict in (wire.CONFLICT_POLICY_QUEUE, wire.CONFLICT_POLICY_REPLACE),

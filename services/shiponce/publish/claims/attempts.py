@@ -70,6 +70,7 @@ async def describe_new_deployment(
             "source_reference": request.source_reference,
             "tree_digest": app.source_tree_digest,
             "labels": json.dumps(dict(request.labels)),
+            "no_cache": request.no_cache,
         }
     if operation is Operation.DELETE:
         return columns | {"state": State.RELEASING, "labels": await _labels_for_delete(database, request, app)}

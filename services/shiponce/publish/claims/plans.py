@@ -30,6 +30,7 @@ class Request:
     source_reference: str | None = None
     rollback_target: str = ""  # A deployment's id. If it is empty, a rollback goes to the previous release.
     labels: Mapping[str, str] = field(default_factory=dict)
+    no_cache: bool = False
     # defaults.py turns these two into `labels` and `slug` before a plan is made.
     keep_labels: bool = False
     default_slug: str = ""
@@ -43,7 +44,7 @@ class Request:
     def inputs(self) -> bytes:
         """A digest that is equal for two requests that ask for the same thing, from the same archive.
 
-        `has_same_inputs` compares the slug and the variables separately, so they are left out.
+        `has_same_inputs` compares the slug, the variables and `no_cache` separately, so they are left out.
         The digest is stored, and compared with digests that earlier versions have stored, so its form must not change.
         """
         return self.inputs_with(self.source_digest)
@@ -57,7 +58,7 @@ class Request:
     @property
     def fingerprint(self) -> bytes:
         """Tells a repeat of a request from a different request that uses the same request id."""
-        return self.inputs + self.slug.encode()
+        return self.inputs + self.slug.encode() + (b" no_cache" if self.no_cache else b"")  # No slug has a space.
 
 
 class ActiveDeployment(NamedTuple):
@@ -71,6 +72,7 @@ class ActiveDeployment(NamedTuple):
     keeps_slug: bool = False  # Its request named no slug.
     source_digest: str | None = None
     tree_digest: str | None = None
+    no_cache: bool | None = None
 
     @classmethod
     def from_row(cls, row: Row, prefix: str) -> Self | None:
@@ -262,6 +264,9 @@ def plan_cancel(app: AppState, deployment_id: str) -> Plan | None:
 
 def has_same_inputs(other: ActiveDeployment, request: Request, app: AppState) -> bool:
     """Whether the other deployment will do everything that the request asks for."""
+    # A build without the cache also serves a caller who would accept the cache, but not the other way round.
+    if request.no_cache and not other.no_cache:
+        return False
     # A publish uses the app's variables as they are now. A rollback or rename uses those of the release it restores.
     same_variables = request.operation != Operation.PUBLISH or other.variables_digest == app.variables_digest
     # A queued deployment that named no slug takes the app's when its wait ends, so its slug is not known yet.

@@ -134,7 +134,12 @@ class DeploymentRunner:
             await asyncio.sleep(next(waits))
 
     async def _build(self, writer: EventWriter, variables: list[Variable]) -> None:
-        request = wire.BuildRequest(**_common_fields(writer), source=to_source(writer.deployment), variables=variables)
+        request = wire.BuildRequest(
+            **_common_fields(writer),
+            source=to_source(writer.deployment),
+            variables=variables,
+            no_cache=bool(writer.deployment.no_cache),
+        )
         outcome = await self._relay.run(writer, request)
         if outcome.response.HasField("failure"):
             await _record_failure(writer, outcome)
@@ -151,6 +156,7 @@ class DeploymentRunner:
             source=to_source(writer.deployment),
             variables=variables,
             previous_slug=live_slug or "",
+            no_cache=bool(writer.deployment.no_cache),
         )
         outcome = await self._relay.run(writer, request, never_sent)
         if outcome.response.HasField("failure"):

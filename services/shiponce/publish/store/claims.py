@@ -38,6 +38,7 @@ class Attempt(NamedTuple):
     tree_digest: str | None = None
     restored_deployment_id: str | None = None
     labels: str | None = None  # A JSON object.
+    no_cache: bool | None = None
     inputs: bytes | None = None
     requested_by: str | None = None
     trace_parent: str | None = None

@@ -27,7 +27,7 @@ class AppLookup(NamedTuple):
 
 _ACTIVE_DEPLOYMENT_COLUMNS = (
     *("id", "state", "slug", "inputs", "variables_digest", "keeps_slug"),
-    *("source_digest", "tree_digest"),
+    *("source_digest", "tree_digest", "no_cache"),
 )
 
 

@@ -29,6 +29,7 @@ class DeploymentRow(NamedTuple):
     tree_digest: str | None
     restored_deployment_id: str | None
     labels: str  # A JSON object.
+    no_cache: bool | None
     variables_digest: bytes | None
     requested_by: str
     trace_parent: str | None

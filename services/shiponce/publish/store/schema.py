@@ -57,8 +57,8 @@ apps = Table(
 )
 
 # One row for each replica that is running, or ran in the last day. Replicas of the first version have none.
-# The trigger `owner_knows_operation` on `apps` (see migration 0002) reads `operations`. If a replica takes over a
-# deployment whose operation it does not know, the trigger leaves the claim without an owner.
+# The trigger `owner_knows_operation` on `apps` (see migrations 0002 and 0005) reads `operations`. If a replica takes
+# over a deployment that it does not know how to run, the trigger leaves the claim without an owner.
 replicas = Table(
     "replicas",
     metadata,
@@ -94,6 +94,7 @@ deployments = Table(
     Column("tree_digest", Text),  # A copy of its source's, which retention may remove sooner.
     Column("restored_deployment_id", Key),  # The release that a rollback or rename puts online.
     _required("labels", JSONB),
+    Column("no_cache", Boolean),  # True if its build must not use the app's cache.
     _required("inputs", LargeBinary),  # A digest of the request without its slug: see `plans.Request.inputs`.
     Column("variables", LargeBinary),  # A copy of the app's variables, made when the deployment was admitted.
     Column("variables_digest", LargeBinary),

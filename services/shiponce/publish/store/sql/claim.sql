@@ -41,6 +41,7 @@ attempt AS (
         unnest(:tree_digest::text[]) AS tree_digest,
         unnest(:restored_deployment_id::text[]) AS restored_deployment_id,
         unnest(:labels::text[]) AS labels,
+        unnest(:no_cache::boolean[]) AS no_cache,
         unnest(:inputs::bytea[]) AS inputs,
         unnest(:requested_by::text[]) AS requested_by,
         unnest(:trace_parent::text[]) AS trace_parent,
@@ -137,13 +138,14 @@ ended AS (
 started AS (
     INSERT INTO shiponce.deployments (
         id, project_id, number, state, operation, slug, keeps_slug,
-        source_digest, source_reference, tree_digest, labels, inputs, requested_by, trace_parent,
+        source_digest, source_reference, tree_digest, labels, no_cache, inputs, requested_by, trace_parent,
         restored_deployment_id, artifact, previous_deployment_id, variables, variables_digest
     )
     SELECT
         won.id, won.project_id, won.last_sequence, won.state, won.operation, won.slug, won.keeps_slug,
-        won.source_digest, won.source_reference, won.tree_digest, won.labels::jsonb, won.inputs, won.requested_by,
-        won.trace_parent, won.restored_deployment_id, restored.artifact, restored.previous_deployment_id,
+        won.source_digest, won.source_reference, won.tree_digest, won.labels::jsonb, won.no_cache, won.inputs,
+        won.requested_by, won.trace_parent,
+        won.restored_deployment_id, restored.artifact, restored.previous_deployment_id,
         CASE WHEN restored.id IS NULL THEN won.variables ELSE restored.variables END,
         CASE WHEN restored.id IS NULL THEN won.variables_digest ELSE restored.variables_digest END
     FROM won
@@ -156,7 +158,7 @@ started AS (
         id, project_id, number, operation, slug, source_digest, source_reference, restored_deployment_id, labels,
         variables_digest, requested_by, trace_parent, create_time, state, last_sequence, cursor, artifact, end_time,
         url, failure_kind, failure_message, release_lost, replaced_by, previous_deployment_id, log_expire_time,
-        tree_digest
+        tree_digest, no_cache
 ),
 
 -- Step 5: reserve the slug. If another project has it, `slug_has_one_project` fails the whole statement.

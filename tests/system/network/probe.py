@@ -42,10 +42,9 @@ class Handler(BaseHTTPRequestHandler):
             self.server.shutdown()
             self.server.socket.close()
             self.close_connection = True
-            exiting = threading.Timer(0.5, os._exit, [3])
-            exiting.daemon = False
-            exiting.start()
         self.answer(page.encode())
+        if action == "close":
+            threading.Timer(0.5, os._exit, [3]).start()
 
     def do_POST(self):
         self.answer(self.rfile.read(int(self.headers["Content-Length"])))
@@ -83,3 +82,4 @@ else:
             signal.sigwait([signal.SIGUSR1])
         else:
             threading.Thread(target=Server(split(each)).serve_forever, args=[0.05]).start()
+    threading.Event().wait()  # Otherwise the program would end, with code 0, as soon as `/close` stops its last server.

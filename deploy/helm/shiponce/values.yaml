@@ -61,14 +61,23 @@ apps:
   # Apps are served at <slug>.<domain>.
   domain: ""
   replicas: 1
+  # The orchestrator sends a new release's pods its health check. Turn it off only if it cannot reach them.
+  directChecks: true
   resources: {}
   egress: []
 
 ingress:
   className: ""
   annotations: {}
-  # The ingress controller's namespace. Nothing else may reach apps.
+  # The ingress controller's namespace. Only it, `from` and the orchestrator may reach apps.
   namespace: ""
+  # NetworkPolicy peers, for a cloud load balancer or a controller on the host's network, such as
+  # [{ipBlock: {cidr: 10.0.0.0/24}}]. Leave out the range of the pods' addresses.
+  from: []
+  # Where the orchestrator asks the controller whether it serves a release, such as http://traefik.traefik.svc.
+  address: ""
+  # How long the controller may take to act on a change. Each release and delete waits this long.
+  delaySeconds: 5
   # A wildcard certificate's Secret in the apps' namespace.
   tlsSecret: ""
 

@@ -60,8 +60,14 @@ class Installation(ExitStack):
             "tls": {"secret": "tls"},
             "publish": {"env": {"SHIPONCE_HEARTBEAT_SECONDS": 1, "SHIPONCE_CLAIM_TTL_SECONDS": "4"}},
             "builds": {"registry": f"{self.registry.address}/apps", "insecureRegistry": True, "pushSecret": "push"},
-            "apps": {"domain": "apps.test"},
-            "ingress": {"namespace": "ingress", "className": "test", "annotations": {"example.com/a": "b"}},
+            "apps": {"domain": "apps.test", "directChecks": False},  # The simulated node's apps do not run.
+            "ingress": {
+                "namespace": "ingress",
+                "from": [{"ipBlock": {"cidr": "10.9.0.0/24"}}],
+                "className": "test",
+                "annotations": {"example.com/a": "b"},
+                "delaySeconds": 0,
+            },
         }
 
     def environment(self, role):

@@ -73,6 +73,9 @@ def test_the_network_policies_keep_users_pods_from_the_services_and_each_other(i
 
     assert flows(ingress, app, 8080) and flows(backend, publish, 7411) and flows(publish, orchestrator, "grpc")
     assert flows(backend, orchestrator, "metrics") and not flows(backend, orchestrator, "grpc")
+    assert flows((None, {}, "10.9.0.7"), app, 3000) and not flows((None, {}, "10.9.1.7"), app, 3000)
+    assert flows(orchestrator, app, 8080) and not flows(publish, app, 8080)
+    assert not flows(("x", *orchestrator[1:]), app, 8080) and not allows(plane, "ingress", app, app, 8080)
     assert not flows(backend, app, 8080) and not flows(ingress, build, 8080)
     for user in (app, build):
         assert flows(user, public, 443) and flows(user, dns, 53)

@@ -52,7 +52,10 @@ securityContext:
 {{- end }}
 
 {{- define "shiponce.orchestrator.env" -}}
-{{- $_ := required "Set ingress.namespace to that of your ingress controller." .Values.ingress.namespace -}}
+{{- if not (or .Values.ingress.namespace .Values.ingress.from) }}
+{{- fail "Set ingress.namespace to that of your ingress controller, or ingress.from to your load balancer's addresses." }}
+{{- end }}
+{{- /* `dig` gives a default, because `helm upgrade --reuse-values` does not add the values that a chart has gained. */ -}}
 {{- include "shiponce.env" (dict
   "SHIPONCE_BACKEND" "kubernetes"
   "SHIPONCE_APP_DOMAIN" (required "Set apps.domain, such as apps.example.com." .Values.apps.domain)
@@ -68,6 +71,9 @@ securityContext:
   "SHIPONCE_KUBERNETES_INGRESS_CLASS" .Values.ingress.className
   "SHIPONCE_KUBERNETES_INGRESS_ANNOTATIONS" .Values.ingress.annotations
   "SHIPONCE_KUBERNETES_INGRESS_TLS_SECRET" .Values.ingress.tlsSecret
+  "SHIPONCE_KUBERNETES_INGRESS_ADDRESS" (dig "address" "" .Values.ingress)
+  "SHIPONCE_KUBERNETES_INGRESS_DELAY_SECONDS" (dig "delaySeconds" 5 .Values.ingress)
+  "SHIPONCE_KUBERNETES_DIRECT_CHECKS" (dig "directChecks" true .Values.apps)
   "SHIPONCE_KUBERNETES_RUNTIME_CLASS" .Values.runtimeClassName
   "SHIPONCE_KUBERNETES_APP_REPLICAS" .Values.apps.replicas
   "SHIPONCE_KUBERNETES_APP_RESOURCES" .Values.apps.resources

@@ -12,11 +12,21 @@ spec:
   podSelector: {}
   policyTypes: [Ingress, Egress]
   {{- if eq $part "apps" }}
+  # No port is named, because an app may have one of its own.
   ingress:
     - from:
+        {{- with $.Values.ingress.namespace }}
         - namespaceSelector:
-            matchLabels: {kubernetes.io/metadata.name: {{ $.Values.ingress.namespace | quote }}}
-      ports: [{port: 8080}]
+            matchLabels: {kubernetes.io/metadata.name: {{ quote . }}}
+        {{- end }}
+        {{- range $.Values.ingress.from }}
+        - {{ toJson . }}
+        {{- end }}
+        # The orchestrator checks the health of a new release.
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: {{ $.Release.Namespace | quote }}}
+          podSelector:
+            matchLabels: {{- include "shiponce.labels" (list $ "orchestrator") | nindent 14 }}
   {{- end }}
   egress:
     - to:

@@ -14,6 +14,7 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, update]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, create, patch, delete]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
   # The orchestrator reads an app's Secret to mask those values in the app's output.
   - {apiGroups: [""], resources: [secrets], verbs: [get, create]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}

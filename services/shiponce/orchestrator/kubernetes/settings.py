@@ -28,6 +28,11 @@ class KubernetesSettings(Settings):
     kubernetes_ingress_class: Name = ""
     kubernetes_ingress_annotations: dict[str, str] = Field({})
     kubernetes_ingress_tls_secret: Name = ""
+    kubernetes_ingress_address: str = Field("", pattern=r"^(https?://[^/?#@ ]+/?)?$")
+    # Traefik applies changes at most every 2 seconds, and ingress-nginx about every 4.
+    kubernetes_ingress_delay_seconds: float = Field(5, ge=0, le=600)
+    # The chart turns this on, together with the network policy that it needs. Outside a cluster, pods are out of reach.
+    kubernetes_direct_checks: bool = False
     kubernetes_runtime_class: Name = ""
     kubernetes_app_replicas: int = Field(1, ge=1, le=100)
     kubernetes_app_resources: dict[str, Any] = Field(

@@ -68,9 +68,9 @@ export class Button {
   };
 
   async #publish(): Promise<void> {
-    const { projectId, source, slug, defaultSlug, labels, onConflict, requestedBy = "button" } = this.#options;
+    const { projectId, source, slug, defaultSlug, labels, noCache, onConflict, requestedBy = "button" } = this.#options;
     const files = typeof source === "function" ? await source() : source;
-    const options = { slug, defaultSlug, labels, onConflict, requestedBy };
+    const options = { slug, defaultSlug, labels, noCache, onConflict, requestedBy };
     this.#result = await this.#client.publish(projectId, files, options);
     this.#step.abort();
   }

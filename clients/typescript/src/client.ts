@@ -31,6 +31,8 @@ export interface PublishOptions extends ChangeOptions {
   defaultSlug?: string;
   /** Replaces the app's labels, and `{}` clears them. Leave it out to keep them. */
   labels?: Record<string, string>;
+  /** Builds with nothing from the app's earlier builds, and stops serving their files. */
+  noCache?: boolean;
   /** What to do while another deployment of the app runs. The default is "reject". */
   onConflict?: "reject" | "queue" | "replace";
 }
@@ -67,13 +69,14 @@ export class Client {
 
   /** Starts a deployment, or finds the one that is running. Pass the result to `follow` to wait for its end. */
   async publish(projectId: string, source: PublishSource, options: PublishOptions = {}): Promise<Result> {
-    const { slug, defaultSlug, labels } = options;
+    const { slug, defaultSlug, labels, noCache } = options;
     const onConflict = CONFLICT_POLICIES.get(options.onConflict ?? "reject");
     if (!onConflict) {
       const message = 'onConflict must be "reject", "queue" or "replace".';
       throw new ShiponceError("invalid_argument", message, { field: "on_conflict" });
     }
     const request = { projectId, slug, defaultSlug, labels, onConflict, source: await this.#source(source, options) };
+    if (noCache) return this.#publishWithoutCache({ ...request, keepLabels: !labels }, options);
     const method = labels ? "publish" : "publishKeepingLabels";
     try {
       return await this.#start(method, request, options);
@@ -137,6 +140,16 @@ export class Client {
     } catch (error) {
       if (error instanceof ShiponceError) error.requestId = requestId;
       throw error;
+    }
+  }
+
+  async #publishWithoutCache(request: RequestOf<"publishWithoutCache">, options: ChangeOptions): Promise<Result> {
+    try {
+      return { ...(await this.#start("publishWithoutCache", request, options)), namedLabels: !request.keepLabels };
+    } catch (error) {
+      if (!(error instanceof ShiponceError && error.code === "unimplemented")) throw error;
+      const message = "Nothing was published, because the server is too old for `noCache`. Leave it out, or upgrade.";
+      throw new ShiponceError("unimplemented", `${message} ${error.message}`, { cause: error });
     }
   }
 

@@ -39,6 +39,7 @@ export async function follow(
     wanted.sameInputs &&
     first.operation === last.operation &&
     haveSameFiles(first, last) &&
+    (last.noCache || !first.noCache) &&
     (!wanted.namedSlug || first.slug === last.slug) &&
     (!wanted.namedLabels || haveSameLabels(first, last));
   return { succeeded: sameInputs && last.state === DeploymentState.SUCCEEDED, deployment: last, sameInputs };

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from shiponce.agent.memory import Memory
 from shiponce.agent.paths import resolve_inside
-from shiponce.agent.server import DESTRUCTIVE, RECONNECT_SECONDS, AgentServer, Slug, add_shared_tools
+from shiponce.agent.server import DESTRUCTIVE, RECONNECT_SECONDS, AgentServer, NoCache, Slug, add_shared_tools
 from shiponce.agent.tools import Tools
 from shiponce.client import AsyncClient
 
@@ -35,12 +35,15 @@ def make_server(root: Path, project_id: str) -> AgentServer:
         context: Context,
         path: Annotated[str, Field(max_length=4096, description="The app's folder or archive, from the root.")] = ".",
         slug: Slug = "",
+        no_cache: NoCache = False,
     ) -> CallToolResult:
         """Start putting the app online, in place of its live release. Then call `wait`.
 
         Safe to repeat. "already_publishing" is not a failure: wait, and do not edit files or retry.
         """
-        return await server.answer(context, lambda tools: tools.publish(lambda: resolve_inside(root, path), slug))
+        return await server.answer(
+            context, lambda tools: tools.publish(lambda: resolve_inside(root, path), slug, no_cache)
+        )
 
     add_shared_tools(server)
 

@@ -10,7 +10,7 @@ from mcp.types import CallToolResult
 from pydantic import Field
 
 from shiponce.agent.files import pack
-from shiponce.agent.server import DESTRUCTIVE, AgentServer, MemoryOf, OpenTools, Slug, add_shared_tools
+from shiponce.agent.server import DESTRUCTIVE, AgentServer, MemoryOf, NoCache, OpenTools, Slug, add_shared_tools
 from shiponce.client import InvalidArgument, Source
 from shiponce.client.uploading import Files
 
@@ -27,6 +27,7 @@ def make_server(open_tools: OpenTools, memory_of: MemoryOf) -> AgentServer:
         digest: Annotated[str, Field(description="The sha256:… of an archive that is uploaded already.")] = "",
         reference: Annotated[str, Field(description="A commit or image, if the platform builds those.")] = "",
         slug: Slug = "",
+        no_cache: NoCache = False,
     ) -> CallToolResult:
         """Start putting the app online, in place of its live release. Then call `wait`.
 
@@ -43,7 +44,7 @@ def make_server(open_tools: OpenTools, memory_of: MemoryOf) -> AgentServer:
                 return Source(reference=reference)
             return pack(files, base64_files, executable)
 
-        return await server.answer(context, lambda tools: tools.publish(find_source, slug))
+        return await server.answer(context, lambda tools: tools.publish(find_source, slug, no_cache))
 
     add_shared_tools(server)
     return server

@@ -12,7 +12,9 @@ from shiponce.client import Deployment, Upload, same_files
 from shiponce.v1 import deployment_pb2 as pb
 
 
-def is_repeated_publish(newest: Deployment, upload: Upload, slug: str) -> bool:
+def is_repeated_publish(newest: Deployment, upload: Upload, slug: str, no_cache: bool) -> bool:
+    if no_cache and not newest.no_cache:
+        return False
     same_inputs = same_files(newest, upload) and slug in ("", newest.slug)  # The agent keeps whatever labels it has.
     same_change = newest.operation == pb.OPERATION_PUBLISH and same_inputs and not newest.variables_changed
     return same_change and not _failed_or_cancelled(newest)

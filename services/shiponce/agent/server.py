@@ -26,6 +26,7 @@ RECONNECT_SECONDS = 30
 
 DeploymentId = Annotated[str, Field(max_length=200)]
 Lines = Annotated[int, Field(ge=1, le=MAX_LINES)]
+NoCache = Annotated[bool, Field(description="Build from scratch, slowly. Only if an earlier build may be to blame.")]
 Slug = Annotated[str, Field(max_length=200, description="A new name for its link. Usually left out.")]
 
 READ_ONLY = ToolAnnotations(read_only_hint=True)

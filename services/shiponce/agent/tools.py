@@ -54,9 +54,9 @@ class Tools:
     # It is held during each upload. It raises if the server is already running as many as it allows.
     upload_slot: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
 
-    async def publish(self, find_source: Callable[[], Files | Source], slug: str) -> Answer:
+    async def publish(self, find_source: Callable[[], Files | Source], slug: str, no_cache: bool) -> Answer:
         """`find_source` runs in a thread. It raises if the agent has named no usable source."""
-        return await self._publish(await asyncio.to_thread(find_source), slug)
+        return await self._publish(await asyncio.to_thread(find_source), slug, no_cache)
 
     async def rollback(self, deployment_id: str) -> Answer:
         newest = await self._get_newest()
@@ -151,16 +151,16 @@ class Tools:
         advice = NextAction(Action.PUBLISH_AGAIN, "The variables are saved, but are not live until you publish.")
         return Answer(status="ok", next_action=advice, variables=[variable.name for variable in variables])
 
-    async def _publish(self, source: Files | Source, slug: str) -> Answer:
+    async def _publish(self, source: Files | Source, slug: str, no_cache: bool) -> Answer:
         self.memory.named_slug = bool(slug)
         upload = Upload(source, "") if isinstance(source, Source) else await self._upload(source)
-        answer = await self._publish_upload(upload, slug)
+        answer = await self._publish_upload(upload, slug, no_cache)
         answer.warnings = list(upload.warnings) or None
         return answer
 
-    async def _publish_upload(self, upload: Upload, slug: str) -> Answer:
+    async def _publish_upload(self, upload: Upload, slug: str, no_cache: bool) -> Answer:
         newest = await self._get_newest()
-        if repeats.is_repeated_publish(newest, upload, slug):
+        if repeats.is_repeated_publish(newest, upload, slug, no_cache):
             return self._answer_for_repeat(newest, "publish", "These files are live already, so nothing was deployed.")
         source_name = upload.source.archive_digest or f"reference {upload.source.reference}"
         result = await self.client.publish(
@@ -169,7 +169,10 @@ class Tools:
             slug=slug,
             default_slug=slug_for(self.project_id),
             keep_labels=True,
-            request_id=repeats.request_id(newest, "publish", source_name, slug),
+            no_cache=no_cache,
+            request_id=repeats.request_id(
+                newest, "publish without cache" if no_cache else "publish", source_name, slug
+            ),
             requested_by="agent",
         )
         if not isinstance(result, AlreadyPublishing) or result.same_inputs:

@@ -45,6 +45,7 @@ def _parse_labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...])
     help="A label to pass to the back end. May be repeated. Default: the app keeps its labels.",
 )
 @click.option("--clear-labels", is_flag=True, help="Remove the app's labels.")
+@click.option("--no-cache", is_flag=True, help="Build with nothing from earlier builds, and stop serving their files.")
 @_starts_a_deployment
 def publish(
     client: Client,
@@ -57,6 +58,7 @@ def publish(
     reference: str | None,
     labels: dict[str, str],
     clear_labels: bool,
+    no_cache: bool,
     request_id: str,
     no_wait: bool,
 ) -> ExitCode:
@@ -88,6 +90,7 @@ def publish(
         on_conflict="queue" if queue else "replace" if replace else "reject",
         labels=labels,
         keep_labels=not (labels or clear_labels),
+        no_cache=no_cache,
         request_id=request_id,
         requested_by=REQUESTED_BY,
         on_progress=printer.upload_progress,

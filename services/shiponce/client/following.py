@@ -50,7 +50,7 @@ async def _wait_for_end(
 def _does_what_was_asked(result: Result, first: Deployment, last: Deployment) -> bool:
     slug_is_acceptable = last.slug == first.slug or not result.named_slug
     labels_are_acceptable = dict(last.labels) == dict(first.labels) or not result.named_labels
+    cache_is_acceptable = last.no_cache or not first.no_cache
     # Variables are not compared. A replacement started later, so it includes every earlier change to them.
-    return (
-        first.operation == last.operation and same_files(first, last) and slug_is_acceptable and labels_are_acceptable
-    )
+    is_same_change = first.operation == last.operation and same_files(first, last)
+    return is_same_change and slug_is_acceptable and labels_are_acceptable and cache_is_acceptable

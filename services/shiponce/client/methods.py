@@ -57,6 +57,7 @@ class SharedMethods:
         on_conflict: OnConflict = "reject",
         labels: Mapping[str, str] | None = None,
         keep_labels: bool = False,
+        no_cache: bool = False,
         request_id: str = "",
         requested_by: str = "",
         on_progress: OnProgress | None = None,
@@ -66,6 +67,7 @@ class SharedMethods:
         It returns without waiting for the build: pass the result to `follow` to wait. `slug` sets the name in the app's
         link, and an empty one keeps the current name. `default_slug` is used only if the app has no slug yet.
         `labels` replace the app's labels, so giving none clears them. Pass `keep_labels` instead to leave them.
+        With `no_cache`, the build uses nothing from the app's earlier builds.
         """
         if keep_labels and labels:
             error = InvalidArgument("labels and keep_labels were both given. Pass one of them.")
@@ -83,7 +85,7 @@ class SharedMethods:
         if not isinstance(source, Source):
             source = await self.upload(source, on_progress=on_progress)
         request.source.CopyFrom(source)
-        result = await self._publish_with_default_slug(request, keep_labels)
+        result = await self._publish_with_default_slug(request, keep_labels, no_cache)
         return replace(result, named_labels=not keep_labels)
 
     async def rollback(
@@ -208,12 +210,12 @@ class SharedMethods:
         response = await call_with_retries(self._transport, "ListVariables", request)
         return list(response.variables)
 
-    async def _publish_with_default_slug(self, request: pb.PublishRequest, keep_labels: bool) -> Result:
+    async def _publish_with_default_slug(self, request: pb.PublishRequest, keep_labels: bool, no_cache: bool) -> Result:
         """Sends the default as `slug` if the app needs it, and the server could not use `default_slug`."""
         default_slug = request.default_slug
         while True:
             try:
-                return await self._publish(request, keep_labels)
+                return await self._publish(request, keep_labels, no_cache)
             except InvalidArgument as error:
                 if error.field == "default_slug" and request.default_slug:
                     request.default_slug = ""  # A malformed default is an error only for an app that needs it.
@@ -224,7 +226,9 @@ class SharedMethods:
                 else:
                     raise
 
-    async def _publish(self, request: pb.PublishRequest, keep_labels: bool) -> Result:
+    async def _publish(self, request: pb.PublishRequest, keep_labels: bool, no_cache: bool) -> Result:
+        if no_cache:
+            return await self._publish_without_cache(request, keep_labels)
         if not keep_labels:
             return await self._start_deployment("Publish", request)
         try:
@@ -236,6 +240,20 @@ class SharedMethods:
         with_labels = pb.PublishRequest(labels=labels)
         with_labels.MergeFrom(request)
         return await self._start_deployment("Publish", with_labels)
+
+    async def _publish_without_cache(self, request: pb.PublishRequest, keep_labels: bool) -> Result:
+        request.keep_labels = keep_labels
+        try:
+            return await self._start_deployment("PublishWithoutCache", request)
+        except ConfigurationError as error:
+            if error.code != grpc.StatusCode.UNIMPLEMENTED:
+                raise
+            too_old = ConfigurationError(
+                "Nothing was published, because the server is too old to build without the cache. "
+                "Upgrade it, or publish without that option."
+            )
+            too_old.code = error.code
+            raise too_old from error
 
     async def _start_deployment(self, method: str, request: _StartRequest) -> Result:
         # Every retry sends the same request id, so a retry after a lost reply cannot start a second deployment.

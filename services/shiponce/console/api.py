@@ -30,6 +30,7 @@ class _PublishBody(_StartBody):
     slug: str = ""
     on_conflict: Literal["reject", "queue", "replace"] = "reject"
     labels: dict[str, str] | None = None  # Without this field, the app keeps its labels.
+    no_cache: bool = False
 
 
 class _RollbackBody(_StartBody):
@@ -76,6 +77,7 @@ async def publish(request: Request) -> JSONResponse:
         on_conflict=body.on_conflict,
         labels=body.labels,
         keep_labels=body.labels is None,
+        no_cache=body.no_cache,
         request_id=body.request_id,
         requested_by=body.requested_by,
     )

@@ -46,6 +46,7 @@ def deployment(deployment: Deployment) -> Json:
         "source": sources.get(kind or ""),
         "treeDigest": deployment.tree_digest,
         "labels": dict(deployment.labels),
+        "noCache": deployment.no_cache,
         "requestedBy": safe_text(deployment.requested_by),
         "createTime": _milliseconds(deployment.create_time),
         "endTime": _milliseconds(deployment.end_time),

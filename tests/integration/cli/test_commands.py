@@ -210,6 +210,12 @@ async def test_publish_keeps_the_labels_unless_told_otherwise(shiponce, replica)
     assert "not both" in (await shiponce("publish", "--clear-labels", "--label", "a=b", code=2)).err
 
 
+async def test_publish_without_the_cache(shiponce, replica):
+    await replica.deploy("my-shop", labels={"region": "eu"})
+    deployment = (await shiponce("publish", "--no-cache", "--json")).json["deployment"]
+    assert (deployment["no_cache"], deployment["labels"]) == (True, {"region": "eu"})
+
+
 async def test_bad_usage_and_an_unreachable_service(shiponce):
     for arguments in (["missing"], ["--slug", "No Good"], ["--queue", "--replace"], ["--label", "x"], ["-p", b"\xff"]):
         assert "Error: " in (await shiponce("publish", *arguments, code=2)).err

@@ -32,6 +32,15 @@ async def test_one_build_runs_and_the_next_edit_keeps_the_labels_and_slug(replic
     assert (dict(edit.labels), edit.slug) == (LABELS, "store")
 
 
+async def test_live_files_are_built_again_without_the_cache_but_only_once(orchestrator, new_agent):
+    async with new_agent() as agent:
+        await agent.deploy()
+        again = await agent.publish(no_cache=True)
+        assert action(await agent.wait()) == "done"
+        assert orchestrator.builds[again["deployment_id"]].request.no_cache
+        assert (await agent.publish(no_cache=True))["status"] == "already_live"
+
+
 async def test_a_replacement_with_the_same_files_has_the_agents_change(replica, orchestrator, new_agent, root):
     async with new_agent() as agent:
         await held_build(agent, orchestrator)

@@ -56,6 +56,13 @@ async def test_inputs_arrive_as_they_are_and_no_secret_of_ours(configure, caller
     assert not (host / "ran").exists()
 
 
+async def test_the_build_and_release_are_told_of_no_cache(configure, caller, host):
+    async with running(configure(build_command=DUMP, release_command=DUMP)):
+        for fence, no_cache, expected in [(1, True, "1"), (2, False, "")]:
+            await caller.publish(fence, COMMIT, no_cache=no_cache)
+            assert told(host, "build")["SHIPONCE_NO_CACHE"] == told(host, "release")["SHIPONCE_NO_CACHE"] == expected
+
+
 async def test_the_largest_inputs_fit(configure, caller, host):
     variables = [Variable(name=f"V{n}", value=str(n) * 65_500) for n in range(8)]
     async with running(configure(release_command=DUMP)):

@@ -24,6 +24,20 @@ async def test_it_follows_the_same_client_rules_as_python(consumer):
         check(case, result)
 
 
+async def test_a_publish_without_the_cache_keeps_or_replaces_the_labels(run_script):
+    printed = await run_script(
+        """
+        const first = { slug: "shop", labels: { a: "b" } };
+        for (const options of [first, { noCache: true }, { noCache: true, labels: {} }]) {
+          const result = await client.publish("shop", { reference: "v1" }, options);
+          const { deployment } = await client.follow(result);
+          print([deployment.noCache, deployment.labels, result.namedLabels]);
+        }
+        """
+    )
+    assert printed == [[False, {"a": "b"}, True], [True, {"a": "b"}, False], [True, {}, True]]
+
+
 async def test_the_life_of_an_app(run_script, archive):
     source, *steps, variables, history, gone = await run_script(
         """

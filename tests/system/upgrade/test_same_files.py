@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from shiponce.client import AsyncClient, Source
+from shiponce.client import AsyncClient, ConfigurationError, Source
 from shiponce.v1.errors_pb2 import PublishInProgress
 from tests.support.archives import tar, zipped
 from tests.support.cluster import TOKEN, refusal, state
@@ -79,6 +79,23 @@ async def test_a_released_cli_still_clears_labels_and_todays_keeps_them_on_eithe
     for replica in (released, today):
         assert (await cli("today", replica))["labels"] == EU
     assert not (await cli("released", today)).get("labels")
+
+
+async def test_a_released_replica_neither_takes_nor_inherits_a_publish_without_the_cache(
+    replicas, cluster, orchestrator
+):
+    released = await replicas.start("released")
+    orchestrator.hold_builds = True
+    running = await cluster.build_of(await released.publish())
+    today = await replicas.start("today")
+    options = {"source": Source(reference="v1"), "no_cache": True, "on_conflict": "queue"}
+    async with sdk_for(released) as client:
+        with pytest.raises(ConfigurationError, match="Nothing was published"):
+            await client.publish("shop", **options)
+    async with sdk_for(today) as client:
+        waiting = (await client.publish("shop", **options)).deployment
+    running.finish()  # The released replica would now pass its claim to the waiting deployment, and run it.
+    assert (await cluster.build_of(waiting)).request.no_cache
 
 
 async def test_the_sdk_keeps_the_same_labels_and_slug_through_either_replica(replicas, cluster, orchestrator):

@@ -15,6 +15,7 @@ await client.follow(await client.rename("shop", "store"));
 const second = await client.publish("shop", { reference: "v2" }, { ...options, requestId: "second" });
 print((await client.follow(second)).deployment.url);
 print(await failure(client.publish("shop", { reference: "v3" })));
+print(await failure(client.publish("shop", { reference: "v3" }, { labels: {}, noCache: true })));
 """
 
 
@@ -23,8 +24,9 @@ async def test_the_default_slug_works_and_labels_are_never_dropped(npm_package, 
     settings = ConsoleSettings(console_address=free_address(), publish_address=replica.service.address)
     url = f"http://{settings.console_address}"
     async with running(settings), npm_package.start_script(SCRIPT, baseUrl=url, token=TOKEN) as process:
-        (*answers, error), _ = await rest(process)
+        (*answers, error, cache_error), _ = await rest(process)
     assert answers == ["http://shop.localhost", True, "http://store.localhost"]
     assert error["code"] == "unimplemented" and "Pass `labels`" in error["message"]
+    assert cache_error["code"] == "unimplemented" and "`noCache`" in cache_error["message"]
     newest = (await replica.ListDeployments(project_id="shop")).deployments[0]
     assert (newest.source.reference, dict(newest.labels)) == ("v2", {"team": "a"})

@@ -1,7 +1,7 @@
 """Writes the parts of a Caddyfile that serve a site.
 
-No text of an app's becomes configuration as it is. Paths and targets are percent-encoded or escaped, so they cannot
-hold a space, a quote or a brace. A header's value stays in a file of its own, which Caddy reads as plain text.
+An app must not be able to inject configuration. So paths and targets are percent-encoded or escaped, and cannot hold
+a space, a quote or a brace. Each header's value goes in a file of its own, which Caddy reads as plain text.
 """
 
 import re
@@ -12,6 +12,7 @@ from shiponce.orchestrator.sites.headers import HeaderRule
 from shiponce.orchestrator.sites.preparation import Rules
 from shiponce.orchestrator.sites.redirects import Redirect
 
+# This splits a redirect's target into its origin, path, query and fragment. Each may be empty.
 _TARGET = re.compile(r"((?:[A-Za-z]+:)?//[^/?#]*)?([^?#]*)([^#]*)(.*)")
 
 
@@ -24,7 +25,7 @@ def site_snippets() -> str:
 
 
 def write(rules: Rules, folder: Path) -> None:
-    """Writes the files with which `caddy run`, in `folder`, serves the folder `site` in it on $HOST:$PORT."""
+    """Writes a Caddyfile and headers/ into `folder`. `caddy run` there then serves `folder`/site on $HOST:$PORT."""
     header_lines, values = _header_lines(rules.header_rules)
     snippets = [
         site_snippets(),
@@ -43,6 +44,7 @@ def _snippet(name: str, lines: list[str]) -> str:
 
 
 def _header_lines(rules: list[HeaderRule]) -> tuple[list[str], dict[str, str]]:
+    """Returns the lines of the Caddyfile, and the text of each file of a header's value that they name, by its path."""
     lines: list[str] = []
     values: dict[str, str] = {}
     for number, rule in enumerate(rules):
@@ -56,12 +58,14 @@ def _header_lines(rules: list[HeaderRule]) -> tuple[list[str], dict[str, str]]:
 
 
 def _redirect_lines(rules: list[Redirect]) -> list[str]:
+    """Returns a Caddy `map` from a request's path to the first rule that matches. rules.caddyfile applies that rule."""
     # Caddy refuses a repeated pattern, and only the first rule with it could ever apply.
     first_rules: dict[str, Redirect] = {}
     for rule in rules:
         first_rules.setdefault(rule.source.regex, rule)
     lines = ["map {sent_path} {rule_kind} {rule_status} {rule_origin} {rule_path} {rule_query} {rule_fragment} {"]
     for regex, rule in first_rules.items():
+        # In a map's output, ${1} stands for the first group of the pattern.
         target = "".join(part if isinstance(part, str) else f"${{{part}}}" for part in rule.target)
         found = _TARGET.fullmatch(target)
         assert found

@@ -2,6 +2,7 @@
 
 UNKNOWN = "application/octet-stream"
 WITHOUT_EXTENSION = "text/plain; charset=utf-8"
+# These are whole file names, whose type no extension gives.
 NAMES = {"apple-app-site-association": "application/json"}
 
 # Caddy tries these in order, so the most common come first.

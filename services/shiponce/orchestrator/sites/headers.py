@@ -43,7 +43,7 @@ def parse(text: str) -> tuple[list[HeaderRule], list[str]]:
                 current = HeaderRule(_path(line), {})
                 rules.append(current)
             elif not re.match(r"!|\S+\s*:", line):
-                current = None  # This may be a path that lacks its slash.
+                current = None  # This may be a path that lacks its slash, so the headers below it are not used.
                 raise Unsupported("write a path that starts with /, or a header as Name: value")
             elif current:
                 name, value = _header(line)

@@ -1,4 +1,7 @@
-"""Copies into a site the files that its links name elsewhere in the source. Everything here blocks."""
+"""Copies into a site the targets of its symbolic links, if they are elsewhere in the source. It does blocking I/O.
+
+Only the site's folder is kept after a build, so a link to ../shared/logo.png would otherwise break.
+"""
 
 import os
 import shutil
@@ -19,17 +22,18 @@ def is_private(name: str) -> bool:
 def copy_targets(source: Path, output: Path, built_at: Path | None = None) -> None:
     """Replaces each link that leaves `output`, but not `source`, with a copy of its target. Other links stay.
 
-    Both paths must be free of links. `built_at` is the path that the source had for the build's commands.
+    Both paths must be resolved. `built_at` is the source's path as the build's commands saw it, such as /app in the
+    sandbox. Absolute links that the build made begin with it.
     """
     _Copier(source, output, built_at or source).run()
 
 
 class _Copier:
-    """Copies each target once. Further links to it lead to that copy, so a cycle of links cannot copy for ever."""
+    """Copies each target once. Later links to the same target point to that copy, so a cycle of links ends."""
 
     def __init__(self, source: Path, output: Path, built_at: Path) -> None:
         self._source, self._output, self._built_at = source, output, built_at
-        self._copies: dict[Path, Path] = {}
+        self._copies: dict[Path, Path] = {}  # For each target that has been copied, where its copy is.
         self._bytes = 0
 
     def run(self) -> None:
@@ -39,7 +43,8 @@ class _Copier:
             place, target = waiting.pop()
             place.unlink(missing_ok=True)
             if target is None:
-                place.symlink_to(place.name)  # This leads nowhere, so the log will name it as left out.
+                # A link to itself is broken too. The caller removes broken links, and names them in the log.
+                place.symlink_to(place.name)
             elif target.is_relative_to(self._output) or target in self._copies or not self._is_public(target):
                 place.symlink_to(self._copies.get(target, target))
             else:
@@ -61,12 +66,14 @@ class _Copier:
         return links
 
     def _target_of(self, path: Path) -> Path | None:
+        """Returns the real file or folder on this host that a path leads to, or None if there is none."""
         if path.is_symlink() and (written := path.readlink()).is_relative_to(self._built_at):
             return real_path(self._source / written.relative_to(self._built_at)) or real_path(path)
         return real_path(path)
 
     def _is_public(self, target: Path) -> bool:
-        """A link to a folder above the site would publish the whole source, so it is not followed."""
+        """Returns whether a link's target may be copied into the site."""
+        # A link to a folder above the site would publish the whole source.
         if not target.is_relative_to(self._source) or self._output.is_relative_to(target):
             return False
         # pnpm and Bun keep every package in a hidden folder of node_modules.

@@ -1,11 +1,11 @@
-"""The files in a site's folder .shiponce, which tell site.caddyfile how to serve it. Everything here blocks.
+"""Writes markers: files in a site's .shiponce folder that tell site.caddyfile how to serve it. It does blocking I/O.
 
 immutable/<path>   a hard link to each file whose name has a hash of its contents
 fallback.html      a link to the page that answers for a missing one
 many-pages         if this exists and no page is the fallback, a missing page is a 404 and not the home page
 
-They are inside the site, so they change in the same step as its files. A site's own hidden files have been deleted by
-then, so an app cannot write these.
+They are inside the site, so a release switches them together with its files. An app cannot supply its own, because its
+hidden files are deleted before these are written.
 """
 
 import os
@@ -35,6 +35,7 @@ def immutable_marker(site: Path, path: str) -> Path:
 
 
 def mark_if_hashed(site: Path, path: str) -> bool:
+    """Marks a file as one that browsers may cache for a year, if its name has a hash. Returns whether it did."""
     if not hashed.is_hashed(path):
         return False
     marker = immutable_marker(site, path)

@@ -15,14 +15,15 @@ _MAX_WILDCARDS = 9
 
 
 class Unsupported(Exception):
-    """A line that is not used. The message says why, and what to write instead."""
+    """Raised for a line of a rules file that cannot be used. The message says why, and what to write instead."""
 
 
 @dataclass(frozen=True)
 class PathPattern:
     """A regular expression for a request's percent-encoded path, with the names of its groups in order.
 
-    Python and Go read it alike. It has no space, quote or brace, whatever the rule's text was.
+    It means the same to Python and to Caddy, which uses Go's syntax. It never has a space, quote or brace, so it is
+    safe to write into a Caddyfile.
     """
 
     regex: str
@@ -55,13 +56,17 @@ def parse_pattern(text: str) -> PathPattern:
 
 
 def _literal(text: str) -> str:
-    """Browsers differ in which punctuation they percent-encode, and systems in how they compose é. All forms match."""
+    """Returns a regular expression that matches this text in each form in which a request may spell it.
+
+    Browsers differ in which punctuation they percent-encode, and systems in whether é is one character or two.
+    """
     plain = unquote(text, errors="surrogateescape")
     forms = dict.fromkeys("".join(map(_character, unicodedata.normalize(form, plain))) for form in ("NFC", "NFD"))
     return "".join(forms) if len(forms) == 1 else f"(?:{'|'.join(forms)})"
 
 
 def _character(character: str) -> str:
+    """Returns a regular expression for one character. ASCII punctuation may be sent plain or percent-encoded."""
     if re.fullmatch(r"[A-Za-z0-9_-]", character):
         return character
     if character == ".":

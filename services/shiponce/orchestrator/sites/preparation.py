@@ -1,4 +1,7 @@
-"""Reads a built site's rules, and writes the markers that say how to serve it. Everything here blocks."""
+"""Prepares a built site to be served. It does blocking I/O.
+
+It reads the site's `_redirects` and `_headers`, and writes the marker files that `markers.py` describes.
+"""
 
 import os
 import re
@@ -21,7 +24,7 @@ _MAKES_MANY_PAGES = (
 
 @dataclass
 class Rules:
-    """The rules of a site that markers cannot express. A site that has any needs a Caddy of its own."""
+    """A site's redirects and headers. The shared gateway applies none, so a site with any runs a Caddy of its own."""
 
     redirect_rules: list[redirects.Redirect] = field(default_factory=list)
     header_rules: list[headers.HeaderRule] = field(default_factory=list)
@@ -31,43 +34,56 @@ class Rules:
 
 
 def rule_files_in(site: Path) -> list[str]:
+    """Returns which of `_redirects` and `_headers` the site has. Call it before `prepare`, which deletes them."""
     return [name for name in (redirects.FILE, headers.FILE) if is_file_within(site, name)]
 
 
 def prepare(site: Path, many_pages: bool) -> tuple[Rules, list[str]]:
-    """Returns the site's rules, and notes for the log. Its hidden files must have been deleted."""
-    notes = [
-        f"{path.name} is served as an ordinary file. For its rules to be used, rename it to {found[1].lower()}."
-        for path in sorted(site.iterdir())
-        if (found := re.fullmatch(r"(?i)(_redirects|_headers)(\.txt)?", path.name)) and path.name != found[1].lower()
-    ]
-    redirect_rules, unused_redirects = redirects.parse(_take(site, redirects.FILE))
-    header_rules, unused_headers = headers.parse(_take(site, headers.FILE))
-    for name, count, unused in [
-        (redirects.FILE, len(redirect_rules), unused_redirects),
-        (headers.FILE, len(header_rules), unused_headers),
-    ]:
-        notes += unused[:_MAX_NOTES_FOR_A_FILE]
-        if len(unused) > _MAX_NOTES_FOR_A_FILE:
-            notes.append(f"{len(unused) - _MAX_NOTES_FOR_A_FILE:,} more lines of {name} are not used.")
-        if count:
-            notes.append(f"Using {count:,} {'rule' if count == 1 else 'rules'} from {name}.")
+    """Returns the site's rules, and notes for the log. Its hidden files must have been deleted.
 
-    others, fallback = redirects.without_fallback(redirect_rules)
-    if fallback and (page := _page(site, fallback)):
+    `many_pages` says that the site has a file for each page. Otherwise it may be a single-page app.
+    """
+    notes = _notes_on_misnamed_files(site)
+    redirect_rules, unused_redirects = redirects.parse(_read_and_delete(site, redirects.FILE))
+    header_rules, unused_headers = headers.parse(_read_and_delete(site, headers.FILE))
+    notes += _notes_on_rules(redirects.FILE, len(redirect_rules), unused_redirects)
+    notes += _notes_on_rules(headers.FILE, len(header_rules), unused_headers)
+
+    # Single-page apps often have only the rule `/* /index.html 200`. As a marker, it needs no Caddy of the site's own.
+    other_rules, fallback = redirects.without_fallback(redirect_rules)
+    if fallback and (page := _html_file_for(site, fallback)):
         markers.set_fallback(site, page)
-        redirect_rules = others
+        redirect_rules = other_rules
     for target in sorted({rule.fixed_page for rule in redirect_rules} - {""}):
-        if not _file(site, target) and len(notes) < 3 * _MAX_NOTES_FOR_A_FILE:
+        if not _file_for(site, target) and len(notes) < 3 * _MAX_NOTES_FOR_A_FILE:
             notes.append(f"A rule in {redirects.FILE} serves {target[:200]}, but the site has no such file.")
     if many_pages or _names_a_generator_of_many_pages(site):
         markers.set_many_pages(site)
-    if count := sum(markers.mark_if_hashed(site, path) for path in list(markers.regular_files(site))):
+    paths = list(markers.regular_files(site))
+    if count := sum(markers.mark_if_hashed(site, path) for path in paths):
         notes.append(f"Browsers may cache {count:,} {'file' if count == 1 else 'files'} with a hashed name for a year.")
     return Rules(redirect_rules, header_rules), notes
 
 
-def _take(site: Path, name: str) -> str:
+def _notes_on_misnamed_files(site: Path) -> list[str]:
+    notes = []
+    for path in sorted(site.iterdir()):
+        found = re.fullmatch(r"(?i)(_redirects|_headers)(\.txt)?", path.name)
+        if found and path.name != (proper := found[1].lower()):
+            notes.append(f"{path.name} is served as an ordinary file. For its rules to be used, rename it to {proper}.")
+    return notes
+
+
+def _notes_on_rules(file: str, rule_count: int, unused_lines: list[str]) -> list[str]:
+    notes = unused_lines[:_MAX_NOTES_FOR_A_FILE]
+    if len(unused_lines) > _MAX_NOTES_FOR_A_FILE:
+        notes.append(f"{len(unused_lines) - _MAX_NOTES_FOR_A_FILE:,} more lines of {file} are not used.")
+    if rule_count:
+        notes.append(f"Using {rule_count:,} {'rule' if rule_count == 1 else 'rules'} from {file}.")
+    return notes
+
+
+def _read_and_delete(site: Path, name: str) -> str:
     """Returns the text of a file of rules, and deletes the file so that it is not served."""
     if not is_file_within(site, name):
         return ""
@@ -76,14 +92,15 @@ def _take(site: Path, name: str) -> str:
     return text
 
 
-def _file(site: Path, target: str) -> Path | None:
+def _file_for(site: Path, target: str) -> Path | None:
+    """Returns the file that answers for a URL's path, in the order in which site.caddyfile looks for one."""
     path = os.path.normpath(unquote(target)).strip("/")
     names = (path, f"{path}/index.html".lstrip("/"), f"{path}.html")
     return next((site / name for name in names if is_file_within(site, name)), None)
 
 
-def _page(site: Path, target: str) -> Path | None:
-    return file if (file := _file(site, target)) and file.suffix == ".html" else None
+def _html_file_for(site: Path, target: str) -> Path | None:
+    return file if (file := _file_for(site, target)) and file.suffix == ".html" else None
 
 
 def _names_a_generator_of_many_pages(site: Path) -> bool:

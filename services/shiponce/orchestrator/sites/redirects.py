@@ -19,16 +19,17 @@ class Redirect:
     """One rule. With a status of 3xx it sends the visitor to its target, and with any other it serves that file."""
 
     source: PathPattern
-    # This is percent-encoded. A number in it stands for the source's group with that number, counted from 1.
+    # The target's parts: percent-encoded text, and numbers that stand for the groups of `source`, counted from 1.
+    # The rule `/news/:year/* /blog/:year/:splat` has the target ("/blog/", 1, "/", 2).
     target: tuple[str | int, ...]
     status: int
-    is_forced: bool  # A rule that is not forced does not apply to a path at which the site has a file.
+    is_forced: bool  # Whether the status ends with !. Only then does the rule apply where the site has a file.
 
     @property
     def fixed_page(self) -> str:
-        """The path of the file that this rule serves with status 200, if that is the same for every request."""
-        only, *others = self.target
-        return only if self.status == 200 and isinstance(only, str) and not others else ""
+        """The path of the one file that this rule always serves with status 200, or an empty string."""
+        first, *others = self.target
+        return first if self.status == 200 and isinstance(first, str) and not others else ""
 
 
 def parse(text: str) -> tuple[list[Redirect], list[str]]:
@@ -51,7 +52,7 @@ def parse(text: str) -> tuple[list[Redirect], list[str]]:
 
 
 def without_fallback(rules: list[Redirect]) -> tuple[list[Redirect], str]:
-    """Takes off a final rule such as `/* /index.html 200`, and returns the page that it names, if there is one."""
+    """Returns the rules without a final one such as `/* /index.html 200`, and that rule's page or an empty string."""
     last = rules[-1] if rules else None
     if last and last.source == parse_pattern("/*") and last.fixed_page and not last.is_forced:
         return rules[:-1], last.fixed_page
@@ -80,6 +81,7 @@ def _rule(words: list[str]) -> Redirect:
 
 
 def _target(text: str, source: PathPattern, status: int) -> tuple[str | int, ...]:
+    """Returns the value of `Redirect.target` for a rule's second word."""
     origin = found[0] if (found := _ORIGIN.match(text)) else ""
     if not origin and (text.startswith("//") or not text.startswith("/")):
         raise Unsupported("its target must start with /, or with https:// and a plain host name")
@@ -90,9 +92,14 @@ def _target(text: str, source: PathPattern, status: int) -> tuple[str | int, ...
     parts: list[str | int] = [origin]
     for piece in re.split(r"(:[A-Za-z]\w*)", text.removeprefix(origin), flags=re.ASCII):
         if piece.startswith(":") and piece[1:] in source.names:
-            parts += [source.names.index(piece[1:]) + 1, ""]
+            parts += [source.names.index(piece[1:]) + 1, ""]  # The empty string collects the text that follows.
         elif piece == f":{SPLAT}":
             raise Unsupported("its target has :splat, but its path has no *. End the path with /*")
         else:
-            parts[-1] = f"{parts[-1]}{quote(re.sub('%(?![0-9A-Fa-f]{2})', '%25', piece), safe='/?#%&=+,;:@!*()')}"
+            parts[-1] = f"{parts[-1]}{_percent_encode(piece)}"
     return tuple(part for part in parts if part)
+
+
+def _percent_encode(text: str) -> str:
+    """Encodes what a URL cannot hold. An escape such as %20 is left as it is, and any other % becomes %25."""
+    return quote(re.sub("%(?![0-9A-Fa-f]{2})", "%25", text), safe="/?#%&=+,;:@!*()")

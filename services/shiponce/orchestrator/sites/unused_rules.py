@@ -1,4 +1,4 @@
-"""Names the redirects, rewrites and headers in a source that are not used. Everything here blocks."""
+"""Writes the log's notes on redirects, rewrites and headers in a source that are not used. It does blocking I/O."""
 
 import json
 import tomllib
@@ -8,6 +8,7 @@ from shiponce.orchestrator.sites import headers, redirects
 from shiponce.orchestrator.symlinks import is_file_within
 
 _MAX_FILE_BYTES = 1 << 20
+# The settings files of other hosting providers, and the keys in each that hold rules.
 _KEYS = {
     "netlify.toml": ("redirects", "headers", "edge_functions"),
     "vercel.json": ("redirects", "rewrites", "routes", "headers", "cleanUrls", "trailingSlash"),
@@ -51,7 +52,7 @@ def rule_files(source: Path) -> list[str]:
 
 
 def _read(path: Path) -> dict[str, object] | None:
-    """These files are meant for other hosts, so a faulty one does not fail the build."""
+    """Returns None for a faulty file. It is meant for another provider, so it must not fail the build."""
     if path.stat().st_size > _MAX_FILE_BYTES:
         return None
     try:

@@ -1,4 +1,8 @@
-"""Tells an app that rejects its own host name from an API whose `/` answers 400, which is healthy."""
+"""Finds out why a new release answers its health check with status 400.
+
+An API whose `/` answers 400 is healthy. An app that rejects its own host name, as Django does if the name is not in
+ALLOWED_HOSTS, gives the same status, but would refuse every visitor.
+"""
 
 import asyncio
 import re
@@ -19,20 +23,28 @@ _DJANGOS_PAGE = "<title>Bad Request (400)</title>"
 
 async def require_accepted(client: httpx2.AsyncClient, origin: str, path: str, host: str) -> None:
     """Raises Unhealthy if the host name is why `path` answered with status 400."""
-    _, body = await _get(client, origin + path, host)
-    if not _NAMES_THE_HOST.search(body):
-        # An app that rejects the name does so before it routes the request, so it cannot answer 404.
-        if (await _get(client, origin + _MISSING_PAGE, host))[0] != 400:
-            return
-        # An app may have an error page of its own. Its list of hosts then usually has one of these.
-        others = [(await _get(client, origin + _MISSING_PAGE, other))[0] for other in ("localhost", "127.0.0.1")]
-        if _DJANGOS_PAGE not in body and set(others) <= {400, None}:
-            return
+    if not await _rejects_host(client, origin, path, host):
+        return
     raise Unhealthy(
         f"The app rejects its own host name, {host}, and answers every request with status 400. In Django's settings, "
         f'add it to ALLOWED_HOSTS, as in ALLOWED_HOSTS = ["{host}"], and publish again. Other frameworks call that '
         "list the trusted hosts."
     )
+
+
+async def _rejects_host(client: httpx2.AsyncClient, origin: str, path: str, host: str) -> bool:
+    _, body = await _get(client, origin + path, host)
+    if _NAMES_THE_HOST.search(body):
+        return True
+    # An app that rejects the name does so before it routes the request, so even a missing page gets 400.
+    status, _ = await _get(client, origin + _MISSING_PAGE, host)
+    if status != 400:
+        return False
+    # An error page of the app's own gives no reason either. The name is the cause if another name gets past the
+    # check, and most lists of allowed hosts have one of these.
+    answers = [await _get(client, origin + _MISSING_PAGE, other) for other in ("localhost", "127.0.0.1")]
+    accepts_another_name = any(status not in (400, None) for status, _ in answers)
+    return _DJANGOS_PAGE in body or accepts_another_name
 
 
 async def _get(client: httpx2.AsyncClient, url: str, host: str) -> tuple[int | None, str]:

@@ -1,7 +1,10 @@
 """Keeps the hashed files of an app's earlier releases, for the tabs that were opened before a republish.
 
-kept/<slug> in the gateway's folder is laid out like a site. The gateway looks there before it looks in a site, and
-after a server has answered 404. Each file is a copy, whose modification time says when its release was replaced.
+Such a tab still runs the old release, and may ask for a script such as assets/page-D4fj2Kq1.js that the new one lacks.
+
+kept/<slug> in the gateway's folder is laid out like a site. For a static site, the gateway looks there first. For a
+server, it looks there only after the server has answered 404. Each file is a copy, so its modification time says when
+its release was replaced.
 """
 
 import asyncio
@@ -29,7 +32,7 @@ _LONGEST_PAUSE_SECONDS = 600
 
 
 class KeptFiles:
-    """The kept files of all apps. A release never fails because of them. Every method but the async one blocks."""
+    """The kept files of all apps. A release never fails because of them. The plain methods do blocking I/O."""
 
     def __init__(self, routes: Routes, settings: OrchestratorSettings) -> None:
         self._routes, self._folder = routes, routes.kept
@@ -43,8 +46,9 @@ class KeptFiles:
         outgoing, incoming = public_folder(job.folder.with_name(job.live_artifact)), public_folder(job.folder)
         try:
             with self._locks[job.slug]:
-                if self._copy(outgoing, incoming, self._folder / job.slug):
-                    return ""
+                all_fit = self._copy(outgoing, incoming, self._folder / job.slug)
+            if all_fit:
+                return ""
             reason = f"they are larger than {self._max_bytes:,} bytes"
         except OSError as error:
             reason = error.strerror or "they could not be copied"
@@ -63,27 +67,29 @@ class KeptFiles:
             self.drop(job)
 
     def drop(self, job: Job) -> None:
-        """Deletes all of the app's kept files at once. `Routes.drop` does that for a slug that is given up."""
+        """Deletes all the kept files of an app that still has its slug. Once it has not, `Routes.drop` deletes them."""
         with self._locks[job.slug], suppress(OSError):
             if self._routes.owner(job.slug) == job.project_id:
                 files.delete(self._folder / job.slug)
 
     async def keep_deleting_expired(self) -> None:
-        """Run this as a background task."""
+        """Deletes expired files at intervals, until it is cancelled. Run it as a background task."""
         while True:
             for slug in await in_thread(files.names_in, self._folder):
                 await in_thread(self._delete_expired, slug)
             await asyncio.sleep(min(max(self._seconds / 4, 1), _LONGEST_PAUSE_SECONDS))
 
     def _copy(self, outgoing: Path, incoming: Path, kept: Path) -> bool:
-        """Returns False if some files are too large to fit."""
+        """Copies the hashed files that only `outgoing` has, smallest first. Returns whether all fit the size limit."""
         paths = [path for path in markers.regular_files(outgoing) if not os.path.lexists(incoming / path)]
         sizes = {path: (outgoing / path).stat().st_size for path in filter(hashed.may_be_hashed, paths)}
         room = self._max_bytes
         for path in sorted(sizes, key=sizes.__getitem__):
-            if (room := room - sizes[path]) < 0:
+            room -= sizes[path]
+            if room < 0:
                 break
             (kept / path).parent.mkdir(parents=True, exist_ok=True)
+            # The copy is renamed into place, so that the gateway never serves half of a file.
             shutil.copyfile(outgoing / path, kept / ".new")
             (kept / ".new").replace(kept / path)
             markers.mark_if_hashed(kept, path)
@@ -93,7 +99,8 @@ class KeptFiles:
 
     def _delete_expired(self, slug: str) -> None:
         with self._locks[slug], suppress(FileNotFoundError):  # The app may be deleted meanwhile.
-            if not self._delete_old(self._folder / slug):
+            files_left = self._delete_old(self._folder / slug)
+            if not files_left:
                 files.delete(self._folder / slug)
 
     def _delete_old(self, kept: Path) -> int:

@@ -1,4 +1,4 @@
-"""Turns a build's output into a folder in which every file is safe to serve. Everything here blocks."""
+"""Turns a build's output into a folder in which every file is safe to serve. It does blocking I/O."""
 
 import os
 import stat
@@ -13,12 +13,13 @@ from shiponce.orchestrator.symlinks import real_path
 
 _MAX_DEPTH = 64
 _MAX_NAME_BYTES = 255
+_MAX_NOTES = 20
 
 
 def extract(source: Path, output_name: str, site: Path, built_at: Path | None = None) -> list[str]:
     """Moves the output folder to `site`. Returns notes for the log.
 
-    `built_at` is the path that the source had for the build's commands, if they ran in a sandbox.
+    `built_at` is the source's path as the build's commands saw it, if they ran in a sandbox.
     """
     output = _output_folder(source.resolve(), output_name)
     copy_targets(source.resolve(), output, built_at)
@@ -30,7 +31,7 @@ def extract(source: Path, output_name: str, site: Path, built_at: Path | None = 
         if target and target.is_relative_to(output):
             # The new link is relative and has no intermediate links, so it still works after the folder is moved.
             link.symlink_to(os.path.relpath(target, link.parent))
-        elif len(notes) < 20:
+        elif len(notes) < _MAX_NOTES:
             reason = "to a hidden file, to a folder above the site, or out of the source" if target else "to nothing"
             notes.append(f"Left out {str(link.relative_to(output))!r}, a link {reason}.")
     if not count:
@@ -52,7 +53,10 @@ def _output_folder(source: Path, name: str) -> Path:
 
 
 def _clean(folder: Path, links: dict[Path, Path | None], stamp: int, depth: int) -> int:
-    """Deletes what must not be served, collects links with their real targets, and counts the files."""
+    """Deletes what must not be served from a folder and those below it, and returns how many files are left.
+
+    It adds to `links` each link that the site should have, with its real target, and sets every file's time to `stamp`.
+    """
     if depth > _MAX_DEPTH:
         raise BuildFailed(f"The site has folders more than {_MAX_DEPTH} deep. Flatten it.")
     folder.chmod(0o755)
@@ -76,7 +80,9 @@ def _clean(folder: Path, links: dict[Path, Path | None], stamp: int, depth: int)
             continue
         # Unicode can encode é as one character or as two. macOS finds the file under either name, so a page written
         # there may use either. A link is added for the other form.
-        for form in () if path.name.isascii() else ("NFC", "NFD"):
+        if path.name.isascii():
+            continue
+        for form in ("NFC", "NFD"):
             name = unicodedata.normalize(form, path.name)
             if len(os.fsencode(name)) <= _MAX_NAME_BYTES and not os.path.lexists(folder / name):
                 links[folder / name] = real_path(path)

@@ -1,8 +1,8 @@
-"""Puts into an artifact's folder the files that visitors get without running the app's code. Everything here blocks.
+"""Puts into an artifact's folder the files that visitors get without running the app's code. It does blocking I/O.
 
 site/                 a static site
 Caddyfile, headers/   the configuration of the site's own Caddy, if its rules need one
-hashed/               copies of a server's public hashed files, by their URL paths, to be kept once it is replaced
+hashed/               copies of a server's public hashed files, by their URL paths, for kept_files.py
 """
 
 import shutil
@@ -23,7 +23,8 @@ _PUBLIC_FOLDERS = {".next/static": "_next/static", ".output/public": "", "build/
 def store_site(source: Path, output: str, artifact: Path, many_pages: bool) -> list[str]:
     """Moves a built site into its artifact, and returns notes for the log."""
     # These are read first, because the folder that is moved may be the whole source.
-    notes, rule_files = unused_rules.in_host_settings(source, is_static=True), unused_rules.rule_files(source)
+    notes = unused_rules.in_host_settings(source, is_static=True)
+    rule_files = unused_rules.rule_files(source)
     notes += site.extract(source, output, artifact / "site", _BUILT_AT)
     used = preparation.rule_files_in(artifact / "site")
     for path in rule_files:
@@ -32,30 +33,39 @@ def store_site(source: Path, output: str, artifact: Path, many_pages: bool) -> l
     rules, notes_on_rules = preparation.prepare(artifact / "site", many_pages)
     if rules:
         caddyfile.write(rules, artifact)
+        # With a recipe, the artifact is released as a server and not as a folder.
         files.write_durably(artifact / RECIPE_FILE, ServerRecipe(start="caddy run").model_dump_json().encode())
         notes_on_rules.append("The site will run a Caddy of its own, which applies its rules.")
     return notes + notes_on_rules
 
 
 def store_hashed_files(source: Path, artifact: Path, max_bytes: int) -> None:
-    """Copies a server's files before it first runs. After that it could change them, or replace them with links."""
+    """Copies a server's public hashed files into its artifact, up to `max_bytes`.
+
+    Call it before the server first runs. After that, the app could change the files or replace them with links.
+    """
+    room = max_bytes
     for name, url_path in _PUBLIC_FOLDERS.items():
         folder = source.resolve() / name
-        if real_path(folder) != folder:
+        if real_path(folder) != folder:  # It is missing, or is behind a link that could lead out of the source.
             continue
         for path in markers.regular_files(folder):
             copy = Path(url_path, path)
-            if hashed.may_be_hashed(str(copy)) and (max_bytes := max_bytes - (folder / path).stat().st_size) >= 0:
+            if not hashed.may_be_hashed(str(copy)):
+                continue
+            room -= (folder / path).stat().st_size
+            if room >= 0:
                 (artifact / "hashed" / copy).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(folder / path, artifact / "hashed" / copy)
 
 
 def has_own_caddy(artifact: Path) -> bool:
+    """Returns whether the artifact is a site whose `_redirects` or `_headers` need a Caddy of its own."""
     return (artifact / "Caddyfile").exists() and (artifact / "site").is_dir()
 
 
 def own_caddy(caddy: Path, home: Path, port: int) -> Launch:
-    """Returns the command to run in the artifact's folder. Like the gateway, it runs no code of the app's."""
+    """Returns the command for a site's own Caddy. It runs none of the app's code, so it needs no sandbox."""
     return Launch([str(caddy), "run"], {"HOME": str(home), "HOST": "127.0.0.1", "PORT": str(port)})
 
 

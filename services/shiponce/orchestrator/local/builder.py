@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from shiponce.orchestrator import detect
+from shiponce.orchestrator import detect, health_rules
 from shiponce.orchestrator.disk import Job, files
 from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
 from shiponce.orchestrator.limits.builds import run_limited
 from shiponce.orchestrator.limits.enforcer import Enforcer
 from shiponce.orchestrator.limits.spec import Limits
-from shiponce.orchestrator.local import health, web_files
+from shiponce.orchestrator.local import web_files
 from shiponce.orchestrator.local.app_toolchains import AppToolchains, fetched_ids
 from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
@@ -98,7 +98,7 @@ class Builder:
             how = f"exit code {code}" if code > 0 else f"signal {-code}"
             shown = job.output.mask(command.text)[:200]
             advice = (
-                health.COMMAND_NOT_FOUND_ADVICE
+                health_rules.COMMAND_NOT_FOUND_ADVICE
                 if code == 127
                 else command.advice or "Read its output in the log, fix it and publish again."
             )

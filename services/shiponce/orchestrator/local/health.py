@@ -9,23 +9,14 @@ from pathlib import Path
 import httpx2
 import psutil
 
+from shiponce.orchestrator import health_rules, host_name
 from shiponce.orchestrator.failures import AppLimitExceeded, PlatformFailed, Unhealthy
-from shiponce.orchestrator.local import host_name, keeper, podman, ports
+from shiponce.orchestrator.local import keeper, podman, ports
 from shiponce.orchestrator.local.instances import Instance
 from shiponce.orchestrator.local.network import app_port
 from shiponce.orchestrator.threads import in_thread
 
 _PORT_TAKEN = "Another program took this release's port. Nothing is wrong with the app: try again."
-COMMAND_NOT_FOUND_ADVICE = (
-    "A command was not found. Check its spelling, that it is among the app's dependencies and, if it is a script, "
-    "that it is saved with Unix (LF) line ends."
-)
-_EXIT_CAUSES = {
-    0: "A server must keep running in the foreground, and listen on $PORT.",
-    126: "Its start command is not executable. Check the file's permissions and its first line.",
-    127: COMMAND_NOT_FOUND_ADVICE,
-    137: "It was killed, most likely for using too much memory.",
-}
 
 
 async def wait_until_healthy(instance: Instance, folder: Path, host: str, seconds: float) -> None:
@@ -39,7 +30,7 @@ async def wait_until_healthy(instance: Instance, folder: Path, host: str, second
             status = await _status_of(client, url, folder, min(deadline - time.monotonic(), 10)) or status
             if status == 400:
                 await host_name.require_accepted(client, f"http://127.0.0.1:{instance.port}", path or "/", host)
-            if status and status < (400 if path else 500):
+            if health_rules.is_healthy(status, path):
                 if app_port.Seen.read(folder):  # The app's own network holds the port, so the answer is the app's.
                     return
                 # The answer counts only if it came from this app, and not from another program on the same port.
@@ -55,8 +46,7 @@ async def wait_until_healthy(instance: Instance, folder: Path, host: str, second
     if ended and ended.code is None:
         raise PlatformFailed("The platform could not start the app. Try again; if it happens again, tell its operator.")
     if ended:
-        cause = _EXIT_CAUSES.get(ended.code or 0, "Fix the error in its output, and publish again.")
-        raise Unhealthy(f"The app {ended} before it answered. {cause}")
+        raise Unhealthy(f"The app {ended} before it answered. {health_rules.explain_exit(ended.code or 0)}")
     if not (folder / "pid").exists():
         raise PlatformFailed(f"The platform did not start the app within {seconds:g} seconds. Try again.")
     if not status and (seen := app_port.Seen.read(folder)):
@@ -91,8 +81,7 @@ async def _status_of(client: httpx2.AsyncClient, url: str, folder: Path, seconds
 def _explain_unhealthy(instance: Instance, status: int | None, listening: set[tuple[str, int]] | None) -> str:
     path = instance.recipe.health_path
     if status:
-        advice = "Fix that page, or correct health_path" if path else "Fix that page, or name another as health_path"
-        return f"It answers {path or '/'} with status {status}. {advice} in shiponce.toml."
+        return health_rules.explain_status(status, path)
     advice = f"Make it listen on 127.0.0.1 or 0.0.0.0, at the port in $PORT ({instance.port} this time)."
     if not listening:
         return f"It does not seem to listen on any port. {advice}"

@@ -33,21 +33,21 @@ async def require_accepted(client: httpx2.AsyncClient, origin: str, path: str, h
 
 
 async def _rejects_host(client: httpx2.AsyncClient, origin: str, path: str, host: str) -> bool:
-    _, body = await _get(client, origin + path, host)
+    _, body = await get(client, origin + path, host)
     if _NAMES_THE_HOST.search(body):
         return True
     # An app that rejects the name does so before it routes the request, so even a missing page gets 400.
-    status, _ = await _get(client, origin + _MISSING_PAGE, host)
+    status, _ = await get(client, origin + _MISSING_PAGE, host)
     if status != 400:
         return False
     # An error page of the app's own gives no reason either. The name is the cause if another name gets past the
     # check, and most lists of allowed hosts have one of these.
-    answers = [await _get(client, origin + _MISSING_PAGE, other) for other in ("localhost", "127.0.0.1")]
+    answers = [await get(client, origin + _MISSING_PAGE, other) for other in ("localhost", "127.0.0.1")]
     accepts_another_name = any(status not in (400, None) for status, _ in answers)
     return _DJANGOS_PAGE in body or accepts_another_name
 
 
-async def _get(client: httpx2.AsyncClient, url: str, host: str) -> tuple[int | None, str]:
+async def get(client: httpx2.AsyncClient, url: str, host: str) -> tuple[int | None, str]:
     """Returns the status, if there is an answer, and the start of the body."""
     status, body = None, b""
     headers = {"host": host, "accept-encoding": "identity"}

@@ -45,6 +45,12 @@ builds:
   namespace: ""
   # Each app gets a repository below this, such as registry.example.com/apps.
   registry: ""
+  # Makes `registry` the one repository of all apps, for a registry that creates none by itself, such as Amazon ECR.
+  singleRepository: false
+  # Deletes the images that no retained release needs. Turn it off while two clusters use the same `registry`.
+  deleteImages: true
+  # Where a Dockerfile's FROM is looked for first, with no login, such as {docker.io: mirror.example.com/hub}.
+  registryMirrors: {}
   # Allows plain HTTP and any certificate.
   insecureRegistry: false
   # A docker-registry Secret in the builds' namespace.

@@ -28,6 +28,10 @@ metadata:
 rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  {{- with .Values.builds.pushSecret }}
+  # The orchestrator deletes old images with this login.
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ quote . }}], verbs: [get]}
+  {{- end }}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 {{- range list (include "shiponce.apps" .) (include "shiponce.builds" .) }}

@@ -1,9 +1,11 @@
 """Builds the Kubernetes objects of a build: its Job and its Secret. This module does no I/O."""
 
+import json
 import math
 from collections.abc import Sequence
 
-from shiponce.orchestrator.kubernetes.builder import RESULT_FILE, STAGES, BuildSpec
+from shiponce.orchestrator.kubernetes import image_names
+from shiponce.orchestrator.kubernetes.builder import RESULT_FILE, STAGES, BuildSpec, inputs
 from shiponce.orchestrator.kubernetes.manifests import Object, pod_template, to_base64, work_metadata
 from shiponce.orchestrator.kubernetes.record import app_name
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
@@ -13,17 +15,23 @@ from shiponce.v1.orchestrator_pb2 import BuildRequest
 
 
 def build_job(
-    request: BuildRequest, name: str, settings: OrchestratorSettings, kubernetes_settings: KubernetesSettings
+    request: BuildRequest,
+    name: str,
+    settings: OrchestratorSettings,
+    kubernetes_settings: KubernetesSettings,
+    last_build: str = "",
 ) -> Object:
     """Returns a build's Kubernetes Job, whose three containers run one after another.
 
     The app's code runs only in the second container, and the platform's credentials are only in the other two.
+    `last_build` is the name of the build whose cache this one starts from, or empty.
     """
+    app = app_name(request.claim.project_id)
     spec = BuildSpec(
         source_store=settings.source_store_url,
         digest=request.source.archive_digest,
         runtime_image=kubernetes_settings.kubernetes_runtime_image,
-        image=f"{kubernetes_settings.kubernetes_registry}/{app_name(request.claim.project_id)}:{name}",
+        image=image_names.image(kubernetes_settings, app, name),
         insecure_registry=kubernetes_settings.kubernetes_registry_insecure,
         timeout_seconds=settings.build_timeout_seconds,
         max_log_bytes=settings.max_log_bytes,
@@ -34,13 +42,26 @@ def build_job(
     volumes: list[Object] = [{"name": "work", "emptyDir": {}}, {"name": "variables", "secret": {"secretName": name}}]
     _mount(build, "variables", "SHIPONCE_VARIABLES_FILE", "variables")
     # buildah needs these rights to mount file systems. With hostUsers off, they apply only in the pod's user namespace.
-    build["securityContext"] = {"capabilities": {"add": ["SYS_ADMIN"]}, "appArmorProfile": {"type": "Unconfined"}}
+    build["securityContext"] = {
+        "capabilities": {"add": ["SYS_ADMIN", "SYS_CHROOT", "SETFCAP"]},
+        "appArmorProfile": {"type": "Unconfined"},
+    }
     if kubernetes_settings.kubernetes_source_secret:
         fetch["envFrom"] = [{"secretRef": {"name": kubernetes_settings.kubernetes_source_secret}}]
     if kubernetes_settings.kubernetes_push_secret:
         volumes.append({"name": "registry", "secret": {"secretName": kubernetes_settings.kubernetes_push_secret}})
         for container in (fetch, push):
-            _mount(container, "registry", "REGISTRY_AUTH_FILE", ".dockerconfigjson")
+            _mount(container, "registry", inputs.PUSH_LOGIN_VARIABLE, ".dockerconfigjson")
+    if kubernetes_settings.kubernetes_pull_secret:
+        # Kubernetes starts a pod whose imagePullSecrets are missing, so this volume must not stop one either.
+        secret = {"secretName": kubernetes_settings.kubernetes_pull_secret, "optional": True}
+        volumes.append({"name": "pull", "secret": secret})
+        for container in (fetch, push):
+            _mount(container, "pull", inputs.PULL_LOGIN_VARIABLE, ".dockerconfigjson")
+    _set_variable(build, inputs.MIRRORS_VARIABLE, json.dumps(kubernetes_settings.kubernetes_registry_mirrors))
+    if last_build and not request.no_cache:
+        _set_variable(fetch, inputs.CACHE_FROM_VARIABLE, image_names.cache(kubernetes_settings, app, last_build))
+    _set_variable(push, inputs.CACHE_TO_VARIABLE, image_names.cache(kubernetes_settings, app, name))
     pod = {"initContainers": [fetch, build], "containers": [push], "volumes": volumes}
     pod_rules = {"restartPolicy": "Never", "hostUsers": False, "terminationGracePeriodSeconds": 1}
     return {
@@ -72,7 +93,11 @@ def _stage_container(stage: str, spec: BuildSpec, kubernetes_settings: Kubernete
 
 def _mount(container: Object, volume: str, variable: str, file: str) -> None:
     container["volumeMounts"].append({"name": volume, "mountPath": f"/secrets/{volume}", "readOnly": True})
-    container["env"].append({"name": variable, "value": f"/secrets/{volume}/{file}"})
+    _set_variable(container, variable, f"/secrets/{volume}/{file}")
+
+
+def _set_variable(container: Object, name: str, value: str) -> None:
+    container["env"].append({"name": name, "value": value})
 
 
 def build_secret(variables: Sequence[Variable]) -> Object:

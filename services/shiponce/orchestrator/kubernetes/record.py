@@ -148,7 +148,9 @@ class ClusterAppRecord(BaseModel):
         if self.live:
             self.draining[self.live] = now + drain_seconds
         self.live, self.slug = work.name, work.slug
-        self.released = list(dict.fromkeys([artifact, *self.released]))[:retain]
+        released = list(dict.fromkeys([artifact, *self.released]))
+        self.released = released[:retain]
+        self.artifacts = {name: each for name, each in self.artifacts.items() if name not in released[retain:]}
         work.notes.append(f"Serving at {url}")
         work.outcome = WorkOutcome(url=url, retained=self.released)
 
@@ -158,6 +160,10 @@ class ClusterAppRecord(BaseModel):
             self.check_fence(fence)
             self.live, self.slug, self.draining, self.artifacts, self.released = "", "", {}, {}, []
             work.outcome = WorkOutcome()
+
+    def last_build(self) -> str:
+        """Returns the name of the latest successful build whose artifact is still kept, or an empty string."""
+        return next(reversed(self.artifacts), "")
 
     def all_work(self) -> list[WorkRecord]:
         return [work for deployment in self.deployments.values() for work in deployment.all_work()]

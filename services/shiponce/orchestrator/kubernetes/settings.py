@@ -7,6 +7,7 @@ from pydantic import Field, FilePath
 from shiponce.settings import Settings
 
 Name = Annotated[str, Field(pattern=r"^([a-z0-9]([a-z0-9.-]*[a-z0-9])?)?$")]
+RegistryPath = Annotated[str, Field(pattern=r"^[\w.-]+(:\d+)?(/[a-z0-9._-]+)*$")]
 
 
 class KubernetesSettings(Settings):
@@ -18,6 +19,9 @@ class KubernetesSettings(Settings):
 
     kubernetes_registry: str = Field("", pattern=r"^([\w.-]+(:\d+)?(/[a-z0-9._-]+)*)?$")
     kubernetes_registry_insecure: bool = False
+    kubernetes_single_repository: bool = False
+    kubernetes_delete_images: bool = True
+    kubernetes_registry_mirrors: dict[RegistryPath, RegistryPath] = Field({})
     kubernetes_builder_image: str = ""
     kubernetes_runtime_image: str = ""
     # The operator creates these Secrets. The first two are in the builds' namespace, and the third is in both.

@@ -11,17 +11,17 @@ class Tool:
     """How to recognise a working copy of a toolchain, and what to fetch from conda-forge if there is none."""
 
     title: str  # Its name in messages.
-    package: str
-    # A fetched copy puts these ahead of the host's programs. The host's copy counts only if it has the first.
+    package: str  # Its name on conda-forge.
+    # Its main programs. A fetched copy puts them first on PATH. The host has a copy if it has the first of them.
     programs: tuple[str, ...]
-    probe: str  # A shell command that prints its version, and succeeds only if it has all of its parts.
-    oldest: Version  # The oldest version that serves an app that names none.
-    # How many leading numbers the versions of one series share. Such versions can stand in for each other.
+    probe: str  # A shell command that prints its version, and fails if a part that builds need is missing.
+    oldest: Version  # For an app that names no version, the host's copy is used only if it is at least this.
+    # A series is a group of compatible versions, such as Node.js 22 or Python 3.13. This is how many numbers name one.
     series_length: int = 1
     preferred_series: Version = ()  # The series to fetch if the app allows it. If this is empty, it is the newest.
-    extra_packages: tuple[str, ...] = ()
+    extra_packages: tuple[str, ...] = ()  # Other packages of conda-forge's, which are installed with it.
     aliases: Mapping[str, str] = field(default_factory=dict)  # Words that an app may use in place of a range.
-    pep_440: bool = False
+    pep_440: bool = False  # Whether ranges follow Python's rules and not npm's. See `parse_range`.
     # Whether a version that conda-forge lacks is taken from its makers' package of the same name on npm.
     also_on_npm: bool = False
 
@@ -42,7 +42,8 @@ TOOLS = {
         preferred_series=(24,),
         aliases=_NODE_ALIASES,
     ),
-    # One version of pnpm cannot stand in for another: it ignores older lock files, or downloads the pinned version.
+    # pnpm also comes from npm, because the app needs the very version that it names. Another version may ignore the
+    # lock file, or download the named one in every build.
     "pnpm": Tool(
         "pnpm", "pnpm", ("pnpm", "pnpx"), "pnpm --version", oldest=(9,), preferred_series=(10,), also_on_npm=True
     ),
@@ -89,13 +90,20 @@ def choose(tool: Tool, wanted: Range, published: Collection[Version], fetched: C
     one app's request for an old series does not change what other apps get.
     """
     allowed = [version for version in published if version in wanted]
-    if not allowed and (series := wanted.pinned[: tool.series_length]):
-        allowed = [version for version in published if version[: len(series)] == series]
+    if not allowed and (pinned_series := wanted.pinned[: tool.series_length]):
+        allowed = [version for version in published if version[: len(pinned_series)] == pinned_series]
     if not allowed:
         return None
-    newest, preferred = max(allowed)[: tool.series_length], tool.preferred_series
-    all_series = {version[: tool.series_length] for version in allowed}
-    best = min((each for each in all_series if preferred and each >= preferred), default=newest)
-    in_series = [version for version in allowed if version[: len(best)] == best]
+    series = _best_series(tool, allowed)
+    in_series = [version for version in allowed if version[: len(series)] == series]
     latest = max(in_series)
+    # A fetched copy is good enough if only its patch number differs from the latest.
     return max((version for version in in_series if version in fetched and version[:2] == latest[:2]), default=latest)
+
+
+def _best_series(tool: Tool, versions: Collection[Version]) -> Version:
+    """Returns the preferred series or the nearest one above it. If there is no such series, it returns the newest."""
+    all_series = {version[: tool.series_length] for version in versions}
+    if not tool.preferred_series:
+        return max(all_series)
+    return min((series for series in all_series if series >= tool.preferred_series), default=max(all_series))

@@ -25,13 +25,17 @@ NO_SUCH_VERSION, LIMIT_REACHED = 3, 4
 
 
 async def fetch(store: ToolchainStore, limit: int, name: str, versions: str) -> int:
+    """Installs a version in the range `versions` unless the store has it, and records the choice. Returns an exit code.
+
+    `limit` is the most toolchains that the store may hold. What this prints goes to the build's log.
+    """
     tool = catalog.TOOLS[name]
     wanted = catalog.wanted_range(tool, versions)
     assert wanted
     published = await _published_versions(tool.package, store.cache_dir)
-    npm: list[str] = []
+    npm: list[str] = []  # The command that runs npm. It stays empty if the toolchain comes from conda-forge.
     if tool.also_on_npm and not any(version in wanted for version in published):
-        if code := await fetch(store, limit, "node", ""):
+        if code := await fetch(store, limit, "node", ""):  # npm comes with Node.js.
             return code
         node = store.folder / store.chosen("node", ANY_VERSION) / "bin"
         npm = [str(node / "node"), str(node / "npm"), f"--cache={store.cache_dir / 'index/npm'}", "--loglevel=error"]
@@ -40,13 +44,15 @@ async def fetch(store: ToolchainStore, limit: int, name: str, versions: str) -> 
     fetched = [version for each, version in map(split_id, store.ids()) if each == name]
     if not (version := catalog.choose(tool, wanted, published.keys(), fetched)):
         newest_of_series = {each[: tool.series_length]: each for each in sorted(published)}
-        print(f"Available: {tool.title} {', '.join(map(format_version, [*newest_of_series.values()][-8:]))}")
+        examples = [format_version(each) for each in newest_of_series.values()][-8:]
+        print(f"Available: {tool.title} {', '.join(examples)}")
         return NO_SUCH_VERSION
     toolchain_id = make_id(name, version)
     if not store.has(toolchain_id) and len(store.ids()) >= limit:
         return LIMIT_REACHED
 
-    with programs.installing(prefix := store.folder / toolchain_id) as is_needed:
+    prefix = store.folder / toolchain_id
+    with programs.installing(prefix) as is_needed:
         if is_needed:
             registry = "npm" if npm else "conda-forge"
             print(f"Fetching {tool.title} {format_version(version)} from {registry}. This happens once.", flush=True)
@@ -76,7 +82,8 @@ def _releases(texts: Iterable[str]) -> dict[Version, str]:
 
 def _write_launchers(store: ToolchainStore, toolchain_id: str, tool: catalog.Tool) -> None:
     """Writes a script that starts each main program. A link would not do, as Yarn finds its files from its own path."""
-    (folder := store.folder / toolchain_id / PROGRAMS_FOLDER).mkdir()
+    folder = store.folder / toolchain_id / PROGRAMS_FOLDER
+    folder.mkdir()
     for program in tool.programs:
         if (folder.with_name("bin") / program).exists():
             target = shlex.quote(str(store.path_for_apps(toolchain_id) / "bin" / program))
@@ -85,8 +92,10 @@ def _write_launchers(store: ToolchainStore, toolchain_id: str, tool: catalog.Too
 
 
 def _record_choice(link: Path, toolchain_id: str) -> None:
+    """Replaces the link in one step, since other builds may be reading it."""
     link.parent.mkdir(exist_ok=True)
-    (temporary := link.with_name(secrets.token_hex(8))).symlink_to(f"../{toolchain_id}")
+    temporary = link.with_name(secrets.token_hex(8))
+    temporary.symlink_to(f"../{toolchain_id}")
     temporary.replace(link)
 
 

@@ -1,4 +1,4 @@
-"""The folder of fetched toolchains, which all apps share. Only `fetch` writes to it, and everything here blocks."""
+"""The folder of fetched toolchains, which all apps share. Only `fetch` writes to it. This does blocking I/O."""
 
 import hashlib
 import os
@@ -13,7 +13,7 @@ from shiponce.orchestrator.toolchains.versions import Range, Version, format_ver
 # In the sandbox, a toolchain is always in this folder. Its own files and every virtual environment contain its path,
 # so a path that never changes lets the cache folder and the data folder be moved.
 SANDBOX_FOLDER = Path("/toolchains")
-# This folder in a toolchain starts its main programs, and not those of its dependencies.
+# This folder in a toolchain has a launcher for each of its main programs. Its bin/ also has its dependencies' programs.
 PROGRAMS_FOLDER = "programs"
 
 
@@ -44,7 +44,7 @@ class ToolchainStore:
         return link.readlink().name if programs.is_complete(link) else ""
 
     def choice_link(self, name: str, wanted: Range) -> Path:
-        """A link records each choice, so that the next build gets the same version without asking conda-forge."""
+        """Returns the link to the toolchain chosen for a range. It lets later builds skip asking conda-forge."""
         return self.folder / "choices" / f"{name}-{hashlib.sha256(repr(wanted).encode()).hexdigest()[:16]}"
 
     def fetch_command(self, name: str, versions: str, limit: int) -> list[str]:

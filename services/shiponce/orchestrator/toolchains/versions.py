@@ -9,7 +9,7 @@ from dataclasses import dataclass
 Version = tuple[int, ...]  # The major, minor and patch numbers.
 
 _MAX_CHARACTERS = 200
-_NO_LIMIT = (1 << 62,)
+_NO_LIMIT = (1 << 62,)  # This is higher than any version.
 _NUMBER = r"v?(?P<number>(?:[0-9]{1,9}|[x*])(?:\.(?:[0-9]{1,9}|[x*])){0,2})"
 _PRERELEASE = r"(?:[-+][0-9a-z.+-]+|\.?(?:a|b|rc|dev)[0-9]+)?"
 _COMPARISON = re.compile(rf"(?P<operator>[<>=!~]=|===|~>|[<>=~^]|)\s*{_NUMBER}{_PRERELEASE}(?:[\s,]+|$|(?=[<>]))")
@@ -50,7 +50,9 @@ def parse_range(text: str, pep_440: bool = False) -> Range | None:
         return None
     alternatives = []
     for alternative in text.lower().split("||"):
-        rest, intervals = re.sub(r"(\S+)\s+-\s+(\S+)", r">=\1 <=\2", alternative).strip(), []
+        # npm's "18 - 20" means ">=18 <=20".
+        rest = re.sub(r"(\S+)\s+-\s+(\S+)", r">=\1 <=\2", alternative).strip()
+        intervals = []
         while rest:
             if not (found := _COMPARISON.match(rest)):
                 return None
@@ -58,7 +60,7 @@ def parse_range(text: str, pep_440: bool = False) -> Range | None:
             rest = rest[found.end() :]
         alternatives.append(tuple(intervals))
     single = _COMPARISON.fullmatch(text.lower().strip())
-    pinned = _numbers(single["number"]) if single and not single["operator"].strip("=") else ()
+    pinned = _numbers(single["number"]) if single and single["operator"] in ("", "=", "==", "===") else ()
     return Range(tuple(alternatives), pinned)
 
 
@@ -78,7 +80,7 @@ def _numbers(text: str) -> Version:
 
 
 def _after(numbers: Version) -> Version:
-    """Returns the first version that comes after all of those that begin with these numbers."""
+    """Returns the first version after all those that begin with these numbers: (3, 12) gives (3, 13)."""
     return (*numbers[:-1], numbers[-1] + 1) if numbers else _NO_LIMIT
 
 

@@ -14,9 +14,12 @@ from shiponce.orchestrator.detect.plans import BuildCommand, ProcessPlan
 from shiponce.orchestrator.detect.python_servers import ASGI, WSGI
 from shiponce.orchestrator.detect.source import Source
 
-_SETTINGS = "shiponce_settings"
+_SETTINGS = "shiponce_settings"  # The name of the module that the build writes.
 _NAMES_SETTINGS = re.compile(r"""DJANGO_SETTINGS_MODULE["'][\]\s,=]{1,40}["'](\w[\w.]*)["']""")
+# Settings that match this name a database server, or may take one from the environment.
 _OTHER_DATABASE = re.compile(r"postg|mysql|oracle|mssql|database_url|env\.db|ENGINE\W{1,9}(os\.|env|config)", re.I)
+
+# These are lines of the module that the build writes. The defaults come first, in case the app does not set them.
 _DEFAULTS = "from django.conf.global_settings import ALLOWED_HOSTS, DEBUG, MIDDLEWARE, STATIC_ROOT"
 _SERVE_STATIC_FILES = (
     'STATIC_ROOT = STATIC_ROOT or "shiponce_static"',
@@ -38,23 +41,22 @@ class _Project:
 
 
 def server(source: Source, files: dict[str, str]) -> ProcessPlan | None:
+    """`files` has the text of the source's Python files, by their paths."""
     if not (project := _find_project(files)):
         return None
     has_static_files = "django.contrib.staticfiles" in project.settings
-    debugs = bool(re.search(r"^DEBUG *= *True", project.settings, re.M))
+    is_debug = bool(re.search(r"^DEBUG *= *True", project.settings, re.M))
     only_sqlite = "sqlite3" in project.settings and not _OTHER_DATABASE.search(_without_comments(project.settings))
     protocol = ASGI if project.is_asgi else WSGI
 
-    additions = [*(_SERVE_STATIC_FILES if has_static_files else ()), *([_ACCEPT_ANY_HOST] if debugs else [])]
-    own = f'"from ${{DJANGO_SETTINGS_MODULE:-{project.settings_module}}} import *"'
-    build = [f"printf '%s\\n' {shlex.quote(_DEFAULTS)} {own} {shlex.join(additions)} > {_SETTINGS}.py"]
+    build = [_write_settings_command(project, has_static_files, is_debug)]
     if has_static_files:
         build.append(f"python manage.py collectstatic --noinput --settings {_SETTINGS}")
     if only_sqlite:
         build.append(f"python manage.py migrate --noinput --settings {_SETTINGS}")
 
     notes = [] if only_sqlite else ["Migrations are not run. Run `python manage.py migrate` on the database yourself."]
-    if debugs:
+    if is_debug:
         notes.append("The settings have DEBUG = True, which shows visitors your code and settings on an error page.")
     folder = posixpath.dirname(project.manage)
     enter = f"cd {shlex.quote(f'./{folder}')} && " if folder else ""
@@ -67,6 +69,13 @@ def server(source: Source, files: dict[str, str]) -> ProcessPlan | None:
         start=f"{enter}DJANGO_SETTINGS_MODULE={_SETTINGS} {protocol.command} {project.application}",
         notes=(*python_install.note_if_unlisted(source), *notes),
     )
+
+
+def _write_settings_command(project: _Project, has_static_files: bool, is_debug: bool) -> str:
+    # This line is in double quotes, so that the shell reads the app's variable DJANGO_SETTINGS_MODULE, if it has one.
+    import_app_settings = f'"from ${{DJANGO_SETTINGS_MODULE:-{project.settings_module}}} import *"'
+    additions = [*(_SERVE_STATIC_FILES if has_static_files else ()), *([_ACCEPT_ANY_HOST] if is_debug else [])]
+    return f"printf '%s\\n' {shlex.quote(_DEFAULTS)} {import_app_settings} {shlex.join(additions)} > {_SETTINGS}.py"
 
 
 def _find_project(files: dict[str, str]) -> _Project | None:
@@ -82,9 +91,10 @@ def _find_project(files: dict[str, str]) -> _Project | None:
     wsgi = next((name for name, text in modules.items() if "get_wsgi_application" in text), "")
     asgi = next((name for name, text in modules.items() if "get_asgi_application" in text), "")
     # wsgi.py comes first, since a project with several settings modules names the one for production there.
-    texts = (modules.get(wsgi or asgi, ""), files[manage])
-    if not (wsgi or asgi) or not (named := next(filter(None, map(_NAMES_SETTINGS.search, texts)), None)):
+    named = _NAMES_SETTINGS.search(modules.get(wsgi or asgi, "")) or _NAMES_SETTINGS.search(files[manage])
+    if not (wsgi or asgi) or not named:
         return None
+    # mysite.settings.production usually imports mysite.settings.base, so the whole package is read.
     package = named[1].partition("settings")[0] + "settings"
     settings = "\n".join(text for name, text in modules.items() if name == named[1] or name.startswith(package))
     is_asgi = not wsgi or bool(asgi and re.search(r"^ASGI_APPLICATION *=", settings, re.M))

@@ -9,6 +9,7 @@ from shiponce.orchestrator.detect.plans import BuildCommand, ProcessPlan, Setup
 from shiponce.orchestrator.detect.shiponce_toml import line
 from shiponce.orchestrator.detect.source import Source
 
+# A Python server with one of these calls or options sends pages or files, and is not only an API.
 _SERVES_PAGES = re.compile(
     r"\b(StaticFiles|render_template|send_from_directory|send_file|FileResponse|TemplateResponse)\("
     r"|static_folder *= *[^N ]"
@@ -17,16 +18,25 @@ _SERVES_PAGES = re.compile(
 
 def _setup(source: Source) -> Setup | None:
     setup = python_install.setup(source)
-    if not setup or not source.is_file("manage.py") or not (own := source.find("shiponce.toml", "Procfile")):
-        return setup
-    if re.search("collectstatic|runserver", source.peek(own)) or "django" not in source.peek("manage.py"):
+    start_file = source.find("shiponce.toml", "Procfile")
+    if setup and start_file and "django" in source.peek("manage.py"):
+        return _with_django_static_files(source, setup, start_file)
+    return setup
+
+
+def _with_django_static_files(source: Source, setup: Setup, start_file: str) -> Setup:
+    """For a Django app whose `start_file` has its own start command, so that the rules in `django.py` do not apply."""
+    if re.search("collectstatic|runserver", source.peek(start_file)):  # The app sees to its static files itself.
         return setup
     manifest = python_install.find_manifest(source)
-    if manifest and "whitenoise" in manifest.packages and own.lower() == "procfile":
+    if manifest and "whitenoise" in manifest.packages and start_file.lower() == "procfile":
         # Heroku runs this step for such an app. It may fail in one that works without it, so the build goes on.
         command = "python manage.py collectstatic --noinput || echo 'The static files could not be collected.'"
         return replace(setup, build=(BuildCommand(command),))
-    note = f"Django's static files are not collected or served, since {own} starts the app. Remove it to have them be."
+    note = (
+        f"Django's static files are not collected or served, since {start_file} starts the app. "
+        "Remove it to have them be."
+    )
     return replace(setup, notes=(*setup.notes, note))
 
 
@@ -38,7 +48,8 @@ def _server(source: Source) -> ProcessPlan | None:
     if len(servers) != 1:
         return None
     server = servers[0]
-    # A front end with a back end in a folder of its own is published as before, unless the back end serves its pages.
+    # Beside a front end, an API in a subfolder is not run: visitors would get the API and never the pages. Returning
+    # None leaves such a source to the rule for static sites.
     has_front_end = bool(re.search(r'"build"\s*:', source.peek("package.json")))
     serves_pages = _SERVES_PAGES.search(re.sub(r"#.*", "", files[server.file]))
     if has_front_end and not serves_pages and "/" in server.file:
@@ -56,7 +67,7 @@ def _server(source: Source) -> ProcessPlan | None:
 
 
 def _files(source: Source) -> dict[str, str]:
-    """Python code in a folder counts only if the source's root is that of a Python project."""
+    """Returns the files that may hold the app. There are none unless the root has a .py file or lists dependencies."""
     return python_servers.python_files(source) if python_install.setup(source) else {}
 
 

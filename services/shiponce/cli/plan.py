@@ -36,11 +36,16 @@ def command(path: Path, write: bool) -> None:
         sys.exit(ExitCode.USAGE if isinstance(error, BadSource) else ExitCode.APP_FAULT)
     printer.lines([part for line in lines for part in line.split("\n")])
     if write:
-        printer.message(f"Wrote {_write(_app_folder(path), settings)}")
+        file = _write(_app_folder(path), settings)
+        printer.message(f"Wrote {file}")
 
 
 def _plan(path: Path) -> tuple[list[str], str]:
-    """Packs and unpacks the source as a publish does, so that the same files are left out."""
+    """Returns the lines to print, and the text of a shiponce.toml for the same plan.
+
+    It packs and unpacks the source as a publish does, so that the same files are left out.
+    """
+    # No service is asked, so these are the default limits. A platform may have set others.
     defaults = OrchestratorSettings.model_fields
     limits = unpack.Limits(defaults["max_unpacked_bytes"].default, defaults["max_unpacked_entries"].default)
     with packing.open_archive(path) as archive, tempfile.TemporaryDirectory() as temporary:

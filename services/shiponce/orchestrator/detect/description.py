@@ -4,6 +4,7 @@ from shiponce.orchestrator.detect.plans import BuildPlan, ContainerPlan, Process
 
 
 def describe(plan: BuildPlan) -> list[str]:
+    """Returns a line that says what was detected, a line for each step, and then the plan's notes."""
     steps = [("needs", _toolchain(toolchain)) for toolchain in plan.toolchains]
     steps += [("install", command.text) for command in plan.install]
     steps += [("build", command.text) for command in plan.build]
@@ -12,11 +13,15 @@ def describe(plan: BuildPlan) -> list[str]:
     elif isinstance(plan, ContainerPlan):
         steps.append(("image", plan.dockerfile))
     else:
-        steps.append(
-            ("serve", {"": "the folder that the build writes", ".": "every file"}.get(plan.output, plan.output))
-        )
+        steps.append(("serve", _output(plan.output)))
     lines = [f"  {label + ':':<9}{text}" for label, text in steps]
     return [f"Detected {plan.detected}, from {plan.origin}", *lines, *plan.notes]
+
+
+def _output(folder: str) -> str:
+    if not folder:
+        return "the folder that the build writes"
+    return "every file" if folder == "." else folder
 
 
 def _toolchain(toolchain: Toolchain) -> str:

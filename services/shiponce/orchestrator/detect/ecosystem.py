@@ -1,4 +1,4 @@
-"""The shape of one row of the detection table."""
+"""The interface that each language or site generator implements for `table.py`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,8 +15,10 @@ def _nothing(source: Source) -> None:
 class Ecosystem:
     """The rules for one language or site generator. Each only reads the source, and returns None if it does not apply.
 
-    `setup` also applies to an app with a Procfile or a shiponce.toml, so every toolchain belongs there. The plans of
-    `server` and `site` hold only what is to be added to the setups of all the ecosystems.
+    A source may have several ecosystems, as a Django app with a Vite front end does. The first `server` or `site`
+    that matches decides how it is served, and `table.py` adds the `setup` of every ecosystem to that plan. So those
+    two must not repeat what `setup` has. Every toolchain belongs in `setup`, since an app with a Procfile or a
+    shiponce.toml gets nothing else.
     """
 
     setup: Callable[[Source], Setup | None]

@@ -58,10 +58,9 @@ def _programs(source: Source) -> list[str]:
     found = []
     for path in paths[:_MAX_FILES]:
         text = source.peek(path, 8192)
-        is_main = re.search(r"^package main\b", text, re.M) and not re.search(
-            r"go:build (ignore|tools|mage|js|wasm|wasip1)", text
-        )
-        if is_main and not path.startswith(other_modules):
+        is_main = re.search(r"^package main\b", text, re.M)
+        is_not_built = re.search(r"go:build (ignore|tools|mage|js|wasm|wasip1)", text)
+        if is_main and not is_not_built and not path.startswith(other_modules):
             found.append(posixpath.dirname(path))
     return list(dict.fromkeys(found))
 
@@ -73,6 +72,7 @@ def _build_command(source: Source, folder: str) -> str:
 def _binary(source: Source, folder: str) -> str:
     """Returns the program's path, quoted for a shell. It has the name that `go install` gives, as Procfiles expect."""
     module = re.search(r'^module[ \t]+"?([\w./~-]+)', source.peek("go.mod"), re.M)
+    # A program in the root is named after the module, without a major version such as /v2.
     path = folder or re.sub(r"/v[0-9]+$", "", module[1] if module else "server")
     return shlex.quote(f"bin/{posixpath.basename(path)}")
 

@@ -20,11 +20,13 @@ _CHECK = BuildCommand(
 
 
 def _configuration(source: Source) -> str:
+    """Returns the path of Hugo's configuration file, or an empty string if the source is not a Hugo site."""
     names = [f"{folder}hugo.{each}" for folder in ("", "config/_default/") for each in _FORMATS]
     names += [f"config/_default/config.{each}" for each in _FORMATS]
     if name := next(filter(source.is_file, names), ""):
         return name
-    # Many programs have a config.toml. Hugo's sets baseURL, which Zola spells base_url.
+    # Older sites have a config.toml, but so do other programs. It counts only beside one of Hugo's folders, and if it
+    # sets baseURL. Zola has the same folders, but spells that base_url.
     if {"content", "layouts", "archetypes"}.isdisjoint(source.names):
         return ""
     older = (f"config.{each}" for each in _FORMATS)

@@ -19,7 +19,7 @@ def _setup(source: Source) -> Setup | None:
 def _site(source: Source) -> StaticSitePlan | None:
     if not (file := source.find(*_CONFIGURATION)):
         return None
-    # A package's name cannot be told from that of its theme or plugin, so only the best-known ones are installed.
+    # mkdocs.yml names themes and plugins, but not their packages, so only the best-known ones are installed.
     text = source.peek(file)
     packages = ["mkdocs<2"]  # Version 2 reads another kind of configuration.
     if re.search(r"""^[ \t]*(name|theme):[ \t]*["']?material\b""", text, re.M):

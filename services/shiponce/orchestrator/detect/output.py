@@ -1,4 +1,4 @@
-"""Finds the folder to serve by what a build wrote, so that no list of frameworks' folders is needed."""
+"""Finds the folder to serve by what a build wrote, so that it works for frameworks that we do not know."""
 
 import os
 import re
@@ -11,8 +11,10 @@ from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.failures import BuildFailed
 from shiponce.orchestrator.symlinks import is_file_within
 
-_USUAL = ("dist", "build", "out", "_site", ".output/public", "build/client", "public")
-_NEVER = ("node_modules", ".git", ".venv")
+# These are in order of preference.
+_USUAL_FOLDERS = ("dist", "build", "out", "_site", ".output/public", "build/client", "public")
+_SKIPPED_FOLDERS = ("node_modules", ".git", ".venv")
+# This splits an address such as /repository/assets/app.js into its first folder and the rest.
 _SCRIPT_OR_STYLE = re.compile(r"""(?:src|href)=["']?/([\w.-]{1,100})/([\w./-]{1,200}\.(?:js|css))\b""")
 
 
@@ -21,7 +23,7 @@ class OutputFinder:
 
     def __init__(self, root: Path, plan: BuildPlan) -> None:
         self._root, self._plan = root, plan
-        self._before = self._versions() if isinstance(plan, StaticSitePlan) and not plan.output else {}
+        self._before = self._file_stamps() if isinstance(plan, StaticSitePlan) and not plan.output else {}
 
     def find(self) -> tuple[str, list[str]]:
         """Returns the folder to serve, relative to the source's root, and notes for the log."""
@@ -34,9 +36,9 @@ class OutputFinder:
         assert isinstance(self._plan, StaticSitePlan)
         if self._plan.output:
             return self._plan.output, []
-        written = [PurePosixPath(path) for path, now in self._versions().items() if self._before.get(path) != now]
+        written = [PurePosixPath(path) for path, now in self._file_stamps().items() if self._before.get(path) != now]
         if sites := _outermost_sites(written):
-            folder = sites[0] if len(sites) == 1 else next((name for name in _USUAL if name in sites), "")
+            folder = sites[0] if len(sites) == 1 else next((name for name in _USUAL_FOLDERS if name in sites), "")
             if not folder:
                 raise BuildFailed(
                     f"The build wrote an index.html in each of {', '.join(sites[:5])}. Choose the folder to serve, in "
@@ -45,7 +47,7 @@ class OutputFinder:
             unused = [f"The build also wrote {other}, which is not served." for other in sites[:5] if other != folder]
             return folder, [f"Serving {folder}, which the build wrote.", *unused]
         # The page may be hand-written, with a build that only adds scripts or styles beside it.
-        uploaded = [name for name in _USUAL if is_file_within(self._root, f"{name}/index.html")]
+        uploaded = [name for name in _USUAL_FOLDERS if is_file_within(self._root, f"{name}/index.html")]
         for folder in uploaded:
             if any(path.is_relative_to(folder) for path in written):
                 return folder, [f"Serving {folder}, which the build added to. Its index.html is the uploaded one."]
@@ -70,12 +72,13 @@ class OutputFinder:
         return []
 
     def _settings(self, output: str) -> str:
+        """Returns the text of a shiponce.toml that serves this folder, to suggest in a message."""
         build = " && ".join(command.text for command in self._plan.build)
         return f"{line('build', build)}\n{line('output', output)}"
 
-    def _versions(self) -> dict[str, tuple[int, int]]:
+    def _file_stamps(self) -> dict[str, tuple[int, int]]:
         """Returns each file's inode and change time. Unlike the modification time, a copy cannot preserve those."""
-        versions = {}
+        stamps = {}
         pending = [""]
         while pending:
             prefix = pending.pop()
@@ -84,12 +87,12 @@ class OutputFinder:
                     for entry in entries:
                         if not entry.is_dir(follow_symlinks=False):
                             status = entry.stat(follow_symlinks=False)
-                            versions[prefix + entry.name] = (status.st_ino, status.st_ctime_ns)
-                        elif entry.name not in _NEVER:
+                            stamps[prefix + entry.name] = (status.st_ino, status.st_ctime_ns)
+                        elif entry.name not in _SKIPPED_FOLDERS:
                             pending.append(f"{prefix}{entry.name}/")
             except OSError:
                 continue  # A folder that cannot be read, or whose path is too long, cannot be served either.
-        return versions
+        return stamps
 
 
 def _outermost_sites(written: list[PurePosixPath]) -> list[str]:

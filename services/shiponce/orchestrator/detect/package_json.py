@@ -41,6 +41,7 @@ class Package:
         return {key: text for key, text in value.items() if isinstance(text, str)} if isinstance(value, dict) else {}
 
     def path(self, name: str) -> str:
+        """Returns the path of one of this package's files, relative to the source's root."""
         return f"{self.folder}/{name}" if self.folder else name
 
     def command(self, text: str) -> str:
@@ -57,6 +58,7 @@ def root_package(source: Source) -> Package | None:
 
 
 def workspaces(source: Source, root: Package) -> list[Package]:
+    """Returns the packages that `workspaces` in package.json, or pnpm-workspace.yaml, lists."""
     if not (patterns := _workspace_patterns(source, root)):
         return []
     included = [pattern for pattern in patterns if not pattern.startswith("!")]
@@ -85,9 +87,10 @@ def _read(source: Source, folder: str) -> Package:
 
 def _workspace_patterns(source: Source, root: Package) -> list[str]:
     listed = root.fields.get("workspaces")
-    listed = listed.get("packages") if isinstance(listed, dict) else listed
+    if isinstance(listed, dict):  # Yarn also accepts {"packages": [...]}.
+        listed = listed.get("packages")
     patterns = [each for each in listed if isinstance(each, str)] if isinstance(listed, list) else []
-    # The value of the YAML key `packages` is a list of strings, in either of YAML's two forms.
+    # The value of the YAML key `packages` is a list of strings: either [a, b], or a line `- a` for each.
     text = re.sub(r"#.*", "", source.peek("pnpm-workspace.yaml"))
     if value := re.search(r"(?m)^packages:(.*(?:\n(?:[ \t\-\]].*)?)*)", text):
         patterns += [word for word in re.findall(r"""[^\s'",\[\]]+""", value[1]) if word != "-"]

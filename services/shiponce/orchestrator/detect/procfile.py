@@ -10,6 +10,7 @@ _MAX_NOTES = 20
 
 
 def server(source: Source) -> ProcessPlan | None:
+    """Returns the plan for the first `web` line, with a note on each other line, or None if there is no Procfile."""
     if not (file := source.find("Procfile")):
         return None
     start, unused = "", []

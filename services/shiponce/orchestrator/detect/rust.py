@@ -12,12 +12,12 @@ from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.detect.toml_files import list_at, read_toml, table_at, text_at
 
 _MAX_MEMBERS = 100
+# An app whose commands match this needs Rust.
+_USES_RUST = r"\b(cargo|wasm-pack|napi)\b|\btarget/"
 
 
 def _setup(source: Source) -> Setup | None:
-    if not source.is_file("Cargo.toml") or server_code.is_beside_the_app(
-        source, ".rs", r"\b(cargo|wasm-pack|napi)\b|\btarget/"
-    ):
+    if not source.is_file("Cargo.toml") or server_code.is_beside_the_app(source, ".rs", _USES_RUST):
         return None
     build = (BuildCommand(_build_command(source)),) if _programs(source) else ()
     return Setup(toolchains=(_toolchain(source),), build=build)
@@ -47,6 +47,7 @@ def _advice(source: Source) -> str | None:
 def _toolchain(source: Source) -> Toolchain:
     for file in ("rust-toolchain.toml", "rust-toolchain"):
         if text := source.peek(file, 4096).strip():
+            # The file is either TOML, or only the name of a version.
             channel = text_at(read_toml(source, file), "toolchain.channel") if "[" in text else text
             return Toolchain("rust", channel, file)
     manifest = read_toml(source, "Cargo.toml")
@@ -69,17 +70,15 @@ def _programs(source: Source) -> list[str]:
         return []
     patterns = [each for each in list_at(read_toml(source, "Cargo.toml"), "workspace.members") if isinstance(each, str)]
     manifests = [path for path in source.files if path.endswith("/Cargo.toml")][:_MAX_MEMBERS]
+    globs = [f"{pattern[:200].rstrip('/')}/Cargo.toml" for pattern in patterns[:_MAX_MEMBERS]]
     members = [
-        path.removesuffix("Cargo.toml")
-        for path in manifests
-        if any(
-            fnmatch.fnmatchcase(path, f"{pattern[:200].rstrip('/')}/Cargo.toml") for pattern in patterns[:_MAX_MEMBERS]
-        )
+        path.removesuffix("Cargo.toml") for path in manifests if any(fnmatch.fnmatchcase(path, each) for each in globs)
     ]
     return list(dict.fromkeys(name for folder in ["", *members] for name in _programs_of_crate(source, folder)))
 
 
 def _programs_of_crate(source: Source, folder: str) -> list[str]:
+    """Returns its [[bin]] entries, and those that Cargo infers. `folder` is empty, or ends with a slash."""
     manifest = read_toml(source, f"{folder}Cargo.toml")
     if not table_at(manifest, "package"):
         return []

@@ -21,11 +21,16 @@ from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.failures import BuildFailed
 
 _KEYS = ("install", "build", "output", "start", "dockerfile", "health_path", "port", "missing_page")
+# A build command that matches this, such as `npm ci && npm run build`, is taken to install its own dependencies.
 _INSTALLS = re.compile(r"\s(install|ci|sync)($|[\s;&|)])")
 
 
 def plan(source: Source, setup_of_source: Callable[[], Setup]) -> BuildPlan:
-    """Returns the plan that the file describes. The source's other files are read only if a command will run."""
+    """Returns the plan that the file describes.
+
+    `setup_of_source` is called only if a command will run. So a faulty package.json cannot fail a site that is served
+    as it is.
+    """
     settings = _read_settings(source)
     bare = _bare_plan(source, settings)
     if not settings.keys() & {"install", "build", "start"}:
@@ -53,16 +58,17 @@ def text_of(plan: BuildPlan, setup: Setup) -> str:
     """Returns a shiponce.toml that gives this plan, for a source whose ecosystems ask for `setup`."""
     settings = {}
     build = _joined(plan.build)
-    # `install` is left out where it can be, so that it goes on following the lock file and can be cached.
+    # `install` is written only if detection would give other commands. A detected install still follows the app's
+    # lock file when that changes, and can be cached.
     if plan.install != setup.install or _INSTALLS.search(build):
         settings["install"] = _joined(plan.install)
     if isinstance(plan, StaticSitePlan):
-        rest = {"output": plan.output, "missing_page": "404" if plan.many_pages else ""}
+        serving = {"output": plan.output, "missing_page": "404" if plan.many_pages else ""}
     elif isinstance(plan, ProcessPlan):
-        rest = {"start": plan.start, "health_path": plan.health_path}
+        serving = {"start": plan.start, "health_path": plan.health_path}
     else:
-        rest = {"dockerfile": plan.dockerfile, "health_path": plan.health_path}
-    settings |= {key: value for key, value in {"build": build, **rest}.items() if value}
+        serving = {"dockerfile": plan.dockerfile, "health_path": plan.health_path}
+    settings |= {key: value for key, value in {"build": build, **serving}.items() if value}
     return "".join(f"{line(key, value)}\n" for key, value in settings.items())
 
 
@@ -72,13 +78,13 @@ def line(key: str, value: str) -> str:
 
 
 def _joined(commands: tuple[BuildCommand, ...]) -> str:
-    """Returns one command that does what these do when each has a shell of its own."""
+    """Joins commands with &&. Parentheses keep one command's `cd`, `;` or `||` from affecting the others."""
     texts = [command.text for command in commands]
     return " && ".join(f"({text})" if len(texts) > 1 and re.search(r"[;|]|\bcd ", text) else text for text in texts)
 
 
 def _bare_plan(source: Source, settings: dict[str, str]) -> BuildPlan:
-    """Returns the plan without its commands."""
+    """Returns the plan without its toolchains and its install and build commands."""
     origin = source.find("shiponce.toml")
     kinds = [key for key in ("output", "start", "dockerfile") if key in settings]
     if len(kinds) > 1 or not (kinds or "build" in settings):
@@ -97,8 +103,8 @@ def _bare_plan(source: Source, settings: dict[str, str]) -> BuildPlan:
             f"shiponce.toml has port and {'output' if kinds else 'no start'}, but only a server has a port. Remove "
             f"{'one of them' if kinds else 'port, or add start'}."
         )
-    unused, kind = ("missing_page", "a static site") if is_server else ("health_path", "a server")
-    notes = (f"{unused} in {origin} is not used. It applies only to {kind}.",) if unused in settings else ()
+    other_key, other_kind = ("missing_page", "a static site") if is_server else ("health_path", "a server")
+    notes = (f"{other_key} in {origin} is not used. It applies only to {other_kind}.",) if other_key in settings else ()
     if "start" in settings:
         return ProcessPlan(
             detected="a server", origin=origin, notes=notes, start=settings["start"], health_path=health_path, port=port
@@ -116,6 +122,7 @@ def _bare_plan(source: Source, settings: dict[str, str]) -> BuildPlan:
 
 
 def _read_settings(source: Source) -> dict[str, str]:
+    """Returns the file's values as text. A blank one counts as missing, except that `install = ""` installs nothing."""
     try:
         settings = tomllib.loads(source.read_commands_file("shiponce.toml"))
     except (ValueError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""Read-only access to a source's files. It never follows a link out of the source. Everything here blocks."""
+"""Read-only access to a source's files. It never follows a link out of the source. It does blocking I/O."""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from shiponce.orchestrator.failures import BuildFailed
 from shiponce.orchestrator.symlinks import is_file_within
 
 _MAX_FILE_BYTES = 1 << 20
-_NOT_THE_APPS_OWN = ("node_modules", "__pycache__", "site-packages")
+_GENERATED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
 
 
 def read_text(path: Path) -> str:
@@ -24,7 +24,7 @@ def read_text(path: Path) -> str:
 
 
 class Source:
-    """A source's folder. Names in its root are looked up without regard to case, as they are on Windows and macOS."""
+    """A source's folder. `find` ignores letter case, as Windows and macOS do. The other methods take exact paths."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -47,7 +47,10 @@ class Source:
         return read_text(self.root / path) if self.is_file(path) else ""
 
     def peek(self, path: str, max_bytes: int = 256 << 10) -> str:
-        """Returns the start of any file, to search it for a pattern. It accepts every size and encoding."""
+        """Returns the start of a file, to search it for a pattern, or an empty string if there is no such file.
+
+        Unlike `read`, it accepts every size and encoding.
+        """
         if not self.is_file(path):
             return ""
         with (self.root / path).open("rb") as file:
@@ -71,6 +74,6 @@ class Source:
 
     def _walk(self) -> Iterator[str]:
         for folder, folders, names in os.walk(self.root):
-            folders[:] = [name for name in folders if not name.startswith(".") and name not in _NOT_THE_APPS_OWN]
+            folders[:] = [name for name in folders if not name.startswith(".") and name not in _GENERATED_FOLDERS]
             prefix = Path(folder).relative_to(self.root).as_posix()
             yield from (name if prefix == "." else f"{prefix}/{name}" for name in names)

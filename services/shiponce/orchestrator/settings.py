@@ -78,6 +78,7 @@ class OrchestratorSettings(Settings):
     probe_interval_seconds: Seconds = 10
     probe_timeout_seconds: Seconds = 10
     probe_failures: int = Field(3, ge=0)  # With 0, failed probes are reported, and no app is restarted.
+    max_build_cache_bytes: int = Field(5 << 30, ge=0)  # With 0, there is no build cache.
     max_toolchains: int = Field(40, ge=0)
     containers: bool = True
     container_memory_bytes: int = Field(512 << 20, ge=16 << 20)

@@ -78,8 +78,8 @@ spec:
             {{- else }}
             grpc: {port: {{ $port }}, service: {{ $grpcService }}}
             {{- end }}
-            periodSeconds: 10
-            timeoutSeconds: 8
+            periodSeconds: {{ dig "readinessProbe" "periodSeconds" 10 $values }}
+            timeoutSeconds: {{ dig "readinessProbe" "timeoutSeconds" 8 $values }}
           startupProbe:
             tcpSocket: {port: grpc}
             periodSeconds: 2

@@ -28,19 +28,54 @@ _GROUPS = {
 _CONTROLLERS = "job,deployment,replicaset,garbagecollector,serviceaccount,resourcequota,endpointslice,disruption"
 
 
-class ControlPlane(ExitStack):
-    """Its own calls are an administrator's. One self-signed certificate serves every part."""
+class Administrator:
+    """Calls the control plane whose files are in a folder, with every right."""
+
+    def __init__(self, folder):
+        self.folder, self.certificate, self.admin = folder, folder / "tls.crt", folder / "admin.kubeconfig"
+        config = json.loads(self.admin.read_text())
+        self.url, self.token = config["clusters"][0]["cluster"]["server"], config["users"][0]["user"]["token"]
+        trust, headers = ssl.create_default_context(cafile=self.certificate), {"Authorization": f"Bearer {self.token}"}
+        self.http = httpx2.Client(base_url=self.url, verify=trust, headers=headers, trust_env=False, timeout=60)
+        self.environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "KUBECONFIG": str(self.admin)}
+
+    def run(self, program, *arguments, check=True, **options):
+        """Runs kubectl or helm."""
+        command = [need(program), *map(str, arguments)]
+        done = subprocess.run(command, env=self.environment, capture_output=True, text=True, **options)
+        assert not (check and done.returncode), done.stdout + done.stderr
+        return done
+
+    def call(self, method, namespace, path, body=None, **parameters):
+        """`path` is such as "pods" or "pods/name/status". Gives None for what is not there."""
+        url = f"{_GROUPS.get(path.partition('/')[0], 'api/v1')}/namespaces/{namespace}/{path}"
+        headers = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
+        response = self.http.request(method, url, json=body, params=parameters, headers=headers)
+        assert response.is_success or response.status_code == 404, response.text
+        return response.json() if response.is_success else None
+
+    def list(self, namespace, kind, **labels):
+        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+        return self.call("GET", namespace, kind, labelSelector=selector)["items"]
+
+    def names(self, namespace, kind):
+        return {each["metadata"]["name"] for each in self.list(namespace, kind)}
+
+    def secret(self, namespace, name, values):
+        self.call("POST", namespace, "secrets", {"metadata": {"name": name}, "stringData": values})
+
+
+class ControlPlane(Administrator, ExitStack):
+    """One self-signed certificate serves every part. It is also for `names`, which are host names or IP addresses."""
 
     def __init__(self, folder, names):
-        super().__init__()
+        ExitStack.__init__(self)
         self.folder, self.url = folder, f"https://127.0.0.1:{free_port()}"
         self.certificate, self.key = _self_signed(folder, names)
         token = secrets.token_hex(16)
         (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
-        self.admin = self.kubeconfig("admin", token)
-        trust, headers = ssl.create_default_context(cafile=self.certificate), {"Authorization": f"Bearer {token}"}
-        self.http = httpx2.Client(base_url=self.url, verify=trust, headers=headers, trust_env=False, timeout=60)
-        self.environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "KUBECONFIG": str(self.admin)}
+        self.kubeconfig("admin", token)
+        Administrator.__init__(self, folder)
 
     def start(self):
         self.enter_context(self.http)
@@ -88,36 +123,14 @@ class ControlPlane(ExitStack):
         path.write_text(json.dumps(config))
         return path
 
-    def run(self, program, *arguments, check=True, **options):
-        """Runs kubectl or helm."""
-        command = [need(program), *map(str, arguments)]
-        done = subprocess.run(command, env=self.environment, capture_output=True, text=True, **options)
-        assert not (check and done.returncode), done.stdout + done.stderr
-        return done
-
-    def call(self, method, namespace, path, body=None, **parameters):
-        """`path` is such as "pods" or "pods/name/status". Gives None for what is not there."""
-        url = f"{_GROUPS.get(path.partition('/')[0], 'api/v1')}/namespaces/{namespace}/{path}"
-        headers = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
-        response = self.http.request(method, url, json=body, params=parameters, headers=headers)
-        assert response.is_success or response.status_code == 404, response.text
-        return response.json() if response.is_success else None
-
-    def list(self, namespace, kind, **labels):
-        selector = ",".join(f"{key}={value}" for key, value in labels.items())
-        return self.call("GET", namespace, kind, labelSelector=selector)["items"]
-
-    def names(self, namespace, kind):
-        return {each["metadata"]["name"] for each in self.list(namespace, kind)}
-
-    def secret(self, namespace, name, values):
-        self.call("POST", namespace, "secrets", {"metadata": {"name": name}, "stringData": values})
-
 
 def _self_signed(folder, names):
     key, now = rsa.generate_private_key(65537, 2048), datetime.datetime.now(datetime.UTC)
     name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(days=1)
-    hosts = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), *map(x509.DNSName, names)]
+    hosts = [
+        x509.IPAddress(ipaddress.ip_address(host)) if host[0].isdigit() else x509.DNSName(host)
+        for host in ("127.0.0.1", *names)
+    ]
     builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
     builder = builder.add_extension(x509.SubjectAlternativeName(hosts), False)
     builder = builder.add_extension(x509.BasicConstraints(True, None), True)

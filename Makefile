@@ -10,7 +10,7 @@ QUICK_TESTS := tests/unit tests/integration
 GENERATOR_VERSION := 1.62.2
 GENERATOR := .venv/generator-$(GENERATOR_VERSION)
 
-.PHONY: demo test test-all test-apps chaos bench check check-typescript format generate
+.PHONY: demo test test-all test-apps test-cluster chaos bench check check-typescript format generate
 
 demo: .venv/runtime
 	$(BIN)/shiponce demo
@@ -25,6 +25,10 @@ test-all: test
 # Generates an app with each framework's own generator, and publishes it. ARGS="-k next" chooses some.
 test-apps: .venv/dev
 	$(BIN)/pytest tests/apps/every_app.py $(ARGS)
+
+# Runs the kubernetes back end on a real, emulated node. It needs root. ARGS="-k blame" chooses some tests.
+test-cluster: .venv/dev
+	$(BIN)/python -m tests.cluster test tests/cluster $(ARGS)
 
 chaos: .venv/dev
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -19,6 +19,8 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("shiponce")
 
+# These tests need an emulated node, and `make test-cluster` runs them.
+collect_ignore = ["cluster"]
 
 # Fixtures that several tests share, and that are slow to start.
 SLOW_FIXTURES = (

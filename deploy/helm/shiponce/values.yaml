@@ -28,6 +28,8 @@ publish:
   env: {}
   # Further sources of variables, as in a container's envFrom.
   envFrom: []
+  # With TLS, each probe starts Python. Allow more time on slow nodes.
+  readinessProbe: {periodSeconds: 10, timeoutSeconds: 8}
   resources:
     requests: {cpu: 250m, memory: 256Mi}
     limits: {memory: 1Gi}
@@ -36,6 +38,7 @@ orchestrator:
   replicas: 2
   env: {}
   envFrom: []
+  readinessProbe: {periodSeconds: 10, timeoutSeconds: 8}
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 1Gi}

@@ -1,6 +1,6 @@
 """Runs the tests on a real node. See "What is tested" in docs/kubernetes.md.
 
-test [ARGS]   Runs pytest. It uses the cluster if that is up, and otherwise starts one and stops it afterwards.
+test ARGS     Runs pytest. It uses the cluster if that is up, and otherwise starts one and stops it afterwards.
 up            Starts the cluster and leaves it running. If it is running, this installs today's code and chart.
 run COMMAND   Runs a command beside the cluster, such as kubectl, helm, curl or shiponce.
 node SCRIPT   Runs a shell script on the node.
@@ -28,7 +28,7 @@ def test(*arguments):
     was_up = bool(_servers())
     try:
         up()
-        return run(sys.executable, "-m", "pytest", "-o", "testpaths=tests/cluster", "-o", "timeout=1800", *arguments)
+        return run(sys.executable, "-m", "pytest", "--timeout=1800", *arguments)
     finally:
         if not was_up:
             down()

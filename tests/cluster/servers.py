@@ -19,7 +19,11 @@ from tests.system.kubernetes.control_plane import ControlPlane
 from tests.system.kubernetes.registry import Registry
 
 _FURTHER_OPTIONS = {
-    "kube-apiserver": ["--kubelet-preferred-address-types=InternalIP"],
+    # Nothing here would remove the taint that a new node gets, because no controller watches nodes.
+    "kube-apiserver": [
+        "--kubelet-preferred-address-types=InternalIP",
+        "--disable-admission-plugins=TaintNodesByCondition",
+    ],
     "kube-controller-manager": [
         "--controllers=namespace,root-ca-cert-publisher,ttl-after-finished",
         "--root-ca-file=tls.crt",

@@ -1,30 +1,62 @@
 # The two images that the kubernetes back end needs. From the repository's root:
 #   docker build -f deploy/builder.Dockerfile --target runtime -t shiponce-runtime .
 #   docker build -f deploy/builder.Dockerfile --target builder -t shiponce-builder .
+#
+# BASE may be any image of Debian 12. The stages up to `package` are the same as in Dockerfile, so that the images
+# share their layers. Our own source comes last, so that a change to it makes one small new layer.
+ARG BASE=docker.io/library/debian:bookworm-slim
+
+FROM $BASE AS python
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates python3 python3-venv tini tzdata \
+ && rm -rf /var/lib/apt/lists/*
+
+FROM python AS requirements
+COPY pyproject.toml /
+RUN python3 -c "import tomllib; print(*tomllib.load(open('/pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
+    > /requirements.txt
+
+# The bytecode is never checked against its source's time, which copying between stages can change.
+FROM python AS dependencies
+COPY --from=requirements /requirements.txt /source/
+COPY constraints.txt /source/
+RUN python3 -m venv /opt/shiponce \
+ && /opt/shiponce/bin/pip install --no-cache-dir --no-compile -c /source/constraints.txt -r /source/requirements.txt \
+ && python3 -m compileall -q -f -j 0 --invalidation-mode unchecked-hash /opt/shiponce/lib
+
+FROM dependencies AS package
+COPY pyproject.toml README.md LICENSE /source/
+COPY generated /source/generated
+COPY services /source/services
+RUN /opt/shiponce/bin/pip install --no-cache-dir --no-compile --no-deps --root /package /source \
+ && python3 -m compileall -q -s /package -p / --invalidation-mode unchecked-hash /package
+
+# Debian's builds of these programs are too old, or missing. buildah knows heredocs from 1.33, and COPY --link from 1.41.
+FROM dependencies AS conda
+COPY deploy/conda_install.py /source/
+RUN /opt/shiponce/bin/python /source/conda_install.py /opt/node 'nodejs 22.*' \
+ && /opt/shiponce/bin/python /source/conda_install.py /opt/caddy 'caddy >=2.11,<3' \
+ && /opt/shiponce/bin/python /source/conda_install.py /opt/build-tools 'buildah >=1.43,<2' 'crane >=0.21'
 
 # What sites and servers run on.
-FROM node:22-bookworm-slim AS runtime
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates python3 python3-venv tini \
- && rm -rf /var/lib/apt/lists/*
-# A plain copy drops the file's capability to bind low ports, which pods are not given.
-RUN --mount=from=caddy:2.11,source=/usr/bin/caddy,target=/caddy install /caddy /usr/local/bin/caddy
+FROM python AS runtime
+COPY --from=conda /opt/node /opt/node
+COPY --from=conda /opt/caddy/bin/caddy /usr/local/bin/
+RUN ln -s /opt/node/bin/node /opt/node/bin/npm /opt/node/bin/npx /usr/local/bin/
 # tini passes SIGTERM to the app, which a shell would not.
 ENTRYPOINT ["tini", "-g", "--"]
 
 # What builds run in. It starts from the runtime, so that what a build installs runs there.
 FROM runtime AS builder
-RUN apt-get update && apt-get install -y --no-install-recommends build-essential buildah git python3-dev skopeo \
- && rm -rf /var/lib/apt/lists/* \
- && echo 'unqualified-search-registries = ["docker.io"]' > /etc/containers/registries.conf.d/search.conf
-RUN python3 -m venv /opt/python-tools && /opt/python-tools/bin/pip install --no-cache-dir 'poetry>=2,<3' uv \
- && ln -s /opt/python-tools/bin/poetry /opt/python-tools/bin/uv /usr/local/bin/
-WORKDIR /source
-COPY pyproject.toml constraints.txt README.md LICENSE ./
-COPY generated generated
-COPY services services
-# Only the one command is on PATH, so an app's `python3` is the runtime's.
-RUN python3 -m venv /opt/shiponce \
- && /opt/shiponce/bin/pip install --no-cache-dir --constraint constraints.txt . \
+RUN apt-get update && apt-get install -y --no-install-recommends build-essential git python3-dev \
+ && rm -rf /var/lib/apt/lists/*
+COPY --from=conda /opt/build-tools /opt/build-tools
+COPY --from=dependencies /opt/shiponce /opt/shiponce
+# Of our own Python, only the one command is on PATH, so an app's `python3` is the runtime's.
+RUN ln -s /opt/build-tools/bin/buildah /opt/build-tools/bin/crane /usr/local/bin/ \
  && printf '#!/bin/sh\nexec /opt/shiponce/bin/python "$@"\n' > /usr/local/bin/shiponce-python \
- && chmod +x /usr/local/bin/shiponce-python
+ && chmod +x /usr/local/bin/shiponce-python \
+ && mkdir -p /etc/containers/registries.conf.d \
+ && echo 'unqualified-search-registries = ["docker.io"]' > /etc/containers/registries.conf \
+ && echo '{"default": [{"type": "insecureAcceptAnything"}]}' > /etc/containers/policy.json
+COPY --from=package /package /
 WORKDIR /work

@@ -103,7 +103,7 @@ class Installation(ExitStack):
 
 @pytest.fixture(scope="package")
 def installation(tmp_path_factory, postgres):
-    for program in ("etcd", "kube-apiserver", "helm", "docker-registry", "weed", "buildah", "skopeo"):
+    for program in ("etcd", "kube-apiserver", "helm", "docker-registry", "weed", "buildah", "crane"):
         need(program)
     if os.geteuid():
         unavailable("These tests run buildah as root, as a build's pod does.")

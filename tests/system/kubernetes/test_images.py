@@ -47,6 +47,8 @@ def runtime(cluster, podman, tmp_path):
     for name, original in {"bin/caddy": need("caddy"), "bin/busybox": need("busybox"), **loaders}.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(original, root / name)
+    (root / "tmp").mkdir()
+    (root / "tmp").chmod(0o1777)
     (root / "bin/sh").symlink_to("busybox")
     (root.parent / "Dockerfile").write_text("FROM scratch\nCOPY root /\n")
     podman("build", "--network=none", "--tag=runtime", root.parent)
@@ -82,7 +84,6 @@ async def test_every_kind_of_source_serves(cluster, serving, caller, podman, run
         variables = [Variable(name="WORD", value=kind, unmasked=True), Variable(name="KEY", value="hunter22")]
         await caller.publish(1, await caller.upload(files), app=kind, variables=variables)
         (app,) = cluster.pods_behind(kind)[0].containers
-        assert ("httpGet" in app["readinessProbe"]) == (kind == "server")
         env = [f"--env={each['name']}={each['value']}" for each in app["env"]]
         podman("run", "-d", f"--name={kind}", "--network=none", *env, *limits, *runtime, app["image"])
         assert "hunter22" not in podman("image", "inspect", app["image"])

@@ -13,7 +13,7 @@ from tests.support.paths import REPOSITORY
 from tests.support.programs import need, unavailable
 
 DEPLOY = REPOSITORY / "deploy"
-BASES = ("python:3.11-slim-bookworm", "node:22-bookworm-slim", "caddy:2.11")
+BASES = ("docker.io/library/debian:bookworm-slim",)
 
 
 def run(program, *arguments):
@@ -76,10 +76,11 @@ def buildah(tmp_path_factory):
     def buildah(*arguments):
         return run("buildah", f"--root={folder}/root", f"--runroot={folder}/run", "--storage-driver=vfs", *arguments)
 
-    for name in ("bin", "usr/bin", "opt/shiponce"):
+    for name in ("bin", "opt/shiponce/programs", "opt/node", "opt/caddy/bin", "opt/build-tools", "package"):
         (folder / "base" / name).mkdir(parents=True)
     shutil.copy(need("busybox"), folder / "base")
-    (folder / "base/usr/bin/caddy").touch()
+    for name in ("opt/caddy/bin/caddy", "requirements.txt", "package/module.py"):
+        (folder / "base" / name).touch()
     (folder / "base/bin/sh").write_text('#!/busybox sh\nprintf "%s\\n" "$2" | /busybox sh -n\n')
     (folder / "base/bin/sh").chmod(0o755)
     (folder / "Dockerfile").write_text("FROM scratch\nCOPY base /\n")

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from shiponce.orchestrator.failures import BuildFailed
-from shiponce.orchestrator.local.site import extract
 from shiponce.orchestrator.sites import links
+from shiponce.orchestrator.sites.extraction import extract
 
 
 @pytest.fixture

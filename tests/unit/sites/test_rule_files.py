@@ -117,7 +117,6 @@ def test_notes_where_no_rules_apply(tmp_path):
         "vercel.json has rules that are not used: routes. Write them in the server.",
         "public/_headers is not used: it applies only to a static site.",
     ]
-    assert [note.split()[0] for note in unused_rules.on_kubernetes(source, "public")] == ["vercel.json", "_headers"]
 
 
 def test_rules_in_utf_16_are_refused_with_the_cure(tmp_path):

@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from shiponce.orchestrator.local import site
+from shiponce.orchestrator.sites import extraction
 from shiponce.sources.tree_digest import tree_digest
 from shiponce.sources.unpack import BadArchive, Limits, unpack
 from tests.support.archives import tar, zipped
@@ -103,7 +103,7 @@ def test_a_file_may_be_inside_64_folders_and_no_more(tmp_path, pack):
 
     limits = Limits(bytes=1000, entries=100)
     unpack(archive(64), tmp_path / "app", limits)
-    site.extract(tmp_path / "app", ".", tmp_path / "site")
+    extraction.extract(tmp_path / "app", ".", tmp_path / "site")
     assert (tmp_path / "site" / ("a/" * 64) / "page").read_text() == "deep"
     assert tree_digest(archive(64), limits)
     with pytest.raises(BadArchive, match="more than 64 folders deep"):

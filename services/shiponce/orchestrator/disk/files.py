@@ -1,9 +1,9 @@
 """File operations that are safe across a crash and cope with whatever a build leaves. All of them block."""
 
 import os
-import shutil
-import subprocess
 from pathlib import Path
+
+from shiponce.orchestrator.deletion import delete as delete
 
 
 def write_durably(path: Path, data: bytes) -> None:
@@ -42,16 +42,3 @@ def names_in(folder: Path) -> list[str]:
         return [path.name for path in folder.iterdir()]
     except FileNotFoundError:
         return []
-
-
-def delete(path: Path) -> None:
-    """Deletes a file, a link or a whole folder, if it exists."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    try:
-        shutil.rmtree(path)
-    except (OSError, RecursionError):
-        # A build may leave read-only folders, or nest folders more deeply than Python can recurse.
-        subprocess.run(["chmod", "-R", "u+rwX", path], capture_output=True)
-        subprocess.run(["rm", "-rf", path], capture_output=True)

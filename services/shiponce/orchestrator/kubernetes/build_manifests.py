@@ -41,7 +41,8 @@ def build_job(
     fetch, build, push = (_stage_container(stage, spec, kubernetes_settings) for stage in STAGES)
     volumes: list[Object] = [{"name": "work", "emptyDir": {}}, {"name": "variables", "secret": {"secretName": name}}]
     _mount(build, "variables", "SHIPONCE_VARIABLES_FILE", "variables")
-    # buildah needs these rights to mount file systems. With hostUsers off, they apply only in the pod's user namespace.
+    # buildah needs these rights to run a Dockerfile's steps. containerd grants the last two by default, and CRI-O does
+    # not. With hostUsers off, they apply only in the pod's user namespace.
     build["securityContext"] = {
         "capabilities": {"add": ["SYS_ADMIN", "SYS_CHROOT", "SETFCAP"]},
         "appArmorProfile": {"type": "Unconfined"},
@@ -59,6 +60,13 @@ def build_job(
         for container in (fetch, push):
             _mount(container, "pull", inputs.PULL_LOGIN_VARIABLE, ".dockerconfigjson")
     _set_variable(build, inputs.MIRRORS_VARIABLE, json.dumps(kubernetes_settings.kubernetes_registry_mirrors))
+    limits = inputs.BuildLimits(
+        max_toolchains=settings.max_toolchains,
+        max_build_cache_bytes=settings.max_build_cache_bytes,
+        keep_hashed_files_seconds=settings.keep_hashed_files_seconds,
+        max_kept_hashed_bytes=settings.max_kept_hashed_bytes,
+    )
+    _set_variable(build, inputs.LIMITS_VARIABLE, limits.to_json())
     if last_build and not request.no_cache:
         _set_variable(fetch, inputs.CACHE_FROM_VARIABLE, image_names.cache(kubernetes_settings, app, last_build))
     _set_variable(push, inputs.CACHE_TO_VARIABLE, image_names.cache(kubernetes_settings, app, name))

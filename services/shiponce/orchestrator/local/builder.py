@@ -9,7 +9,7 @@ from shiponce.orchestrator.limits.builds import run_limited
 from shiponce.orchestrator.limits.enforcer import Enforcer
 from shiponce.orchestrator.limits.spec import Limits
 from shiponce.orchestrator.local import web_files
-from shiponce.orchestrator.local.app_toolchains import AppToolchains, fetched_ids
+from shiponce.orchestrator.local.app_toolchains import AppToolchains
 from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
 from shiponce.orchestrator.local.network.namespace import Network
@@ -18,6 +18,7 @@ from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.sites import unused_rules
 from shiponce.orchestrator.threads import in_thread
+from shiponce.orchestrator.toolchains.provider import fetched_ids
 
 
 def folder_of(app_folder: Path, artifact: str) -> Path:

@@ -9,10 +9,9 @@ import shutil
 from pathlib import Path
 
 from shiponce.orchestrator.disk import files
-from shiponce.orchestrator.local import site
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
 from shiponce.orchestrator.local.launch import Launch
-from shiponce.orchestrator.sites import caddyfile, hashed, markers, preparation, unused_rules
+from shiponce.orchestrator.sites import assembly, caddyfile, hashed, markers
 from shiponce.orchestrator.symlinks import real_path
 
 _BUILT_AT = Path("/app")  # This is where the sandbox puts the source.
@@ -22,21 +21,13 @@ _PUBLIC_FOLDERS = {".next/static": "_next/static", ".output/public": "", "build/
 
 def store_site(source: Path, output: str, artifact: Path, many_pages: bool) -> list[str]:
     """Moves a built site into its artifact, and returns notes for the log."""
-    # These are read first, because the folder that is moved may be the whole source.
-    notes = unused_rules.in_host_settings(source, is_static=True)
-    rule_files = unused_rules.rule_files(source)
-    notes += site.extract(source, output, artifact / "site", _BUILT_AT)
-    used = preparation.rule_files_in(artifact / "site")
-    for path in rule_files:
-        if Path(path).name not in used:
-            notes.append(f"{path} is not used. Put it in the folder that is served, or make the build copy it there.")
-    rules, notes_on_rules = preparation.prepare(artifact / "site", many_pages)
+    rules, notes = assembly.assemble(source, output, artifact / "site", many_pages, _BUILT_AT)
     if rules:
         caddyfile.write(rules, artifact)
         # With a recipe, the artifact is released as a server and not as a folder.
         files.write_durably(artifact / RECIPE_FILE, ServerRecipe(start="caddy run").model_dump_json().encode())
-        notes_on_rules.append("The site will run a Caddy of its own, which applies its rules.")
-    return notes + notes_on_rules
+        notes.append("The site will run a Caddy of its own, which applies its rules.")
+    return notes
 
 
 def store_hashed_files(source: Path, artifact: Path, max_bytes: int) -> None:

@@ -5,6 +5,7 @@ a space, a quote or a brace. Each header's value goes in a file of its own, whic
 """
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from shiponce.orchestrator.sites import content_types
@@ -24,11 +25,15 @@ def site_snippets() -> str:
     return Path(__file__).with_name("site.caddyfile").read_text().replace("@CONTENT_TYPES@", "\n".join(rows))
 
 
-def write(rules: Rules, folder: Path) -> None:
-    """Writes a Caddyfile and headers/ into `folder`. `caddy run` there then serves `folder`/site on $HOST:$PORT."""
+def write(rules: Rules, folder: Path, first_lines: Sequence[str] = ()) -> None:
+    """Writes a Caddyfile and headers/ into `folder`. `caddy run` there then serves `folder`/site on $HOST:$PORT.
+
+    `first_lines` are directives that run before the site's rules, for a Caddy that has no gateway in front of it.
+    """
     header_lines, values = _header_lines(rules.header_rules)
     snippets = [
         site_snippets(),
+        _snippet("first_lines", first_lines),
         _snippet("header_rules", header_lines),
         _snippet("redirect_rules", _redirect_lines(rules.redirect_rules)),
     ]
@@ -39,7 +44,7 @@ def write(rules: Rules, folder: Path) -> None:
         (folder / name).write_text(value)
 
 
-def _snippet(name: str, lines: list[str]) -> str:
+def _snippet(name: str, lines: Sequence[str]) -> str:
     return "".join([f"({name}) {{\n", *(f"\t{line}\n" for line in lines), "}\n"])
 
 

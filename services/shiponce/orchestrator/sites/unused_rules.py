@@ -39,12 +39,6 @@ def of_server(source: Path) -> list[str]:
     return in_host_settings(source, is_static=False) + notes
 
 
-def on_kubernetes(source: Path, output: str) -> list[str]:
-    """Returns the notes for a site on the back end that applies no rules."""
-    names = [name for name in (redirects.FILE, headers.FILE) if is_file_within(source, f"{output}/{name}")]
-    return _host_settings(source) + [f"{name} is not used: this platform does not support it." for name in names]
-
-
 def rule_files(source: Path) -> list[str]:
     """Returns the path of each `_redirects` and `_headers` in the places where frameworks keep them."""
     paths = [f"{folder}{name}" for folder in ("", "public/", "static/") for name in (redirects.FILE, headers.FILE)]

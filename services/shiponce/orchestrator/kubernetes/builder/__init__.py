@@ -12,6 +12,8 @@ from typing import Self
 STAGES = ("fetch", "build", "push")
 RESULT_FILE = "/dev/termination-log"  # The node copies it into the pod's status, up to 4 KiB.
 MAX_FRAME_BYTES = 32 << 10
+_RELEASED_FIELDS = ("lines", "message", "apps_fault", "health_path", "image")
+_NEWER_FIELDS_PREFIX = "\x1e"
 
 
 @dataclass(frozen=True)
@@ -41,15 +43,26 @@ class StageResult:
     apps_fault: bool = False
     health_path: str = ""  # The `fetch` stage sets this.
     image: str = ""  # The `push` stage sets this to the image's name with its digest.
+    port: int = 0  # From `fetch`, the port in shiponce.toml. From `push`, the one that the image exposes.
+    runs_in_shell: bool = True  # The `push` stage clears this if no `sh -c` starts the server.
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), ensure_ascii=False)
+        fields = asdict(self)
+        # A released orchestrator discards a result that has a field which it does not know. It reads the message only
+        # of a stage that failed, so after a success the newer fields are sent in place of the message.
+        newer = {name: fields.pop(name) for name in list(fields) if name not in _RELEASED_FIELDS}
+        fields["message"] = self.message or _NEWER_FIELDS_PREFIX + json.dumps(newer)
+        return json.dumps(fields, ensure_ascii=False)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         """Returns an empty result unless the text is well formed, because the app's code could have written it."""
         try:
-            result = cls(**json.loads(text))
+            fields = json.loads(text)
+            if fields.get("message", "").startswith(_NEWER_FIELDS_PREFIX):
+                newer = json.loads(fields.pop("message").removeprefix(_NEWER_FIELDS_PREFIX))
+                fields |= {name: value for name, value in newer.items() if name in cls.__dataclass_fields__}
+            result = cls(**fields)
             result.message.encode()  # This raises for a lone surrogate, which could not be stored.
         except (ValueError, TypeError, AttributeError, RecursionError):
             return cls()

@@ -1,26 +1,39 @@
 """Runs one stage of a build, in the folder that the pod's containers share.
 
-`fetch` unpacks the source into app/, `build` turns app/ into image/, and `push` sends image/ to the registry.
+`fetch` unpacks the source into app/, `build` turns it into an image or layers, and `push` sends those to the registry.
 """
 
 import json
 import os
+import resource
 import sys
 import tempfile
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from shiponce.orchestrator import detect
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed
-from shiponce.orchestrator.kubernetes.builder import BuildSpec, images, toolchains
+from shiponce.orchestrator.kubernetes.builder import (
+    BuildSpec,
+    cache,
+    dockerfiles,
+    image_facts,
+    images,
+    registries,
+    sites,
+    toolchains,
+)
+from shiponce.orchestrator.kubernetes.builder.inputs import LIMITS_VARIABLE, BuildLimits
 from shiponce.orchestrator.kubernetes.builder.stage import Stage
+from shiponce.orchestrator.sites import unused_rules
 from shiponce.v1.orchestrator_pb2 import BuildRequest
 
 _MAX_MESSAGE_CHARACTERS = 600  # Even if JSON escapes every character, the result then fits in 4 KiB.
+_MAX_OPEN_FILES = 1 << 20
 
 
 def fetch(stage: Stage) -> None:
-    """Unpacks the source and pulls the runtime image. It has the platform's credentials, and runs no app code."""
+    """Unpacks the source and downloads the cache. It has the platform's credentials, and runs no app code."""
     from shiponce.sources import store, unpack  # These are slow to import, and only this stage needs them.
 
     spec = stage.spec
@@ -36,61 +49,79 @@ def fetch(stage: Stage) -> None:
     except unpack.BadArchive as error:
         raise BuildFailed(str(error)) from error
     plan = detect.plan_for(stage.folder / "app")
-    stage.result.health_path = "" if isinstance(plan, detect.StaticSitePlan) else plan.health_path
-    if not isinstance(plan, detect.StaticSitePlan) and plan.port:
-        stage.say("`port` in shiponce.toml is not used on Kubernetes, where a server must listen on $PORT.")
-    if not isinstance(plan, detect.ContainerPlan):
-        copy = (*_skopeo(spec, "src"), f"docker://{spec.runtime_image}", "oci:runtime")
-        stage.run_or_fail("The platform's runtime image could not be pulled from the registry.", *copy)
+    if not isinstance(plan, detect.StaticSitePlan):
+        stage.result.health_path, stage.result.port = plan.health_path, plan.port
+    if not isinstance(plan, detect.ContainerPlan) or plan.commands:
+        cache.download(stage)
 
 
 def build(stage: Stage) -> None:
     """Runs the app's code, with the app's variables and no credentials."""
-    source = stage.folder / "app"
+    source, limits = stage.folder / "app", BuildLimits.from_json(os.environ.get(LIMITS_VARIABLE, "{}"))
+    # Many a container starts with a limit of 1,024 open files, which installs and bundlers pass.
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, _MAX_OPEN_FILES), hard_limit))
     plan = detect.plan_for(source)
-    for line in (*detect.describe(plan), *toolchains.notes(plan)):
+    for line in detect.describe(plan):
         stage.say(line)
+    build_cache = cache.BuildCache(stage)
+    build_cache.unpack()
+    toolchain_folders = toolchains.provide(stage, plan.toolchains, build_cache.folder, limits.max_toolchains)
     finder = detect.OutputFinder(source, plan)
-    path = f"{source}/.venv/bin:{source}/node_modules/.bin:{source}/{toolchains.BIN}:{os.environ['PATH']}"
-    variables = {variable.name: variable.value for variable in stage.variables}
-    environment = {"CI": "true", "PATH": path, **plan.environment, **variables}
-    for command in (*toolchains.install_commands(plan), *plan.commands):
-        stage.say(f"$ {command.text}")
-        if code := stage.run(["/bin/sh", "-c", command.text], source, environment):
-            if code == 127:
-                toolchains.raise_if_missing(plan)
-            how = f"exit code {code}" if code > 0 else f"signal {-code}"
-            shown = stage.output.mask(command.text)[:200]
-            advice = command.advice or "Read its output in the log, fix it and publish again."
-            raise BuildFailed(f"`{shown}` ended with {how}. {advice}")
+    environment = {
+        **images.ENVIRONMENT,
+        **build_cache.environment([toolchain.name for toolchain in plan.toolchains]),
+        "CI": "true",
+        "PATH": images.app_path(source, toolchain_folders, os.environ["PATH"]),
+        **plan.environment,
+        **{variable.name: variable.value for variable in stage.variables},
+    }
+    _run_commands(stage, plan.install, source, environment)
+    if plan.build:
+        build_cache.lend_framework_folders(source)
+        _run_commands(stage, plan.build, source, environment)
+        build_cache.take_framework_folders(source)
+
     if isinstance(plan, detect.StaticSitePlan):
         output, notes = finder.find()
         for note in notes:
             stage.say(note)
-        plan = replace(plan, output=output)
-    images.write_image(stage, plan)
+        sites.write_image(stage, source, output, plan.many_pages, build_cache.folder, limits)
+    else:
+        for note in unused_rules.of_server(source):
+            stage.say(note)
+        if isinstance(plan, detect.ContainerPlan):
+            dockerfiles.build(stage, source, plan.dockerfile)
+        else:
+            images.write_server(stage, source, plan.start, toolchain_folders)
+    build_cache.pack(limits.max_build_cache_bytes)
+
+
+def _run_commands(
+    stage: Stage, commands: Sequence[detect.BuildCommand], source: Path, environment: Mapping[str, str]
+) -> None:
+    for command in commands:
+        stage.say(f"$ {command.text}")
+        if code := stage.run(["/bin/sh", "-c", command.text], source, environment):
+            if command.missing_if_fails:
+                raise PlatformFailed(
+                    f"This app needs {command.missing_if_fails}, which the platform lacks. Ask its operator for it."
+                )
+            how = f"exit code {code}" if code > 0 else f"signal {-code}"
+            shown = stage.output.mask(command.text)[:200]
+            advice = command.advice or "Read its output in the log, fix it and publish again."
+            raise BuildFailed(f"`{shown}` ended with {how}. {advice}")
 
 
 def push(stage: Stage) -> None:
-    """Pushes the image. It has the registry's credentials, so it refuses links, which could point at them."""
-    image = stage.folder / "image"
-    if image.is_symlink() or any(path.is_symlink() for path in image.rglob("*")):
-        raise BuildFailed("The build replaced a part of its image with a link. Make it write only in its own folder.")
+    """Pushes the image and the cache. It has the registry's credentials, and runs no app code."""
     stage.say("Pushing the image")
-    with tempfile.NamedTemporaryFile("r") as digest:
-        copy = (
-            *_skopeo(stage.spec, "dest"),
-            "--digestfile",
-            digest.name,
-            "oci:image",
-            f"docker://{stage.spec.image}",
-        )
-        stage.run_or_fail("The image could not be pushed to the registry.", *copy)
-        stage.result.image = f"{stage.spec.image}@{Path(digest.name).read_text().strip()}"
-
-
-def _skopeo(spec: BuildSpec, side: str) -> tuple[str, ...]:
-    return "skopeo", "copy", "--quiet", "--retry-times=2", f"--{side}-tls-verify={not spec.insecure_registry}"
+    if os.path.lexists(layout := stage.folder / dockerfiles.LAYOUT):
+        stage.result.image = registries.push_layout(stage, layout, stage.spec.image)
+        stage.result.port, stage.result.runs_in_shell = image_facts.read(layout)
+    else:
+        stage.result.image = images.push(stage)
+    cache.upload(stage)
 
 
 def main(name: str) -> int:

@@ -1,66 +1,74 @@
-"""Turns a built source of any kind into an OCI image, with buildah."""
+"""Makes the image of a site or a server: the runtime image with the app's files added.
 
+`build` writes the new layers and the image's settings into layers/, and `push` has the registry add them to the runtime
+image. The runtime's own layers are never unpacked, and are not even downloaded if they are in the same registry.
+"""
+
+import csv
+import io
 import json
-import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from shiponce.orchestrator import detect
-from shiponce.orchestrator.dockerfile import pass_variables, read_dockerfile
-from shiponce.orchestrator.failures import BuildFailed
-from shiponce.orchestrator.kubernetes.builder import toolchains
+from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
+from shiponce.orchestrator.kubernetes.builder import registries, toolchains
 from shiponce.orchestrator.kubernetes.builder.stage import Stage
-from shiponce.orchestrator.sites import unused_rules
 
-_USER = "10001:10001"
+_USER = 10001
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_TOOLCHAINS_LAYER, _APP_LAYER, _SETTINGS = "layers/toolchains.tar.gz", "layers/app.tar.gz", "layers/settings.json"
+# A build's commands get these too.
+ENVIRONMENT = {"LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1", "NPM_CONFIG_UPDATE_NOTIFIER": "false"}
 
 
-def write_image(stage: Stage, plan: detect.BuildPlan) -> None:
-    """Writes the app's image to the folder image/."""
-    source, storage = stage.folder / "app", stage.folder / "storage"
-    buildah = ("buildah", f"--root={storage}/root", f"--runroot={storage}/run", "--storage-driver=vfs")
-    if isinstance(plan, detect.ContainerPlan):
-        _from_dockerfile(stage, buildah, source, plan.dockerfile)
-    elif isinstance(plan, detect.ProcessPlan):
-        # The app is copied to the path at which it was built, because a virtual environment contains absolute paths.
-        path = f"PATH={source}/.venv/bin:{source}/node_modules/.bin:{source}/{toolchains.BIN}:{_PATH}"
-        _from_runtime_image(
-            stage, buildah, source, str(source), ["/bin/sh", "-c", plan.start], path, "NODE_ENV=production"
+def app_path(source: Path, toolchain_folders: Sequence[Path], system_path: str) -> str:
+    return f"{source}/.venv/bin:{source}/node_modules/.bin:{toolchains.search_path(toolchain_folders, system_path)}"
+
+
+def write_server(stage: Stage, source: Path, start: str, toolchain_folders: Sequence[Path]) -> None:
+    """Everything keeps the path at which it was built, because virtual environments contain absolute paths."""
+    if needed := toolchains.needed_to_run(toolchain_folders, start):
+        # This layer is the same from build to build, so the registry and the nodes hold one copy of it.
+        _write_layer(stage, _TOOLCHAINS_LAYER, Path("/"), needed, owner=0)
+    _write_layer(stage, _APP_LAYER, Path("/"), [source], _USER)
+    variables = {"PATH": app_path(source, needed, _PATH), "NODE_ENV": "production", "PIP_NO_CACHE_DIR": "1"}
+    _write_settings(stage, str(source), ["/bin/sh", "-c", start], ENVIRONMENT | variables)
+
+
+def write_site(stage: Stage, root: Path) -> None:
+    """The folder srv/ in `root` holds a Caddyfile and the files that it serves."""
+    _write_layer(stage, _APP_LAYER, root, [root / "srv"], _USER)
+    _write_settings(stage, "/srv", ["caddy", "run", "--config", "Caddyfile"], {"PATH": _PATH})
+
+
+def _write_layer(stage: Stage, name: str, root: Path, folders: Sequence[Path], owner: int) -> None:
+    (stage.folder / name).parent.mkdir(exist_ok=True)
+    if not stage.pack(stage.folder / name, root, *(str(each.relative_to(root)) for each in folders), owner=owner):
+        raise PlatformFailed(
+            "The image could not be put together. Publish again, and tell the platform's operator if it happens again."
         )
-    else:
-        from shiponce.orchestrator.local import site  # This is slow to import, and only a static site needs it.
-
-        served = stage.folder / "served"
-        served.mkdir()
-        for note in unused_rules.on_kubernetes(source, plan.output):
-            stage.say(note)
-        for note in site.extract(source, plan.output, served / "site"):
-            stage.say(note)
-        shutil.copyfile(Path(__file__).with_name("Caddyfile"), served / "Caddyfile")
-        _from_runtime_image(stage, buildah, served, "/srv", ["caddy", "run", "--config", "Caddyfile"], f"PATH={_PATH}")
 
 
-def _from_dockerfile(stage: Stage, buildah: tuple[str, ...], source: Path, name: str) -> None:
-    stage.run_or_fail(
-        "This cluster does not let a build mount file systems, as a Dockerfile needs.", "unshare", "-m", "true"
-    )
-    options, environment = pass_variables(stage.variables, read_dockerfile(source, name), stage.say)
-    command = [*buildah, "build", "--isolation=chroot", "--format=docker", f"--file={source / name}", "--tag=app"]
-    if stage.run([*command, *options, source], extra_environment=environment):
-        raise BuildFailed(f"{name} could not be built. Read its output in the log, fix it and publish again.")
-    stage.run_or_fail("The image could not be written.", *buildah, "push", "--quiet", "localhost/app", "oci:image")
+def _write_settings(stage: Stage, folder: str, command: list[str], variables: Mapping[str, str]) -> None:
+    settings = {"folder": folder, "command": command, "variables": {"HOME": "/tmp", **variables}}
+    (stage.folder / _SETTINGS).write_text(json.dumps(settings))
 
 
-def _from_runtime_image(
-    stage: Stage, buildah: tuple[str, ...], folder: Path, at: str, start: list[str], *env: str
-) -> None:
-    """Makes an image from the runtime image, with `folder` copied to the path `at`, and `start` as its command."""
-    config = [f"--workingdir={at}", f"--user={_USER}", f"--cmd={json.dumps(start)}"]
-    config += [f"--env={variable}" for variable in ("HOME=/tmp", *env)]
-    for step in (
-        ("from", "--quiet", "--name=app", "oci:runtime"),
-        ("copy", "--quiet", f"--chown={_USER}", "app", folder, at),
-        ("config", *config, "app"),
-        ("commit", "--quiet", "--disable-compression=false", "app", "oci:image"),
-    ):
-        stage.run_or_fail("The image could not be put together.", *buildah, *step)
+def push(stage: Stage) -> str:
+    """Pushes the image, and returns its name with its digest. The app's code could have written what this reads."""
+    registries.refuse_links(stage.folder / "layers")
+    try:
+        settings = json.loads((stage.folder / _SETTINGS).read_bytes())
+        options = [f"--workdir={settings['folder']}", f"--cmd={_as_csv(settings['command'])}"]
+        options += [f"--env={name}={value}" for name, value in settings["variables"].items()]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, csv.Error) as error:
+        raise BuildFailed("The build damaged its image's settings. Make it write only in its own folder.") from error
+    layers = [layer for name in (_TOOLCHAINS_LAYER, _APP_LAYER) if (layer := stage.folder / name).exists()]
+    return registries.push_on_runtime_image(stage, layers, stage.spec.image, f"--user={_USER}:{_USER}", *options)
+
+
+def _as_csv(words: list[str]) -> str:
+    """crane reads a list from a line of CSV."""
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="").writerow(words)
+    return text.getvalue()

@@ -48,12 +48,17 @@ Logins = Mapping[str, Mapping[str, str]]
 
 
 def crane(
-    stage: Stage, problem: str, *arguments: str | Path, output: Path | None = None, logins: Logins | None = None
+    stage: Stage,
+    problem: str,
+    *arguments: str | Path,
+    output: Path | None = None,
+    quiet: bool = False,
+    logins: Logins | None = None,
 ) -> str:
     """Runs crane with the push login for the app's repository, and any further `logins`.
 
-    It returns what crane prints, unless that goes to the file `output`. If crane fails, its messages are logged, and
-    PlatformFailed is raised with the text `problem`.
+    It returns what crane prints, unless that goes to the file `output`. If crane fails, its messages are logged unless
+    `quiet` is set, and PlatformFailed is raised with the text `problem`.
     """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -62,7 +67,7 @@ def crane(
         environment = {"DOCKER_CONFIG": name, "OUT": str(output or folder / "out"), "ERRORS": str(folder / "errors")}
         command = ["crane", f"--insecure={stage.spec.insecure_registry}", *arguments]
         if stage.run(["/bin/sh", "-c", 'exec "$@" >"$OUT" 2>"$ERRORS"', "sh", *command], None, environment):
-            for line in (folder / "errors").read_text(errors="replace").splitlines()[-5:]:
+            for line in () if quiet else (folder / "errors").read_text(errors="replace").splitlines()[-5:]:
                 stage.say(line)
             raise PlatformFailed(problem)
         return "" if output else (folder / "out").read_text().strip()
@@ -91,7 +96,7 @@ def push_on_runtime_image(stage: Stage, layers: Sequence[Path], name: str, *opti
 
     `options` are those of `crane mutate`, such as --workdir.
     """
-    _refuse_links(*layers)
+    refuse_links(*layers)
     runtime, logins = find_runtime_image(stage)
     changes = [*(f"--append={layer}" for layer in layers), f"--annotation={PUSH_ID_ANNOTATION}={_new_push_id()}"]
     pushed = crane(stage, _PUSH_FAILED, "mutate", runtime, *changes, *options, f"--tag={name}", logins=logins)
@@ -100,7 +105,7 @@ def push_on_runtime_image(stage: Stage, layers: Sequence[Path], name: str, *opti
 
 def push_layout(stage: Stage, layout: Path, name: str) -> str:
     """Pushes the one image in an OCI layout folder, and returns `name` with the image's digest."""
-    _refuse_links(layout)
+    refuse_links(layout)
     try:
         _add_push_id(layout)
     except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
@@ -110,12 +115,22 @@ def push_layout(stage: Stage, layout: Path, name: str) -> str:
 
 def push_archive(stage: Stage, archive: Path, name: str) -> None:
     """Pushes a tar file, such as a build cache, as the first layer of an image. The second layer is the push id."""
-    _refuse_links(archive)
+    refuse_links(archive)
     with tempfile.NamedTemporaryFile() as push_id:
         with tarfile.open(push_id.name, "w") as tar:
             tar.addfile(tarfile.TarInfo(_new_push_id()))
         layers = (f"--new_layer={archive}", f"--new_layer={push_id.name}")
         crane(stage, _PUSH_FAILED, "append", "--oci-empty-base", *layers, f"--new_tag={name}")
+
+
+def pull_archive_if_present(stage: Stage, name: str, archive: Path) -> None:
+    """Downloads what `push_archive` pushed. If it cannot, the file `archive` does not exist afterwards."""
+    try:
+        # A build that had nothing to keep pushed nothing, so a failure here is usual and is not logged.
+        layer = json.loads(crane(stage, "", "manifest", name, quiet=True))["layers"][0]["digest"]
+        crane(stage, "", "blob", f"{_repository(name)}@{layer}", output=archive)
+    except (PlatformFailed, ValueError, LookupError):
+        archive.unlink(missing_ok=True)
 
 
 def mirror_environment(stage: Stage) -> dict[str, str]:
@@ -149,7 +164,7 @@ def _new_push_id() -> str:
     return secrets.token_hex(16)
 
 
-def _refuse_links(*paths: Path) -> None:
+def refuse_links(*paths: Path) -> None:
     """The app's code could have written these files and folders, and a link in them could point at a login."""
     if any(each.is_symlink() for path in paths for each in (path, *path.rglob("*"))):
         raise BuildFailed(f"The build replaced a part of its image with a link. {_ADVICE_FOR_APP}")

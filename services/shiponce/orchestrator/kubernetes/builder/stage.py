@@ -44,6 +44,12 @@ class Stage:
         if self.run(["/bin/sh", "-c", 'exec "$@" >/dev/null', "sh", *command]):
             raise PlatformFailed(f"{problem} Publish again, and tell the platform's operator if it happens again.")
 
+    def pack(self, archive: Path, folder: Path, *names: str, owner: int = 0) -> bool:
+        """Writes these paths in `folder` to a tar.gz file, or returns False. Equal files give equal bytes."""
+        options = ("--sort=name", "--numeric-owner", f"--owner={owner}", f"--group={owner}", "--format=gnu")
+        compression = "--use-compress-program=gzip --fast --no-name"
+        return not self.run(["tar", "--create", *options, compression, f"--file={archive}", "--", *names], folder)
+
     def run(
         self, command: Sequence[str | Path], folder: Path | None = None, extra_environment: Mapping[str, str] = {}
     ) -> int:

@@ -6,7 +6,7 @@ import time
 import unicodedata
 from pathlib import Path
 
-from shiponce.orchestrator.disk import files
+from shiponce.orchestrator.deletion import delete
 from shiponce.orchestrator.failures import BuildFailed
 from shiponce.orchestrator.sites.links import copy_targets, is_private
 from shiponce.orchestrator.symlinks import real_path
@@ -64,7 +64,7 @@ def _clean(folder: Path, links: dict[Path, Path | None], stamp: int, depth: int)
     for path in list(folder.iterdir()):
         mode = path.lstat().st_mode
         if is_private(path.name):
-            files.delete(path)
+            delete(path)
             continue
         if stat.S_ISLNK(mode):
             links[path] = real_path(path)

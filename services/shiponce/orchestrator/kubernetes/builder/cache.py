@@ -1,0 +1,107 @@
+"""An app's build cache, which passes from one successful build to the next through the registry.
+
+`fetch` downloads it and `push` uploads it, under names that the orchestrator gives them. Only `build` unpacks it, and
+has no login. So an app's code can write its own next cache and no other. A build never fails because of its cache.
+
+cache/downloads/     what package managers have downloaded
+cache/frameworks/    the folders in which frameworks keep their own caches
+cache/toolchains*/   see toolchains.py
+cache/hashed/        see kept_files.py
+"""
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from shiponce.orchestrator.deletion import delete
+from shiponce.orchestrator.failures import Failed
+from shiponce.orchestrator.kubernetes.builder import inputs, registries
+from shiponce.orchestrator.kubernetes.builder.stage import Stage
+from shiponce.orchestrator.symlinks import real_path
+
+_DOWNLOADED, _TO_UPLOAD = "old-cache.tar.gz", "new-cache.tar.gz"
+# pip, uv, Poetry and Go's compiler obey XDG_CACHE_HOME.
+_DOWNLOAD_FOLDERS = {
+    "XDG_CACHE_HOME": "xdg",
+    "NPM_CONFIG_CACHE": "npm",
+    "PNPM_HOME": "pnpm",
+    "YARN_GLOBAL_FOLDER": "yarn",
+    "BUN_INSTALL_CACHE_DIR": "bun",
+    "GOMODCACHE": "go",
+    "CARGO_HOME": "cargo",
+}
+_FRAMEWORK_FOLDERS = (".next/cache", ".angular/cache", ".parcel-cache", "node_modules/.cache", "node_modules/.astro")
+
+
+def download(stage: Stage) -> None:
+    if name := os.environ.get(inputs.CACHE_FROM_VARIABLE):
+        registries.pull_archive_if_present(stage, name, stage.folder / _DOWNLOADED)
+
+
+def upload(stage: Stage) -> None:
+    if (name := os.environ.get(inputs.CACHE_TO_VARIABLE)) and (stage.folder / _TO_UPLOAD).exists():
+        try:
+            registries.push_archive(stage, stage.folder / _TO_UPLOAD, name)
+        except Failed:
+            stage.say("The build cache could not be pushed to the registry, so the next build starts without it.")
+
+
+class BuildCache:
+    """The unpacked cache, as the `build` stage uses it."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage, self.folder = stage, stage.folder / "cache"
+
+    def unpack(self) -> None:
+        archive = self._stage.folder / _DOWNLOADED
+        self.folder.mkdir()
+        if not archive.exists():
+            return
+        if self._stage.run(["tar", "--extract", "--gzip", "--no-same-owner", f"--file={archive}"], self.folder):
+            self._stage.say("The build cache is damaged, so it is not used.")
+            delete(self.folder)
+            self.folder.mkdir()
+        else:
+            self._stage.say("Using the cache of this app's last build")
+        archive.unlink()
+
+    def environment(self, toolchains: Collection[str]) -> dict[str, str]:
+        """Returns the variables that make package managers keep their downloads here."""
+        folders = {name: str(self.folder / "downloads" / folder) for name, folder in _DOWNLOAD_FOLDERS.items()}
+        # npm's logs, and what pnpm keeps of install scripts' work, could hold the app's secrets.
+        pnpm = ("npm_config_side_effects_cache", "pnpm_config_side_effects_cache") if "pnpm" in toolchains else ()
+        return {**folders, "NPM_CONFIG_LOGS_MAX": "0", **dict.fromkeys(pnpm, "false")}
+
+    def lend_framework_folders(self, source: Path) -> None:
+        """Call this after the install commands, which may empty node_modules."""
+        _move_framework_folders(self.folder / "frameworks", source)
+        delete(self.folder / "frameworks")
+
+    def take_framework_folders(self, source: Path) -> None:
+        """This also keeps them out of the app's image."""
+        _move_framework_folders(source, kept := self.folder / "frameworks")
+        # With these, Next.js would build pages from other servers' old answers, and TypeScript would skip its output.
+        for path in (kept / ".next/cache/fetch-cache", *kept.rglob("*.tsbuildinfo")):
+            delete(path)
+
+    def pack(self, max_bytes: int) -> None:
+        files = (Path(parent, name) for parent, _, names in os.walk(self.folder) for name in names)
+        size, archive = sum(file.lstat().st_size for file in files), self._stage.folder / _TO_UPLOAD
+        if not (size and max_bytes):
+            return
+        if size > max_bytes:
+            self._stage.say(f"The build cache is larger than {max_bytes:,} bytes, so the next build starts without it.")
+        elif not self._stage.pack(archive, self.folder, "."):
+            archive.unlink(missing_ok=True)
+            self._stage.say("The build cache could not be saved, so the next build starts without it.")
+
+
+def _move_framework_folders(origin: Path, destination: Path) -> None:
+    """Skips a folder that is reached through a link, and one that the destination already has."""
+    for name in _FRAMEWORK_FOLDERS:
+        old, new = origin.resolve() / name, destination.resolve() / name
+        if old.is_dir() and real_path(old) == old and new.resolve() == new and not new.exists():
+            with suppress(OSError):
+                new.parent.mkdir(parents=True, exist_ok=True)
+                old.rename(new)

@@ -36,11 +36,15 @@ class ToolchainProvider(ABC):
     """Finds or fetches toolchains. Each back end says how to try the copy that its builds already have."""
 
     def __init__(self, store: ToolchainStore, limit: int) -> None:
+        """`limit` is the most toolchains that the store may hold. With 0, none is fetched."""
         self._store, self._limit = store, limit
 
     @abstractmethod
     def _probe_host(self, tool: Tool, earlier_ids: Sequence[str]) -> tuple[Version | None, bool]:
-        """Returns the version of the host's copy, if it runs, and whether it has all of its parts."""
+        """Returns the version of the host's copy, if it runs, and whether it has every part that builds need.
+
+        `earlier_ids` are the toolchains already fetched for this build, since a tool such as pnpm needs Node.js to run.
+        """
 
     async def provide(self, build: Build, toolchains: Sequence[Toolchain]) -> list[Provided]:
         """Returns a copy of each toolchain, and says in the log which it is."""
@@ -56,23 +60,25 @@ class ToolchainProvider(ABC):
             build.say(f"{request}, which is not a version number or range, so it is not used.")
             return await self._provide(build, Toolchain(toolchain.name), earlier_ids)
 
-        on_host, is_complete = await in_thread(self._probe_host, tool, earlier_ids)
-        hosts = Provided(toolchain.name, format_version(on_host or ()))
-        if on_host and is_complete and on_host in wanted and (text or on_host >= tool.oldest):
-            build.say(f"Using this host's {tool.title} {hosts.version}")
-            return hosts
+        host_version, is_complete = await in_thread(self._probe_host, tool, earlier_ids)
+        host_copy = Provided(toolchain.name, format_version(host_version or ()))
+        # An app that names a version may have one that is older than `tool.oldest`.
+        if host_version and is_complete and host_version in wanted and (text or host_version >= tool.oldest):
+            build.say(f"Using this host's {tool.title} {host_copy.version}")
+            return host_copy
         try:
             toolchain_id = await self._fetched(build, toolchain, wanted, request)
         except PlatformFailed:
-            is_optional = not toolchain.origin or not self._limit
-            if not on_host or not is_optional:
+            # Any copy will do if the version was only our preference, or if the operator has turned fetching off.
+            any_copy_will_do = not toolchain.origin or not self._limit
+            if not (host_version and any_copy_will_do):
                 raise
-            unmet = f"{request}, but that" if toolchain.origin else "A more suitable version"
-            build.say(f"Using this host's {tool.title} {hosts.version}. {unmet} could not be fetched.")
-            return hosts
-        version = split_id(toolchain_id)[1]
-        unmet = "" if version in wanted else f". {request}, which conda-forge does not have."
-        build.say(f"Using the fetched {tool.title} {format_version(version)}{unmet}")
+            missing = f"{request}, but that" if toolchain.origin else "A more suitable version"
+            build.say(f"Using this host's {tool.title} {host_copy.version}. {missing} could not be fetched.")
+            return host_copy
+        _, version = split_id(toolchain_id)
+        mismatch = "" if version in wanted else f". {request}, which conda-forge does not have."
+        build.say(f"Using the fetched {tool.title} {format_version(version)}{mismatch}")
         return Provided(toolchain.name, format_version(version), toolchain_id)
 
     async def _fetched(self, build: Build, toolchain: Toolchain, wanted: Range, request: str) -> str:

@@ -8,6 +8,8 @@ report. The services' own pods are only marked ready. The API server fetches log
 import base64
 import contextlib
 import datetime
+import ipaddress
+import itertools
 import json
 import os
 import shutil
@@ -26,6 +28,8 @@ import psutil
 from tests.support.ports import free_port
 
 NAME = "simulated"
+# An EndpointSlice cannot hold a loopback address. These are reserved for tests, and nothing connects to them.
+_ADDRESSES = map(ipaddress.ip_address, itertools.count(int(ipaddress.ip_address("198.18.0.1"))))
 
 
 class Node:
@@ -104,6 +108,7 @@ class Pod:
         self.containers = [*self.spec.get("initContainers", []), *self.spec["containers"]]
         self.states = {each["name"]: {"waiting": {"reason": "PodInitializing"}} for each in self.containers}
         self.files, self.processes = {}, []
+        self.address = str(next(_ADDRESSES))
         self.rotated = {}  # For a container, how many bytes of its log are gone.
         self.deleted = threading.Event()
         self._eviction, self._cause = {}, {}
@@ -134,6 +139,10 @@ class Pod:
     def run_out_of_memory(self):
         self._cause = {"reason": "OOMKilled"}
         self._kill()
+
+    def crash(self, ended):
+        self.states["app"] = {"waiting": {"reason": "CrashLoopBackOff"}}
+        self._report("Running", last={"terminated": ended})
 
     def _kill(self):
         with self._lock:
@@ -180,8 +189,7 @@ class Pod:
         self.log("app").write_text(f"KEY is {environment.get('KEY')}, MODE is {environment.get('MODE')}\n")
         behaviour = self.files.get("behaviour", "")
         if ended := {"crash": {"exitCode": 3}, "oom": {"exitCode": 137, "reason": "OOMKilled"}}.get(behaviour):
-            self.states["app"] = {"waiting": {"reason": "CrashLoopBackOff"}}
-            return self._report("Running", last={"terminated": ended})
+            return self.crash(ended)
         self.states["app"] = {"running": {"startedAt": _now()}}
         if behaviour == "slow":
             self._report("Running")
@@ -243,6 +251,8 @@ class Pod:
             "initContainerStatuses": statuses(self.spec.get("initContainers", [])),
             "containerStatuses": statuses(self.spec["containers"]),
         }
+        if self.containers[0]["name"] == "app":
+            status["podIP"] = self.address
         self._call("PATCH", "/status", {"status": status | more})
 
     def _call(self, method, part="", body=None):

@@ -142,7 +142,7 @@ async def test_a_switch_that_the_cluster_never_takes_ends(cluster, serving, call
     artifact, replace = await caller.built(1, await caller.upload(files())), Namespace.replace
 
     async def all_but_the_switch(namespace, kind, body):
-        if "selector" in body["spec"]:
+        if body["spec"].get("selector", {}).get("shiponce/work", "").startswith("release-"):
             raise error
         await replace(namespace, kind, body)
 

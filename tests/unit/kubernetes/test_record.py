@@ -1,5 +1,7 @@
 """The record's rules that are hard to reach through a cluster."""
 
+import time
+
 import pytest
 
 from shiponce.orchestrator.failures import Unhealthy
@@ -11,7 +13,49 @@ from shiponce.rpc.errors import Refusal
 def publish(record, fence, deployment):
     build = record.begin(fence, deployment, "build", "")
     record.finish_build(build, Artifact(image="i" * 400, health_path='"' * 1000))
-    record.switch(record.begin(fence, deployment, "release", "s" * 63), fence, build.name, "u" * 300, MAX_RETAINED, 30)
+    release = record.begin(fence, deployment, "release", "s" * 63)
+    record.switch(release, fence, build.name, "u" * 300, MAX_RETAINED, 30)
+    record.confirm_switch(release, 30)
+
+
+def switched(record, fence, slug):
+    """Returns a release whose switch is pending. One release is retained, and an old one has no time to drain."""
+    build = record.begin(fence, f"d{fence}", "build", "")
+    record.finish_build(build, Artifact(image=f"image-{fence}"))
+    release = record.begin(fence, f"d{fence}", "release", slug)
+    record.switch(release, fence, build.name, "url", 1, 0)
+    return release
+
+
+def test_what_a_switch_replaced_is_kept_until_it_is_confirmed():
+    record = ClusterAppRecord(project_id="app")
+    record.confirm_switch(old := switched(record, 1, "old"), 0)
+    new, later = switched(record, 2, "new"), time.time() + 3600
+    assert {old.name, "route-old", new.name, "route-new"} <= record.wanted(later)
+    record.confirm_switch(new, 7200)
+    assert old.name in record.wanted(later) and "route-old" not in record.wanted(later)
+    assert [artifact.image for artifact in record.artifacts.values()] == ["image-2"]
+
+
+def test_only_the_new_owner_of_a_pending_switch_undoes_it():
+    record = ClusterAppRecord(project_id="app")
+    record.confirm_switch(old := switched(record, 1, "old"), 0)
+    new = switched(record, 2, "new")
+    record.begin(3, "d2", "release", "new")
+    with pytest.raises(Refusal, match="fence 3"):
+        record.undo_switch(new, 2, Unhealthy("It crashed."))
+    record.undo_switch(new, 3, Unhealthy("It crashed."))
+    record.confirm_switch(new, 0)  # Another replica was about to confirm it.
+    assert (record.live, record.slug, new.outcome.message) == (old.name, "old", "It crashed.")
+    assert [record.artifacts[name].image for name in record.released] == ["image-1"]
+
+
+def test_a_stop_makes_a_pending_switch_final():
+    record = ClusterAppRecord(project_id="app")
+    release = switched(record, 1, "app")
+    record.stop(1, "d1")
+    record.undo_switch(release, 1, Unhealthy("It crashed."))
+    assert record.live == release.name and release.outcome.url and "not confirmed" in release.notes[-1]
 
 
 def test_only_the_new_owner_of_a_removal_takes_the_app_offline():

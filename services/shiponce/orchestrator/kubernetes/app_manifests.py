@@ -3,8 +3,11 @@
 import base64
 import json
 import math
+import re
 from collections.abc import Sequence
+from pathlib import Path
 
+from shiponce.orchestrator.kubernetes.builder.image_facts import DEFAULT_PORT
 from shiponce.orchestrator.kubernetes.manifests import (
     APP_LABEL,
     RECORD_ANNOTATION,
@@ -21,8 +24,13 @@ from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.v1.deployment_pb2 import Variable
 from shiponce.v1.orchestrator_pb2 import ReleaseRequest
 
-PORT = 8080
+_PORT_NAME = "http"
+_FIRST_UNPRIVILEGED_PORT = 1024
 _ENDPOINT_DELAY_SECONDS = 5  # A pod that is told to stop may still be sent requests for a moment.
+_FIRST_ANSWER_SECONDS = 10
+# `local` gives an app these too, unless it has a variable of the same name.
+_DEFAULT_VARIABLES = {"HOST": "0.0.0.0", "PYTHONUNBUFFERED": "1"}
+_PRE_STOP_SCRIPT = re.sub(r"(?m)^(#.*)?\n", "", Path(__file__).with_name("pre_stop.sh").read_text())
 
 
 def service(record: ClusterAppRecord, metadata: Object) -> Object:
@@ -34,20 +42,34 @@ def service(record: ClusterAppRecord, metadata: Object) -> Object:
         "labels": {**metadata.get("labels", {}), APP_LABEL: name},
         "annotations": {**metadata.get("annotations", {}), RECORD_ANNOTATION: record.model_dump_json()},
     }
-    spec: Object = {"ports": [{"name": "http", "port": 80, "targetPort": PORT}]}
-    if record.live:
-        spec |= {"type": "ClusterIP", "selector": {APP_LABEL: name, WORK_LABEL: record.live}}
+    # The target is a name, because each release may have another number.
+    spec: Object = {"ports": [{"name": _PORT_NAME, "port": 80, "targetPort": _PORT_NAME}]}
+    if record.live or record.may_have_ingress:
+        spec |= {"type": "ClusterIP", "selector": {APP_LABEL: name, WORK_LABEL: record.live or "none"}}
     else:
         # The Service is kept for ever because it stores the fence. An ExternalName Service uses no cluster IP.
         spec |= {"type": "ExternalName", "externalName": "offline.invalid"}
     return {"metadata": metadata, "spec": spec}
 
 
+def has_named_target_port(service: Object) -> bool:
+    """A released orchestrator writes the number 8080, which is wrong for a release that has another port."""
+    return bool(service["spec"]["ports"][0]["targetPort"] == _PORT_NAME)
+
+
+def host_of(request: ReleaseRequest, settings: OrchestratorSettings) -> str:
+    return f"{request.slug}.{settings.app_domain}"
+
+
+def port_of(artifact: Artifact) -> int:
+    return artifact.port or DEFAULT_PORT
+
+
 def ingress(
     request: ReleaseRequest, name: str, settings: OrchestratorSettings, kubernetes_settings: KubernetesSettings
 ) -> Object:
-    app, host = app_name(request.claim.project_id), f"{request.slug}.{settings.app_domain}"
-    path = {"path": "/", "pathType": "Prefix", "backend": {"service": {"name": app, "port": {"name": "http"}}}}
+    app, host = app_name(request.claim.project_id), host_of(request, settings)
+    path = {"path": "/", "pathType": "Prefix", "backend": {"service": {"name": app, "port": {"name": _PORT_NAME}}}}
     certificate = kubernetes_settings.kubernetes_ingress_tls_secret
     return {
         "metadata": {
@@ -71,39 +93,60 @@ def release_deployment(
     kubernetes_settings: KubernetesSettings,
 ) -> Object:
     """Returns the Kubernetes Deployment that runs one release."""
-    listens = {"tcpSocket": {"port": PORT}}
-    healthy = {"httpGet": {"port": PORT, "path": artifact.health_path}} if artifact.health_path else listens
-    # The startup probe allows longer than our health timeout, so that a slow start is not reported as a crash.
-    startup_seconds = math.ceil(settings.health_timeout_seconds) + 60
-    environment = {"PORT": str(PORT)}
-    # `env` takes precedence over `envFrom`, so HOST is set only if the app has no variable of that name.
-    if all(variable.name != "HOST" for variable in request.variables):
-        environment["HOST"] = "0.0.0.0"
+    port, own_names = port_of(artifact), {variable.name for variable in request.variables}
+    # `env` takes precedence over `envFrom`, which has the app's own variables.
+    environment = {key: value for key, value in _DEFAULT_VARIABLES.items() if key not in own_names}
     container = {
         "name": "app",
         "image": artifact.image,
-        "ports": [{"name": "http", "containerPort": PORT}],
-        "env": [{"name": key, "value": value} for key, value in environment.items()],
+        "ports": [{"name": _PORT_NAME, "containerPort": port}],
+        "env": [{"name": key, "value": value} for key, value in (environment | {"PORT": str(port)}).items()],
         "envFrom": [{"secretRef": {"name": name}}],
         "resources": kubernetes_settings.kubernetes_app_resources,
-        "startupProbe": {**listens, "periodSeconds": 1, "failureThreshold": startup_seconds},
-        "readinessProbe": {**healthy, "periodSeconds": 5, "timeoutSeconds": 5},
-        "livenessProbe": {**listens, "periodSeconds": 20, "timeoutSeconds": 5},
-        "lifecycle": {"preStop": {"sleep": {"seconds": _ENDPOINT_DELAY_SECONDS}}},
+        "lifecycle": {"preStop": _pre_stop_hook(artifact)},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["NET_RAW", "MKNOD"]}},
+        **_probes(artifact, host_of(request, settings), settings),
     }
     grace = _ENDPOINT_DELAY_SECONDS + math.ceil(settings.stop_seconds)
+    pod = {"containers": [container], "terminationGracePeriodSeconds": grace}
+    template = pod_template(request, name, kubernetes_settings, pod)
+    if port < _FIRST_UNPRIVILEGED_PORT:
+        # This applies only in the pod's own network. Without it, only root could listen on such a port.
+        template["spec"]["securityContext"]["sysctls"] = [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}]
     return {
         "metadata": work_metadata(request, name),
         "spec": {
             "paused": True,
             "replicas": kubernetes_settings.kubernetes_app_replicas,
             "selector": {"matchLabels": work_metadata(request, name)["labels"]},
-            "template": pod_template(
-                request, name, kubernetes_settings, {"containers": [container], "terminationGracePeriodSeconds": grace}
-            ),
+            "template": template,
         },
     }
+
+
+def _probes(artifact: Artifact, host: str, settings: OrchestratorSettings) -> Object:
+    """There is no readiness probe: it would take a slow app's only pod out of service, and every request would fail."""
+    check: Object = {"tcpSocket": {"port": port_of(artifact)}}
+    if artifact.health_path:
+        headers = [{"name": "Host", "value": host}, {"name": "User-Agent", "value": "shiponce-probe"}]
+        check = {"httpGet": {"port": port_of(artifact), "path": artifact.health_path, "httpHeaders": headers}}
+    # The startup probe allows longer than our health timeout, so that a slow start is not reported as a crash.
+    attempts = math.ceil(settings.health_timeout_seconds) + 60
+    startup = {"periodSeconds": 1, "timeoutSeconds": _FIRST_ANSWER_SECONDS, "failureThreshold": attempts}
+    probes = {"startupProbe": check | startup}
+    if artifact.health_path and settings.probe_failures:
+        probes["livenessProbe"] = check | {
+            "periodSeconds": math.ceil(settings.probe_interval_seconds),
+            "timeoutSeconds": math.ceil(settings.probe_timeout_seconds),
+            "failureThreshold": settings.probe_failures,
+        }
+    return probes
+
+
+def _pre_stop_hook(artifact: Artifact) -> Object:
+    if artifact.runs_in_shell:
+        return {"exec": {"command": ["/bin/sh", "-c", _PRE_STOP_SCRIPT, "pre-stop", str(_ENDPOINT_DELAY_SECONDS)]}}
+    return {"sleep": {"seconds": _ENDPOINT_DELAY_SECONDS}}  # Such an image may have no shell.
 
 
 def release_secret(variables: Sequence[Variable]) -> Object:

@@ -1,5 +1,6 @@
 """Opens the kubernetes back end, and implements its five calls."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -41,6 +42,11 @@ async def reach_cluster(
         raise SetupError(f"The kubernetes back end needs {' and '.join(missing)}. See docs/kubernetes.md.")
     if settings.retained_releases > MAX_RETAINED:
         raise SetupError(f"With the kubernetes back end, set SHIPONCE_RETAINED_RELEASES to at most {MAX_RETAINED}.")
+    if kubernetes_settings.kubernetes_ingress_address and not kubernetes_settings.kubernetes_direct_checks:
+        raise SetupError(
+            "SHIPONCE_KUBERNETES_INGRESS_ADDRESS needs SHIPONCE_KUBERNETES_DIRECT_CHECKS=true. In the chart, turn on "
+            "apps.directChecks, or remove ingress.address."
+        )
     async with api.connect(kubernetes_settings) as (apps, builds):
         try:
             await apps.get(Service, app_name(""))
@@ -96,7 +102,10 @@ class KubernetesBackend:
         await self._cluster.collector.collect(attachment.app)
 
         async def outcome() -> AsyncGenerator[pb.RemoveResponse, None]:
-            failure = failure_of(work)
+            if not (failure := failure_of(work)):
+                # The app is offline only once the ingress controller has dropped its Ingress.
+                await asyncio.sleep(self._cluster.kubernetes_settings.kubernetes_ingress_delay_seconds)
+                await self._cluster.collector.collect(attachment.app)
             yield pb.RemoveResponse(failure=failure) if failure else pb.RemoveResponse(removed=True)
 
         return outcome()

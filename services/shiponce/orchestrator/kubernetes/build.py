@@ -7,7 +7,7 @@ from lightkube.resources import batch_v1
 from lightkube.resources.core_v1 import Pod
 
 from shiponce.orchestrator.failures import BuildFailed
-from shiponce.orchestrator.kubernetes import build_manifests, notifier, pod_status
+from shiponce.orchestrator.kubernetes import build_manifests, notifier, pod_status, record_store
 from shiponce.orchestrator.kubernetes.api import Object
 from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of
 from shiponce.orchestrator.kubernetes.build_log import BuildLog
@@ -27,7 +27,9 @@ async def start(build: BuildAttachment) -> None:
             BuildFailed("This platform builds uploaded sources, not references. Publish a folder or an archive.")
         )
     elif not work.outcome:
-        job = build_manifests.build_job(request, work.name, cluster.settings, cluster.kubernetes_settings)
+        record = await record_store.read(cluster.apps, build.app)
+        last_build = record.last_build() if record else ""
+        job = build_manifests.build_job(request, work.name, cluster.settings, cluster.kubernetes_settings, last_build)
         await build.start(
             work, cluster.builds, batch_v1.Job, job, "suspend", build_manifests.build_secret(request.variables)
         )
@@ -70,8 +72,12 @@ async def _record_progress(
     """Records the build's outcome if it has ended, or a note if it is waiting. Returns the updated work."""
     phase = pod.get("status", {}).get("phase") if pod else None
     if pod and phase == "Succeeded":
+        fetched, pushed = pod_status.result_of(pod, "fetch"), pod_status.result_of(pod, "push")
         artifact = Artifact(
-            image=pod_status.result_of(pod, "push").image, health_path=pod_status.result_of(pod, "fetch").health_path
+            image=pushed.image,
+            health_path=fetched.health_path,
+            port=fetched.port or pushed.port,
+            runs_in_shell=pushed.runs_in_shell,
         )
         return await build.change(lambda record, work: record.finish_build(work, artifact))
     if pod and (failure := pod_status.build_failure(pod)):

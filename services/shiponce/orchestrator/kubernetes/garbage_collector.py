@@ -15,10 +15,12 @@ from lightkube.resources.networking_v1 import Ingress
 from shiponce.orchestrator.kubernetes import record_store
 from shiponce.orchestrator.kubernetes.api import Kind, Namespace, Object
 from shiponce.orchestrator.kubernetes.manifests import APP_LABEL, WORK_LABEL
+from shiponce.orchestrator.kubernetes.record import ClusterAppRecord
 from shiponce.orchestrator.tasks import RetriedTasks
 
 _SWEEP_SECONDS = 600
 _STOP_WAIT_SECONDS = 20
+_INGRESS_GONE_SECONDS = 10  # After this long, the ingress controller has seen that an Ingress was deleted.
 
 
 class GarbageCollector:
@@ -60,6 +62,11 @@ class GarbageCollector:
                     await namespace.delete(Pod, pod, gracePeriodSeconds=1)
         if later := [until for until in record.draining.values() if until > now]:
             self._due[app] = min(later)
+        if record.can_free_address():
+            if any(kind is Ingress for _, kind, _ in found):
+                self._due[app] = now + _INGRESS_GONE_SECONDS
+            else:
+                await record_store.change(self._apps, record.project_id, ClusterAppRecord.free_address)
         return remains
 
     async def stop_aborted_work(self, app: str) -> bool:

@@ -4,6 +4,7 @@ import time
 from datetime import datetime
 from typing import Any
 
+from shiponce.orchestrator import health_rules
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, Unhealthy
 from shiponce.orchestrator.kubernetes.builder import STAGES, StageResult
 
@@ -39,8 +40,8 @@ def build_failure(pod: Object) -> Failed | None:
     return _cannot_start(pod) or _never_started(pod)
 
 
-def release_failure(pod: Object, health_path: str, health_seconds: float) -> Failed | None:
-    """Returns why a release's pod has failed, or None if it is ready or may still become ready."""
+def release_failure(pod: Object, health_seconds: float) -> Failed | None:
+    """Returns why a release's pod has failed, or None if it runs or may still start."""
     if _filled_its_disk(pod):
         return Unhealthy(f"The app ran out of disk space as it started. {_USE_LESS_ADVICE}")
     if failure := _disrupted(pod) or _cannot_start(pod):
@@ -51,14 +52,8 @@ def release_failure(pod: Object, health_path: str, health_seconds: float) -> Fai
             return Unhealthy(f"The app ran out of memory as it started. {_USE_LESS_ADVICE}")
         if ended.get("reason") == "StartError":
             return Unhealthy("The app's command could not be run. Check the image's CMD and ENTRYPOINT.")
-        return Unhealthy(f"The app exited with code {ended['exitCode']} as it started. Read its output in the log.")
-    running = status.get("state", {}).get("running")
-    if running and not is_ready(pod) and age(running["startedAt"]) > health_seconds:
-        also = f", and that {health_path} answers with a status below 400" if health_path else ""
-        return Unhealthy(
-            f"The app was not healthy within {health_seconds:g} seconds. Check that it listens on $PORT, on 0.0.0.0 "
-            f"and not only on localhost{also}."
-        )
+        code = ended["exitCode"]
+        return Unhealthy(f"The app exited with code {code} as it started. {health_rules.explain_exit(code)}")
     if state(pod, "app").get("waiting", {}).get("reason") == "CreateContainerError":
         message = state(pod, "app")["waiting"].get("message", "")
         if age(pod["metadata"]["creationTimestamp"]) > health_seconds:

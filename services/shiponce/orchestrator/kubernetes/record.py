@@ -34,6 +34,8 @@ class Artifact(BaseModel):
 
     image: str
     health_path: str = ""
+    port: int = 0  # The port in shiponce.toml, or else the one that the image exposes, or zero.
+    runs_in_shell: bool = True  # False if it is known that no `sh -c` starts the server.
 
 
 class WorkOutcome(BaseModel):
@@ -47,6 +49,15 @@ class WorkOutcome(BaseModel):
     has_log: bool = False  # True if a build's pod ended by itself. That pod is kept so that its log can be read.
 
 
+class PendingSwitch(BaseModel):
+    """A switch that visitors may not see yet. What it replaced is kept meanwhile, so that it can be undone."""
+
+    time: float
+    old_release: str
+    old_slug: str
+    old_released: list[str]
+
+
 class WorkRecord(BaseModel):
     """The stored state of one build, release or removal. It is unfinished until it has an outcome."""
 
@@ -55,13 +66,14 @@ class WorkRecord(BaseModel):
     uid: str = ""  # That object's uid. It is stored before the object may run, so that the work never runs twice.
     notes: list[str] = []  # The log lines that the platform wrote, as opposed to the build's output.
     outcome: WorkOutcome | None = None
+    pending_switch: PendingSwitch | None = None  # While a release has this, its outcome is not final.
 
     def set_uid_once(self, uid: str) -> None:
         self.uid = self.uid or uid
 
     def note(self, text: str) -> None:
         """Adds a log line, unless another caller has added it already or the work has ended."""
-        if not self.outcome and text not in self.notes:
+        if (self.pending_switch or not self.outcome) and text not in self.notes:
             self.notes.append(text)
 
     def fail(self, error: Failed, has_log: bool = False) -> None:
@@ -89,6 +101,7 @@ class ClusterAppRecord(BaseModel):
     fence: int = 0
     live: str = ""  # The name of the release that gets the traffic, or empty.
     slug: str = ""  # The slug under which the app is live, or empty.
+    may_have_ingress: bool = False  # True from before the app's first Ingress is made until its last one is gone.
     draining: dict[str, float] = {}  # The names of earlier releases, each with the Unix time until which it runs.
     artifacts: dict[str, Artifact] = {}
     released: list[str] = []  # The artifacts that have been live, the most recent first.
@@ -147,17 +160,56 @@ class ClusterAppRecord(BaseModel):
         self.draining = {name: until for name, until in self.draining.items() if until > now}
         if self.live:
             self.draining[self.live] = now + drain_seconds
+        work.pending_switch = PendingSwitch(
+            time=now, old_release=self.live, old_slug=self.slug, old_released=self.released
+        )
         self.live, self.slug = work.name, work.slug
-        released = list(dict.fromkeys([artifact, *self.released]))
-        self.released = released[:retain]
-        self.artifacts = {name: each for name, each in self.artifacts.items() if name not in released[retain:]}
-        work.notes.append(f"Serving at {url}")
-        work.outcome = WorkOutcome(url=url, retained=self.released)
+        self.released = list(dict.fromkeys([artifact, *self.released]))
+        work.outcome = WorkOutcome(url=url, retained=self.released[:retain])
+
+    def confirm_switch(self, work: WorkRecord, drain_seconds: float) -> None:
+        """Records that visitors get the release. The old one's time to drain is counted from now."""
+        if work.pending_switch and work.outcome:
+            if work.pending_switch.old_release:
+                self.draining[work.pending_switch.old_release] = time.time() + drain_seconds
+            self._make_final(work, f"Serving at {work.outcome.url}")
+
+    def undo_switch(self, work: WorkRecord, fence: int, error: Failed) -> None:
+        """Moves traffic back, and fails a release whose switch was not confirmed."""
+        if switch := work.pending_switch:
+            self.check_fence(fence)
+            self.live, self.slug, self.released = switch.old_release, switch.old_slug, switch.old_released
+            self.draining.pop(self.live, None)
+            work.pending_switch = work.outcome = None
+            work.fail(error)
+
+    def _make_final(self, work: WorkRecord, note: str) -> None:
+        assert work.outcome
+        work.note(note)
+        dropped = set(self.released) - set(work.outcome.retained)
+        self.artifacts = {name: each for name, each in self.artifacts.items() if name not in dropped}
+        work.pending_switch, self.released = None, work.outcome.retained
+
+    def expect_ingress(self, work: WorkRecord) -> None:
+        """Gives the Service a cluster IP before a release makes its Ingress.
+
+        ingress-nginx goes on routing to an external name once it has seen an Ingress for an ExternalName Service.
+        """
+        self.may_have_ingress = self.may_have_ingress or not work.outcome
+
+    def can_free_address(self) -> bool:
+        return self.may_have_ingress and not self.live and all(work.outcome for work in self.all_work())
+
+    def free_address(self) -> None:
+        """Gives up the Service's cluster IP, unless the app needs it again. Call it once the app has no Ingress."""
+        if self.can_free_address():
+            self.may_have_ingress = False
 
     def go_offline(self, work: WorkRecord, fence: int) -> None:
         """Completes a removal. Only a caller with the current fence may do so."""
         if not work.outcome:
             self.check_fence(fence)
+            self.may_have_ingress = self.may_have_ingress or bool(self.live)  # An earlier version did not set it.
             self.live, self.slug, self.draining, self.artifacts, self.released = "", "", {}, {}, []
             work.outcome = WorkOutcome()
 
@@ -180,7 +232,9 @@ class ClusterAppRecord(BaseModel):
         """Returns the names of the Kubernetes Jobs, Deployments and Ingresses that should exist."""
         running = [work for work in self.all_work() if not work.outcome]
         latest = [work for deployment in list(self.deployments.values())[-1:] for work in deployment.all_work()]
+        switches = [work.pending_switch for work in self.all_work() if work.pending_switch]
         return {
+            *(name for switch in switches for name in (switch.old_release, route_name(switch.old_slug))),
             *(work.name for work in running),
             *(work.name for work in latest if work.outcome and work.outcome.has_log),
             *(name for name, until in self.draining.items() if until > now),
@@ -196,9 +250,10 @@ class ClusterAppRecord(BaseModel):
             if work.outcome and work.outcome.failure_kind and not work.outcome.has_log
         }
 
-    @staticmethod
-    def _stop(works: list[WorkRecord]) -> None:
+    def _stop(self, works: list[WorkRecord]) -> None:
         for work in works:
+            if work.pending_switch:
+                self._make_final(work, "The traffic had been moved already. It was not confirmed that it arrives.")
             work.fail(PlatformFailed(STOPPED))
 
 

@@ -30,7 +30,7 @@ async def change(apps: Namespace, project_id: str, update: Callable[[ClusterAppR
         try:
             if not service:
                 await apps.create(Service, app_manifests.service(record, {}))
-            elif record != before:
+            elif record != before or not app_manifests.has_named_target_port(service):
                 # The metadata carries the resourceVersion that was read.
                 await apps.replace(Service, app_manifests.service(record, service["metadata"]))
         except ObjectConflict:

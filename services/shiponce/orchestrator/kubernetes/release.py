@@ -1,25 +1,28 @@
 """Runs a release as a Kubernetes Deployment.
 
-The steps are: start it, wait until its pods are ready, create the Ingress, switch, and let the old release drain.
+The steps are: start it, wait until its pods are healthy, create the Ingress, switch, confirm that visitors get it, and
+let the old release drain.
 """
 
+import time
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import suppress
 
 from lightkube.resources import apps_v1
 from lightkube.resources.core_v1 import Pod
-from lightkube.resources.networking_v1 import Ingress
 
-from shiponce.orchestrator.failures import ReleaseLost, SlugInUse, Unhealthy
+from shiponce.orchestrator.failures import Failed, ReleaseLost, SlugInUse, Unhealthy
 from shiponce.orchestrator.kubernetes import (
     app_manifests,
+    confirmation,
     manifests,
     notifier,
     pod_status,
     record_store,
+    routes,
 )
-from shiponce.orchestrator.kubernetes.api import ClusterUnavailable, Namespace, Object, ObjectConflict, RequestRejected
+from shiponce.orchestrator.kubernetes.api import ClusterUnavailable, Namespace, Object, RequestRejected
 from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of, refusal_failure
+from shiponce.orchestrator.kubernetes.health import HealthCheck
 from shiponce.orchestrator.kubernetes.record import WorkRecord
 from shiponce.orchestrator.output import Output
 from shiponce.v1.deployment_pb2 import Variable
@@ -30,6 +33,8 @@ ReleaseAttachment = Attachment[ReleaseRequest]
 # A failed release's last output goes in the record, which must stay well below an annotation's 256 KiB.
 _LAST_LINES, _LAST_LINE_CHARACTERS = 20, 200
 _MAX_OUTPUT_BYTES = 4 << 20
+# No watch reports that a switch has taken effect, so a release asks often for the first seconds after it.
+_EAGER_SECONDS, _EAGER_POLL_SECONDS = 5, 0.2
 
 
 async def start(release: ReleaseAttachment) -> None:
@@ -41,10 +46,9 @@ async def start(release: ReleaseAttachment) -> None:
     if not record or request.artifact not in record.artifacts:
         await release.fail(ReleaseLost())
         return
-    await release.note("Starting the app")
-    body = app_manifests.release_deployment(
-        request, work.name, record.artifacts[request.artifact], cluster.settings, cluster.kubernetes_settings
-    )
+    artifact = record.artifacts[request.artifact]
+    await release.note(f"Starting the app with PORT={app_manifests.port_of(artifact)}")
+    body = app_manifests.release_deployment(request, work.name, artifact, cluster.settings, cluster.kubernetes_settings)
     await release.start(
         work, cluster.apps, apps_v1.Deployment, body, "paused", app_manifests.release_secret(request.variables)
     )
@@ -56,11 +60,16 @@ async def follow(release: ReleaseAttachment) -> AsyncGenerator[ReleaseResponse, 
         work = await release.read()
         if not work.outcome:
             work = await _advance(release, work)
+        elif work.pending_switch:
+            work = await confirmation.advance(release, work, await _health_check(release))
         if notes := release.new_notes(work):
             yield ReleaseResponse(lines=notes, cursor=bytes(release.cursor))
-        if work.outcome:
+        if work.outcome and not work.pending_switch:
             break
-        await notifier.wait(change)
+        if work.pending_switch and time.time() < work.pending_switch.time + _EAGER_SECONDS:
+            await notifier.wait(change, _EAGER_POLL_SECONDS)
+        else:
+            await notifier.wait(change)
     # This deletes the Ingress of an old slug. It must come first, because Publish frees that slug on the response.
     await release.cluster.collector.collect(release.app)
     if failure := failure_of(work):
@@ -78,24 +87,40 @@ async def _advance(release: ReleaseAttachment, work: WorkRecord) -> WorkRecord:
         return await release.fail(pod_status.platform_failure("The release's Deployment was deleted"))
     pods = await cluster.apps.list(Pod, {manifests.WORK_LABEL: work.name})
     is_overdue = pod_status.age(deployment["metadata"]["creationTimestamp"]) > cluster.settings.release_timeout_seconds
-    if sum(map(pod_status.is_ready, pods)) >= max(1, deployment["spec"]["replicas"]):
-        try:
-            return await _go_live(release, work)
-        except ClusterUnavailable as error:
-            # The switch may have been written although its reply was lost. `fail` then keeps the recorded success.
-            if isinstance(error, RequestRejected) or is_overdue:
-                return await release.fail(refusal_failure(error))
-            raise
+    check, healthy_pods = await _health_check(release), 0
     for pod in pods:
-        health_path = pod["spec"]["containers"][0]["readinessProbe"].get("httpGet", {}).get("path", "")
-        if failure := pod_status.release_failure(pod, health_path, cluster.settings.health_timeout_seconds):
+        try:
+            healthy_pods += await check.passes(pod)
+        except Failed as failure:
             notes = await _last_output_notes(release, pod) if isinstance(failure, Unhealthy) else []
             return await release.fail(failure, notes=notes)
+    try:
+        # This is written while the pods start, so that the ingress controller has seen it before it sees the Ingress.
+        await release.change(lambda record, work: record.expect_ingress(work))
+        if healthy_pods >= max(1, deployment["spec"]["replicas"]):
+            return await _go_live(release, work, check)
+    except ClusterUnavailable as error:
+        # The switch may have been written although its reply was lost. `fail` then keeps the recorded success.
+        if isinstance(error, RequestRejected) or is_overdue:
+            return await release.fail(refusal_failure(error))
+        raise
     waiting = pod_status.waits_for_room(deployment, pods)
     if is_overdue:
         cause = "The cluster had no room for the app" if waiting else "The cluster did not start the app in time"
         return await release.fail(pod_status.platform_failure(cause))
     return await release.note("Waiting for room in the cluster.") if waiting else work
+
+
+async def _health_check(release: ReleaseAttachment) -> HealthCheck:
+    cluster, request = release.cluster, release.request
+    record = await record_store.read(cluster.apps, release.app)
+    artifact = record.artifacts.get(request.artifact) if record else None
+    return HealthCheck(
+        host=app_manifests.host_of(request, cluster.settings),
+        health_path=artifact.health_path if artifact else "",  # Only a release that has been stopped can lack it.
+        timeout_seconds=cluster.settings.health_timeout_seconds,
+        is_direct=cluster.kubernetes_settings.kubernetes_direct_checks,
+    )
 
 
 async def _last_output_notes(release: ReleaseAttachment, pod: Object) -> list[str]:
@@ -108,13 +133,15 @@ async def _last_output_notes(release: ReleaseAttachment, pod: Object) -> list[st
     return ["The app's last output:", *notes] if notes else []
 
 
-async def _go_live(release: ReleaseAttachment, work: WorkRecord) -> WorkRecord:
+async def _go_live(release: ReleaseAttachment, work: WorkRecord, check: HealthCheck) -> WorkRecord:
     settings, kubernetes_settings, request = (
         release.cluster.settings,
         release.cluster.kubernetes_settings,
         release.request,
     )
-    if not await _ensure_ingress(release, work):
+    if not check.is_direct and not check.health_path:
+        await release.note("Only the app's port was checked. To check a page, set health_path in shiponce.toml.")
+    if not await routes.ensure_ingress(release, work):
         return await release.fail(SlugInUse(request.slug))
     scheme = "https" if kubernetes_settings.kubernetes_ingress_tls_secret else "http"
     url = (settings.app_url or f"{scheme}://{{slug}}.{settings.app_domain}").replace("{slug}", request.slug)
@@ -123,34 +150,6 @@ async def _go_live(release: ReleaseAttachment, work: WorkRecord) -> WorkRecord:
             work, request.claim.fence, request.artifact, url, settings.retained_releases, settings.drain_seconds
         )
     )
-
-
-async def _ensure_ingress(release: ReleaseAttachment, work: WorkRecord) -> bool:
-    """Creates or updates the slug's Ingress. Returns False if another app owns it.
-
-    An Ingress is named after its slug and labelled with its app, so two apps can never both have one slug.
-    """
-    cluster = release.cluster
-    body = app_manifests.ingress(release.request, work.name, cluster.settings, cluster.kubernetes_settings)
-    name = body["metadata"]["name"]
-    has_collected_owner = False
-    while True:
-        found = await cluster.apps.get(Ingress, name)
-        owner = found["metadata"].get("labels", {}).get(manifests.APP_LABEL, "") if found else release.app
-        if owner != release.app:
-            if has_collected_owner or not owner:
-                return False
-            # The other app may no longer use this Ingress, in which case collecting that app deletes it.
-            await cluster.collector.collect(owner)
-            has_collected_owner = True
-            continue
-        with suppress(ObjectConflict):
-            if found:
-                version = {"resourceVersion": found["metadata"]["resourceVersion"]}
-                await cluster.apps.patch(Ingress, name, {**body, "metadata": body["metadata"] | version})
-            else:
-                await cluster.apps.create(Ingress, body)
-            return True
 
 
 async def output_of(apps: Namespace, pod: Object, variables: Iterable[Variable], max_lines: int) -> list[str]:

@@ -1,0 +1,97 @@
+"""Waits until visitors get a release that has been switched to, and undoes a switch that never reaches them.
+
+A switch is only a write to the Service. Kubernetes then rewrites the Service's EndpointSlices, and the ingress
+controller acts on those some seconds later. No controller reports when it has done so.
+"""
+
+import asyncio
+import secrets
+import time
+
+from lightkube.resources.core_v1 import Pod
+from lightkube.resources.discovery_v1 import EndpointSlice
+
+from shiponce.orchestrator import host_name
+from shiponce.orchestrator.failures import Failed, PlatformFailed, Unhealthy
+from shiponce.orchestrator.kubernetes import health, manifests, pod_status
+from shiponce.orchestrator.kubernetes.api import Object, RequestRejected
+from shiponce.orchestrator.kubernetes.attachment import Attachment
+from shiponce.orchestrator.kubernetes.record import WorkRecord
+from shiponce.v1.orchestrator_pb2 import ReleaseRequest
+
+_QUIET_SECONDS = 10  # A wait that is shorter than this is not mentioned in the log.
+_PROXY_ERRORS = (502, 503, 504)
+
+
+async def advance(release: Attachment[ReleaseRequest], work: WorkRecord, check: health.HealthCheck) -> WorkRecord:
+    """Confirms the pending switch if it has taken effect, or undoes it if it cannot. Returns the updated work."""
+    assert work.pending_switch
+    cluster, waited = release.cluster, time.time() - work.pending_switch.time
+    pods = await cluster.apps.list(Pod, {manifests.APP_LABEL: release.app})
+    new_pods = _pods_of(work.name, pods)
+    for pod in new_pods:
+        if isinstance(crash := pod_status.release_failure(pod, check.timeout_seconds), Unhealthy):
+            return await _undo(release, crash)
+    ready_pods = list(filter(pod_status.is_ready, new_pods))
+    problem = await _endpoints_problem(release, ready_pods, new_pods) if ready_pods else "none of its pods is ready"
+    if not problem and (address := cluster.kubernetes_settings.kubernetes_ingress_address):
+        old_pods = list(filter(pod_status.is_ready, _pods_of(work.pending_switch.old_release, pods)))
+        problem = await controller_problem(address, check, ready_pods[0], old_pods[0] if old_pods else None)
+    if not problem:
+        # This covers the controller's other replicas, and a release whose answer is the same as the old one's.
+        await asyncio.sleep(cluster.kubernetes_settings.kubernetes_ingress_delay_seconds)
+        return await release.change(lambda record, work: record.confirm_switch(work, cluster.settings.drain_seconds))
+    if waited > cluster.settings.release_timeout_seconds:
+        message = f"The cluster did not serve this release in time: {problem}. Tell the platform's operator."
+        return await _undo(release, PlatformFailed(message))
+    if waited > _QUIET_SECONDS and not any(note.startswith("Waiting until") for note in work.notes):
+        return await release.note(f"Waiting until the cluster serves this release: {problem}.")
+    return work
+
+
+async def controller_problem(address: str, check: health.HealthCheck, new: Object, old: Object | None) -> str | None:
+    """Says why the ingress controller's answer cannot have come from the pod `new`, or returns None if it can.
+
+    A page may differ at each request, so the answer need not equal the pod's. It must only not be a known wrong one.
+    """
+    url = address.rstrip("/") + check.path
+    # With these headers, a pod answers as it would through the controller.
+    forwarded = {"x-forwarded-proto": address.partition(":")[0], "x-forwarded-host": check.host}
+    async with health.new_client() as controller, health.new_client(forwarded) as pods:
+        answer = status, _ = await host_name.get(controller, url, check.host)
+        if status is None:
+            return f"the ingress controller does not answer at {address}"
+        if answer == await host_name.get(pods, health.origin_of(new) + check.path, check.host):
+            return None
+        if status in _PROXY_ERRORS:
+            return f"the ingress controller answers with status {status}"
+        unknown_host = f"unused-{secrets.token_hex(8)}.{check.host.partition('.')[2]}"
+        if answer == await host_name.get(controller, url, unknown_host):
+            return f"the ingress controller at {address} answers as for an unknown host, with status {status}"
+        if old and answer == await host_name.get(pods, health.origin_of(old) + check.path, check.host):
+            return "the ingress controller still serves the old release"
+    return None
+
+
+async def _endpoints_problem(release: Attachment[ReleaseRequest], ready: list[Object], new: list[Object]) -> str | None:
+    try:
+        slices = await release.cluster.apps.list(EndpointSlice, {"kubernetes.io/service-name": release.app})
+    except RequestRejected:
+        # Roles that were written for an earlier version lack this right.
+        await release.note("The Service's endpoints were not checked: the orchestrator may not list EndpointSlices.")
+        return None
+    endpoints = [endpoint for each in slices for endpoint in each.get("endpoints") or []]
+    serving = {each.get("targetRef", {}).get("name") for each in endpoints if each.get("conditions", {}).get("ready")}
+    return None if _names(ready) <= serving <= _names(new) else "the Service's endpoints are not yet its pods"
+
+
+async def _undo(release: Attachment[ReleaseRequest], failure: Failed) -> WorkRecord:
+    return await release.change(lambda record, work: record.undo_switch(work, release.request.claim.fence, failure))
+
+
+def _pods_of(work_name: str, pods: list[Object]) -> list[Object]:
+    return [pod for pod in pods if pod["metadata"]["labels"].get(manifests.WORK_LABEL) == work_name]
+
+
+def _names(pods: list[Object]) -> set[str]:
+    return {pod["metadata"]["name"] for pod in pods}

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 import filelock
 import platformdirs
@@ -156,9 +157,17 @@ async def _fetch(spec: str, prefix: Path) -> None:
             await install([spec], prefix, prefix.parent)
 
 
+def exit_at_once(code: int) -> NoReturn:
+    """Ends a process that has used rattler, whose threads can crash the interpreter while it shuts down."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
+
+
 if __name__ == "__main__":
     try:
         asyncio.run(_fetch(sys.argv[1], Path(sys.argv[2])))
     except (Exception, KeyboardInterrupt) as error:  # rattler's errors share no base class.
         print(error)
-        sys.exit(1)
+        exit_at_once(1)
+    exit_at_once(0)

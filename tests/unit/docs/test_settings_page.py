@@ -28,7 +28,7 @@ READ_DIRECTLY = {
 }
 # Not settings: shiponce sets these itself, for processes that it starts.
 SET_BY_SHIPONCE = {"INSTANCE", "JOB_ID", "KEEPER_KEY", "ORDER", "RESULT_FILE", "URL_FILE", "VARIABLES_FILE"}
-SET_BY_SHIPONCE |= {"CACHE_FROM", "CACHE_TO", "PULL_AUTH_FILE", "REGISTRY_MIRRORS"}
+SET_BY_SHIPONCE |= {"BUILD_LIMITS", "CACHE_FROM", "CACHE_TO", "PULL_AUTH_FILE", "REGISTRY_MIRRORS"}
 
 
 def settings_classes():

@@ -109,4 +109,4 @@ def main(cache_dir: str, mode: str, limit: str, name: str, versions: str) -> int
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    programs.exit_at_once(main(*sys.argv[1:]))

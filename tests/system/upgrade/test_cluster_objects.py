@@ -69,6 +69,7 @@ def test_a_live_app_stays_up_and_a_running_build_goes_live(kubernetes, services,
         for service in services.values():
             service.stop()
         in_place.upgrade()
+        services["orchestrator"].environment["SHIPONCE_KUBERNETES_INGRESS_ANNOTATIONS"] = '{"example.com/new": "c"}'
         for service in services.values():
             service.start()
 
@@ -78,6 +79,8 @@ def test_a_live_app_stays_up_and_a_running_build_goes_live(kubernetes, services,
         lines = [event.log_line.text for event in client.watch(building.deployment_id)]
         assert (lines.count("started"), lines.count("key ***")) == (1, 1)
         assert kubernetes.visit("shop") == "two"
+        (ingress,) = kubernetes.plane.list(APPS, "ingresses")
+        assert ingress["metadata"]["annotations"] == {"example.com/new": "c"}
 
         assert client.follow(client.rollback("shop")).succeeded
         assert kubernetes.visit("shop") == "one"

@@ -1,10 +1,11 @@
-"""`make bench`: shiponce, DBOS and Temporal on the same workloads, then the release, scale and networks.
+"""`make bench`: shiponce, DBOS and Temporal on the same workloads, then the release, scale, networks and edits.
 
-Usage: python run.py [compare] [release] [scale] [network]
+Usage: python run.py [compare] [release] [scale] [network] [edit] [--app NAME]... [--rounds N]
 
 It prints the tables, and writes results.json and chart.png to results/.
 """
 
+import argparse
 import json
 import os
 import socket
@@ -14,12 +15,14 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from edit import CASES
 from harness import REPS, summary
 from shiponce import programs
 from shiponce.dev.postgres import Postgres
@@ -192,14 +195,38 @@ def network() -> dict:
     return {"network": results}
 
 
+def edit(apps: list[str], rounds: int) -> dict:
+    """From a one-line edit until it is served, against the same app's bare build or start-up."""
+    results = on_postgres("edit.py", apps, rounds)
+    print("\n| App | Bare, s | Target, s | Served, s | Command ended, s | Holds | Margin in each round, s |")
+    print("|---|--:|--:|--:|--:|---|--:|")
+    for app, runs in results.items():
+        medians = [median(run[figure] for run in runs) for figure in ("bare_s", "target_s", "served_s", "exited_s")]
+        margins = [run["target_s"] - run["served_s"] for run in runs]
+        holds = "yes" if median(margins) >= 0 else "NO"
+        cells = [app, *(f"{each:.2f}" for each in medians), holds, ", ".join(f"{each:+.2f}" for each in margins)]
+        print(f"| {' | '.join(cells)} |")
+    return {"edit": results}
+
+
 def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="make bench ARGS=")
+    parser.add_argument("parts", nargs="*", help="compare, release, scale, network or edit. Default: all")
+    parser.add_argument("--app", action="append", choices=CASES, default=[], help="an app for edit. Default: all")
+    parser.add_argument("--rounds", type=int, default=2 * REPS, help="the rounds of edit. Default: %(default)s")
+    arguments = parser.parse_args()
+    parts = {"compare": compare, "release": release, "scale": scale, "network": network}
+    parts["edit"] = partial(edit, arguments.app, arguments.rounds)
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"There is no part {min(unknown)!r}. Choose from {', '.join(parts)}.")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1.")
     RESULTS.mkdir(exist_ok=True)
     found = {}
-    for part in (compare, release, scale, network):
-        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            found |= part()
+    for name in arguments.parts or parts:
+        found |= parts[name]()
     (RESULTS / "results.json").write_text(json.dumps(found, indent=1))

@@ -172,6 +172,8 @@ def compare(case: Case, stack: Stack, work: Path) -> list[Figures]:
 
 
 def main() -> None:
+    # With this set, an editable install would compile the command's code at every start. A user's install does not.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     results = {}
     for name in sys.argv[1:] or CASES:
         with (

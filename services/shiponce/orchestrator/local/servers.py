@@ -10,7 +10,6 @@ import time
 from collections import defaultdict
 from collections.abc import Container, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,15 +18,14 @@ import structlog
 from shiponce.orchestrator.disk import Job, sealing
 from shiponce.orchestrator.disk.records import unfinished_job_ids
 from shiponce.orchestrator.failures import Failed, Unhealthy
-from shiponce.orchestrator.limits.spec import Limits
-from shiponce.orchestrator.local import builds, daemons, health, keeper, ports, supervisor, web_files
-from shiponce.orchestrator.local.app_toolchains import AppToolchains
+from shiponce.orchestrator.local import builds, daemons, health, keeper, ports, supervisor
 from shiponce.orchestrator.local.cold_start import ColdStart
-from shiponce.orchestrator.local.images import Images, fetch_podman
+from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.instances import Instance, InstanceFiles, ServerRecipe
 from shiponce.orchestrator.local.network import app_port
 from shiponce.orchestrator.local.network.policy import Networks
 from shiponce.orchestrator.local.routes import Routes
+from shiponce.orchestrator.local.run_specs import RunSpecs
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.local.start_turns import StartTurns
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -35,7 +33,6 @@ from shiponce.orchestrator.tasks import RetriedTasks
 from shiponce.orchestrator.threads import in_thread
 from shiponce.orchestrator.turns import waiting_for_releases
 from shiponce.problems import SetupError
-from shiponce.v1.deployment_pb2 import Variable
 from shiponce.v1.orchestrator_pb2 import ReleaseRequest
 
 log = structlog.get_logger()
@@ -58,10 +55,10 @@ class Servers:
         app_builds: builds.Builds,
         caddy: Path,
     ) -> None:
-        self._settings, self._sandbox, self._routes, self._builds = settings, sandbox, routes, app_builds
-        self._networks, self._caddy = networks, caddy
+        self._settings, self._networks, self._routes, self._builds = settings, networks, routes, app_builds
         self._apps = settings.data_dir.resolve() / "apps"
         self._files = InstanceFiles(supervisor.folder_in(settings.data_dir))
+        self._run_specs = RunSpecs(settings, sandbox, networks, self._files, caddy)
         self._supervisor = supervisor.Supervisor(settings.data_dir)
         self._ports = ports.Ports(*settings.app_ports)
         self._turns = StartTurns(settings)
@@ -117,7 +114,7 @@ class Servers:
     async def start(self, job: Job, recipe: ServerRecipe) -> None:
         """Returns once the job's instance is healthy. After a restart, it goes on with the one that was starting."""
         self._starting.add(job.id)
-        await self._restore_programs(recipe)
+        await self._run_specs.restore_programs(recipe)  # This can be slow, so it comes before the lock.
         async with self._changing:
             await self._ensure_supervised()
             instance = self._instance_of(job) or await self._start_new_instance(job, recipe)
@@ -243,45 +240,12 @@ class Servers:
 
     def _write_launch_file(self, instance: Instance) -> list[str]:
         """Returns what the deployment's log should say about the instance's network. This method blocks."""
-        is_site = web_files.has_own_caddy(self._artifact_folder(instance))
-        given = [] if is_site else sealing.unseal(instance.sealed_variables, self._settings)
-        variables = {variable.name: variable.value for variable in given}
-        network, notes = self._networks.plan_server(instance, variables, self._expects_a_known_port(instance))
-        if (host_ports := network.host_ports if network else []) != instance.host_ports:
+        spec, notes = self._run_specs.make(instance, self.live_instance(instance.project_id))
+        if (host_ports := spec.network.host_ports if spec.network else []) != instance.host_ports:
             instance.host_ports = host_ports
             self._files.save(instance)
-        self._supervisor.write_launch_file(instance.id, replace(self._run_spec(instance, given), network=network))
+        self._supervisor.write_launch_file(instance.id, spec)
         return notes
-
-    def _expects_a_known_port(self, instance: Instance) -> bool:
-        """Whether the server is likely to listen on $PORT or an exposed port, even if it opens another one first."""
-        if not (live := self.live_instance(instance.project_id)):
-            return bool(instance.recipe.exposed_ports)
-        seen = app_port.Seen.read(self._files.folder(live))
-        return not seen or seen.port in (self._networks.given_port(live), *live.recipe.exposed_ports)
-
-    def _run_spec(self, instance: Instance, given: list[Variable]) -> keeper.RunSpec:
-        own = {variable.name: variable.value for variable in given}
-        variables = {"HOST": "127.0.0.1", **own, "PORT": str(self._networks.given_port(instance))}
-        masked = {variable.name for variable in given if not variable.unmasked} - {"PORT"}
-        unmasked = [name for name in variables if name not in masked]
-        spec = partial(keeper.RunSpec, stop_seconds=self._settings.stop_seconds, variables=variables, unmasked=unmasked)
-        app_folder = self._apps / instance.app_folder
-        built = builds.folder_of(app_folder, instance.artifact)
-        if web_files.has_own_caddy(artifact := self._artifact_folder(instance)):
-            caddy = web_files.own_caddy(self._caddy, self._files.folder(instance), instance.port)
-            limits = replace(Limits.for_app(self._settings, has_limits=True), disk_bytes=0)  # It writes no files.
-            return spec(str(artifact), launch=caddy, limits=limits)
-        if not instance.recipe.start:
-            return spec(str(built), container=Images(app_folder, self._settings).container(instance.artifact))
-        environment = {"NODE_ENV": "production", **variables}
-        start, toolchain_ids = instance.recipe.start, instance.recipe.toolchains
-        launch = self._sandbox.launch(start, built / "app", built / "home", environment, toolchain_ids)
-        limits = Limits.for_app(self._settings, instance.recipe.has_limits)
-        return spec(str(built / "app"), launch=launch, limits=limits)
-
-    def _artifact_folder(self, instance: Instance) -> Path:
-        return self._apps / instance.app_folder / "artifacts" / instance.artifact
 
     def _reseal(self, instance: Instance) -> None:
         """Encrypts the variables again with the newest key, so that an old key can be removed after one restart."""
@@ -323,16 +287,9 @@ class Servers:
             self._supervisor.forget()  # This makes the next call repeat all of these steps.
             raise
 
-    async def _restore_programs(self, recipe: ServerRecipe) -> None:
-        """Fetches what the server runs on, if it is gone. That can be slow, so never hold `_changing` meanwhile."""
-        if recipe.start:
-            await AppToolchains(self._settings, self._sandbox).restore(recipe.toolchains)
-        else:
-            await in_thread(fetch_podman)
-
     async def _restart_in_turn(self, project_id: str) -> None:
         for instance in [each for each in self._instances_of(project_id) if self._is_wanted(each)]:
-            await self._restore_programs(instance.recipe)
+            await self._run_specs.restore_programs(instance.recipe)
         await self.cold_start.start_in_turn(project_id, partial(self._restart_app, project_id))
 
     async def _restart_app(self, project_id: str) -> Instance | None:

@@ -16,7 +16,7 @@ FILE = "network"
 # taken only once the set of its ports has stayed the same for this long.
 SETTLE_SECONDS = 3
 _FIRST_RANDOM_PORT = 32768  # In a new namespace, a server that asks for any free port gets one from here up.
-_LOOK_SECONDS = 0.1
+_LOOK_SECONDS = 0.04  # This is below the relay's pause between retries, so that each retry looks.
 _LOOK_AGAIN_SECONDS = 1
 _LISTENING = "0A"  # The state in /proc/net/tcp.
 

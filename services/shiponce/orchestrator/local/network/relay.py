@@ -77,8 +77,8 @@ class Loop:
             if not any(relay.is_waiting for relay in self.relays):
                 self._dispatch(None)  # An idle app's relay uses no CPU.
             retry_at = time.monotonic() + _RETRY_SECONDS
-            while time.monotonic() < retry_at:
-                self._dispatch(_RETRY_SECONDS)
+            while fd in self._handlers and (seconds_left := retry_at - time.monotonic()) > 0:
+                self._dispatch(seconds_left)
             for relay in self.relays:
                 relay.retry()
         for relay in self.relays:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ from playwright.async_api import expect
 
 from tests.support.archives import zipped
 from tests.support.cluster import TOKEN
+from tests.support.sources import write
 from tests.system.console.tabs import button, choose, open_tab, shows
 
 EU = {"region": "eu"}
@@ -61,6 +63,28 @@ async def test_a_replacement_with_the_same_files_is_not_reported_as_a_loss(
         source = await replica.upload(zipped(("index.html", content)))
         await shows(tab, (await replica.publish(source=source, on_conflict="CONFLICT_POLICY_REPLACE")).id, "building")
         await expect(replaced).to_have_count(notices)
+
+
+async def test_the_ignored_files_that_the_site_uses_are_named_before_the_upload(console, browser, site):
+    others = "".join(f'<a href="{each}">' for each in ("//a.example/dist/unused.js", "missing.js", "%", "c%23/a.css"))
+    files = {
+        ".gitignore": "dist",
+        "index.html": f"\ufeff<SCRIPT\r\nSRC = './dist/app.js?v=2'></SCRIPT><link href=/dist/app.js>{others}",
+        "c#/a.css": "a { background: url(dist/<b%20c.png#top) }",
+        **dict.fromkeys(("dist/app.js", "dist/unused.js", "c#/dist/<b c.png"), ""),
+    }
+    write(site, files)
+    tab = await open_tab(browser, f"{console.url}/apps/shop")
+    await choose(tab, site)
+    warning = tab.locator(".publish .notice.warn p")
+    await expect(warning).to_have_text(
+        re.compile(r"^index.html uses dist/app.js.\sc#/a.css uses c#/dist/<b c.png.\sUnless")
+    )
+
+    (site / ".gitignore").write_text("unused.js")
+    await choose(tab, site)
+    await expect(tab.locator(".chosen")).to_contain_text("1 ignored")
+    await expect(warning).to_have_count(0)
 
 
 async def test_the_route_keeps_labels_unless_it_is_given_some(http, replica):

@@ -1,7 +1,9 @@
-// Turns the files that the user dropped or chose into an upload, {name, summary, bytes, route, body}, and sends it.
+// Turns the files that the user dropped or chose into an upload, and sends it.
+// An upload is {name, summary, bytes, route, body}. That of a folder also has `warnings`.
 
 import { requestWithRetries } from "./api.js";
 import { count, size } from "./format.js";
+import { warningsFor } from "./needed-files.js";
 
 const ARCHIVE = /\.(zip|tgz|tar|tar\.gz)$/i;
 const MAX_FILES = 500_000;
@@ -81,8 +83,10 @@ async function folderUpload(name, files, emptyFolders = []) {
   const bytes = kept.reduce((sum, file) => sum + file.size, 0);
   const ignored = files.size > kept.length ? ` · ${(files.size - kept.length).toLocaleString("en")} ignored` : "";
   const summary = `${count(kept.length, "file")}, ${size(bytes)}${ignored}`;
+  const keptByPath = new Map(paths.map((path, index) => [path, kept[index]]));
+  const warnings = await warningsFor(keptByPath, new Set([...files.keys()].filter((path) => !keptByPath.has(path))));
   // The browser reads a Blob of Files from disk while it sends it, so the folder is never held in memory.
-  return { name, summary, bytes, route: "sources/folder", body: new Blob([contents, "\n", ...kept]) };
+  return { name, summary, warnings, bytes, route: "sources/folder", body: new Blob([contents, "\n", ...kept]) };
 }
 
 function base64(file) {

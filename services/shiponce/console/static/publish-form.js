@@ -54,6 +54,11 @@ export function publishForm({ title, session, signal, fields, onChosen, confirmS
     if (choice !== choices) return;
     upload = result;
     draw();
+    if (upload?.warnings?.length) {
+      const advice = "Unless the build makes them, change .gitignore to keep them, and choose the folder again.";
+      const text = [...upload.warnings, advice].join("\n");
+      setChildren(problems, notice("warn", ".gitignore leaves out files that the site uses", text));
+    }
     if (upload) onChosen?.(upload.name ?? "");
   }
 

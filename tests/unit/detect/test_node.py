@@ -31,10 +31,19 @@ def texts(commands):
         {"start": 'concurrently "sass --watch a b" "vite --open"'},
         {"start": 'concurrently "node server.js" "vite"'},
         {"start": "unheard-of start", "build": "unheard-of build"},
+        {"start": "unheard-of start", "build": "unheard-of build", "dev": "unheard-of start"},
+        {"start": "react-scripts --openssl-legacy-provider start"},
+        {"start": "stencil build --dev --watch --serve"},
+        {"start": "esbuild app.js --bundle --servedir=www"},
+        {"start": "yarn vite"},
+        {"start": "pnpm exec ng serve"},
+        {"start": "bun --bun run vite"},
+        {"start": "node --no-warnings scripts/start"},
     ],
 )
 def test_a_development_server_is_not_started(plan, scripts):
-    site = plan({"package.json": {"scripts": {"build": "make", **scripts}}})
+    ejected = "const WebpackDevServer = require('webpack-dev-server');"
+    site = plan({"package.json": package("vite", **{"build": "make", **scripts}), "scripts/start.js": ejected})
     assert isinstance(site, StaticSitePlan) and "development server" in site.notes[0]
 
 
@@ -52,10 +61,15 @@ def test_a_development_server_is_not_started(plan, scripts):
         {"start": "npm run serve", "serve": "node s.js", "dev": "vite"},
         {"start": "npm start"},
         {"start": "node 'unclosed"},
+        {"start": "yarn vite build && node server.js"},
+        {"start": "yarn vite", "vite": "node server.js"},
+        {"start": "bun run dev.ts"},
     ],
 )
 def test_any_other_start_script_is_a_server(plan, scripts):
-    assert plan({"package.json": {"scripts": {"build": "make", **scripts}}}).start == "npm start"
+    server = f"const sync = require('browser-sync')\n{SERVER}"
+    manifest = package("vite", **{"build": "make", **scripts})
+    assert plan({"package.json": manifest, "server.js": server}).start == "npm start"
 
 
 @pytest.mark.parametrize(
@@ -97,6 +111,14 @@ def test_a_framework_that_writes_a_site(plan, manifest, files, many_pages):
     assert plan({"package.json": manifest, **files}).many_pages is many_pages
 
 
+def test_a_manual_is_built_only_if_the_source_has_nothing_else(plan):
+    scripts = {f"docs:{verb}": f"vitepress {verb} docs" for verb in ("dev", "build", "preview")}
+    site = plan({"package.json": package("vitepress", **scripts)})
+    assert (site.detected, texts(site.build), site.many_pages) == ("a VitePress site", ["npm run docs:build"], True)
+    assert plan({"index.html": ""}).output == "."
+    assert plan({"server.js": SERVER}).start == "node server.js"
+
+
 def test_an_adapter_for_another_host_is_refused_and_the_advice_works(plan):
     with pytest.raises(BuildFailed, match="@sveltejs/adapter-node"):
         plan({"package.json": package("@sveltejs/kit", build="b"), "svelte.config.js": "'@sveltejs/adapter-vercel'"})
@@ -122,11 +144,18 @@ def test_a_locked_automatic_adapter_that_cannot_make_a_server_is_refused(plan):
         ({"package.json": {"main": "a.js", **package("koa", "vite")}, "a.js": "require('./b')"}, "node a.js"),
         ({"package.json": {"main": "dist/a.js", **package("koa", build="tsc")}}, "node dist/a.js"),
         ({"package.json": {"module": "a.ts"}, "bun.lock": "", "a.ts": "Bun.serve({})"}, "bun a.ts"),
+        ({"package.json": {}, "bun.lock": "", "app.ts": "import { Hono } from 'hono'\nexport default a"}, "bun app.ts"),
     ],
 )
 def test_a_server_with_no_start_script(plan, files, start):
     server = plan(files)
     assert server.start == start and server.toolchains[0].name == "node"
+
+
+def test_a_server_js_that_is_a_development_server_is_not_run(plan):
+    code = "var Server = require('webpack-dev-server')\nnew Server(compiler).listen(3000)"
+    site = plan({"package.json": package(start="node server.js", build="webpack"), "server.js": code})
+    assert isinstance(site, StaticSitePlan)
 
 
 def test_a_main_for_the_browser_is_not_a_server(plan):

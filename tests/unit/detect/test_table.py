@@ -87,6 +87,19 @@ def test_code_that_is_not_a_server_does_not_stop_a_site(plan):
     assert plan(files).output == "."
 
 
+@pytest.mark.parametrize(
+    ("page", "said"),
+    [
+        ("\ufeff---\r\nlayout: home\r\n---", ["index.html is a template"]),
+        ('<script src="/src/main.tsx" type="module">', ["index.html loads /src/ma"]),
+        ('<script type="text/babel" src="app.jsx">', []),
+        ('<script type="module" src="app.ts.js">', []),
+    ],
+)
+def test_a_page_that_needs_a_build_is_named(plan, page, said):
+    assert [note[:24] for note in plan({"index.html": page}).notes] == said
+
+
 def test_server_code_beside_a_built_site_is_named(plan):
     package = {"scripts": {"build": "vite build"}}
     (note,) = plan({"package.json": package, "server.js": SERVER}).notes

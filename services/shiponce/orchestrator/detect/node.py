@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from shiponce.orchestrator.detect import node_scripts, node_tools, server_code
 from shiponce.orchestrator.detect.ecosystem import Ecosystem
-from shiponce.orchestrator.detect.node_frameworks import Framework, framework_of
+from shiponce.orchestrator.detect.node_frameworks import Framework, documentation_script, framework_of
 from shiponce.orchestrator.detect.package_json import Package, root_package, workspaces
 from shiponce.orchestrator.detect.plans import BuildCommand, ProcessPlan, Setup, StaticSitePlan
 from shiponce.orchestrator.detect.shiponce_toml import line
@@ -53,7 +53,7 @@ class _Project:
         return ""
 
     def reason_to_skip_start(self, package: Package) -> str:
-        if node_scripts.starts_development_server(package, self.members):
+        if node_scripts.starts_development_server(self.source, package, self.members):
             return "it starts a development server"
         framework = framework_of(self.source, package)
         if framework and any(words[0] == framework.own_server for words in node_scripts.commands(package, "start")):
@@ -92,11 +92,15 @@ class _Project:
 
     def _entry_file(self, package: Package) -> str:
         """Returns the file that is evidently the server. `npm init` writes a `main` for every kind of package."""
-        suffixes = (".js", ".mjs", ".cjs", ".ts") if self.manager.name == "bun" else (".js", ".mjs", ".cjs")
+        is_bun = self.manager.name == "bun"
+        suffixes = (".js", ".mjs", ".cjs", ".ts") if is_bun else (".js", ".mjs", ".cjs")
         main = posixpath.normpath("./" + (package.text("main") or package.text("module")))
         named = [main] if main.endswith(suffixes) else [f"{main}.js", f"{main}/index.js"]
         for name in [*named, *(stem + suffix for stem in _ENTRY_FILES for suffix in suffixes)]:
-            if server_code.is_entry(self.source, package.path(name)):
+            path = package.path(name)
+            if server_code.is_entry(self.source, path) or (
+                is_bun and server_code.exports_an_app(self.source.peek(path))
+            ):
                 return name.removeprefix("./")
         # The file may leave the listening to another one, or may be written by the build.
         if main != "." and not package.table("dependencies").keys().isdisjoint(_SERVER_LIBRARIES):
@@ -159,7 +163,11 @@ def _site(source: Source) -> StaticSitePlan | None:
     if framework and framework.problem:
         raise BuildFailed(framework.problem)
     if not (build := project.build(app)):
-        return None
+        # A source that has a page of its own is that site, and its manual is only a part of it.
+        if source.is_file("index.html") or not (manual := documentation_script(project.root)):
+            return None
+        script, framework = manual
+        build = (BuildCommand(project.manager.run(shlex.quote(script))),)
     return StaticSitePlan(
         detected=f"{_article(framework.name)} site" if framework else "a static site",
         origin=app.file,

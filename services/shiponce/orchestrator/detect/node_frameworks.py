@@ -65,6 +65,15 @@ def framework_of(source: Source, package: Package) -> Framework | None:
     return Framework("Vite", build="vite build")
 
 
+def documentation_script(package: Package) -> tuple[str, Framework] | None:
+    """Returns the script that builds a manual, and its tool. These tools' guides name it docs:build, and not build."""
+    for script in list(package.scripts)[:100]:
+        for program, *arguments in node_scripts.commands(package, script):
+            if program in _DOCUMENTATION_TOOLS and arguments[:1] == ["build"] and script.endswith("build"):
+                return script, Framework(_DOCUMENTATION_TOOLS[program], many_pages=True)
+    return None
+
+
 def _has_plain_pages(source: Source, package: Package) -> bool:
     """Vite may only preview such a site. Its default build would leave out other pages, and classic scripts."""
     home = source.peek(package.path("index.html"))

@@ -4,8 +4,11 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from itertools import dropwhile
 
+from shiponce.orchestrator.detect import server_code
 from shiponce.orchestrator.detect.package_json import Package
+from shiponce.orchestrator.detect.source import Source
 
 Words = list[str]
 
@@ -22,6 +25,8 @@ _DEVELOPMENT_PROGRAMS = (
     "parcel",
     "rsbuild",
     "webpack-dev-server",
+    "web-dev-server",
+    "wds",
     "live-server",
     "lite-server",
     "browser-sync",
@@ -29,7 +34,9 @@ _DEVELOPMENT_PROGRAMS = (
 _DEVELOPMENT_COMMANDS = (
     *("react-scripts start", "craco start", "react-app-rewired start", "docusaurus start", "expo start"),
     *("ng serve", "vue-cli-service serve", "webpack serve", "rspack serve", "hugo server", "hexo server"),
+    *("ng s", "webpack s", "webpack server", "webpack-cli serve", "hugo serve", "hexo s", "ionic serve"),
 )
+_SERVE_OPTION = re.compile(r"--serve(dir)?(=.*)?")
 # For these, `start` runs the production server, whatever other scripts there are.
 _SERVER_PROGRAMS = ("next", "nuxt", "nuxi", "nest", "strapi", "vinxi", "keystone", "blitz", "medusa", "payload")
 
@@ -46,19 +53,29 @@ def commands(package: Package, script: str, members: Sequence[Package] = ()) -> 
             for words in _split(owner.scripts.get(name, "")):
                 found.append(words)
                 pending += _called_scripts(words, owner, members)
+                found += _called_programs(words, owner)
     return found
 
 
-def starts_development_server(package: Package, members: Sequence[Package] = ()) -> bool:
+def starts_development_server(source: Source, package: Package, members: Sequence[Package] = ()) -> bool:
     builders = {words[0] for words in commands(package, "build", members) if "build" in words[1:]}
-    has_development_script = any(re.search(r"\bdev", name) for name in package.scripts)
+    has_development_script = any(
+        re.search(r"\bdev", name) and script != package.scripts.get("start") for name, script in package.scripts.items()
+    )
     for program, *arguments in commands(package, "start", members):
         verb = arguments[0] if arguments and not arguments[0].startswith("-") else ""
-        if program in _RUNTIMES or program in MANAGERS or program in _SCRIPT_RUNNERS or verb == "build":
-            continue
-        if program in _DEVELOPMENT_PROGRAMS or f"{program} {verb}" in _DEVELOPMENT_COMMANDS:
+        if program == "node" and _runs_only_a_development_server(source, package, arguments):
             return True
-        if verb.removeprefix("vite:") in ("dev", "develop", "preview") or "--serve" in arguments:
+        if program in _RUNTIMES or program in MANAGERS or program in _SCRIPT_RUNNERS:
+            continue
+        if any(map(_SERVE_OPTION.fullmatch, arguments)):
+            return True
+        if verb == "build":
+            continue
+        # Options may come before the verb, as in `react-scripts --openssl-legacy-provider start`.
+        if program in _DEVELOPMENT_PROGRAMS or any(f"{program} {word}" in _DEVELOPMENT_COMMANDS for word in arguments):
+            return True
+        if verb.removeprefix("vite:") in ("dev", "develop", "preview"):
             return True
         if program in ("next", "nuxt") and not verb:
             return True
@@ -67,6 +84,11 @@ def starts_development_server(package: Package, members: Sequence[Package] = ())
         if is_generator and verb in ("start", "serve", "server"):
             return True
     return False
+
+
+def _runs_only_a_development_server(source: Source, package: Package, arguments: Words) -> bool:
+    file = next((word for word in arguments if not word.startswith("-")), "")
+    return any(server_code.is_for_development(source.peek(package.path(file + suffix))) for suffix in ("", ".js"))
 
 
 def _split(script: str) -> Iterator[Words]:
@@ -94,6 +116,16 @@ def _without_wrappers(words: Words) -> Words:
         words = words[1:]
     # ./node_modules/.bin/vite and @11ty/eleventy@3 name the programs vite and eleventy.
     return [words[0].rpartition("/")[2].partition("@")[0], *words[1:]] if words else []
+
+
+def _called_programs(words: Words, owner: Package) -> list[Words]:
+    """A package manager also runs an installed program, as in `yarn vite` and `pnpm exec vite`."""
+    if words[0] not in MANAGERS:
+        return []
+    rest = list(dropwhile(lambda word: word in ("run", "exec", "dlx", "x") or word.startswith("-"), words[1:]))
+    # The word may also be a script, a file or an option's value. A program usually has its package's name.
+    is_program = rest and rest[0] not in owner.scripts and rest[0] in (*owner.dependencies, "ng", "eleventy")
+    return [rest] if is_program else []
 
 
 def _called_scripts(words: Words, owner: Package, members: Sequence[Package]) -> list[tuple[Package, str]]:

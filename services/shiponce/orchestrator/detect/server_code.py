@@ -22,6 +22,9 @@ _NODE_IMPORT = re.compile(
     rf"""(?m)^[ \t,]{{0,12}}(?:\w{{1,40}} ?= ?|{_STATEMENT})(?:require\(|from )"""
     rf"""['"](?:(?:node:)?(?:https?|http2)|{_LIBRARIES})['"]"""
 )
+_DEVELOPMENT_IMPORT = re.compile(
+    r"""(?m)^(?:const|let|var|import) [^\n]{0,200}['"](?:webpack-dev-server|browser-sync|live-server)['"]"""
+)
 _LISTENS = re.compile(r"\.listen\(|\bserve\(|\.start\(\)")
 _OTHER_RUNTIME = re.compile(r"\b(?:Bun|Deno)\.serve\(")
 _FUNCTION = re.compile(r"(?m)^(?:exports\.handler|(?:export default|module\.exports =) [^\n]{0,60}\(req(?:uest)?\b)")
@@ -51,6 +54,16 @@ def listens(javascript: str) -> bool:
     return bool(_OTHER_RUNTIME.search(javascript) or (_NODE_IMPORT.search(javascript) and _LISTENS.search(javascript)))
 
 
+def exports_an_app(javascript: str) -> bool:
+    """Bun serves the app that a file exports by default, so such a file need not listen."""
+    return bool(_LIBRARY_IMPORT.search(javascript) and re.search(r"(?m)^export default ", javascript))
+
+
+def is_for_development(javascript: str) -> bool:
+    """Returns whether this only starts a development server, as an ejected Create React App's start.js does."""
+    return bool(_DEVELOPMENT_IMPORT.search(javascript)) and not listens(javascript)
+
+
 def is_beside_the_app(source: Source, suffix: str, mentions: str) -> bool:
     """Returns whether the code with this suffix is a side project of a site or Node.js app, and so is not compiled.
 
@@ -77,6 +90,8 @@ def _has_server(source: Source, suffix: str) -> bool:
 def is_entry(source: Source, path: str) -> bool:
     """Returns whether a file starts a server. One that is named server may get its app from another file."""
     text = source.peek(path, _PEEK_BYTES)
+    if is_for_development(text):
+        return False
     return listens(text) or (PurePosixPath(path).stem == "server" and ".listen(" in text and "/" not in path)
 
 
@@ -116,7 +131,8 @@ def notes_for_site(source: Source) -> tuple[str, ...]:
         return ()
     return (
         f"{code} looks like server code. It is not run, because this app is published as a static site. To run a "
-        f"server, use `shiponce plan --write`, and add this to shiponce.toml: {_start_line(source, code)}",
+        "server, use `shiponce plan --write`, and put this in shiponce.toml in place of any output: "
+        f"{_start_line(source, code)}",
     )
 
 

@@ -14,6 +14,7 @@ from shiponce.orchestrator.detect import (
     rust,
     server_code,
     shiponce_toml,
+    unbuilt_pages,
     unused_files,
 )
 from shiponce.orchestrator.detect.plans import BuildPlan, ContainerPlan, ProcessPlan, Setup, StaticSitePlan
@@ -80,7 +81,7 @@ def _detect(source: Source) -> BuildPlan:
             return _with_setup(plan, _setup_for(source))
     if source.find("index.html") == "index.html":
         server_code.refuse_if_private(source)
-        notes = node.notes_for_plain_site(source)
+        notes = node.notes_for_plain_site(source) + unbuilt_pages.notes(source)
         return StaticSitePlan(detected="a static site", origin="index.html", output=".", notes=notes)
     raise BuildFailed(_explain_unrecognised_source(source))
 

@@ -63,6 +63,7 @@ APPS = [
         "a Flask app",
         "Python 3.",
         files={"app.py": FLASK, **STYLE},
+        edit=("app.py", ">Python"),
     ),
     App(
         "fastapi-uv",
@@ -72,6 +73,7 @@ APPS = [
         "Python 3.12.",
         tools=UV,
         files={"main.py": FASTAPI, ".python-version": "3.12\n", **STYLE},
+        edit=("main.py", ">Python"),
     ),
     App(
         "fastapi-poetry",
@@ -80,6 +82,7 @@ APPS = [
         "Python 3.",
         tools=UV,
         files={"src/shop/main.py": FASTAPI, **STYLE},
+        edit=("src/shop/main.py", ">Python"),
     ),
     App(
         "flask-pipenv",
@@ -88,6 +91,7 @@ APPS = [
         "Python 3.",
         tools=UV,
         files={"app.py": FLASK, **STYLE},
+        edit=("app.py", ">Python"),
     ),
     App(
         "streamlit",
@@ -123,6 +127,7 @@ APPS = [
         "Asia/Tokyo",
         tools=("go-nocgo 1.26.*",),
         files={"main.go": GO, **STYLE},
+        edit=("main.go", PAGE),
     ),
     App(
         "rust",
@@ -131,5 +136,6 @@ APPS = [
         "Rust",
         tools=("rust 1.96.*",),
         files={"src/main.rs": RUST},
+        edit=("src/main.rs", ">Rust"),
     ),
 ]

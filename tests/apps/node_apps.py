@@ -1,41 +1,64 @@
 """Node.js apps. Those named "…-by-hand" stand in for a generator that downloads its template from GitHub."""
 
-import json
-
 from tests.apps.harness import App
 
 NODE = ("nodejs 24.*",)
 VITE = "npx create-vite@9.4.1 app --no-interactive --template"
 SHELL = '<div id="app">'
+EDIT_SHELL = ("index.html", SHELL)
+# The default template downloads its fonts from Google in each build.
+NEXT = "npx create-next-app@16.4.3 app --yes --empty --skip-install --disable-git"
+EXPRESS = "npx express-generator@4.16.1 --view=ejs"
+# A workspace that must be built before the app that depends on it.
+LIBRARY = {
+    "packages/words/package.json": {
+        "name": "words",
+        "version": "1.0.0",
+        "main": "dist/index.js",
+        "scripts": {"build": "mkdir -p dist && cp index.js dist"},
+    },
+    "packages/words/index.js": 'exports.title = "From a library"',
+}
+EDIT_LIBRARY = ("packages/words/index.js", "From a library")
 
 
 def by_hand(scripts, dependencies):
-    return json.dumps({"type": "module", "scripts": scripts, "dependencies": dependencies})
+    return {"type": "module", "scripts": scripts, "dependencies": dependencies}
 
 
 def vite_with(name, script):
     """A Vite app, with the lock file and any packageManager field that another package manager writes."""
     generate = f"{VITE} vanilla && cd app && {script} && rm -rf node_modules"
-    return App(f"vite-{name}", generate, "a Vite site", SHELL, tools=NODE)
+    return App(f"vite-{name}", generate, "a Vite site", SHELL, tools=NODE, edit=EDIT_SHELL)
 
 
 APPS = [
-    App("vite", f"{VITE} vanilla", "a Vite site", SHELL, missing_page_status=200, quick=True),
+    App("vite", f"{VITE} vanilla", "a Vite site", SHELL, missing_page_status=200, edit=EDIT_SHELL, quick=True),
     App(
         "express",
-        "npx express-generator@4.16.1 --view=ejs app",
+        f"{EXPRESS} app",
         "a Node.js server",
         "Welcome to Express",
+        edit=("routes/index.js", "Express"),
         quick=True,
     ),
     App("vite-react", f"{VITE} react-ts", "a Vite site", '<div id="root">', tools=NODE),
     App(
         "next",
-        # The default template downloads its fonts from Google in each build.
-        "npx create-next-app@16.4.3 app --yes --empty --skip-install --disable-git",
+        NEXT,
         "a Next.js server",
         "Hello world",
         tools=NODE,
+        missing_page_status=404,
+        edit=("app/page.tsx", "Hello world"),
+    ),
+    App(
+        "next-export",
+        NEXT,
+        "a Next.js site",
+        "Hello world",
+        tools=NODE,
+        files={"next.config.ts": 'export default { output: "export" }'},
         missing_page_status=404,
     ),
     App(
@@ -49,7 +72,7 @@ APPS = [
     ),
     App(
         "angular",
-        "npx @angular/cli@22.3.1 new app --defaults --skip-install --skip-git",
+        "npx @angular/cli@22.3.0 new app --defaults --skip-install --skip-git",
         "an Angular site",
         "<app-root>",
         tools=NODE,
@@ -57,7 +80,7 @@ APPS = [
     ),
     App(
         "angular-ssr",
-        "npx @angular/cli@22.3.1 new app --defaults --ssr --skip-install --skip-git",
+        "npx @angular/cli@22.3.0 new app --defaults --ssr --skip-install --skip-git",
         "an Angular server",
         "Hello, app",
         tools=NODE,
@@ -98,11 +121,36 @@ APPS = [
     ),
     vite_with("bun", "npx bun@1.3.0 install --lockfile-only"),
     App(
+        "npm-workspaces",
+        f"mkdir -p app/apps && cd app/apps && {VITE} vanilla && npm pkg set --prefix app dependencies.words=1.0.0",
+        "a Vite site",
+        "From a library",
+        tools=NODE,
+        files={
+            **LIBRARY,
+            "package.json": {"workspaces": ["apps/*", "packages/*"]},
+            "apps/app/vite.config.js": 'import words from "words"\n'
+            "export default { plugins: [{ transformIndexHtml: (page) => page + words.title }] }",
+        },
+        edit=EDIT_LIBRARY,
+    ),
+    App(
+        "pnpm-workspaces",
+        f"mkdir -p app/apps && cd app/apps && {EXPRESS} shop && cd shop "
+        "&& npm pkg set 'dependencies.words=workspace:*' "
+        """&& sed -i.old "s/'Express'/require('words').title/" routes/index.js""",
+        "a Node.js server",
+        "Welcome to From a library",
+        files={**LIBRARY, "package.json": {}, "pnpm-workspace.yaml": "packages: [apps/*, packages/*]"},
+        edit=EDIT_LIBRARY,
+    ),
+    App(
         "astro",
         "npx create-astro@5.2.4 app --template basics --no-install --no-git --yes",
         "an Astro site",
         "To get started",
         asset="/favicon.svg",
+        needs_github=True,
         tools=NODE,
         missing_page_status=404,
     ),
@@ -110,12 +158,11 @@ APPS = [
         "astro-by-hand",
         "mkdir app",
         "an Astro site",
-        "<h1>Two is 2</h1>",
-        asset="/robots.txt",
+        "Two is 2</h1>",
         files={
             "package.json": by_hand({"start": "astro dev", "build": "astro build"}, {"astro": "7.5.3"}),
-            "src/pages/index.astro": "<h1>Two is {1 + 1}</h1>",
-            "public/robots.txt": "User-agent: *",
+            "src/pages/index.astro": "<h1>Two is {1 + 1}</h1><style>h1 { color: red }</style>",
+            "astro.config.mjs": 'export default { build: { inlineStylesheets: "never" } }',
         },
         missing_page_status=404,
     ),
@@ -124,6 +171,7 @@ APPS = [
         "npx create-nuxt@3.37.0 app --template minimal --packageManager npm --no-install --no-gitInit --no-modules",
         "a Nuxt server",
         "Welcome to Nuxt",
+        needs_github=True,
         tools=NODE,
     ),
     App(
@@ -142,6 +190,7 @@ APPS = [
         "npx create-react-router@8.4.0 app --yes --no-install --no-git-init && rm app/Dockerfile",
         "a React Router server",
         "React Router",
+        needs_github=True,
         tools=NODE,
     ),
     App(

@@ -1,5 +1,7 @@
 """Chooses the version of Node.js and the package manager, and says how to install a package's dependencies."""
 
+import json
+import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +25,9 @@ _LOCK_FILES = {
 }
 _SETTINGS_FILES = (".npmrc", ".yarnrc", ".yarnrc.yml", "pnpm-workspace.yaml", ".pnpmfile.cjs", "bunfig.toml")
 _INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepare")
+_NEW_LOCK_FILES = {"npm": "package-lock.json", "pnpm": "pnpm-lock.yaml", "yarn": "yarn.lock", "bun": "bun.lock"}
+# A package that is copied from the source's own files: by its path, or as a workspace that pnpm does not link.
+_LOCAL_PACKAGE = re.compile(r"""["' ](file|link|portal):|"injected"|(?i:inject-?workspace-?packages)""")
 
 
 @dataclass(frozen=True)
@@ -125,30 +130,47 @@ def _install(source: Source, manager: Manager, packages: Sequence[Package]) -> t
         text = "yarn install --no-immutable"
         # Yarn's default keeps packages in a cache outside the app, where a server could not find them later.
         if not re.search(r"(?m)^nodeLinker: *['\"]?(node-modules|pnpm)", source.peek(".yarnrc.yml")):
-            prepare = (InstallCommand("yarn config set nodeLinker node-modules", prepares_only=True),)
+            settings = (".yarnrc.yml",)
+            command = "yarn config set nodeLinker node-modules"
+            prepare = (InstallCommand(command, inputs=settings, creates=settings, prepares_only=True),)
     scripts = [
         f"({package.command(manager.run(name))})"
         for package in reversed(packages)
-        for name in _INSTALL_SCRIPTS
+        for name in _scripts_that_install_runs(source, manager)
         if name in package.scripts
     ]
+    folders = (package.path("node_modules") for package in packages)
     install = InstallCommand(
         text,
-        inputs=_inputs(source, manager, packages),
-        creates=tuple(package.path("node_modules") for package in packages),
+        inputs=_inputs(source, packages),
+        creates=tuple(folders) if manager.lock_file else (*folders, _NEW_LOCK_FILES[manager.name]),
         if_skipped=" && ".join(scripts),
     )
     return (*prepare, install)
 
 
-def _inputs(source: Source, manager: Manager, packages: Sequence[Package]) -> tuple[str, ...]:
+def _scripts_that_install_runs(source: Source, manager: Manager) -> tuple[str, ...]:
+    settings = "\n".join(map(source.peek, _SETTINGS_FILES))
+    if re.search(r"(?im)^[ -]*(install\.)?ignore-?scripts *[=: ] *['\"]?true", settings):
+        return ()
+    return _INSTALL_SCRIPTS[:-1] if manager.name == "yarn" and not manager.is_classic_yarn else _INSTALL_SCRIPTS
+
+
+def _inputs(source: Source, packages: Sequence[Package]) -> tuple[str, ...]:
     versions = (version for package in packages for version in package.dependencies.values())
-    if any(re.match(r"file:|link:|portal:|\.{0,2}/", version) for version in versions):
+    texts = [*(json.dumps({**each.fields, "scripts": None}) for each in packages), *map(source.peek, _SETTINGS_FILES)]
+    if any(map(_LOCAL_PACKAGE.search, texts)) or any(re.match(r"\.{0,2}/|[^:]*\.tgz$", each) for each in versions):
         return ()  # Any file of the source may be a part of such a dependency.
     # Some dependencies generate code from these, or are changed by them, as they are installed.
-    others = [path for path in source.files if path.endswith((".patch", ".prisma")) or path == "binding.gyp"]
-    paths = [*(package.file for package in packages), manager.lock_file, *_SETTINGS_FILES, *others]
-    return tuple(path for path in paths if path and source.is_file(path))
+    others = [path for path in source.files if path.endswith((".patch", ".prisma", ".tgz", "binding.gyp"))]
+    # The settings and the install scripts may name files in hidden folders, or programs that change the dependencies.
+    named = [word for text in texts for word in re.findall(r"\.yarn/[\w@.+/-]{1,300}", text)]
+    for package in packages:
+        commands = (words for name in _INSTALL_SCRIPTS for words in node_scripts.commands(package, name))
+        named += [posixpath.normpath(package.path(word)) for words in commands for word in words if len(word) < 256]
+    settings = [*_SETTINGS_FILES, *(package.path(".npmrc") for package in packages)]
+    paths = [*(package.file for package in packages), *_LOCK_FILES, *settings, *others, *named]
+    return tuple(filter(source.is_file, dict.fromkeys(paths)))
 
 
 def _environment(source: Source, manager: Manager) -> dict[str, str]:

@@ -32,8 +32,8 @@ class BuildCommand:
 class InstallCommand(BuildCommand):
     """A command that installs dependencies.
 
-    A cache may restore the folders in `creates` in place of running it, for as long as its text, the toolchains and
-    the files in `inputs` are the same. Paths are relative to the source's root.
+    A cache may restore the files and folders in `creates` in place of running it, for as long as its text, the
+    toolchains and the files in `inputs` are the same. Paths are relative to the source's root.
     """
 
     inputs: tuple[str, ...] = ()  # If this is empty, the command must always run.

@@ -52,7 +52,7 @@ def setup(source: Source) -> Setup | None:
         manifest.command,
         advice=_INSTALL_ADVICE,
         inputs=manifest.inputs,
-        creates=(".venv",),
+        creates=(".venv", *([f"{manifest.tool}.lock"] if manifest.tool else [])),
         if_skipped=manifest.command if manifest.installs_project else "",
     )
     used = {"uv": "uv.lock", "poetry": "poetry.lock"}.get(manifest.tool, f"{manifest.file}.lock")
@@ -141,7 +141,7 @@ def _uv(source: Source, project: Table, packages: frozenset[str]) -> Manifest:
 def _poetry(source: Source, project: Table, packages: frozenset[str]) -> Manifest:
     # Poetry fails to install an app that is not laid out as a package, and only its scripts need it to be installed.
     has_scripts = bool(table_at(project, "project.scripts") or table_at(project, "tool.poetry.scripts"))
-    command = "poetry install --only main --no-interaction" + ("" if has_scripts else " --no-root")
+    command = "poetry install --only main --no-interaction --compile" + ("" if has_scripts else " --no-root")
     inputs = _inputs(source, "pyproject.toml", "poetry.lock", "poetry.toml")
     return Manifest("pyproject.toml", command, packages, inputs, "poetry", installs_project=has_scripts)
 

@@ -1,5 +1,6 @@
 """Builds every kind of source. All of this runs in the build's worker process, which outlives the orchestrator."""
 
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from shiponce.orchestrator import detect, health_rules
@@ -10,6 +11,7 @@ from shiponce.orchestrator.limits.enforcer import Enforcer
 from shiponce.orchestrator.limits.spec import Limits
 from shiponce.orchestrator.local import web_files
 from shiponce.orchestrator.local.app_toolchains import AppToolchains
+from shiponce.orchestrator.local.build_cache.session import CacheSession
 from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
 from shiponce.orchestrator.local.network.namespace import Network
@@ -52,45 +54,58 @@ class Builder:
             job.say(line)
         toolchains = await AppToolchains(self._settings, self._sandbox).provide(job, plan.toolchains)
         finder = await in_thread(detect.OutputFinder, source, plan)
-        if plan.commands:
-            async with self._networks.for_build(job) as network:
-                for command in plan.commands:
-                    await self._run(job, plan, command, source, home, network, fetched_ids(toolchains))
+        cache = await in_thread(CacheSession, job, folder, plan, toolchains, self._sandbox, self._settings)
+        await self._run_commands(job, plan, folder, cache, fetched_ids(toolchains))
         if isinstance(plan, detect.StaticSitePlan):
             output, notes = await in_thread(finder.find)
             for note in notes + await in_thread(web_files.store_site, source, output, job.folder, plan.many_pages):
                 job.say(note)
-            await in_thread(files.delete, folder)
+            await in_thread(cache.offer, keeps_folder=False)
             return
         for note in await in_thread(unused_rules.of_server, source):
             job.say(note)
         if isinstance(plan, detect.ContainerPlan):
             exposed = await Images(job.app_folder, self._settings).build(job, source, plan.dockerfile, self._networks)
             recipe = ServerRecipe(health_path=plan.health_path, port=plan.port, exposed_ports=exposed)
-            unwanted = [source, home]
+            await in_thread(cache.offer, keeps_folder=False)
+            await in_thread(folder.mkdir)
         else:
             await in_thread(web_files.store_hashed_files, source, job.folder, self._settings.max_kept_hashed_bytes)
             recipe = ServerRecipe(start=plan.start, health_path=plan.health_path, port=plan.port, has_limits=True)
             recipe.toolchains = fetched_ids(toolchains)
-            unwanted = [home / ".npm"]
-        for path in unwanted:
-            await in_thread(files.delete, path)
+            await in_thread(cache.offer, keeps_folder=True)
+            await in_thread(files.delete, home / ".npm")
         await in_thread(files.write_durably, job.folder / RECIPE_FILE, recipe.model_dump_json().encode())
+
+    async def _run_commands(
+        self, job: Job, plan: detect.BuildPlan, folder: Path, cache: CacheSession, toolchain_ids: list[str]
+    ) -> None:
+        network: Network | None = None
+
+        async def run(command: detect.BuildCommand) -> None:
+            nonlocal network
+            # The network is started for the first command, since the cache may leave none to run.
+            network = network or await opened.enter_async_context(self._networks.for_build(job))
+            await self._run(job, plan, command, folder, cache, network, toolchain_ids)
+
+        async with AsyncExitStack() as opened:
+            await cache.run_commands(run)
 
     async def _run(
         self,
         job: Job,
         plan: detect.BuildPlan,
         command: detect.BuildCommand,
-        source: Path,
-        home: Path,
+        folder: Path,
+        cache: CacheSession,
         network: Network,
         toolchain_ids: list[str],
     ) -> None:
         job.say(f"$ {command.text}")
-        variables = {"CI": "true", **plan.environment, **job.variables}
+        source, home = folder / "app", folder / "home"
+        variables = {"CI": "true", **cache.environment, **plan.environment, **job.variables}
         launch = self._sandbox.launch(command.text, source, home, variables, toolchain_ids)
-        enforcer = Enforcer(Limits.for_build(self._settings), [source, home])
+        enforcer = Enforcer(Limits.for_build(self._settings), [source, home], cache.extra_bytes)
         with launch.opened() as (arguments, pass_fds):
             code = await run_limited(job, enforcer, network.wrap(arguments), launch.environment, source, pass_fds)
         if code and command.missing_if_fails:

@@ -12,6 +12,7 @@ from shiponce.orchestrator.disk import Hosting, Job, files
 from shiponce.orchestrator.failures import PlatformFailed, ReleaseLost, Unhealthy
 from shiponce.orchestrator.limits import hierarchy
 from shiponce.orchestrator.local import daemons, web_files
+from shiponce.orchestrator.local.build_cache.upkeep import CacheUpkeep
 from shiponce.orchestrator.local.builds import Builds
 from shiponce.orchestrator.local.confirmation import Confirmation
 from shiponce.orchestrator.local.gateway import Gateway
@@ -41,6 +42,7 @@ async def open_hosting(settings: OrchestratorSettings) -> AsyncIterator[Hosting]
     builds = Builds(settings, sandbox, networks)
     servers = Servers(settings, sandbox, networks, routes, builds, gateway.caddy)
     kept_files = KeptFiles(routes, settings)
+    caches = CacheUpkeep(settings)
     async with AsyncExitStack() as opened:
         opened.push_async_callback(servers.close)
         await servers.open()
@@ -48,12 +50,15 @@ async def open_hosting(settings: OrchestratorSettings) -> AsyncIterator[Hosting]
         liveness = Liveness(settings, servers)
         opened.push_async_callback(liveness.close)
         background = await opened.enter_async_context(BackgroundTasks())
+        opened.push_async_callback(caches.close)  # This comes before the tasks are stopped, which wait for its threads.
         background.start("keep the gateway running", gateway.keep_running)
         background.start("end replaced gateways", gateway.end_replaced)
         background.start("keep supervisord running", servers.keep_supervisor_running)
         background.start("delete expired hashed files", kept_files.keep_deleting_expired)
         background.start("probe live servers", liveness.keep_probing)
-        yield LocalHosting(settings, builds, servers, liveness, gateway, routes, kept_files, background)
+        background.start("drop unused build caches", caches.keep_sweeping)
+        background.start("evict build caches", caches.keep_making_room)
+        yield LocalHosting(settings, builds, servers, liveness, gateway, routes, kept_files, caches, background)
 
 
 class LocalHosting(Hosting):
@@ -70,16 +75,21 @@ class LocalHosting(Hosting):
         gateway: Gateway,
         routes: Routes,
         kept_files: KeptFiles,
+        caches: CacheUpkeep,
         background: BackgroundTasks,
     ) -> None:
         self._settings, self._builds, self._servers = settings, builds, servers
         self._liveness, self._gateway, self._routes = liveness, gateway, routes
-        self._kept_files = kept_files
+        self._kept_files, self._caches = kept_files, caches
         self._confirmation = Confirmation(gateway, routes)
         self._background = background
 
     async def build(self, job: Job) -> None:
-        await self._builds.build(job)
+        try:
+            await self._builds.build(job)
+        except BaseException:
+            self._caches.refresh(job.app_folder)
+            raise
 
     def release_turn(self, job: Job) -> AbstractAsyncContextManager[object]:
         # A static site without rules starts nothing, so it does not wait.
@@ -110,6 +120,7 @@ class LocalHosting(Hosting):
 
     async def abandon(self, job: Job) -> None:
         await self._servers.stop(job)
+        self._caches.refresh(job.app_folder)
 
     async def release(self, job: Job) -> str:
         if await in_thread(_recipe, job.folder):
@@ -120,6 +131,7 @@ class LocalHosting(Hosting):
         await in_thread(self._kept_files.after_switch, job)
         await self._confirmation.released(job, target)
         self._servers.retire_replaced(job)
+        await self._caches.after_switch(job)
         url = self._url(job.slug)
         job.say(f"Serving at {url}")
         return url
@@ -129,6 +141,7 @@ class LocalHosting(Hosting):
         await in_thread(self._routes.drop, job.project_id, slugs)
         await self._confirmation.removed(job, slugs)
         await self._servers.stop(job, everything=True)
+        await self._caches.remove(job.app_folder)
         with suppress(PodmanError):  # The app is offline, so the removal succeeds even if its images remain.
             await self._servers.delete_unused(job.app_folder, removed=True)
 

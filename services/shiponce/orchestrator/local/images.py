@@ -61,7 +61,7 @@ class Images:
             if not await in_thread(podman.program):
                 job.say("Fetching podman from conda-forge. This happens once.")
                 await in_thread(fetch_podman)
-            await in_thread(self._prepare_build)
+            await in_thread(self._prepare_build, job.no_cache)
             info = json.loads(await in_thread(self._podman.call, "info", "--format=json"))
             _require_limits(info["host"])
             if re.search(r"[*?\[]", str(source)) and int(info["version"]["Version"].partition(".")[0]) >= 5:
@@ -75,6 +75,7 @@ class Images:
             command = self._podman.command(
                 "build",
                 "--layers",
+                *(["--no-cache"] if job.no_cache else []),
                 "--force-rm",
                 "--format=docker",
                 f"--tag={tag}",
@@ -138,7 +139,9 @@ class Images:
         if re.search("[,:]", str(self.folder)):
             raise _platform_lacks("the data folder's path has a comma or a colon, which overlay mounts cannot take")
 
-    def _prepare_build(self) -> None:
+    def _prepare_build(self, no_cache: bool) -> None:
+        if no_cache:
+            files.delete(self.folder / "tmp")  # It holds the folders of `RUN --mount=type=cache`.
         self._open()
         (self._podman.scratch / "policy").write_text(json.dumps(_signature_policy()))
 

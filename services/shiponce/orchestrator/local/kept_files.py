@@ -41,7 +41,8 @@ class KeptFiles:
 
     def before_switch(self, job: Job) -> str:
         """Copies the hashed files that the live release has and the job's lacks. Returns a note for the log, if any."""
-        if not (self._seconds and job.live_artifact and self._routes.owner(job.slug) == job.project_id):
+        is_live_here = job.live_artifact and self._routes.owner(job.slug) == job.project_id
+        if job.no_cache or not (self._seconds and is_live_here):
             return ""
         outgoing, incoming = public_folder(job.folder.with_name(job.live_artifact)), public_folder(job.folder)
         try:
@@ -55,7 +56,12 @@ class KeptFiles:
         return f"Not all of the old release's hashed files are kept ({reason}). Open tabs may have to be reloaded."
 
     def after_switch(self, job: Job) -> None:
-        """Deletes each kept file that would hide a different file of the same name in the job's release."""
+        """Deletes each kept file that would hide a different file of the same name in the job's release.
+
+        After a publish without the cache, it deletes all of them.
+        """
+        if job.no_cache:
+            self.drop(job)
         kept, live = self._folder / job.slug, public_folder(job.folder)
         try:
             with self._locks[job.slug]:

@@ -53,6 +53,18 @@ class Sandbox:
     def toolchains(self) -> ToolchainStore:
         return ToolchainStore(self._cache_dir, sandboxed=bool(self._bwrap))
 
+    @property
+    def is_on(self) -> bool:
+        return bool(self._bwrap)
+
+    def host_environment(self) -> dict[str, str]:
+        """Returns the variables that every command gets from this host, such as its PATH and its package registries."""
+        return {**host_files.inherited_environment(), "PATH": self._path}
+
+    def home_for_apps(self, home: Path) -> Path:
+        """Returns the path at which a command sees this home folder."""
+        return _HOME if self._bwrap else home
+
     def has(self, program: str) -> bool:
         return shutil.which(program, path=self._path) is not None
 

@@ -1,0 +1,112 @@
+"""The build cache with real npm, sandboxes and servers. tests/unit/orchestrator has the rest of its rules."""
+
+import io
+import json
+import tarfile
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from shiponce import disk_space
+from shiponce.orchestrator.server import running
+from tests.support.programs import need
+from tests.support.waiting import eventually
+from tests.system.orchestrator.asking import serves
+
+pytestmark = pytest.mark.timeout(900)
+
+# It answers with its page and with the id that its dependency's install script chose. Then it overwrites that id.
+SERVER = """
+const fs = require('fs'), file = 'node_modules/dependency/id'
+const answer = (q, r) => {
+  r.end(fs.readFileSync('page') + ' ' + fs.readFileSync(file))
+  if (q.url === '/overwrite') fs.writeFileSync(file, 'overwritten')
+}
+require('http').createServer(answer).listen(process.env.PORT, process.env.HOST)
+"""
+
+
+@pytest.fixture
+def dependency(tmp_path, local_settings):
+    """The URL of an npm package, on a port that builds may reach."""
+    need("npm")
+    (tmp_path / "registry").mkdir()
+    scripts = {"postinstall": "cat /proc/sys/kernel/random/uuid > id"}
+    manifest = json.dumps({"name": "dependency", "version": "1.0.0", "scripts": scripts}).encode()
+    with tarfile.open(tmp_path / "registry/dependency.tgz", "w:gz") as archive:
+        member = tarfile.TarInfo("package/package.json")
+        member.size = len(manifest)
+        archive.addfile(member, io.BytesIO(manifest))
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "registry")
+    ) as web:
+        threading.Thread(target=web.serve_forever, daemon=True).start()
+        local_settings.host_ports = [web.server_port]
+        yield f"http://127.0.0.1:{web.server_port}/dependency.tgz"
+        web.shutdown()
+
+
+@pytest.fixture
+def source(caller, dependency):
+    manifest = json.dumps({"dependencies": {"dependency": dependency}})
+    settings = 'build = "sh build.sh"\nstart = "node server.js"'
+    files = {"package.json": manifest, "shiponce.toml": settings, "server.js": SERVER}
+    return lambda page, script="": caller.upload({**files, "page": page, "build.sh": script})
+
+
+def spares(settings):
+    return list(settings.data_dir.glob("apps/*/cache/installed/spare"))
+
+
+async def test_an_app_keeps_its_own_dependencies_until_it_is_deleted(local_settings, caller, source, get, tmp_path):
+    async def id_of(page, **where):
+        served, installed = (await get(**where)).text.split()
+        assert served == page
+        return installed
+
+    async with running(local_settings):
+        await caller.publish(1, await source("one"))
+        first_id = await id_of("one")
+        await eventually(lambda: spares(local_settings))
+        await get("/overwrite")
+        spoil = "echo spoiled | tee node_modules/dependency/id"
+        assert (await caller.build(2, await source("", f"{spoil}; false")).until()).last.failure.message
+        await caller.build(3, await source("", f"{spoil}; sleep 600")).until("spoiled")
+        await caller.stop(3)
+        second = await caller.publish(4, await source("two"))
+        assert await id_of("two") == first_id
+
+    unreleased, three, other = await source("", spoil), await source("three"), await source("other")
+    local_settings.data_dir = local_settings.data_dir.rename(tmp_path / "moved")
+    async with running(local_settings):
+        await serves(get, f"two {first_id}\n")
+        build = await caller.build(5, unreleased).until()
+        assert "Cache: using installed dependencies." in build.lines
+        assert not any(line.startswith("$ npm install") for line in build.lines)
+
+        await caller.publish(6, three, no_cache=True)
+        assert await id_of("three") != first_id
+        assert (await caller.release(7, second).until()).last.url
+        assert await id_of("two") == first_id
+
+        await caller.publish(1, other, app="other")
+        assert await id_of("other", slug="other") != first_id
+        for app in ("app", "other"):
+            assert (await caller.remove(8, app=app).until()).last.removed
+        assert not list(local_settings.data_dir.glob("apps/*/cache"))
+
+
+async def test_caches_are_evicted_when_the_disk_is_nearly_full(local_settings, caller, source, get, monkeypatch):
+    async with running(local_settings):
+        await caller.publish(1, await source("one"))
+        page = (await get()).text
+        await eventually(lambda: spares(local_settings))
+        monkeypatch.setattr(disk_space, "LOW_BYTES", 1 << 60)
+        [cache] = local_settings.data_dir.glob("apps/*/cache")
+        await eventually(lambda: not any(cache.glob("*/s*")) and not any(cache.glob("trash-*")))
+        assert (await get()).text == page
+        build = await caller.build(2, await source("two")).until()
+        assert "Cache: not using installed dependencies, because the platform's disk was nearly full." in build.lines
+        assert build.last.artifact

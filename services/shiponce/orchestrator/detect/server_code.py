@@ -1,4 +1,8 @@
-"""Recognises server code and databases, which must not be offered for download, or dropped, without a word."""
+"""Recognises server code and database files in a source, by searching for patterns.
+
+In a static site, anyone could download them. Beside a site that a build writes, server code is never run. Beside a
+server, a database file is lost at the next publish. In each case the user gets an error or a note.
+"""
 
 import re
 import shlex
@@ -11,7 +15,7 @@ from shiponce.orchestrator.failures import BuildFailed
 from shiponce.orchestrator.symlinks import real_path
 
 _PEEK_BYTES = 64 << 10
-_MAX_FILES_FOR_A_NOTE = 300
+_MAX_FILES_TO_SEARCH = 300  # This limit does not apply to a folder that will be served.
 _DATABASE_SUFFIXES = (".db", ".db3", ".sqlite", ".sqlite3", ".duckdb", ".mdb", ".accdb")
 _JAVASCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".ts")
 _LIBRARIES = r"express|fastify|koa|hono|@hono/node-server|@hapi/hapi|@nestjs/core|restify|polka|elysia|ws|socket\.io"
@@ -27,6 +31,7 @@ _DEVELOPMENT_IMPORT = re.compile(
 )
 _LISTENS = re.compile(r"\.listen\(|\bserve\(|\.start\(\)")
 _OTHER_RUNTIME = re.compile(r"\b(?:Bun|Deno)\.serve\(")
+# This is the handler of a serverless function, as Netlify and Vercel run them.
 _FUNCTION = re.compile(r"(?m)^(?:exports\.handler|(?:export default|module\.exports =) [^\n]{0,60}\(req(?:uest)?\b)")
 _PYTHON = (
     r"(?m)^\s{0,8}(?:from|import) (?:flask|django|fastapi|starlette|aiohttp|tornado|bottle|sanic|quart|falcon|litestar"
@@ -65,16 +70,16 @@ def is_for_development(javascript: str) -> bool:
 
 
 def is_beside_the_app(source: Source, suffix: str, mentions: str) -> bool:
-    """Returns whether the code with this suffix is a side project of a site or Node.js app, and so is not compiled.
+    """Returns whether the Go or Rust code in a source is not part of the app, and so need not be compiled.
 
-    It is not one if the app's commands match the pattern `mentions`, or if it is a server and nothing else is.
+    That is so for a script or tool beside a site or a Node.js server. `suffix` is the language's file extension.
+    `mentions` is a pattern that matches package.json or shiponce.toml if their commands use the language.
     """
     package = source.peek("package.json")
     if source.find("Procfile") or re.search(mentions, package + source.peek(source.find("shiponce.toml"))):
         return False
-    return bool(
-        re.search(r'"start"\s*:', package) and not re.search(r'"build"\s*:', package)
-    ) or is_site_without_server(source, suffix)
+    is_node_server = bool(re.search(r'"start"\s*:', package)) and not re.search(r'"build"\s*:', package)
+    return is_node_server or is_site_without_server(source, suffix)
 
 
 def is_site_without_server(source: Source, suffix: str) -> bool:
@@ -84,11 +89,14 @@ def is_site_without_server(source: Source, suffix: str) -> bool:
 
 
 def _has_server(source: Source, suffix: str) -> bool:
-    return any(_server_files(source, [path for path in source.files if path.endswith(suffix)][:_MAX_FILES_FOR_A_NOTE]))
+    return any(_server_files(source, [path for path in source.files if path.endswith(suffix)][:_MAX_FILES_TO_SEARCH]))
 
 
 def is_entry(source: Source, path: str) -> bool:
-    """Returns whether a file starts a server. One that is named server may get its app from another file."""
+    """Returns whether running this JavaScript file starts a server.
+
+    A server.js in the root need not import a server library itself, since it may get its app from another file.
+    """
     text = source.peek(path, _PEEK_BYTES)
     if is_for_development(text):
         return False
@@ -96,7 +104,10 @@ def is_entry(source: Source, path: str) -> bool:
 
 
 def check_output(root: Path, folder: str, settings: str) -> list[str]:
-    """Refuses a built site that holds server code, unless `settings` ask for it. Returns notes for the log."""
+    """Raises BuildFailed if the site that a build wrote has server code in it. Otherwise returns notes for the log.
+
+    `settings` is the text of a shiponce.toml that would serve the folder anyway, for the error's message.
+    """
     path = real_path(root / folder)
     if not path or not path.is_relative_to(root.resolve()):
         return []
@@ -126,8 +137,8 @@ def refuse_if_private(source: Source) -> None:
 
 
 def notes_for_site(source: Source) -> tuple[str, ...]:
-    """For a site that a build writes. Only that output is served, so server code is merely not run."""
-    if not (code := next(_server_files(source, source.files[:_MAX_FILES_FOR_A_NOTE]), "")):
+    """Returns a note if a site that a build writes has server code beside it. That code is neither served nor run."""
+    if not (code := next(_server_files(source, source.files[:_MAX_FILES_TO_SEARCH]), "")):
         return ()
     return (
         f"{code} looks like server code. It is not run, because this app is published as a static site. To run a "
@@ -137,11 +148,12 @@ def notes_for_site(source: Source) -> tuple[str, ...]:
 
 
 def notes_for_server(source: Source) -> tuple[str, ...]:
+    """Returns a warning if a server seems to keep data in a file, which the next publish loses."""
     advice = "is lost at the next publish. Keep lasting data in a database outside the app."
     if database := next(_databases(source), ""):
         return (f"{database} is a database file. Whatever the app writes to it {advice}",)
     suffixes = (*_JAVASCRIPT_SUFFIXES, ".py", ".go", ".rs", ".prisma")
-    for path in [path for path in source.files if path.endswith(suffixes)][:_MAX_FILES_FOR_A_NOTE]:
+    for path in [path for path in source.files if path.endswith(suffixes)][:_MAX_FILES_TO_SEARCH]:
         if _USES_SQLITE.search(source.peek(path, _PEEK_BYTES)):
             return (f"{path} mentions SQLite. Whatever the app writes to a SQLite file {advice}",)
     return ()
@@ -153,6 +165,7 @@ def _databases(source: Source) -> Iterator[str]:
 
 
 def _server_files(source: Source, paths: list[str]) -> Iterator[str]:
+    """Yields those of the paths whose files look like server code."""
     for path in paths:
         suffix = PurePosixPath(path).suffix.lower()
         if suffix in _JAVASCRIPT_SUFFIXES:
@@ -169,6 +182,7 @@ def _server_files(source: Source, paths: list[str]) -> Iterator[str]:
 
 
 def _start_line(source: Source, code: str) -> str:
+    """Returns the line of shiponce.toml to suggest for running the file `code`, whose path may be empty."""
     suffix = PurePosixPath(code).suffix.lower()
     if suffix in (".js", ".mjs", ".cjs") and is_entry(source, code):
         return line("start", f"node {shlex.quote(code)}")

@@ -30,6 +30,7 @@ ECOSYSTEMS = (
     mkdocs.ECOSYSTEM,
 )
 
+# Each wrong name, with the right one. Windows adds .txt to a new text file, and then hides it.
 _MISNAMED = {
     "shiponce.tml": "shiponce.toml",
     **{f"{name}.txt": name for name in ("shiponce.toml", "Dockerfile", "Procfile", "package.json")},
@@ -54,13 +55,13 @@ def settings_for(root: Path, plan: BuildPlan) -> str:
 
 
 def _setup_for(source: Source) -> Setup:
-    """Returns what all the ecosystems in the source ask for."""
-    # The order is reversed because a Node.js package's install scripts may call the other languages' programs.
+    """Returns the toolchains and commands of all the source's ecosystems, merged into one setup."""
+    # Node.js is installed last, because a package's install scripts may call the other languages' programs.
     setups: Sequence[Setup] = [setup for each in reversed(ECOSYSTEMS) if (setup := each.setup(source))]
     return Setup(
         toolchains=tuple(dict.fromkeys(toolchain for setup in setups for toolchain in setup.toolchains)),
         install=tuple(command for setup in setups for command in setup.install),
-        # A front end is built first, because a compiled server may embed it.
+        # Node.js is built first, because a compiled server may embed the front end.
         build=tuple(command for setup in reversed(setups) for command in setup.build),
         environment={name: value for setup in setups for name, value in setup.environment.items()},
         notes=tuple(note for setup in setups for note in setup.notes),
@@ -68,18 +69,21 @@ def _setup_for(source: Source) -> Setup:
 
 
 def _detect(source: Source) -> BuildPlan:
+    """Returns the plan for a source that has no shiponce.toml."""
     # Without this check, a server with a misnamed Procfile beside an index.html would be served as static files.
     for wrong, proper in _MISNAMED.items():
         if not source.find(proper) and (misnamed := source.find(wrong)):
             raise BuildFailed(f"The source has {misnamed}. Rename it to {proper}; Windows may be hiding its extension.")
     if name := source.find("Dockerfile"):
         return ContainerPlan(detected="a container", origin=name, dockerfile=name)
-    for rule in (procfile.server, *(each.server for each in ECOSYSTEMS), *(each.site for each in ECOSYSTEMS)):
+    # Servers come before sites, because a server often has a front end that would match as a site too.
+    servers, sites = [each.server for each in ECOSYSTEMS], [each.site for each in ECOSYSTEMS]
+    for rule in (procfile.server, *servers, *sites):
         if plan := rule(source):
             if isinstance(plan, StaticSitePlan):
                 plan = replace(plan, notes=plan.notes + server_code.notes_for_site(source))
             return _with_setup(plan, _setup_for(source))
-    if source.find("index.html") == "index.html":
+    if source.find("index.html") == "index.html":  # `find` ignores case, but the gateway does not.
         server_code.refuse_if_private(source)
         notes = node.notes_for_plain_site(source) + unbuilt_pages.notes(source)
         return StaticSitePlan(detected="a static site", origin="index.html", output=".", notes=notes)

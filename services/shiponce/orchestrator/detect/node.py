@@ -23,17 +23,18 @@ class _Project:
 
     def __init__(self, source: Source, root: Package) -> None:
         self.source, self.root = source, root
-        self.members = workspaces(source, root)
+        self.members = workspaces(source, root)  # The workspaces, without the root.
         self.manager = node_tools.manager_of(source, root)
 
     def app(self) -> Package:
-        """Returns the package to publish: the root, unless that leaves it to a single workspace."""
+        """Returns the package to publish: the root if it is an app itself, or else the only workspace that is one."""
         if self.start(self.root) or not self.members:
             return self.root
         apps = self.member_apps()
         return apps[0] if len(apps) == 1 and not framework_of(self.source, self.root) else self.root
 
     def member_apps(self) -> list[Package]:
+        """Returns the workspaces that have a server or a framework, and on which no other workspace depends."""
         libraries = {name for member in self.members for name in member.dependencies}
         candidates = [member for member in self.members if member.text("name") not in libraries]
         return [each for each in candidates if self.start(each) or framework_of(self.source, each)]
@@ -41,11 +42,12 @@ class _Project:
     def start(self, package: Package) -> str:
         """Returns the command that runs a package's production server, or an empty string if it has none."""
         framework = framework_of(self.source, package)
-        # npm is wherever Node.js is, and starts a script whichever tool installed the packages.
+        # npm comes with Node.js, and can run a script even if pnpm or Yarn installed the packages.
         runner = "bun run" if self.manager.name == "bun" else "npm"
         if "start" in package.scripts and not self.reason_to_skip_start(package):
             return package.command(f"{runner} start")
         if framework and framework.start:
+            # Only the root's node_modules/.bin is on PATH, and a workspace may have its own.
             path = 'PATH="$PWD/node_modules/.bin:$PATH" ' if package.folder else ""
             return package.command(path + framework.start)
         if not framework and (entry := self._entry_file(package)):
@@ -53,15 +55,21 @@ class _Project:
         return ""
 
     def reason_to_skip_start(self, package: Package) -> str:
+        """Returns why a package's start script must not be run, or an empty string if there is no such reason."""
         if node_scripts.starts_development_server(self.source, package, self.members):
             return "it starts a development server"
         framework = framework_of(self.source, package)
-        if framework and any(words[0] == framework.own_server for words in node_scripts.commands(package, "start")):
+        if framework and any(
+            words[0] == framework.unusable_server for words in node_scripts.commands(package, "start")
+        ):
             return "the app is configured as a static site"
         return ""
 
     def build(self, app: Package, *, only_scripts: bool = False) -> tuple[BuildCommand, ...]:
-        """Returns the commands that build an app, after the workspaces that it depends on."""
+        """Returns the commands that build an app, after the workspaces that it depends on.
+
+        If the app has no build script, its framework's usual command comes last, unless `only_scripts` is set.
+        """
         framework = framework_of(self.source, app) or Framework("")
         if "build" in self.root.scripts:
             commands = [(self.root, self.manager.run("build"))]
@@ -83,6 +91,7 @@ class _Project:
         return (*notes, framework.note) if framework and framework.note else tuple(notes)
 
     def _after_its_libraries(self, package: Package, seen: set[str]) -> list[Package]:
+        """Returns the workspaces that a package depends on, in the order in which to build them, and then itself."""
         seen.add(package.folder)
         ordered = []
         for member in self.members:
@@ -91,7 +100,10 @@ class _Project:
         return [*ordered, package]
 
     def _entry_file(self, package: Package) -> str:
-        """Returns the file that is evidently the server. `npm init` writes a `main` for every kind of package."""
+        """Returns the file that starts the package's server, or an empty string.
+
+        `main` alone does not show that there is a server, because `npm init` writes it for every kind of package.
+        """
         is_bun = self.manager.name == "bun"
         suffixes = (".js", ".mjs", ".cjs", ".ts") if is_bun else (".js", ".mjs", ".cjs")
         main = posixpath.normpath("./" + (package.text("main") or package.text("module")))
@@ -111,7 +123,7 @@ class _Project:
 
 
 def notes_for_plain_site(source: Source) -> tuple[str, ...]:
-    """For a source that is served as it is, though it may have a package.json."""
+    """Returns the notes on a package.json whose source is served with no build, as on a start script not run."""
     project = _project(source)
     return project.notes(project.root) if project else ()
 
@@ -122,7 +134,7 @@ def _project(source: Source) -> _Project | None:
 
 
 def _lone_server(source: Source) -> str:
-    """Returns the server of a source that has no package.json."""
+    """Returns the file that starts the server of a source with no package.json, or an empty string."""
     name = source.find("server.js", "server.mjs", "server.cjs")
     return name if server_code.is_entry(source, name) else ""
 
@@ -146,7 +158,8 @@ def _server(source: Source) -> ProcessPlan | None:
         return None
     framework = framework_of(source, app)
     name = framework.name if framework and framework.start else "Node.js"
-    # The setup has the build scripts. A framework with none still needs its build, unless the app starts itself.
+    # `_setup` already runs the build scripts. This adds the framework's usual build for an app with no such script, but
+    # only if the framework's own server is started. A start script of the app's may not need a build.
     scripted = project.build(app, only_scripts=True)
     starts_framework = framework and framework.start and start.endswith(framework.start)
     build = project.build(app)[len(scripted) :] if starts_framework else ()

@@ -14,16 +14,18 @@ class Framework:
 
     name: str
     build: str = ""  # The command to use if there is no build script.
-    build_variables: str = ""  # These go before the build command.
+    build_variables: str = ""  # Assignments that go before the build command, such as "CI=false".
     start: str = ""  # Its production server. If this is empty, the build makes a static site.
-    own_server: str = ""  # A start script that runs this program cannot work, as the app is configured.
-    many_pages: bool = False
+    # The framework's server program, if the app is configured as a static site. A start script that runs it is skipped.
+    unusable_server: str = ""
+    many_pages: bool = False  # See `StaticSitePlan`.
     problem: str = ""  # Why the build can be neither served nor run here, and what to do.
-    note: str = ""
+    note: str = ""  # A sentence for the build's log.
 
 
+# Nuxt and SolidStart are built on the Nitro server, and start as it does.
 _NITRO = "node .output/server/index.mjs"
-# The key is a dependency.
+# These frameworks' rules do not depend on the app's configuration. The key is the dependency that shows each.
 _FIXED = {
     "@solidjs/start": Framework("SolidStart", start=_NITRO),
     "nitro": Framework("Nitro", start=_NITRO),
@@ -40,6 +42,7 @@ _DOCUMENTATION_TOOLS = {"vitepress": "VitePress", "vuepress": "VuePress"}
 
 
 def framework_of(source: Source, package: Package) -> Framework | None:
+    """Returns the package's framework, or None if it has none that is known."""
     dependencies = package.dependencies
     for dependency, rule in (
         ("next", _next),
@@ -75,7 +78,10 @@ def documentation_script(package: Package) -> tuple[str, Framework] | None:
 
 
 def _has_plain_pages(source: Source, package: Package) -> bool:
-    """Vite may only preview such a site. Its default build would leave out other pages, and classic scripts."""
+    """Returns whether the site has several pages, or no module script. Such a site may use Vite only as a preview.
+
+    `vite build` would break it, since by default that leaves out the other pages, and scripts that are not modules.
+    """
     home = source.peek(package.path("index.html"))
     pages = [path for path in source.files if path.endswith(".html") and path.rpartition("/")[0] == package.folder]
     return bool(home) and (len(pages) > 1 or not re.search(r"""type=["']?module""", home))
@@ -89,6 +95,7 @@ def _configuration(source: Source, package: Package, *stems: str) -> str:
 
 
 def _build_has(package: Package, verb: str) -> bool:
+    """Returns whether the build script runs Next.js or Nuxt with this subcommand, as in `nuxt generate`."""
     commands = node_scripts.commands(package, "build")
     return any(words[0] in ("next", "nuxt", "nuxi") and words[1:2] == [verb] for words in commands)
 
@@ -97,10 +104,11 @@ def _next(source: Source, package: Package) -> Framework:
     configuration = _configuration(source, package, "next")
     exports = re.search(r"""\boutput['"]?\s*:\s*['"`]export""", configuration)
     # An app may export only when a variable is set, and otherwise run the server that its start script names.
-    if "process.env" in configuration and ["next", "start"] in (w[:2] for w in node_scripts.commands(package, "start")):
+    runs_server = any(words[:2] == ["next", "start"] for words in node_scripts.commands(package, "start"))
+    if runs_server and "process.env" in configuration:
         exports = None
     if exports or _build_has(package, "export"):
-        return Framework("Next.js", build="next build", own_server="next" if exports else "", many_pages=True)
+        return Framework("Next.js", build="next build", unusable_server="next" if exports else "", many_pages=True)
     return Framework("Next.js", build="next build", start="next start")
 
 
@@ -149,7 +157,7 @@ def _astro(source: Source, package: Package) -> Framework:
 
 def _react_router(source: Source, package: Package) -> Framework:
     if re.search(r"\bssr\s*:\s*false", _configuration(source, package, "react-router")):
-        return Framework("React Router", build="react-router build", own_server="react-router-serve")
+        return Framework("React Router", build="react-router build", unusable_server="react-router-serve")
     return Framework("React Router", build="react-router build", start="react-router-serve build/server/index.js")
 
 

@@ -10,14 +10,14 @@ from shiponce.orchestrator.detect import server_code
 from shiponce.orchestrator.detect.package_json import Package
 from shiponce.orchestrator.detect.source import Source
 
-Words = list[str]
+Words = list[str]  # One command, split as a shell does: ["vite", "build"].
 
 MANAGERS = ("npm", "pnpm", "yarn", "bun")
 _MAX_SCRIPTS = 100
 # These only start the command that follows them.
 _WRAPPERS = ("cross-env", "cross-env-shell", "env", "exec", "npx", "bunx", "dotenv", "env-cmd")
 _SCRIPT_RUNNERS = ("npm-run-all", "run-p", "run-s", "concurrently", "turbo")
-# What follows one of these is the app's own code, or its own arguments.
+# The arguments of these are not subcommands, so `node dev` is not taken for a tool's `dev` command.
 _RUNTIMES = ("node", "nodemon", "tsx", "ts-node", "bun", "deno", "python", "python3", "sh", "bash", "cd", "echo")
 # Each is a development server, unless it is told to build.
 _DEVELOPMENT_PROGRAMS = (
@@ -79,7 +79,8 @@ def starts_development_server(source: Source, package: Package, members: Sequenc
             return True
         if program in ("next", "nuxt") and not verb:
             return True
-        # A tool whose `start` is for production has a second script for development. A site's generator has none.
+        # If `start` runs the tool that also builds the app, and there is no dev script, then `start` is how its
+        # author develops it. A tool with a production server would have a second script for that.
         is_generator = program in builders and program not in _SERVER_PROGRAMS and not has_development_script
         if is_generator and verb in ("start", "serve", "server"):
             return True
@@ -92,6 +93,7 @@ def _runs_only_a_development_server(source: Source, package: Package, arguments:
 
 
 def _split(script: str) -> Iterator[Words]:
+    """Yields each command of a shell script, without the wrappers and variables before its program."""
     lexer = shlex.shlex(script[:10_000], posix=True, punctuation_chars="&|;()")
     lexer.whitespace_split = True
     try:
@@ -129,6 +131,7 @@ def _called_programs(words: Words, owner: Package) -> list[Words]:
 
 
 def _called_scripts(words: Words, owner: Package, members: Sequence[Package]) -> list[tuple[Package, str]]:
+    """Returns the scripts that a command such as `npm run build` or `turbo build` runs, each with its package."""
     if words[0] not in (*MANAGERS, *_SCRIPT_RUNNERS):
         return []
     arguments = [re.sub(r"^(npm:|--[\w-]+=(\./)?|\./)", "", word) for word in words[1:]]

@@ -14,7 +14,7 @@ from shiponce.orchestrator.failures import BuildFailed
 
 # Current build tools refuse to run on older versions, and their generators seldom say so in `engines`.
 _NODE_FOR_BUILDS, _OLDEST_NODE_FOR_BUILDS = "^22.23 || ^24.15", 22
-# If there are several, the first is obeyed.
+# Each lock file, with its package manager. If a source has several, the first here is used.
 _LOCK_FILES = {
     "npm-shrinkwrap.json": "npm",
     "package-lock.json": "npm",
@@ -36,8 +36,8 @@ class Manager:
 
     name: str
     version: str = ""
-    origin: str = ""
-    lock_file: str = ""
+    origin: str = ""  # The file from which the version comes.
+    lock_file: str = ""  # This is empty if the source has no lock file of this manager's.
 
     @property
     def is_classic_yarn(self) -> bool:
@@ -52,6 +52,7 @@ class Manager:
 
 
 def manager_of(source: Source, root: Package) -> Manager:
+    """Returns the manager that `packageManager` names, or else that of the lock file, or else npm."""
     locks = [name for name in _LOCK_FILES if source.is_file(name)]
     name, _, version = root.text("packageManager").partition("@")
     if name and name not in node_scripts.MANAGERS:
@@ -61,9 +62,12 @@ def manager_of(source: Source, root: Package) -> Manager:
         )
     if name == "yarn" and version.startswith("1.") and {_LOCK_FILES[each] for each in locks} == {"npm"}:
         name = version = ""  # Corepack adds this field unasked, and Yarn would ignore npm's locked versions.
-    name = name or (_LOCK_FILES[locks[0]] if locks else "pnpm" if source.is_file("pnpm-workspace.yaml") else "npm")
+    if not name and locks:
+        name = _LOCK_FILES[locks[0]]
+    elif not name:
+        name = "pnpm" if source.is_file("pnpm-workspace.yaml") else "npm"
     lock = next((each for each in locks if _LOCK_FILES[each] == name), "")
-    if version := version.partition("+")[0]:
+    if version := version.partition("+")[0]:  # Corepack puts a checksum after the +.
         return Manager(name, version, "package.json", lock)
     if name == "pnpm" and (version := root.table("engines").get("pnpm", "")):  # pnpm itself enforces this.
         return Manager(name, version, "package.json", lock)
@@ -73,6 +77,7 @@ def manager_of(source: Source, root: Package) -> Manager:
 def setup(source: Source, root: Package, members: Sequence[Package]) -> Setup:
     manager, packages = manager_of(source, root), [root, *members]
     toolchains = [node(source, packages)]
+    # A script may call another package manager than the one that installs, so that one is needed too.
     called = {
         words[0] for each in packages for name in ("build", "start") for words in node_scripts.commands(each, name)
     }
@@ -90,8 +95,9 @@ def setup(source: Source, root: Package, members: Sequence[Package]) -> Setup:
 
 
 def node(source: Source, packages: Sequence[Package]) -> Toolchain:
+    """Returns Node.js at the version that the app needs. The first of `packages` is the root."""
     for file in (".nvmrc", ".node-version"):
-        # PowerShell's `node -v > .nvmrc` writes UTF-16, which is ASCII once its mark and its zero bytes are removed.
+        # PowerShell's `node -v > .nvmrc` writes UTF-16, which is ASCII without its BOM and its zero bytes.
         if words := re.sub("#.*|[\0\ufffd]", "", source.peek(file, 4096)).split():
             return Toolchain("node", words[0], file)
     version = packages[0].table("engines").get("node", "").strip()
@@ -174,7 +180,11 @@ def _inputs(source: Source, packages: Sequence[Package]) -> tuple[str, ...]:
 
 
 def _environment(source: Source, manager: Manager) -> dict[str, str]:
-    """With NODE_ENV=production, an install would leave out the build's own tools unless it is told otherwise."""
+    """Returns the variables that make an install include development dependencies, which builds need.
+
+    It would otherwise leave them out if the app sets NODE_ENV=production.
+    """
+    # A command such as `npm ci --omit=dev` leaves them out on purpose, and these variables would override it.
     if re.search(r"--(omit|only|prod)", source.peek(source.find("shiponce.toml"))):
         return {}
     environment = {"NPM_CONFIG_INCLUDE": "dev"}

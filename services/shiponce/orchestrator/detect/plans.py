@@ -40,17 +40,18 @@ class InstallCommand(BuildCommand):
     creates: tuple[str, ...] = ()
     # The command to run when this one is skipped. It repeats the app's own install scripts, which may read any file.
     if_skipped: str = ""
-    # Whether it also runs when the `build` of shiponce.toml installs dependencies itself.
+    # True for a command that only prepares for an install, as by creating .venv. Unlike the others, it still runs when
+    # the `build` of shiponce.toml installs the dependencies itself.
     prepares_only: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
-    """What one ecosystem's files ask for, whichever ecosystem or file says how the app is served."""
+    """The toolchains and commands that an ecosystem's files call for, however the app is served. See `Ecosystem`."""
 
     toolchains: tuple[Toolchain, ...] = ()
     install: tuple[InstallCommand, ...] = ()
-    # These are run for any server, except one that shiponce.toml describes.
+    # These are run only for a server that has no shiponce.toml. A site's plan has all of its own build commands.
     build: tuple[BuildCommand, ...] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
@@ -61,7 +62,7 @@ class _Plan:
     """What every kind of plan has. The `install` commands run first, and then the `build` commands."""
 
     detected: str  # This completes "Detected …", as in "a Vite site".
-    origin: str  # The file that showed it.
+    origin: str  # The file from which it was detected.
     toolchains: tuple[Toolchain, ...] = ()
     install: tuple[InstallCommand, ...] = ()
     build: tuple[BuildCommand, ...] = ()
@@ -97,6 +98,7 @@ class ContainerPlan(_Plan):
     """The app is a server in a container, whose image is built from `dockerfile`."""
 
     dockerfile: str
+    # These mean the same as in `ProcessPlan`.
     health_path: str = ""
     port: int = 0
 

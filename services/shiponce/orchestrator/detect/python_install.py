@@ -16,6 +16,7 @@ _LOCK_FILES = ("uv.lock", "poetry.lock", "Pipfile.lock", "pdm.lock", "pylock.tom
 _INCLUDE = re.compile(r"^[ \t]*(?:-[rc]|--requirement|--constraint)[ \t=]*(\S+)", re.M)
 # A requirement that is a file or folder, such as `-e .` or `vendor/a.whl`, or a folder in which pip looks for some.
 _LOCAL_REQUIREMENT = re.compile(r"^[ \t]*+(-[ef]|--editable|--find-links|\.|[\w.-]+/|[^#\n]*(file:|\.whl|\.gz))", re.M)
+# The same in a pyproject.toml or Pipfile, or dependencies that the project computes from its other files.
 _LOCAL_DEPENDENCY = re.compile(r"\b(path|workspace|file)[ \t]*=|file:|\bdynamic[ \t]*=[^\n]{0,200}dependencies")
 _INSTALL_ADVICE = (
     "Read its output in the log, fix it and publish again. If a package needs another version of Python, add a file "
@@ -44,6 +45,7 @@ class Manifest:
 
 
 def setup(source: Source) -> Setup | None:
+    """Returns None if the source's root neither lists Python dependencies nor has a .py file."""
     manifest = find_manifest(source)
     if not manifest:
         has_scripts = any(name.endswith(".py") for name in source.names)
@@ -82,6 +84,7 @@ def note_if_unlisted(source: Source) -> tuple[str, ...]:
 
 
 def find_manifest(source: Source) -> Manifest | None:
+    """Returns the first way of listing dependencies that the source uses, or None if it lists none."""
     if name := source.find("requirements.txt"):
         return requirements_file(source, name)
     project = read_toml(source, "pyproject.toml")
@@ -92,22 +95,26 @@ def find_manifest(source: Source) -> Manifest | None:
         return _poetry(source, project, packages)
     if source.is_file("Pipfile"):
         return _pipenv(source)
-    # Many a pyproject.toml has only the settings of a linter.
+    # A pyproject.toml with no [project] table has only the settings of tools such as linters.
     return _uv(source, project, packages) if "project" in project else None
 
 
 def requirements_file(source: Source, name: str) -> Manifest:
+    """Reads a file in pip's format, with those that it includes by -r or -c."""
     files, text = [name], ""
     for file in files:  # The list grows as the files include others.
-        text += (own := _requirements_text(source, file)) + "\n"
-        included = (posixpath.normpath(posixpath.join(posixpath.dirname(file), path)) for path in _INCLUDE.findall(own))
+        file_text = _requirements_text(source, file)
+        text += file_text + "\n"
+        folder = posixpath.dirname(file)
+        included = (posixpath.normpath(posixpath.join(folder, path)) for path in _INCLUDE.findall(file_text))
         files += [path for path in dict.fromkeys(included) if path not in files][: _MAX_REQUIREMENTS_FILES - len(files)]
-    is_known = len(files) < _MAX_REQUIREMENTS_FILES and all(map(source.is_file, files))
-    inputs = tuple(files) if is_known and not _LOCAL_REQUIREMENT.search(text) else ()
+    found_every_file = len(files) < _MAX_REQUIREMENTS_FILES and all(map(source.is_file, files))
+    inputs = tuple(files) if found_every_file and not _LOCAL_REQUIREMENT.search(text) else ()
     return Manifest(name, f".venv/bin/pip install -r {shlex.quote(name)}", _names(text.split("\n")), inputs)
 
 
 def python_toolchain(source: Source) -> Toolchain:
+    """Returns Python at the version in the first file that names one."""
     for file in (".python-version", "runtime.txt"):
         lines = (line.partition("#")[0].strip() for line in source.peek(file, 1024).split("\n"))
         # uv also writes cpython-3.12.1-linux-x86_64-gnu or cpython@3.12, and Heroku's runtime.txt has python-3.12.1.
@@ -155,6 +162,7 @@ def _pipenv(source: Source) -> Manifest:
 
 
 def _inputs(source: Source, manifest: str, *others: str) -> tuple[str, ...]:
+    """Returns the value of `Manifest.inputs`."""
     return () if _LOCAL_DEPENDENCY.search(source.read(manifest)) else (manifest, *others)
 
 
@@ -164,5 +172,6 @@ def _requirements_text(source: Source, path: str) -> str:
 
 
 def _names(requirements: Iterable[object]) -> frozenset[str]:
+    """Returns the packages' names in their normal form: Flask_Login>=0.6 gives flask-login."""
     found = (re.match(r"\s*([A-Za-z0-9][\w.-]*)", each) for each in requirements if isinstance(each, str))
     return frozenset(re.sub(r"[_.]", "-", each[1].lower()) for each in found if each)

@@ -17,9 +17,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import closing, redirect_stdout
+from contextlib import closing, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from harness import REPS, Figures
 from tests.apps import harness as generators
@@ -29,8 +31,7 @@ from tests.support.stack import Stack
 
 SHIPONCE = Path(sys.executable).with_name("shiponce")
 POLL_SECONDS = 0.02
-# After a switch, the old server drains and old files are deleted. This pause keeps that out of the next timing.
-SETTLE_SECONDS = 4
+DRAIN_SECONDS = 3  # An old server with no visitors is stopped within this time.
 GENERATED = {app.name: app for app in node_apps.APPS}
 FASTAPI = generators.App(
     "fastapi",
@@ -86,6 +87,7 @@ class Comparison:
         self._environment = os.environ | {"PATH": _path_with_same_toolchains(first.stdout), "CI": "true"}
         self._environment["NEXT_TELEMETRY_DISABLED"] = "1"
         self._run_bare(case.install)
+        wait_until_idle(stack)
 
     def time_publish(self) -> Figures:
         word, slug = self._edit(self._published), self._case.app.name
@@ -100,8 +102,7 @@ class Comparison:
             exited = time.monotonic() - began
             output.seek(0)
             assert code == 0, output.read()
-        time.sleep(SETTLE_SECONDS)
-        return {"served_s": served, "exited_s": exited}
+        return {"served_s": served, "exited_s": exited, "background_s": wait_until_idle(self._stack)}
 
     def time_bare(self) -> Figures:
         word, began = self._edit(self._bare), time.monotonic()
@@ -134,6 +135,18 @@ class Comparison:
         if self._case.is_in_script and (script := re.search(r'src="(/[^"]+\.js)"', page)):
             return word in _get(address, slug, script[1])
         return word in page
+
+
+def wait_until_idle(stack: Stack) -> float:
+    """Waits for the work that follows a switch, which would slow the next timing. Returns how long that work took."""
+    orchestrator, began = psutil.Process(stack.orchestrator.process.pid), time.monotonic()
+    busy_until = began
+    while time.monotonic() < max(began + DRAIN_SECONDS, busy_until + 1):
+        # The orchestrator copies and deletes files both itself and through programs. It is nearly idle otherwise.
+        with suppress(psutil.NoSuchProcess):
+            if orchestrator.cpu_percent(0.25) > 20 or any(each.name() in ("cp", "rm") for each in orchestrator.children()):
+                busy_until = time.monotonic()
+    return busy_until - began
 
 
 def _path_with_same_toolchains(log: str) -> str:

@@ -198,10 +198,11 @@ def network() -> dict:
 def edit(apps: list[str], rounds: int) -> dict:
     """From a one-line edit until it is served, against the same app's bare build or start-up."""
     results = on_postgres("edit.py", apps, rounds)
-    print("\n| App | Bare, s | Target, s | Served, s | Command ended, s | Holds | Margin in each round, s |")
-    print("|---|--:|--:|--:|--:|---|--:|")
+    print("\n| App | Bare, s | Target, s | Served, s | Command ended, s | Work after, s | Holds | Margins, s |")
+    print("|---|--:|--:|--:|--:|--:|---|--:|")
     for app, runs in results.items():
-        medians = [median(run[figure] for run in runs) for figure in ("bare_s", "target_s", "served_s", "exited_s")]
+        figures = ("bare_s", "target_s", "served_s", "exited_s", "background_s")
+        medians = [median(run[figure] for run in runs) for figure in figures]
         margins = [run["target_s"] - run["served_s"] for run in runs]
         holds = "yes" if median(margins) >= 0 else "NO"
         cells = [app, *(f"{each:.2f}" for each in medians), holds, ", ".join(f"{each:+.2f}" for each in margins)]

@@ -144,7 +144,9 @@ def wait_until_idle(stack: Stack) -> float:
     while time.monotonic() < max(began + DRAIN_SECONDS, busy_until + 1):
         # The orchestrator copies and deletes files both itself and through programs. It is nearly idle otherwise.
         with suppress(psutil.NoSuchProcess):
-            if orchestrator.cpu_percent(0.25) > 20 or any(each.name() in ("cp", "rm") for each in orchestrator.children()):
+            if orchestrator.cpu_percent(0.25) > 20 or any(
+                each.name() in ("cp", "rm") for each in orchestrator.children()
+            ):
                 busy_until = time.monotonic()
     return busy_until - began
 
@@ -153,7 +155,7 @@ def _path_with_same_toolchains(log: str) -> str:
     """The bare commands get the same version of Node.js or Python as the platform chose."""
     packages = {"Node.js": "nodejs", "Python": "python"}
     fetched = re.findall(r"Using the fetched (Node\.js|Python) (\d+(?:\.\d+)*)", log)
-    folders = [str(generators._tool(f"{packages[name]} =={version}") / "bin") for name, version in fetched]
+    folders = [str(generators.fetch_tool(f"{packages[name]} =={version}") / "bin") for name, version in fetched]
     return os.pathsep.join([*folders, os.environ["PATH"]])
 
 

@@ -99,7 +99,7 @@ def generate(app, store, tmp_path):
     if not folder.exists():
         work = tmp_path / "generator"
         work.mkdir()
-        path = os.pathsep.join([*(str(_tool(spec) / "bin") for spec in app.tools), os.environ["PATH"]])
+        path = os.pathsep.join([*(str(fetch_tool(spec) / "bin") for spec in app.tools), os.environ["PATH"]])
         environment = {**os.environ, **_NO_TELEMETRY, "PATH": path, "CI": "true", "npm_config_yes": "true"}
         subprocess.run(["sh", "-ec", app.generate], cwd=work, env=environment, stdin=subprocess.DEVNULL, check=True)
         write(work / "app", app.files)
@@ -108,7 +108,7 @@ def generate(app, store, tmp_path):
     return folder
 
 
-def _tool(spec):
+def fetch_tool(spec):
     prefix = programs.cache_dir() / "test-apps" / re.sub(r"\W+", "-", spec).strip("-")
     subprocess.run([sys.executable, "-m", "shiponce.programs", spec, prefix], check=True)
     return prefix

@@ -33,7 +33,7 @@ RUN /opt/shiponce/bin/pip install --no-cache-dir --no-compile --no-deps --root /
 # Debian's builds of these programs are too old, or missing. buildah knows heredocs from 1.33, and COPY --link from 1.41.
 FROM dependencies AS conda
 COPY deploy/conda_install.py /source/
-RUN /opt/shiponce/bin/python /source/conda_install.py /opt/node 'nodejs 22.*' \
+RUN /opt/shiponce/bin/python /source/conda_install.py /opt/node 'nodejs 22.*' 'yarn 1.*' \
  && /opt/shiponce/bin/python /source/conda_install.py /opt/caddy 'caddy >=2.11,<3' \
  && /opt/shiponce/bin/python /source/conda_install.py /opt/build-tools 'buildah >=1.43,<2' 'crane >=0.21'
 
@@ -41,13 +41,15 @@ RUN /opt/shiponce/bin/python /source/conda_install.py /opt/node 'nodejs 22.*' \
 FROM python AS runtime
 COPY --from=conda /opt/node /opt/node
 COPY --from=conda /opt/caddy/bin/caddy /usr/local/bin/
-RUN ln -s /opt/node/bin/node /opt/node/bin/npm /opt/node/bin/npx /usr/local/bin/
+RUN ln -s /opt/node/bin/node /opt/node/bin/npm /opt/node/bin/npx /usr/local/bin/ \
+ && printf '#!/bin/sh\nexec /opt/node/bin/yarn "$@"\n' > /usr/local/bin/yarn && chmod +x /usr/local/bin/yarn
 # tini passes SIGTERM to the app, which a shell would not.
 ENTRYPOINT ["tini", "-g", "--"]
 
 # What builds run in. It starts from the runtime, so that what a build installs runs there.
+# buildah does not start without netavark, though a build here never uses it.
 FROM runtime AS builder
-RUN apt-get update && apt-get install -y --no-install-recommends build-essential git python3-dev \
+RUN apt-get update && apt-get install -y --no-install-recommends build-essential git netavark python3-dev zstd \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=conda /opt/build-tools /opt/build-tools
 COPY --from=dependencies /opt/shiponce /opt/shiponce

@@ -169,7 +169,7 @@ def test_the_cache_passes_on_downloads_and_a_frameworks_work_and_stays_out_of_th
 
 
 def test_a_damaged_cache_does_not_fail_the_next_build(builds):
-    assert builds.run(server("seq 1000 > ../new-cache.tar.gz")).result.image
+    assert builds.run(server("seq 1000 > ../new-cache.tar.zst")).result.image
     built = builds.run(server("true"))
     assert built.result.image and "The build cache is damaged, so it is not used." in built.log
 
@@ -181,25 +181,29 @@ def test_a_start_command_reaches_the_image_unchanged(builds, tmp_path):
     assert {"PYTHONUNBUFFERED=1", "NODE_ENV=production"} <= set(settings["Env"])
 
 
+@pytest.fixture
+def hugo_app():
+    """Hugo is the smallest toolchain that needs no other."""
+    if shutil.which("hugo"):
+        unavailable("This test needs a host without Hugo.")
+    return server("hugo version", "hugo version", **{"hugo.toml": ""})
+
+
 @pytest.mark.timeout(900)
-def test_a_toolchain_is_fetched_once_and_is_in_the_servers_image(builds):
-    app = server("yarn --version", "yarn --version", **{"package.json": '{"packageManager": "yarn@4.x"}'})
-    first, second = builds.run(app), builds.run(app)
-    assert [any(line.startswith("Fetching Yarn 4") for line in each.log) for each in (first, second)] == [True, False]
+def test_a_toolchain_is_fetched_once_and_is_in_the_servers_image(builds, hugo_app):
+    first, second = builds.run(hugo_app), builds.run(hugo_app)
+    assert [any(line.startswith("Fetching Hugo") for line in each.log) for each in (first, second)] == [True, False]
     assert builds.manifest(first)["layers"][1] == builds.manifest(second)["layers"][1]
 
     shutil.rmtree(builds.work)
     settings = builds.unpack(second, builds.folder / "image")
     (builds.folder / "image" / builds.work.relative_to("/")).rename(builds.work)
     environment = dict(each.split("=", 1) for each in settings["Env"]) | {"HOME": str(builds.folder)}
-    environment["PATH"] += f":{os.environ['PATH']}"  # This host stands in for the runtime image.
-    assert subprocess.check_output(settings["Cmd"], cwd=settings["WorkingDir"], env=environment).startswith(b"4.")
+    assert subprocess.check_output(settings["Cmd"], cwd=settings["WorkingDir"], env=environment).startswith(b"hugo")
 
 
-def test_a_toolchain_that_may_not_be_fetched_is_the_platforms_fault(builds):
-    if shutil.which("hugo"):
-        unavailable("This test needs a host without Hugo.")
-    result = builds.run(server("hugo", **{"hugo.toml": ""}), replace(_LIMITS, max_toolchains=0)).result
+def test_a_toolchain_that_may_not_be_fetched_is_the_platforms_fault(builds, hugo_app):
+    result = builds.run(hugo_app, replace(_LIMITS, max_toolchains=0)).result
     assert not result.apps_fault and "SHIPONCE_MAX_TOOLCHAINS" in result.message
 
 

@@ -163,21 +163,21 @@ def test_a_main_for_the_browser_is_not_a_server(plan):
 
 
 @pytest.mark.parametrize(
-    ("fields", "files", "name", "version", "npm_package"),
+    ("fields", "files", "name", "version"),
     [
-        ({}, {"pnpm-lock.yaml": "lockfileVersion: '9.0'"}, "pnpm", "9", "pnpm@9"),
-        ({}, {"pnpm-lock.yaml": "lockfileVersion: '6.0'"}, "pnpm", "8", "pnpm@8"),
-        ({}, {"pnpm-workspace.yaml": "onlyBuiltDependencies: [a]"}, "pnpm", "10", "pnpm@10"),
-        ({"packageManager": "pnpm@10.4.1+sha512.ab"}, {"package-lock.json": ""}, "pnpm", "10.4.1", "pnpm@10.4.1"),
-        ({}, {"yarn.lock": "# yarn lockfile v1"}, "yarn", "1", "yarn@1"),
-        ({}, {"yarn.lock": "#\n__metadata:\n"}, "yarn", "4", "@yarnpkg/cli-dist@4"),
-        ({}, {"bun.lockb": b"\xff\0"}, "bun", "", "bun@latest"),
+        ({}, {"pnpm-lock.yaml": "lockfileVersion: '9.0'"}, "pnpm", "9"),
+        ({}, {"pnpm-lock.yaml": "lockfileVersion: '6.0'"}, "pnpm", "8"),
+        ({}, {"pnpm-workspace.yaml": "onlyBuiltDependencies: [a]"}, "pnpm", "10"),
+        ({"packageManager": "pnpm@10.4.1+sha512.ab"}, {"package-lock.json": ""}, "pnpm", "10.4.1"),
+        ({}, {"yarn.lock": "# yarn lockfile v1"}, "yarn", "1"),
+        ({}, {"yarn.lock": "#\n__metadata:\n"}, "yarn", "4"),
+        ({}, {"bun.lockb": b"\xff\0"}, "bun", ""),
     ],
 )
-def test_the_package_manager(plan, fields, files, name, version, npm_package):
+def test_the_package_manager(plan, fields, files, name, version):
     site = plan({"package.json": {**package(build="b"), **fields}, **files})
     tool = site.toolchains[1]
-    assert (tool.name, tool.version, tool.npm_package) == (name, version, npm_package)
+    assert (tool.name, tool.version) == (name, version)
     assert site.install[-1].text.startswith(f"{name} install") and texts(site.build) == [f"{name} run build"]
 
 

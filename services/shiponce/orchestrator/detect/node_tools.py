@@ -47,8 +47,7 @@ class Manager:
         return f"{self.name} run {script}"
 
     def toolchain(self) -> Toolchain:
-        package = "@yarnpkg/cli-dist" if self.name == "yarn" and not self.is_classic_yarn else self.name
-        return Toolchain(self.name, self.version, self.origin, npm_package=f"{package}@{self.version or 'latest'}")
+        return Toolchain(self.name, self.version, self.origin)
 
 
 def manager_of(source: Source, root: Package) -> Manager:

@@ -13,8 +13,6 @@ class Toolchain:
     # Empty means any version.
     version: str = ""
     origin: str = ""  # The app's file that asks for this version. If it is empty, the version is only our preference.
-    # The same program on npm, such as "pnpm@9", for a back end that cannot fetch toolchains.
-    npm_package: str = ""
 
 
 @dataclass(frozen=True)

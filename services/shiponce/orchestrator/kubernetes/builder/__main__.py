@@ -70,7 +70,7 @@ def build(stage: Stage) -> None:
     finder = detect.OutputFinder(source, plan)
     environment = {
         **images.ENVIRONMENT,
-        **build_cache.environment([toolchain.name for toolchain in plan.toolchains]),
+        **build_cache.environment(plan.toolchains),
         "CI": "true",
         "PATH": images.app_path(source, toolchain_folders, os.environ["PATH"]),
         **plan.environment,

@@ -15,12 +15,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from shiponce.orchestrator.deletion import delete
+from shiponce.orchestrator.detect import Toolchain
 from shiponce.orchestrator.failures import Failed
 from shiponce.orchestrator.kubernetes.builder import inputs, registries
 from shiponce.orchestrator.kubernetes.builder.stage import Stage
 from shiponce.orchestrator.symlinks import real_path
 
-_DOWNLOADED, _TO_UPLOAD = "old-cache.tar.gz", "new-cache.tar.gz"
+_DOWNLOADED, _TO_UPLOAD = "old-cache.tar.zst", "new-cache.tar.zst"
 # pip, uv, Poetry and Go's compiler obey XDG_CACHE_HOME.
 _DOWNLOAD_FOLDERS = {
     "XDG_CACHE_HOME": "xdg",
@@ -58,7 +59,7 @@ class BuildCache:
         self.folder.mkdir()
         if not archive.exists():
             return
-        if self._stage.run(["tar", "--extract", "--gzip", "--no-same-owner", f"--file={archive}"], self.folder):
+        if self._stage.run(["tar", "--extract", "--zstd", "--no-same-owner", f"--file={archive}"], self.folder):
             self._stage.say("The build cache is damaged, so it is not used.")
             delete(self.folder)
             self.folder.mkdir()
@@ -66,12 +67,17 @@ class BuildCache:
             self._stage.say("Using the cache of this app's last build")
         archive.unlink()
 
-    def environment(self, toolchains: Collection[str]) -> dict[str, str]:
+    def environment(self, toolchains: Collection[Toolchain]) -> dict[str, str]:
         """Returns the variables that make package managers keep their downloads here."""
-        folders = {name: str(self.folder / "downloads" / folder) for name, folder in _DOWNLOAD_FOLDERS.items()}
+        variables = {name: str(self.folder / "downloads" / folder) for name, folder in _DOWNLOAD_FOLDERS.items()}
         # npm's logs, and what pnpm keeps of install scripts' work, could hold the app's secrets.
-        pnpm = ("npm_config_side_effects_cache", "pnpm_config_side_effects_cache") if "pnpm" in toolchains else ()
-        return {**folders, "NPM_CONFIG_LOGS_MAX": "0", **dict.fromkeys(pnpm, "false")}
+        variables["NPM_CONFIG_LOGS_MAX"] = "0"
+        for toolchain in toolchains:
+            if toolchain.name == "pnpm":
+                variables |= {"npm_config_side_effects_cache": "false", "pnpm_config_side_effects_cache": "false"}
+            if toolchain.name == "yarn" and toolchain.version.startswith("1"):
+                variables["YARN_CACHE_FOLDER"] = str(self.folder / "downloads" / "yarn-1")
+        return variables
 
     def lend_framework_folders(self, source: Path) -> None:
         """Call this after the install commands, which may empty node_modules."""

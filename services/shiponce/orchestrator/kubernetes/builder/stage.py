@@ -16,6 +16,7 @@ from shiponce.orchestrator.output import Output
 from shiponce.v1.deployment_pb2 import Variable
 
 _DRAIN_SECONDS = 2
+_COMPRESSORS = {".gz": "gzip --fast --no-name", ".zst": "zstd -1"}
 
 
 class Stage:
@@ -45,9 +46,12 @@ class Stage:
             raise PlatformFailed(f"{problem} Publish again, and tell the platform's operator if it happens again.")
 
     def pack(self, archive: Path, folder: Path, *names: str, owner: int = 0) -> bool:
-        """Writes these paths in `folder` to a tar.gz file, or returns False. Equal files give equal bytes."""
+        """Writes these paths in `folder` to a .tar.gz or .tar.zst file, or returns False.
+
+        Equal files give equal bytes.
+        """
         options = ("--sort=name", "--numeric-owner", f"--owner={owner}", f"--group={owner}", "--format=gnu")
-        compression = "--use-compress-program=gzip --fast --no-name"
+        compression = f"--use-compress-program={_COMPRESSORS[archive.suffix]}"
         return not self.run(["tar", "--create", *options, compression, f"--file={archive}", "--", *names], folder)
 
     def run(

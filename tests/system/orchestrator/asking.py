@@ -1,5 +1,7 @@
 """What tests ask about a running app."""
 
+from contextlib import suppress
+
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -43,8 +45,10 @@ async def health_state_becomes(caller, state):
 
 
 def stored(settings, secret):
-    files = [path for path in settings.data_dir.rglob("*") if path.is_file() and not path.is_symlink()]
-    return [path for path in files if secret.encode() in path.read_bytes()]
+    while True:
+        with suppress(FileNotFoundError):  # A running orchestrator may move or delete files during the search.
+            files = [path for path in settings.data_dir.rglob("*") if path.is_file() and not path.is_symlink()]
+            return [path for path in files if secret.encode() in path.read_bytes()]
 
 
 async def is_healthy(caller, service=""):

@@ -107,6 +107,16 @@ async def test_layers_are_cached_per_app_and_go_with_their_releases(serving, loc
     assert str(local_settings.data_dir.parent) not in Path("/proc/mounts").read_text()
 
 
+async def test_a_build_without_the_cache_runs_each_step_and_the_old_layers_never_return(serving, caller, image, get):
+    step = "RUN --mount=type=cache,target=/kept cat /proc/sys/kernel/random/uuid >> /kept/ids && cp /kept/ids /ids"
+    pages = []
+    for fence in (1, 2, 3):
+        source = await image(step, page=str(fence), command=f"cp /ids /www/index.html; {SERVE}")
+        await caller.publish(fence, source, no_cache=fence == 2)
+        pages.append((await get()).text.split())
+    assert len(pages[1]) == 1 and pages[0][0] not in pages[1] + pages[2]
+
+
 async def test_an_unchanged_app_is_built_again_from_the_cache_of_a_moved_folder(
     local_settings, caller, image, get, tmp_path
 ):

@@ -93,6 +93,15 @@ async def test_an_open_tab_gets_its_hashed_files_until_a_delete(serving, caller,
     assert (await get(ONE)).status_code == (await get(TWO)).status_code == 404
 
 
+async def test_a_publish_without_the_cache_drops_the_kept_files(serving, caller, get):
+    for fence, script in ((1, ONE), (2, TWO)):
+        await caller.publish(fence, await caller.upload(site(script)))
+    artifact = await caller.built(3, await caller.upload(site(THREE)), no_cache=True)
+    assert (await get(ONE)).status_code == 200
+    assert (await caller.release(3, artifact, no_cache=True).until()).last.url
+    assert [(await get(script)).status_code for script in (ONE, TWO, THREE)] == [404, 404, 200]
+
+
 async def test_no_request_for_a_hashed_file_fails_during_switches(serving, caller, get):
     artifacts = [
         await caller.publish(1, await caller.upload(site(ONE))),

@@ -241,6 +241,13 @@ async def test_a_publish_without_the_cache_reads_nothing_and_replaces_everything
     assert not later.installed and later.read("app/.next/cache/runs") == "\n"
 
 
+async def test_what_was_made_from_an_old_secret_goes_even_if_nothing_replaces_it(app):
+    await app.publish(also="touch node_modules/secret", build="mkdir -p .next/cache && touch .next/cache/secret")
+    assert len(list(app.cache.folder.rglob("secret"))) == 4
+    await app.publish(variables={"KEY": "new"}, install={"inputs": ()}, build=":")
+    assert not list(app.cache.folder.rglob("secret"))
+
+
 async def test_a_part_that_does_not_fit_is_left_out(app):
     app.max_bytes = 1 << 20
     for _ in range(2):

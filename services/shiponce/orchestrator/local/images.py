@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+import time
 import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -31,6 +32,7 @@ from shiponce.problems import SetupError
 from shiponce.v1.orchestrator_pb2 import BuildRequest
 
 _REPOSITORY = "localhost/shiponce"
+_CACHE_START = "cache-start"  # This file holds the Unix time of the last build without the cache.
 
 
 class Images:
@@ -75,7 +77,7 @@ class Images:
             command = self._podman.command(
                 "build",
                 "--layers",
-                *(["--no-cache"] if job.no_cache else []),
+                *await in_thread(self._cache_options, job.no_cache),
                 "--force-rm",
                 "--format=docker",
                 f"--tag={tag}",
@@ -140,10 +142,19 @@ class Images:
             raise _platform_lacks("the data folder's path has a comma or a colon, which overlay mounts cannot take")
 
     def _prepare_build(self, no_cache: bool) -> None:
-        if no_cache:
+        if no_cache and self.folder.exists():
             files.delete(self.folder / "tmp")  # It holds the folders of `RUN --mount=type=cache`.
+            (self.folder / _CACHE_START).write_text(str(time.time()))
         self._open()
         (self._podman.scratch / "policy").write_text(json.dumps(_signature_policy()))
+
+    def _cache_options(self, no_cache: bool) -> list[str]:
+        """After a build without the cache, podman would go back to older layers that retained releases still use."""
+        if no_cache:
+            return ["--no-cache"]
+        with suppress(FileNotFoundError, ValueError):
+            return [f"--cache-ttl={max(time.time() - float((self.folder / _CACHE_START).read_text()), 0):.3f}s"]
+        return []
 
     def _open(self) -> None:
         self._podman.reset()

@@ -44,7 +44,7 @@ def environment(toolchains: Mapping[str, str], home: Path) -> dict[str, str]:
     `toolchains` has the version of each one that the build uses.
     """
     # Python would otherwise compile the packages that uv installs each time that a new release starts.
-    variables = {"PIP_NO_CACHE_DIR": "", "UV_COMPILE_BYTECODE": "1"}
+    variables = {"PIP_NO_CACHE_DIR": "", "UV_COMPILE_BYTECODE": "1", "UV_LINK_MODE": "copy"}
     if "pnpm" in toolchains:
         for prefix in ("npm_config", "pnpm_config"):  # The second is for pnpm 11.
             # With the second setting, pnpm would also store what install scripts made from the app's variables.

@@ -46,6 +46,8 @@ class CacheSession:
         self._tools = {each.name: each.version for each in toolchains}
         self._is_on = bool(self._max_bytes and plan.commands and toolchains)
         self._is_sandboxed = sandbox.is_on
+        # Any other part is replaced or dropped, since it may hold what was made from a secret that is no longer set.
+        self._parts_to_keep = [] if job.no_cache else [DOWNLOADS]
         self._has_downloads = False  # Whether this build has asked for the downloads.
         home = sandbox.home_for_apps(folder / "home")
         self.environment = locations.environment(self._tools, home) if self._is_on else {}
@@ -78,13 +80,13 @@ class CacheSession:
 
     def offer(self, keeps_folder: bool) -> None:
         """Completes the offer. If the release does not keep the build's folder, it is deleted after the switch."""
-        if not (self._plan.commands or self._job.no_cache):
+        if not (self._plan.commands or self._cache.folder.exists()):
             if not keeps_folder:
                 files.delete(self._folder)
             return
         self._offer.mkdir(exist_ok=True)
-        if self._job.no_cache:
-            (self._offer / "replaces-all").touch()
+        for part in self._parts_to_keep:
+            (self._offer / f"keep-{part}").touch()
         if self._is_on:
             self._offer_downloads()
         if keeps_folder:
@@ -100,6 +102,7 @@ class CacheSession:
         before = {} if obstacle else await in_thread(self._list_source)
         record = await in_thread(self._restore, INSTALLED, self._key, obstacle)
         if record and await self._complete_restored_install(run, record, before):
+            self._parts_to_keep.append(INSTALLED)
             if any(command.prepares_only for command in self._plan.install[-1:]):
                 await in_thread(self._restore_downloads)  # The build's own command does the rest of the install.
             return

@@ -66,7 +66,8 @@ class AppCache:
     """Hold `locked` for everything except `accept`, `empty_trash` and `last_used`.
 
     A build offers a part in a folder of the part's name, with a record. Beside that is either `saved/`, or a
-    `listing.json` of the files to copy from the build's folder.
+    `listing.json` of the files to copy from the build's folder. A part that it does not offer is dropped, unless the
+    offer has a file such as `keep-installed`.
     """
 
     def __init__(self, app_folder: Path, max_bytes: int, stopping: threading.Event) -> None:
@@ -124,7 +125,7 @@ class AppCache:
         incoming, room = self.folder / "incoming", self._max_bytes
         has_incoming = incoming.exists()  # `accept` holds no lock, so the folder may appear at any time.
         for part in PARTS:
-            if has_incoming and (incoming / "replaces-all").exists():
+            if has_incoming and not (incoming / f"keep-{part}").exists():
                 self._discard(part)
             if has_incoming and (offered := Record.read(incoming / part)):
                 self._save(part, offered, room)

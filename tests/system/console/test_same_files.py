@@ -87,6 +87,11 @@ async def test_the_ignored_files_that_the_site_uses_are_named_before_the_upload(
     await expect(warning).to_have_count(0)
 
 
+async def test_the_route_passes_on_no_cache(http, replica):
+    answer = await http.post("/api/apps/shop/publish", json={"source": {"reference": "v1"}, "noCache": True})
+    assert (await replica.ended(answer.json()["deploymentId"])).no_cache
+
+
 async def test_the_route_keeps_labels_unless_it_is_given_some(http, replica):
     await replica.deploy(labels=EU)
     for fields, expected in [({}, EU), ({"labels": {}}, {})]:

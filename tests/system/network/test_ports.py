@@ -57,8 +57,9 @@ async def test_a_server_that_listens_on_its_port_late_gets_its_requests_there(se
         release = await caller.release(1, await caller.built(1, await app("9229", "wait", "$PORT"))).until()
         assert any("Requests go to port 9229" in line for line in release.lines)
         [server] = processes("probe.py")
+        port = (await get("/port")).text  # It is read first, because the change of port resets open connections.
         server.send_signal(signal.SIGUSR1)
-        await serves(get, f":{(await get('/port')).text}")
+        await serves(get, f":{port}")
 
 
 async def test_a_side_port_does_not_replace_a_release_that_listens_on_its_port(settings, caller, app, get, processes):

@@ -99,6 +99,11 @@ async def test_a_greedy_build_fails_by_name_and_a_neighbour_serves(cgroups, serv
     await eventually(lambda: len(list(local_settings.data_dir.glob("apps/*/builds/*"))) == 1)
 
 
+async def test_a_build_that_starts_past_its_disk_limit_is_ended(serving, caller):
+    source = await caller.upload({"shiponce.toml": 'build = "sleep 600"\noutput = "."', "large": "x" * (33 << 20)})
+    assert names_limit((await caller.build(1, source).until()).last.failure.message, "build", DISK)
+
+
 async def test_a_greedy_dockerfile_fails_by_name(cgroups, serving, caller):
     need("podman")
     base = 'FROM scratch\nCOPY busybox /bin/\nRUN ["/bin/busybox", "--install", "-s", "/bin"]\n'
@@ -246,7 +251,8 @@ def run_hog(hog, folder, before=lambda pid: None):
     """Runs the hog with no sandbox once `before` has returned, and returns the enforcer's message."""
     enforcer = Enforcer(Limits("app", **SMALL), [folder])
     try:
-        assert not enforcer.open()
+        enforcer.open()
+        assert not enforcer.exceeded_at_start()
         command = enforcer.wrap(["sh", "-c", 'echo; read go; exec "$@"', "sh", sys.executable, HERE / "hog.py", hog])
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen(command, cwd=folder, start_new_session=True, **pipes) as process:

@@ -19,10 +19,10 @@ async def run_limited(
 ) -> int:
     """Like `job.run`, but raises BuildLimitExceeded if the command exceeds a limit, whatever its exit code."""
     try:
-        if not (limit_message := await in_thread(enforcer.open)):
-            code = await job.run(enforcer.wrap(command), environment, folder, pass_fds, on_start=enforcer.watch)
-            if not (limit_message := await in_thread(enforcer.finish, code, job.log.tail())):
-                return code
-        raise BuildLimitExceeded(f"The build {limit_message}.")
+        await in_thread(enforcer.open)
+        code = await job.run(enforcer.wrap(command), environment, folder, pass_fds, on_start=enforcer.watch)
+        if limit_message := await in_thread(enforcer.finish, code, job.log.tail()):
+            raise BuildLimitExceeded(f"The build {limit_message}.")
+        return code
     finally:
         await in_thread(enforcer.close)

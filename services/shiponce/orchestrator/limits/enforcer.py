@@ -46,15 +46,22 @@ class Enforcer:
         self._pid = 0
         self._limit_message = ""  # This is empty until the command exceeds a limit.
         self._ended = threading.Event()
+        self._first_measurement = threading.Thread(target=self._measure_at_start, name="disk", daemon=True)
         self._thread = threading.Thread(target=self._watch, name="limits", daemon=True)
 
-    def open(self) -> str:
-        """Creates the cgroup. Returns a message if the files are past the limit already, so that nothing may start."""
-        if self._disk and self._disk.is_over([]):
-            return self._limits.disk_message()
+    def open(self) -> None:
+        """Creates the cgroup. It begins to measure the files, but does not wait, as that is slow for a large app."""
+        self._first_measurement.start()
         hierarchy.remove_abandoned()
         self._cgroup.create()
-        return ""
+
+    def exceeded_at_start(self) -> str:
+        """Waits for that measurement, and returns a message if the files are past the limit already.
+
+        A caller that does not ask may start its command at once. The command is then ended if they turn out to be.
+        """
+        self._first_measurement.join()
+        return self._limit_message
 
     def wrap(self, command: Sequence[str | Path]) -> list[str | Path]:
         """Returns a command that enters the limits, and then becomes `command` with the same process id."""
@@ -85,12 +92,18 @@ class Enforcer:
 
     def _stop(self) -> None:
         self._ended.set()
-        if self._thread.is_alive():
-            self._thread.join()
+        for thread in (self._first_measurement, self._thread):
+            if thread.is_alive():
+                thread.join()
         self._pid = 0  # The process may be gone, and its id given to another.
         self._kill()
 
+    def _measure_at_start(self) -> None:
+        if self._disk and self._disk.is_over([]):
+            self._limit_message = self._limits.disk_message()
+
     def _watch(self) -> None:
+        self._first_measurement.join()
         next_check = time.monotonic() + _CHECK_SECONDS
         while not self._limit_message and not self._ended.wait(_DISK_CHECK_SECONDS):
             if time.monotonic() > next_check:

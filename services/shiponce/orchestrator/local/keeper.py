@@ -133,7 +133,6 @@ class Keeper:
         began, code, self._exceeded_limit = time.monotonic(), None, ""
         try:
             clear(self._folder)  # If the previous keeper was killed, its app may still be running.
-            self._network.start()
             code = self._run_within_limits()
         except (OSError, podman.PodmanError) as error:
             self._store_lines(self._output.say(f"[shiponce] {error}"))
@@ -150,10 +149,13 @@ class Keeper:
 
     def _run_within_limits(self) -> int | None:
         if not self._spec.limits:
+            self._network.start()
             return self._run_app(None)
         # The folder above the app's also holds its home folder.
         with closing(Enforcer(self._spec.limits, [Path(self._spec.folder).parent])) as enforcer:
-            self._exceeded_limit = enforcer.open()
+            enforcer.open()
+            self._network.start()  # The app's files are measured meanwhile.
+            self._exceeded_limit = enforcer.exceeded_at_start()
             if self._exceeded_limit:
                 return None
             code = self._run_app(enforcer)

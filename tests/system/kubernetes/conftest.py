@@ -3,12 +3,17 @@
 import json
 import os
 import secrets
+import shutil
+import subprocess
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from shiponce.orchestrator.conformance import Caller
 from shiponce.orchestrator.kubernetes.record import route_name
+from shiponce.orchestrator.local.podman import wait_for_cleanup
 from shiponce.orchestrator.server import running
 from shiponce.orchestrator.settings import OrchestratorSettings
 from tests.support.paths import REPOSITORY
@@ -144,6 +149,48 @@ async def caller(settings):
 async def serving(settings):
     async with running(settings):
         yield
+
+
+@pytest.fixture
+def podman(cluster, tmp_path, request):
+    state = tempfile.TemporaryDirectory()  # podman refuses a long path for this.
+    request.addfinalizer(state.cleanup)
+    stores = (f"--root={tmp_path}/root", f"--runroot={state.name}/run", f"--tmpdir={state.name}/tmp")
+    options = (
+        "--storage-driver=vfs",
+        f"--runtime={need('runc')}",
+        "--cgroup-manager=cgroupfs",
+        "--events-backend=none",
+    )
+    command = [need("podman"), *stores, *options]
+
+    def podman(*arguments, check=True):
+        done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True)
+        assert not (check and done.returncode), done.stderr
+        print(done.stderr, end="")
+        return done.stdout
+
+    yield podman
+    podman("rm", "--all", "--force", "--time=0")
+    wait_for_cleanup(Path(state.name, "run"))
+
+
+@pytest.fixture
+def runtime(cluster, podman, tmp_path):
+    """Stands in for the runtime image, whose own base cannot be pulled here: a shell and Caddy."""
+    root = tmp_path / "runtime" / "root"
+    loaders = {loader.relative_to("/"): loader for loader in Path("/").glob("lib*/ld-linux*")}  # Caddy's may need one.
+    for name, original in {"bin/caddy": need("caddy"), "bin/busybox": need("busybox"), **loaders}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(original, root / name)
+    (root / "tmp").mkdir()
+    (root / "tmp").chmod(0o1777)
+    (root / "bin/sh").symlink_to("busybox")
+    (root.parent / "Dockerfile").write_text("FROM scratch\nCOPY root /\n")
+    podman("build", "--network=none", "--tag=runtime", root.parent)
+    login = ("--tls-verify=false", f"--authfile={cluster.registry.auth_file}")
+    podman("push", *login, "localhost/runtime", f"{cluster.registry.address}/runtime")
+    return login
 
 
 def files(page="one", script="", behaviour=""):

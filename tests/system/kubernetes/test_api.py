@@ -79,7 +79,7 @@ async def test_a_watch_resumes_and_when_expired_starts_again(scripted, gone):
     server.answers = [(200, {"type": kind, "object": service(version)}) for kind, version in events]
     server.answers.insert(2, gone)
     async with aclosing(apps.watch(Service, "label")) as changes:
-        assert [await anext(changes), await anext(changes)] == ["1", "9"]
+        assert [(await anext(changes)).metadata["resourceVersion"] for _ in range(2)] == ["1", "9"]
     assert [path.partition("resourceVersion=")[2] for path in server.paths] == ["", "1", "2", ""]
 
 
@@ -91,7 +91,7 @@ async def test_a_real_server_reports_changes_to_a_watch(cluster):
     async with api.connect(KubernetesSettings()) as (apps, _), aclosing(apps.watch(Service, "label")) as changes:
         for name in ("before", "during"):
             create(name)
-            assert await anext(changes) == name
+            assert (await anext(changes)).metadata["name"] == name
 
 
 @pytest.mark.parametrize(

@@ -50,10 +50,11 @@ async def test_a_watch_that_keeps_failing_shows_in_health_and_recovers(settings,
 async def test_a_sweep_that_fails_is_repeated_at_once(cluster, settings, caller, leftovers):
     async def fail(*_):
         raise ClusterUnavailable("the API server is restarting")
+        yield
 
     await leftovers("app")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Namespace, "list", fail)
+        patch.setattr(Namespace, "scan", fail)
         async with running(settings):
             await health_becomes(caller, False)
             patch.undo()

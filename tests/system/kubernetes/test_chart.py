@@ -59,6 +59,8 @@ def test_a_wrong_value_is_named(installation, value, words):
         (APPS, "delete", "services", False),
         (APPS, "list", "secrets", False),
         (BUILDS, "get", "secrets", False),
+        (BUILDS, "get", "secrets/s3", False),
+        (BUILDS, "get", "secrets/push", True),
         (SYSTEM, "get", "secrets", False),
         (SYSTEM, "create", "jobs", False),
     ],

@@ -5,7 +5,7 @@ import json
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 import httpx2
@@ -28,6 +28,8 @@ _TIMEOUT = httpx2.Timeout(30)
 _MAX_THROTTLED_ATTEMPTS = 10
 _WATCH_SECONDS = 300
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
+_METADATA_LIST = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
+_PAGE_SIZE = 100
 
 
 class ClusterUnavailable(Refusal):
@@ -54,6 +56,13 @@ class Expired(ClusterUnavailable):
     """The API server answered 410 Gone: it no longer has the changes since the resourceVersion that was asked for."""
 
 
+class Change(NamedTuple):
+    """What a watch reports about one object."""
+
+    metadata: Object
+    is_deleted: bool
+
+
 class Namespace:
     """Reads and writes the objects in one namespace. Every failure is raised as a ClusterUnavailable."""
 
@@ -67,11 +76,29 @@ class Namespace:
             return dict((await self._client.get(kind, name, namespace=self.name)).to_dict())
         return None
 
-    async def list(self, kind: Kind, labels: dict[str, str | None]) -> list[Object]:
-        """Lists the objects that have these labels. A value of None matches any value of that label."""
+    async def list(self, kind: Kind, labels: dict[str, str], name: str = "") -> list[Object]:
+        """Lists the few objects that have these labels. To go through every app's objects, use `scan`.
+
+        Without a `name`, the API server looks at every object of this kind in the namespace.
+        """
+        # It asks for no pages, because some versions of the API server then read etcd and not their own memory.
         with _translate_errors():
-            found = self._client.list(kind, namespace=self.name, labels=labels, chunk_size=500)
+            fields = {"metadata.name": name} if name else None
+            found = self._client.list(kind, namespace=self.name, labels=labels, fields=fields)
             return [each.to_dict() async for each in found]
+
+    async def scan(self, kind: Kind, label: str) -> AsyncIterator[Object]:
+        """Yields the metadata of every object that has this label, and holds only one page of it at a time."""
+        query: dict[str, str | int] = {"labelSelector": label, "limit": _PAGE_SIZE}
+        while True:
+            with _translate_errors():
+                response = await self._http.get(self._path(kind), params=query, headers=_METADATA_LIST)
+                page = response.raise_for_status().json()
+            for each in page["items"] or []:
+                yield each["metadata"]
+            if not page["metadata"].get("continue"):
+                return
+            query["continue"] = page["metadata"]["continue"]
 
     async def create(self, kind: Kind, body: Object) -> None:
         """Raises ObjectConflict only if the object exists, and not for a missing namespace or a contended quota."""
@@ -97,8 +124,8 @@ class Namespace:
     def log(self, pod: str, **parameters: str | int) -> AsyncGenerator[bytes, None]:
         return self._stream(f"{self._path(Pod)}/{pod}/log", params=parameters)
 
-    async def watch(self, kind: Kind, label: str) -> AsyncIterator[str]:
-        """Yields the label's value for every existing object, and then for each object that changes.
+    async def watch(self, kind: Kind, label: str) -> AsyncIterator[Change]:
+        """Yields a change for every existing object that has this label, and then each time that one changes.
 
         It reconnects when the API server ends the stream, and starts from the existing objects again if its position
         has expired. Any other error is raised.
@@ -112,7 +139,7 @@ class Namespace:
                         metadata = event["object"]["metadata"]
                         position = {"resourceVersion": metadata["resourceVersion"]}
                         if event["type"] != "BOOKMARK":
-                            yield metadata.get("labels", {}).get(label, "")
+                            yield Change(metadata, is_deleted=event["type"] == "DELETED")
             except Expired as error:
                 log.info("a watch of the cluster has expired, and starts again", cause=str(error.cause))
                 position = {}

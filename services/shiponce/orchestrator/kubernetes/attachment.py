@@ -20,6 +20,7 @@ from shiponce.orchestrator.kubernetes.api import (
 )
 from shiponce.orchestrator.kubernetes.garbage_collector import GarbageCollector
 from shiponce.orchestrator.kubernetes.notifier import ChangeNotifier
+from shiponce.orchestrator.kubernetes.pod_finder import PodFinder
 from shiponce.orchestrator.kubernetes.record import ClusterAppRecord, Step, WorkRecord, app_name
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -37,6 +38,7 @@ class Cluster:
     apps: Namespace
     builds: Namespace
     notifier: ChangeNotifier
+    pods: PodFinder
     collector: GarbageCollector
     settings: OrchestratorSettings
     kubernetes_settings: KubernetesSettings
@@ -80,7 +82,7 @@ class Attachment(Generic[Request]):
             claim.project_id,
             lambda record: record.begin(claim.fence, deployment_id, self._step, slug),
         )
-        if not work.uid:
+        if not work.uid and await self.cluster.collector.has_urgent_work(self.app):
             # The result is ignored. An old pod on a lost node gets no traffic, and must not block the app for ever.
             await self.cluster.collector.stop_aborted_work(self.app)
         return work

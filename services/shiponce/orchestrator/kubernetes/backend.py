@@ -20,7 +20,9 @@ from shiponce.orchestrator.kubernetes import (
 )
 from shiponce.orchestrator.kubernetes.attachment import Attachment, Cluster, failure_of
 from shiponce.orchestrator.kubernetes.garbage_collector import GarbageCollector
+from shiponce.orchestrator.kubernetes.image_collector import ImageCollector
 from shiponce.orchestrator.kubernetes.notifier import ChangeNotifier
+from shiponce.orchestrator.kubernetes.pod_finder import PodFinder
 from shiponce.orchestrator.kubernetes.record import MAX_RETAINED, app_name
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -61,18 +63,22 @@ async def reach_cluster(
 async def open_backend(settings: OrchestratorSettings) -> AsyncIterator[Backend]:
     kubernetes_settings = KubernetesSettings.load()
     async with reach_cluster(settings, kubernetes_settings) as (apps, builds):
-        notifier, collector = ChangeNotifier(), GarbageCollector(apps, builds)
-        cluster = Cluster(apps, builds, notifier, collector, settings, kubernetes_settings)
+        notifier, pods, images = ChangeNotifier(), PodFinder(), ImageCollector(apps, builds, kubernetes_settings)
+        collector = GarbageCollector(apps, builds, images)
+        cluster = Cluster(apps, builds, notifier, pods, collector, settings, kubernetes_settings)
         try:
             async with BackgroundTasks() as background:
                 background.start("sweep the cluster", collector.keep_sweeping)
                 background.start("collect due apps", collector.keep_collecting)
+                background.start("sweep the registry", images.keep_sweeping)
+                background.start("collect old images", images.keep_collecting)
                 background.start("watch Services", partial(notifier.watch, apps, Service))
-                background.start("watch app pods", partial(notifier.watch, apps, Pod))
-                background.start("watch build pods", partial(notifier.watch, builds, Pod))
+                background.start("watch app pods", partial(notifier.watch, apps, Pod, pods.notice))
+                background.start("watch build pods", partial(notifier.watch, builds, Pod, pods.notice))
                 yield KubernetesBackend(cluster, background)
         finally:
             await collector.close()
+            await images.close()
 
 
 class KubernetesBackend:

@@ -4,7 +4,6 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from lightkube.resources import batch_v1
-from lightkube.resources.core_v1 import Pod
 
 from shiponce.orchestrator.failures import BuildFailed
 from shiponce.orchestrator.kubernetes import build_manifests, notifier, pod_status, record_store
@@ -17,6 +16,9 @@ from shiponce.v1.deployment_pb2 import LogLine
 from shiponce.v1.orchestrator_pb2 import BuildRequest, BuildResponse
 
 BuildAttachment = Attachment[BuildRequest]
+
+_JOB_UID_LABEL = "batch.kubernetes.io/controller-uid"
+_POD_COUNTS = {"active", "succeeded", "failed"}  # A Job's status has none of these until it has had a pod.
 
 
 async def start(build: BuildAttachment) -> None:
@@ -43,8 +45,7 @@ async def follow(build: BuildAttachment) -> AsyncGenerator[BuildResponse, None]:
         # The record is read first and the pod last, so the pod's status is at least as new as a recorded outcome.
         work = await build.read()
         job = None if work.outcome else await cluster.builds.get(batch_v1.Job, work.name)
-        pods = await cluster.builds.list(Pod, {"batch.kubernetes.io/controller-uid": work.uid}) if work.uid else []
-        pod = pods[0] if pods else None
+        pod = await _pod_of(build, work, job)
         if not work.outcome:
             work = await _record_progress(build, work, job, pod)
             if work.outcome:
@@ -66,6 +67,18 @@ async def follow(build: BuildAttachment) -> AsyncGenerator[BuildResponse, None]:
         yield BuildResponse(artifact=work.name, cursor=bytes(build.cursor))
 
 
+async def _pod_of(build: BuildAttachment, work: WorkRecord, job: Object | None) -> Object | None:
+    if not work.uid:
+        return None
+    is_new = job and not (_POD_COUNTS & job.get("status", {}).keys() or _has_ended(job))
+    pods = await build.cluster.pods.find(build.cluster.builds, work.name, expected=0 if is_new else 1)
+    return next((pod for pod in pods if pod["metadata"]["labels"].get(_JOB_UID_LABEL) == work.uid), None)
+
+
+def _has_ended(job: Object) -> bool:
+    return bool(pod_status.condition(job, "Failed") or pod_status.condition(job, "Complete"))
+
+
 async def _record_progress(
     build: BuildAttachment, work: WorkRecord, job: Object | None, pod: Object | None
 ) -> WorkRecord:
@@ -85,7 +98,7 @@ async def _record_progress(
         return await build.fail(failure, has_log=has_ended and "deletionTimestamp" not in pod["metadata"])
     if not job or job["metadata"]["uid"] != work.uid:
         return await build.fail(pod_status.platform_failure("The build's Job was deleted"))
-    if not pod and (pod_status.condition(job, "Failed") or pod_status.condition(job, "Complete")):
+    if not pod and _has_ended(job):
         return await build.fail(
             pod_status.platform_failure("The build's pod was lost, or the cluster never had room for it")
         )

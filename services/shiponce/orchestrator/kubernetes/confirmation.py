@@ -8,12 +8,11 @@ import asyncio
 import secrets
 import time
 
-from lightkube.resources.core_v1 import Pod
 from lightkube.resources.discovery_v1 import EndpointSlice
 
 from shiponce.orchestrator import host_name
 from shiponce.orchestrator.failures import Failed, PlatformFailed, Unhealthy
-from shiponce.orchestrator.kubernetes import health, manifests, pod_status
+from shiponce.orchestrator.kubernetes import health, pod_status
 from shiponce.orchestrator.kubernetes.api import Object, RequestRejected
 from shiponce.orchestrator.kubernetes.attachment import Attachment
 from shiponce.orchestrator.kubernetes.record import WorkRecord
@@ -27,15 +26,14 @@ async def advance(release: Attachment[ReleaseRequest], work: WorkRecord, check: 
     """Confirms the pending switch if it has taken effect, or undoes it if it cannot. Returns the updated work."""
     assert work.pending_switch
     cluster, waited = release.cluster, time.time() - work.pending_switch.time
-    pods = await cluster.apps.list(Pod, {manifests.APP_LABEL: release.app})
-    new_pods = _pods_of(work.name, pods)
+    new_pods = await _pods_of(release, work.name)
     for pod in new_pods:
         if isinstance(crash := pod_status.release_failure(pod, check.timeout_seconds), Unhealthy):
             return await _undo(release, crash)
     ready_pods = list(filter(pod_status.is_ready, new_pods))
     problem = await _endpoints_problem(release, ready_pods, new_pods) if ready_pods else "none of its pods is ready"
     if not problem and (address := cluster.kubernetes_settings.kubernetes_ingress_address):
-        old_pods = list(filter(pod_status.is_ready, _pods_of(work.pending_switch.old_release, pods)))
+        old_pods = list(filter(pod_status.is_ready, await _pods_of(release, work.pending_switch.old_release)))
         problem = await controller_problem(address, check, ready_pods[0], old_pods[0] if old_pods else None)
     if not problem:
         # This covers the controller's other replicas, and a release whose answer is the same as the old one's.
@@ -89,8 +87,10 @@ async def _undo(release: Attachment[ReleaseRequest], failure: Failed) -> WorkRec
     return await release.change(lambda record, work: record.undo_switch(work, release.request.claim.fence, failure))
 
 
-def _pods_of(work_name: str, pods: list[Object]) -> list[Object]:
-    return [pod for pod in pods if pod["metadata"]["labels"].get(manifests.WORK_LABEL) == work_name]
+async def _pods_of(release: Attachment[ReleaseRequest], work_name: str) -> list[Object]:
+    cluster = release.cluster
+    replicas = cluster.kubernetes_settings.kubernetes_app_replicas
+    return await cluster.pods.find(cluster.apps, work_name, expected=replicas) if work_name else []
 
 
 def _names(pods: list[Object]) -> set[str]:

@@ -5,6 +5,7 @@ Kubernetes then deletes the Secrets and pods that they own.
 
 import asyncio
 import time
+from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 
@@ -14,8 +15,9 @@ from lightkube.resources.networking_v1 import Ingress
 
 from shiponce.orchestrator.kubernetes import record_store
 from shiponce.orchestrator.kubernetes.api import Kind, Namespace, Object
+from shiponce.orchestrator.kubernetes.image_collector import ImageCollector
 from shiponce.orchestrator.kubernetes.manifests import APP_LABEL, WORK_LABEL
-from shiponce.orchestrator.kubernetes.record import ClusterAppRecord
+from shiponce.orchestrator.kubernetes.record import ClusterAppRecord, route_name
 from shiponce.orchestrator.tasks import RetriedTasks
 
 _SWEEP_SECONDS = 600
@@ -26,8 +28,9 @@ _INGRESS_GONE_SECONDS = 10  # After this long, the ingress controller has seen t
 class GarbageCollector:
     """Deletes an app's unwanted objects on request, and sweeps all apps periodically."""
 
-    def __init__(self, apps: Namespace, builds: Namespace) -> None:
-        self._apps, self._builds = apps, builds
+    def __init__(self, apps: Namespace, builds: Namespace, images: ImageCollector) -> None:
+        self._apps, self._builds, self._images = apps, builds, images
+        self._places = ((apps, Ingress), (apps, apps_v1.Deployment), (builds, batch_v1.Job))
         # When to collect each app next, as a Unix time. A restart loses this, but a sweep then finds those apps again.
         self._due: dict[str, float] = {}
         self._collections = RetriedTasks("delete old cluster objects")
@@ -67,7 +70,25 @@ class GarbageCollector:
                 self._due[app] = now + _INGRESS_GONE_SECONDS
             else:
                 await record_store.change(self._apps, record.project_id, ClusterAppRecord.free_address)
+        self._images.schedule(app)
         return remains
+
+    def collect_soon(self, app: str) -> None:
+        self._due[app] = 0
+
+    async def has_urgent_work(self, app: str, previous_slug: str = "") -> bool:
+        """Returns whether failed or stopped work may still run, or a slug that the app has left is still routed.
+
+        A publish asks this first. It reads objects by name, whereas the lists in `collect` take longer with each app.
+        """
+        if not (record := await record_store.read(self._apps, app)):
+            return False
+        slugs = {previous_slug, *(work.slug for work in record.all_work())} - {""}
+        old_routes = set(map(route_name, slugs)) - record.wanted(time.time())
+        suspects: list[tuple[Namespace, Kind, str]] = [(self._apps, Ingress, name) for name in old_routes]
+        for name in record.aborted_work():
+            suspects += [(self._apps, apps_v1.Deployment, name), (self._builds, batch_v1.Job, name)]
+        return any([await namespace.list(kind, {APP_LABEL: app}, name) for namespace, kind, name in suspects])
 
     async def stop_aborted_work(self, app: str) -> bool:
         """Returns True once no failed or stopped work runs or can start, or False if no node confirms that in time."""
@@ -83,15 +104,18 @@ class GarbageCollector:
 
         A replica leaves such objects if it dies, or if it stalls and creates one after its work was stopped.
         """
-        found = await self._list(None)
-        wanted = set[tuple[str, str]]()
-        for service in await self._apps.list(Service, {APP_LABEL: None}):
+        # Only names are held, so that a sweep needs little memory however many apps there are.
+        present = defaultdict[str, list[str]](list)
+        for namespace, kind in self._places:
+            async for metadata in namespace.scan(kind, APP_LABEL):
+                present[metadata["labels"][APP_LABEL]].append(metadata["name"])
+        async for metadata in self._apps.scan(Service, APP_LABEL):
             # An app whose record is unreadable is scheduled too. Its collection then fails, which reports the problem.
             with suppress(KeyError, ValueError):
-                names = record_store.record_of(service).wanted(time.time())
-                wanted |= {(service["metadata"]["name"], name) for name in names}
-        present = {(each["metadata"]["labels"][APP_LABEL], each["metadata"]["name"]) for _, _, each in found}
-        self._due |= {app: 0 for app, _ in present - wanted}
+                wanted = record_store.record_of({"metadata": metadata}).wanted(time.time())
+                if wanted.issuperset(present[metadata["name"]]):
+                    del present[metadata["name"]]
+        self._due |= {app: 0 for app, names in present.items() if names}
 
     async def keep_sweeping(self) -> None:
         """Sweeps now and then periodically. It raises if a sweep fails, so run it as a background task."""
@@ -113,10 +137,9 @@ class GarbageCollector:
     async def close(self) -> None:
         await self._collections.close()
 
-    async def _list(self, app: str | None) -> list[tuple[Namespace, Kind, Object]]:
-        places = ((self._apps, Ingress), (self._apps, apps_v1.Deployment), (self._builds, batch_v1.Job))
+    async def _list(self, app: str) -> list[tuple[Namespace, Kind, Object]]:
         return [
             (namespace, kind, each)
-            for namespace, kind in places
+            for namespace, kind in self._places
             for each in await namespace.list(kind, {APP_LABEL: app})
         ]

@@ -9,7 +9,7 @@ import re
 
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 
-_OUR_TAG = re.compile(r"(app-[0-9a-f]{32}-)?(cache-)?build-[a-z0-9-]*-[0-9a-f]{12}")
+_OUR_TAG = re.compile(r"(app-[0-9a-f]{32}-)?(?P<cache>cache-)?build-[a-z0-9-]*-[0-9a-f]{12}")
 
 
 def repository(settings: KubernetesSettings, app: str) -> str:
@@ -34,3 +34,8 @@ def cache(settings: KubernetesSettings, app: str, build_name: str) -> str:
 def is_our_tag(tag: str) -> bool:
     """Returns whether a build could have pushed this tag. Any other tag is the operator's."""
     return bool(_OUR_TAG.fullmatch(tag))
+
+
+def is_cache_tag(tag: str) -> bool:
+    found = _OUR_TAG.fullmatch(tag)
+    return bool(found and found["cache"])

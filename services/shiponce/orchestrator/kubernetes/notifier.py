@@ -5,9 +5,10 @@ Those calls also poll, and always read the objects themselves, so a missed notif
 
 import asyncio
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 
-from shiponce.orchestrator.kubernetes.api import Kind, Namespace
+from shiponce.orchestrator.kubernetes.api import Change, Kind, Namespace
 from shiponce.orchestrator.kubernetes.manifests import APP_LABEL
 
 _POLL_SECONDS = 2
@@ -23,9 +24,12 @@ class ChangeNotifier:
         """Returns an event that the app's next change sets. Get it before reading, so that no change is missed."""
         return self._events.setdefault(app, asyncio.Event())
 
-    async def watch(self, namespace: Namespace, kind: Kind) -> None:
-        async for app in namespace.watch(kind, APP_LABEL):
-            if event := self._events.pop(app, None):
+    async def watch(self, namespace: Namespace, kind: Kind, observer: Callable[[Change], None] | None = None) -> None:
+        """Runs until it is cancelled. `observer` hears of each change before any waiting call does."""
+        async for change in namespace.watch(kind, APP_LABEL):
+            if observer:
+                observer(change)
+            if event := self._events.pop(change.metadata.get("labels", {}).get(APP_LABEL, ""), None):
                 event.set()
 
 

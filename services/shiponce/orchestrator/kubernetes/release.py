@@ -8,13 +8,11 @@ import time
 from collections.abc import AsyncGenerator, Iterable
 
 from lightkube.resources import apps_v1
-from lightkube.resources.core_v1 import Pod
 
 from shiponce.orchestrator.failures import Failed, ReleaseLost, SlugInUse, Unhealthy
 from shiponce.orchestrator.kubernetes import (
     app_manifests,
     confirmation,
-    manifests,
     notifier,
     pod_status,
     record_store,
@@ -70,8 +68,12 @@ async def follow(release: ReleaseAttachment) -> AsyncGenerator[ReleaseResponse, 
             await notifier.wait(change, _EAGER_POLL_SECONDS)
         else:
             await notifier.wait(change)
-    # This deletes the Ingress of an old slug. It must come first, because Publish frees that slug on the response.
-    await release.cluster.collector.collect(release.app)
+    collector = release.cluster.collector
+    # The Ingress of an old slug must go first, because Publish frees that slug on the response.
+    if failure_of(work) or await collector.has_urgent_work(release.app, release.request.previous_slug):
+        await collector.collect(release.app)
+    else:
+        collector.collect_soon(release.app)
     if failure := failure_of(work):
         yield ReleaseResponse(failure=failure, cursor=bytes(release.cursor))
     else:
@@ -85,7 +87,7 @@ async def _advance(release: ReleaseAttachment, work: WorkRecord) -> WorkRecord:
     deployment = await cluster.apps.get(apps_v1.Deployment, work.name)
     if not deployment or deployment["metadata"]["uid"] != work.uid:
         return await release.fail(pod_status.platform_failure("The release's Deployment was deleted"))
-    pods = await cluster.apps.list(Pod, {manifests.WORK_LABEL: work.name})
+    pods = await cluster.pods.find(cluster.apps, work.name, expected=deployment.get("status", {}).get("replicas", 0))
     is_overdue = pod_status.age(deployment["metadata"]["creationTimestamp"]) > cluster.settings.release_timeout_seconds
     check, healthy_pods = await _health_check(release), 0
     for pod in pods:

@@ -84,7 +84,8 @@ async def _endpoints_problem(release: Attachment[ReleaseRequest], ready: list[Ob
 
 
 async def _undo(release: Attachment[ReleaseRequest], failure: Failed) -> WorkRecord:
-    return await release.change(lambda record, work: record.undo_switch(work, release.request.claim.fence, failure))
+    fence, drain_seconds = release.request.claim.fence, release.cluster.settings.drain_seconds
+    return await release.change(lambda record, work: record.undo_switch(work, fence, failure, drain_seconds))
 
 
 async def _pods_of(release: Attachment[ReleaseRequest], work_name: str) -> list[Object]:

@@ -142,7 +142,7 @@ async def _go_live(release: ReleaseAttachment, work: WorkRecord, check: HealthCh
         release.request,
     )
     if not check.is_direct and not check.health_path:
-        await release.note("Only the app's port was checked. To check a page, set health_path in shiponce.toml.")
+        await release.note("The app's port is open. Its answer was not checked, as this platform has turned that off.")
     if not await routes.ensure_ingress(release, work):
         return await release.fail(SlugInUse(request.slug))
     scheme = "https" if kubernetes_settings.kubernetes_ingress_tls_secret else "http"

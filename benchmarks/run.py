@@ -1,6 +1,6 @@
 """`make bench`: shiponce, DBOS and Temporal on the same workloads, then the release, scale, networks and edits.
 
-Usage: python run.py [compare] [release] [scale] [network] [edit] [--app NAME]... [--rounds N]
+Usage: python run.py [compare] [release] [scale] [network] [edit] [kubernetes] [--app NAME]... [--rounds N]
 
 It prints the tables, and writes results.json and chart.png to results/.
 """
@@ -210,24 +210,36 @@ def edit(apps: list[str], rounds: int) -> dict:
     return {"edit": results}
 
 
+def kubernetes() -> dict:
+    """A publish's time and the orchestrator's memory on the kubernetes back end, with few apps and with many."""
+    results = on_postgres("kubernetes_scale.py", [], REPS)
+    print("\n| Figure |", " | ".join(f"{int(size):,} apps" for size in results), "|\n|---|" + "--:|" * len(results))
+    for figure in next(iter(results.values())):
+        if figure != "runs":
+            print(f"| {figure} |", " | ".join(_number(result[figure]) for result in results.values()), "|")
+    return {"kubernetes": results}
+
+
 def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="make bench ARGS=")
-    parser.add_argument("parts", nargs="*", help="compare, release, scale, network or edit. Default: all")
+    parser.add_argument("parts", nargs="*", help="compare, release, scale, network, edit (the defaults), or kubernetes")
     parser.add_argument("--app", action="append", choices=CASES, default=[], help="an app for edit. Default: all")
     parser.add_argument("--rounds", type=int, default=2 * REPS, help="the rounds of edit. Default: %(default)s")
     arguments = parser.parse_args()
     parts = {"compare": compare, "release": release, "scale": scale, "network": network}
     parts["edit"] = partial(edit, arguments.app, arguments.rounds)
+    chosen = arguments.parts or list(parts)
+    parts["kubernetes"] = kubernetes  # It is no default, because it needs root and the programs of .ci/install.
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"There is no part {min(unknown)!r}. Choose from {', '.join(parts)}.")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1.")
     RESULTS.mkdir(exist_ok=True)
     found = {}
-    for name in arguments.parts or parts:
+    for name in chosen:
         found |= parts[name]()
     (RESULTS / "results.json").write_text(json.dumps(found, indent=1))

@@ -1,12 +1,19 @@
+import httpx2
 import pytest
 
-from shiponce.orchestrator.conformance import BackendConformance
-from tests.system.kubernetes.conftest import files
+from shiponce.orchestrator.conformance import BackendConformance, BuildConformance, ServingConformance
+from shiponce.orchestrator.kubernetes import health
+from tests.system.kubernetes.conftest import APPS, files
+from tests.system.kubernetes.running_pods import RunningPods
 
 
-class TestKubernetes(BackendConformance):
+class TestKubernetes(BackendConformance, BuildConformance, ServingConformance):
     @pytest.fixture
-    def settings(self, settings):
+    def settings(self, settings, cluster, request, monkeypatch):
+        if "get" in request.fixturenames:
+            monkeypatch.setenv("SHIPONCE_KUBERNETES_DIRECT_CHECKS", "true")
+        else:
+            cluster.registry.put_image("runtime", "latest", {"never-run": ""})
         return settings
 
     @pytest.fixture
@@ -14,8 +21,34 @@ class TestKubernetes(BackendConformance):
         return lambda page, script: caller.upload(files(page, script))
 
     @pytest.fixture
+    def make_server(self, caller):
+        """The stand-in for the runtime image has Caddy, but no Python."""
+        start = 'caddy respond --listen $HOST:{port} --status $STATUS "status $STATUS"'
+        return lambda port: caller.upload({"shiponce.toml": f"start = '{start.format(port=port)}'\nport = {port}\n"})
+
+    @pytest.fixture
     def visit(self, cluster):
         async def visit(slug):
             return cluster.visit(slug)
 
         return visit
+
+    @pytest.fixture
+    def get(self, cluster, podman, runtime, monkeypatch):
+        """A pod's address is made up, so the orchestrator's checks go to the pod's container instead, as visits do."""
+
+        def origin_of(pod):
+            return pods.origin_of(cluster.node.pods[APPS, pod["metadata"]["name"]])
+
+        async def accepts_connections(address, port):
+            return False
+
+        async def get(path, slug):
+            async with httpx2.AsyncClient(trust_env=False, verify=False, timeout=60) as client:
+                origin = pods.origin_of(cluster.pods_behind(slug)[0])
+                return await client.get(origin + path, headers={"host": f"{slug}.apps.test"})
+
+        monkeypatch.setattr(health, "origin_of", origin_of)
+        monkeypatch.setattr(health, "_accepts_connections", accepts_connections)
+        with RunningPods(podman, runtime) as pods:
+            yield get

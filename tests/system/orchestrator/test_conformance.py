@@ -1,17 +1,21 @@
 import pytest
 
-from shiponce.orchestrator.conformance import BackendConformance
+from shiponce.orchestrator.conformance import BackendConformance, BuildConformance, ServingConformance
 
 
-class TestLocal(BackendConformance):
+class TestLocal(BackendConformance, BuildConformance, ServingConformance):
     @pytest.fixture
     def settings(self, local_settings):
         return local_settings
 
     @pytest.fixture
+    def get(self, get):
+        return get
+
+    @pytest.fixture
     def visit(self, get):
         async def visit(slug):
-            response = await get(slug=slug)
+            response = await get("/", slug)
             return None if response.status_code == 404 else response.text
 
         return visit

@@ -5,13 +5,17 @@ class TestMine(BackendConformance):
     def settings(self, base_settings): ...   # base_settings, with your back end's name
     @pytest.fixture
     def visit(self): ...                     # an async function from a slug to its page, or None
+
+BuildConformance and ServingConformance are further base classes, for a back end that chooses to match `local`.
 """
 
 import pytest
 
-pytest.register_assert_rewrite("shiponce.orchestrator.conformance.suite")
+pytest.register_assert_rewrite(*(f"{__name__}.{module}" for module in ("builds", "serving", "suite")))
 
+from shiponce.orchestrator.conformance.builds import BuildConformance  # noqa: E402
 from shiponce.orchestrator.conformance.caller import Caller, Result  # noqa: E402
+from shiponce.orchestrator.conformance.serving import ServingConformance  # noqa: E402
 from shiponce.orchestrator.conformance.suite import BackendConformance  # noqa: E402
 
-__all__ = ["BackendConformance", "Caller", "Result"]
+__all__ = ["BackendConformance", "BuildConformance", "Caller", "Result", "ServingConformance"]

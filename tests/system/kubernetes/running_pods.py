@@ -1,0 +1,49 @@
+"""Runs the images of the simulated node's app pods with podman, for the tests that need an app's real answers."""
+
+import socketserver
+import subprocess
+import threading
+from contextlib import ExitStack
+
+from tests.support.ports import free_port
+from tests.support.programs import need
+from tests.support.waiting import until
+
+_LIMITS = ("--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096")
+
+
+class RunningPods(ExitStack):
+    """Each container has no network but its own. A port on this host's loopback is forwarded to the pod's port."""
+
+    def __init__(self, podman, login):
+        super().__init__()
+        self._podman, self._login, self._origins = podman, login, {}
+
+    def origin_of(self, pod):
+        """Starts the pod's container if it is not running yet, and returns the URL at which it is reached."""
+        name = pod.metadata["name"]
+        if name not in self._origins:
+            (app,) = pod.containers
+            environment, _ = pod.prepare(app)
+            variables = [f"--env={key}={value}" for key, value in environment.items() if key not in ("PATH", "HOME")]
+            self._podman(
+                "run", "-d", f"--name={name}", "--network=none", *variables, *_LIMITS, *self._login, app["image"]
+            )
+            process = self._podman("inspect", "--format={{.State.Pid}}", name).strip()
+            # It is not 127.0.0.1, as a pod is not reached there.
+            connect = ["nsenter", f"--target={process}", "--net", need("busybox"), "nc", "127.0.0.2"]
+            connect.append(str(app["ports"][0]["containerPort"]))
+            until(lambda: not subprocess.run(connect, input=b"", capture_output=True).returncode, interval=0.2)
+            self._origins[name] = self._forward(connect)
+        return self._origins[name]
+
+    def _forward(self, connect):
+        def handle(connection, *_):
+            connection.setblocking(True)
+            subprocess.run(connect, stdin=connection, stdout=connection)
+
+        server = self.enter_context(socketserver.ThreadingTCPServer(("127.0.0.1", free_port()), handle))
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        self.callback(server.shutdown)
+        return f"http://127.0.0.1:{server.server_address[1]}"

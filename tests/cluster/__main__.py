@@ -35,6 +35,7 @@ def test(*arguments):
 
 
 def up():
+    _install_programs()
     layout = images.build(CACHE / "images")
     if not _servers():
         machine.make_disk(layout)
@@ -46,7 +47,12 @@ def up():
 def run(*command):
     if not (servers := _servers()):
         sys.exit("The cluster is not running. Start it with: python -m tests.cluster up")
-    environment = {**os.environ, "KUBECONFIG": str(RUNNING / "plane/admin.kubeconfig"), "IN_TEST_CLUSTER": "true"}
+    environment = {
+        **os.environ,
+        "PATH": servers.environ()["PATH"],
+        "KUBECONFIG": str(RUNNING / "plane/admin.kubeconfig"),
+        "IN_TEST_CLUSTER": "true",
+    }
     return subprocess.run([*network.enter(servers.pid), *command], env=environment).returncode
 
 
@@ -100,5 +106,4 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     if os.geteuid():
         sys.exit("Run this as root: it installs programs, builds images and makes a network namespace.")
-    _install_programs()
     sys.exit(verbs[sys.argv[1]](*sys.argv[2:]))

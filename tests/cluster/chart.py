@@ -13,12 +13,12 @@ from tests.system.kubernetes.control_plane import Administrator
 from tests.system.kubernetes.test_manual import block
 
 _OPERATOR = RUNNING / "operator"
+_HOST = {"ipBlock": {"cidr": f"{HOST}/32"}}
 # The node needs more than Helm's usual five minutes on a busy machine.
 _PATIENT_HELM = 'helm() { command helm "$@" --timeout=20m; }\n'
 
 
 def values(images):
-    host = {"ipBlock": {"cidr": f"{HOST}/32"}}
     # The node is over ten times slower than a real one. Each readiness probe starts Python, which takes seconds there.
     service = {
         "readinessProbe": {"periodSeconds": 120, "timeoutSeconds": 100},
@@ -36,14 +36,14 @@ def values(images):
             "insecureRegistry": True,
             "pushSecret": "push",
             "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}},
-            "egress": [{"to": [host], "ports": [{"port": REGISTRY_PORT}, {"port": S3_PORT}]}],
+            "egress": [{"to": [_HOST], "ports": [{"port": REGISTRY_PORT}, {"port": S3_PORT}]}],
         },
         "apps": {
             "domain": "localhost",
             "resources": {"requests": {"cpu": "50m", "memory": "32Mi"}, "limits": {"memory": "128Mi"}},
         },
         # Traefik runs beside the node, so it is admitted by its address, as a controller on a host's network is.
-        "ingress": {"className": "traefik", "from": [host], "address": f"http://{INGRESS}"},
+        "ingress": {"className": "traefik", "from": [_HOST], "address": f"http://{INGRESS}"},
     }
 
 
@@ -72,7 +72,18 @@ def install(layout):
     commands = block("helm upgrade shiponce" if installed.exists() else "helm install")
     installed.write_text("")
     api.run("bash", "-euo", "pipefail", "-c", _PATIENT_HELM + commands, cwd=_OPERATOR)
+    _admit_the_tests(api)
     installed.write_text(manifest)
+
+
+def _admit_the_tests(api):
+    """The chart lets only pods call Publish, and the tests run beside the node."""
+    spec = {
+        "podSelector": {"matchLabels": {"app.kubernetes.io/component": "publish"}},
+        "ingress": [{"from": [_HOST], "ports": [{"port": "grpc"}]}],
+    }
+    policy = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "tests"}}
+    api.run("kubectl", "apply", "--namespace=shiponce", "-f", "-", input=json.dumps({**policy, "spec": spec}))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from shiponce.orchestrator.kubernetes.builder.stage import Stage
 
 LAYOUT = "image"
 _HIGHEST_ID = 65535  # A pod's user namespace has no user or group ids beyond this.
+_FOR_NO_LIMIT = 1 << 20
 _ID = re.compile(r"(?i)(?:\buser|chown|[ug]id|\s-[ug])[ =]+(?:-R )?(?:\w+:)?(\d{5,10})\b")
 
 
@@ -23,8 +24,11 @@ def build(stage: Stage, source: Path, name: str) -> None:
     # Some base images have files whose owner is beyond _HIGHEST_ID. Without this, they could not be unpacked.
     buildah.append("--storage-opt=vfs.ignore_chown_errors=true")
     options, environment = pass_variables(stage.variables, text, stage.say)
-    open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    options += ["--isolation=chroot", "--format=docker", f"--ulimit=nofile={open_files}:{open_files}"]
+    options += ["--isolation=chroot", "--format=docker"]
+    # buildah's own defaults may be above the container's limits, which a build has no right to raise.
+    for limit, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
+        soft, hard = (_FOR_NO_LIMIT if each == resource.RLIM_INFINITY else each for each in resource.getrlimit(kind))
+        options.append(f"--ulimit={limit}={soft}:{hard}")
     command = [*buildah, "build", *options, f"--file={source / name}", "--tag=app", str(source)]
     if stage.run(command, extra_environment=environment | registries.mirror_environment(stage)):
         raise BuildFailed(

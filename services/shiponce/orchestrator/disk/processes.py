@@ -62,9 +62,12 @@ async def run(
 async def _wait(process: "subprocess.Popen[bytes]", copied: asyncio.Future[None]) -> int:
     pause = 0.002
     while process.poll() is None:
-        await asyncio.sleep(pause := min(pause * 1.2, 0.05))
+        pause = min(pause * 1.2, 0.05)
         if copied.done():
             copied.result()  # If the copying has failed, the program would block on its output until its deadline.
+            await asyncio.sleep(pause)
+        elif (await asyncio.wait([copied], timeout=pause))[0]:
+            pause = 0.002  # The output has ended, so the program has usually exited or is about to.
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     await asyncio.wait([copied], timeout=_LAST_OUTPUT_SECONDS)

@@ -22,6 +22,9 @@ from shiponce.orchestrator.sites import unused_rules
 from shiponce.orchestrator.threads import in_thread
 from shiponce.orchestrator.toolchains.provider import fetched_ids
 
+# npm, Vite and TypeScript would each spend time on writing a compile cache to /tmp, which ends with the command.
+_BUILD_VARIABLES = {"CI": "true", "NODE_DISABLE_COMPILE_CACHE": "1"}
+
 
 def folder_of(app_folder: Path, artifact: str) -> Path:
     """Returns a build's folder. For a process it holds `app` and `home`.
@@ -103,7 +106,7 @@ class Builder:
     ) -> None:
         job.say(f"$ {command.text}")
         source, home = folder / "app", folder / "home"
-        variables = {"CI": "true", **cache.environment, **plan.environment, **job.variables}
+        variables = {**_BUILD_VARIABLES, **cache.environment, **plan.environment, **job.variables}
         launch = self._sandbox.launch(command.text, source, home, variables, toolchain_ids)
         enforcer = Enforcer(Limits.for_build(self._settings), [source, home], cache.extra_bytes)
         with launch.opened() as (arguments, pass_fds):

@@ -16,7 +16,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import closing, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +29,7 @@ from tests.support.ports import free_address
 from tests.support.stack import Stack
 
 SHIPONCE = Path(sys.executable).with_name("shiponce")
-POLL_SECONDS = 0.02
+POLL_SECONDS = 0.01
 DRAIN_SECONDS = 3  # An old server with no visitors is stopped within this time.
 GENERATED = {app.name: app for app in node_apps.APPS}
 FASTAPI = generators.App(
@@ -90,18 +89,17 @@ class Comparison:
         wait_until_idle(stack)
 
     def time_publish(self) -> Figures:
-        word, slug = self._edit(self._published), self._case.app.name
-        with tempfile.TemporaryFile("w+") as output:
-            environment, began = self._stack.environment(), time.monotonic()
-            command = subprocess.Popen(
-                [SHIPONCE, "publish"], cwd=self._published, env=environment, stdout=output, stderr=output
-            )
-            _wait_for(lambda: self._serves(self._stack.gateway_address, slug, word) or bool(command.poll()))
-            served = time.monotonic() - began
-            code = command.wait()
-            exited = time.monotonic() - began
-            output.seek(0)
-            assert code == 0, output.read()
+        """The page is requested once the log reports the switch. Polling the old server would slow the build."""
+        word, log, served = self._edit(self._published), "", 0.0
+        options = {"env": self._stack.environment(), "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        began = time.monotonic()
+        with subprocess.Popen([SHIPONCE, "publish"], cwd=self._published, text=True, **options) as command:
+            for line in command.stdout:
+                log += line
+                if "Serving at " in line and self._serves(self._stack.gateway_address, self._case.app.name, word):
+                    served = time.monotonic() - began
+        exited = time.monotonic() - began
+        assert command.returncode == 0 and served, f"The edit was not served.\n{log}"
         return {"served_s": served, "exited_s": exited, "background_s": wait_until_idle(self._stack)}
 
     def time_bare(self) -> Figures:
@@ -116,7 +114,9 @@ class Comparison:
             self._case.start, shell=True, cwd=self._bare, env=environment, start_new_session=True, **quiet
         ) as server:
             try:
-                _wait_for(lambda: self._serves(address, "bare", word))
+                while not self._serves(address, "bare", word):
+                    assert server.poll() is None and time.monotonic() < began + 60, "The bare server did not answer."
+                    time.sleep(POLL_SECONDS)
                 return {"bare_s": time.monotonic() - began}
             finally:
                 os.killpg(server.pid, signal.SIGKILL)
@@ -166,13 +166,6 @@ def _get(address: str, slug: str, path: str) -> str:
         except ConnectionRefusedError:
             return ""
         return connection.getresponse().read().decode()
-
-
-def _wait_for(condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + 600
-    while not condition():
-        assert time.monotonic() < deadline, "The edit was never served."
-        time.sleep(POLL_SECONDS)
 
 
 def compare(case: Case, stack: Stack, work: Path) -> list[Figures]:

@@ -28,7 +28,7 @@ test-apps: .venv/dev
 
 # Runs the kubernetes back end on a real, emulated node. It needs root. ARGS="-k blame" chooses some tests.
 test-cluster: .venv/dev
-	$(BIN)/python -m tests.cluster test tests/cluster $(ARGS)
+	$(BIN)/python -m tests.cluster test tests/cluster --numprocesses 2 --dist worksteal $(ARGS)
 
 chaos: .venv/dev
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -28,7 +28,7 @@ def test(*arguments):
     was_up = bool(_servers())
     try:
         up()
-        return run(sys.executable, "-m", "pytest", "--timeout=1800", *arguments)
+        return run(sys.executable, "-m", "pytest", "--timeout=2400", *arguments)
     finally:
         if not was_up:
             down()

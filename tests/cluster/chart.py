@@ -21,7 +21,7 @@ _PATIENT_HELM = 'helm() { command helm "$@" --timeout=20m; }\n'
 def values(images):
     # The node is over ten times slower than a real one. Each readiness probe starts Python, which takes seconds there.
     service = {
-        "readinessProbe": {"periodSeconds": 120, "timeoutSeconds": 100},
+        "readinessProbe": {"periodSeconds": 900, "timeoutSeconds": 100},
         "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}},
     }
     timeouts = {"SHIPONCE_HEALTH_TIMEOUT_SECONDS": 60, "SHIPONCE_STOP_SECONDS": 30, "SHIPONCE_DRAIN_SECONDS": 10}
@@ -30,7 +30,7 @@ def values(images):
         "sourceStore": {"url": f"s3://{BUCKET}/sources", "secret": "s3"},
         "tls": {"secret": "tls"},
         "publish": service,
-        "orchestrator": {**service, "env": timeouts},
+        "orchestrator": {**service, "replicas": 1, "env": timeouts},
         "builds": {
             "registry": f"{REGISTRY}/apps",
             "insecureRegistry": True,

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import secrets
 from contextlib import suppress
@@ -5,6 +6,7 @@ from contextlib import suppress
 import pytest
 
 from shiponce.client import errors
+from tests.cluster.cache import RUNNING
 from tests.cluster.platform import Platform
 
 
@@ -15,6 +17,20 @@ def platform(tmp_path_factory):
     platform = Platform(tmp_path_factory)
     with platform.client:
         yield platform
+
+
+@pytest.fixture(autouse=True)
+def turn(platform):
+    """Tests run side by side, because much of their time is spent waiting. Each holds this lock, shared."""
+    with (RUNNING / "turn").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        yield lock
+
+
+@pytest.fixture
+def alone(turn):
+    """For a test that would disturb others. It waits until no other test is running."""
+    fcntl.flock(turn, fcntl.LOCK_EX)
 
 
 @pytest.fixture

@@ -24,7 +24,9 @@ def make_disk(images):
         subprocess.run([*alone, FILES / "make-disk", root / "root", images], cwd=folder, check=True)
 
     root = cached("node", [(FILES / "make-root").read_bytes()], make_root)
-    cached("disk", [path.read_bytes() for path in (*sorted(FILES.iterdir()), images / "index.json")], make)
+    # A change of our source needs no new disk, because the node can pull a small layer by itself.
+    large_layers = sorted(blob.name.encode() for blob in images.glob("blobs/*/*") if blob.stat().st_size > 5 << 20)
+    cached("disk", [*large_layers, *(path.read_bytes() for path in sorted(FILES.iterdir()))], make)
 
 
 def running(folder):
@@ -32,13 +34,15 @@ def running(folder):
     (kernel,) = (CACHE / "node/kernel/boot").glob("vmlinuz-*")
     # With `norandmaps`, a program is at the same address each time, so QEMU need not translate its code again.
     boot = "root=/dev/nvme0n1 rw rootwait console=ttyS0 init=/init quiet mitigations=off norandmaps init_on_alloc=0"
+    # The kernel passes these variables on. With them, the kubelet and containerd spend less time on their own upkeep.
+    variables = "GOGC=400 GOMAXPROCS=1"
     return daemon(
         folder,
         "qemu-system-x86_64",
         # Newer processors have vector instructions, which are slower to emulate than the code that does without them.
         *("-accel", "tcg,tb-size=1024", "-cpu", "Westmere", "-smp", 2, "-m", 6144),
         *("-nodefaults", "-display", "none", "-serial", "file:console.log", "-no-reboot", "-snapshot"),
-        *("-kernel", kernel, "-append", f"{boot} tsc=reliable"),
+        *("-kernel", kernel, "-append", f"{boot} tsc=reliable {variables}"),
         *("-drive", f"file={CACHE}/disk/disk.img,if=none,id=disk,format=raw", "-device", "nvme,drive=disk,serial=1"),
         *("-netdev", "tap,id=net,ifname=tap0,script=no,downscript=no", "-device", "virtio-net-pci,netdev=net,romfile="),
         is_ready=lambda: is_listening(f"{NODE}:{_SHELL_PORT}"),

@@ -33,7 +33,7 @@ def test_a_base_image_that_cannot_be_pulled_is_the_apps_fault(platform, project)
     assert any("no-such-image" in line for line in ended.log)
 
 
-def test_an_image_that_the_node_cannot_pull_is_the_platforms_fault(platform, project):
+def test_an_image_that_the_node_cannot_pull_is_the_platforms_fault(platform, project, alone):
     login = platform.api.call("GET", APPS, "secrets/pull")["data"]
     expired = json.dumps({"auths": {REGISTRY: {"auth": base64.b64encode(b"test:expired").decode()}}})
     platform.api.call("PATCH", APPS, "secrets/pull", {"stringData": {".dockerconfigjson": expired}})

@@ -24,7 +24,7 @@ def kill(platform, pod):
     platform.api.call("DELETE", SYSTEM, f"pods/{pod['metadata']['name']}", gracePeriodSeconds=0)
 
 
-def test_killing_both_services_in_mid_build_leaves_one_job_and_a_gapless_log(platform, project):
+def test_killing_both_services_in_mid_build_leaves_one_job_and_a_gapless_log(platform, project, alone):
     source = platform.upload({**apps.server("survived", build="python3 count.py"), "count.py": COUNT})
     result = platform.client.publish(project, source, slug=project)
     events, seen = platform.client.watch(result.deployment_id, timeout=2 * PATIENCE), []
@@ -37,13 +37,13 @@ def test_killing_both_services_in_mid_build_leaves_one_job_and_a_gapless_log(pla
     (job,), (build,) = (platform.objects(BUILDS, kind, project) for kind in ("jobs", "pods"))
     in_build = (build["metadata"]["name"], "--namespace", BUILDS, "--container=build")
 
-    # Both replicas of each service are killed in turn, so that one of them had the work.
-    for pair in zip(*map(platform.service_pods, ROLES), strict=True):
-        for pod in pair:
-            kill(platform, pod)
-        printed = platform.api.run("kubectl", "logs", *in_build).stdout.count(" count ")
-        read_until(f"count {printed + 5}")
-        until(lambda: all(len(platform.service_pods(role)) == 2 for role in ROLES), PATIENCE, interval=1)
+    # Every replica is killed, so that those which had the work are among them.
+    pods = [pod for role in ROLES for pod in platform.service_pods(role)]
+    for pod in pods:
+        kill(platform, pod)
+    printed = platform.api.run("kubectl", "logs", *in_build).stdout.count(" count ")
+    until(lambda: sum(len(platform.service_pods(role)) for role in ROLES) == len(pods), PATIENCE, interval=1)
+    read_until(f"count {printed + 5}")
 
     platform.api.run("kubectl", "exec", *in_build, "--", "touch", "/work/enough")
     seen += events

@@ -2,12 +2,20 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import pytest
 
+from shiponce.orchestrator.kubernetes.record import app_name
 from tests.cluster import apps
-from tests.cluster.platform import APPS, BUILDS, is_ready
+from tests.cluster.network import REGISTRY
+from tests.cluster.platform import APPS, BUILDS, PATIENCE, is_ready
 from tests.support.waiting import until
 from tests.system.kubernetes.test_manual import block
+
+
+def images_of(project):
+    url = f"http://{REGISTRY}/v2/apps/{app_name(project)}/tags/list"
+    return httpx2.get(url, auth=("test", "dummy"), trust_env=False).raise_for_status().json()["tags"]
 
 
 def test_the_documented_check_passes(platform):
@@ -30,8 +38,10 @@ def test_three_simultaneous_publishes_give_one_job_and_one_live_app(platform, pr
     assert build["status"]["phase"] == "Succeeded" and build["spec"]["hostUsers"] is False
     (pod,) = platform.objects(APPS, "pods", project)
     assert is_ready(pod)
+    assert images_of(project)
     if kind is apps.server:
         assert "listening" in platform.client.get_output(project)
 
     assert platform.ended(platform.client.delete(project)).outcome == "SUCCEEDED"
-    until(lambda: platform.get(project).status_code == 404, interval=0.5)
+    assert platform.get(project).status_code == 404
+    until(lambda: not images_of(project), PATIENCE, interval=1)

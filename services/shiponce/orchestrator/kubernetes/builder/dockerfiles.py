@@ -11,7 +11,8 @@ from shiponce.orchestrator.kubernetes.builder.stage import Stage
 
 LAYOUT = "image"
 _HIGHEST_ID = 65535  # A pod's user namespace has no user or group ids beyond this.
-_FOR_NO_LIMIT = 1 << 20
+# Some versions of buildah lower their own limit on processes to the kernel's pid_max, which is often 32,768.
+_LIMITS = {"nofile": (resource.RLIMIT_NOFILE, 1 << 20), "nproc": (resource.RLIMIT_NPROC, 32768)}
 _ID = re.compile(r"(?i)(?:\buser|chown|[ug]id|\s-[ug])[ =]+(?:-R )?(?:\w+:)?(\d{5,10})\b")
 
 
@@ -26,9 +27,10 @@ def build(stage: Stage, source: Path, name: str) -> None:
     options, environment = pass_variables(stage.variables, text, stage.say)
     options += ["--isolation=chroot", "--format=docker"]
     # buildah's own defaults may be above the container's limits, which a build has no right to raise.
-    for limit, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
-        soft, hard = (_FOR_NO_LIMIT if each == resource.RLIM_INFINITY else each for each in resource.getrlimit(kind))
-        options.append(f"--ulimit={limit}={soft}:{hard}")
+    for limit, (kind, most) in _LIMITS.items():
+        current = resource.getrlimit(kind)[0]
+        value = most if current == resource.RLIM_INFINITY else min(current, most)
+        options.append(f"--ulimit={limit}={value}:{value}")
     command = [*buildah, "build", *options, f"--file={source / name}", "--tag=app", str(source)]
     if stage.run(command, extra_environment=environment | registries.mirror_environment(stage)):
         raise BuildFailed(

@@ -4,6 +4,8 @@ The steps are: start it, wait until its pods are healthy, create the Ingress, sw
 let the old release drain.
 """
 
+import asyncio
+import re
 import time
 from collections.abc import AsyncGenerator, Iterable
 
@@ -31,6 +33,11 @@ ReleaseAttachment = Attachment[ReleaseRequest]
 # A failed release's last output goes in the record, which must stay well below an annotation's 256 KiB.
 _LAST_LINES, _LAST_LINE_CHARACTERS = 20, 200
 _MAX_OUTPUT_BYTES = 4 << 20
+# Just after a restart, a kubelet may look for the log of a container that it has removed. It then answers with status
+# 200 and one of these errors, with no line end, until its own status of the pod has caught up.
+_KUBELET_ERROR = re.compile(rb"(unable to retrieve container logs for|failed to try resolving symlinks in path) .*")
+_MAX_KUBELET_ERROR_BYTES = 1024
+_LOG_ATTEMPTS, _LOG_PAUSE_SECONDS = 8, 1.0
 # No watch reports that a switch has taken effect, so a release asks often for the first seconds after it.
 _EAGER_SECONDS, _EAGER_POLL_SECONDS = 5, 0.2
 
@@ -130,7 +137,7 @@ async def _last_output_notes(release: ReleaseAttachment, pod: Object) -> list[st
     try:
         lines = await output_of(release.cluster.apps, pod, release.request.variables, _LAST_LINES)
     except ClusterUnavailable:
-        return []
+        return ["The app's last output could not be read from its node."]
     notes = [line if len(line) <= _LAST_LINE_CHARACTERS else f"{line[:_LAST_LINE_CHARACTERS]} [cut]" for line in lines]
     return ["The app's last output:", *notes] if notes else []
 
@@ -156,7 +163,13 @@ async def _go_live(release: ReleaseAttachment, work: WorkRecord, check: HealthCh
 
 async def output_of(apps: Namespace, pod: Object, variables: Iterable[Variable], max_lines: int) -> list[str]:
     """Returns a pod's last lines with secrets masked. If it is waiting to restart, they are from its previous run."""
-    output, lines = Output(variables, _MAX_OUTPUT_BYTES), []
-    async for data in apps.log(pod["metadata"]["name"], tailLines=max_lines):
-        lines += output.feed(data)
-    return [*lines, *output.close()][-max_lines:]
+    variables = list(variables)
+    for attempt in range(_LOG_ATTEMPTS):
+        await asyncio.sleep(_LOG_PAUSE_SECONDS if attempt else 0)
+        output, lines, start = Output(variables, _MAX_OUTPUT_BYTES), [], b""
+        async for data in apps.log(pod["metadata"]["name"], tailLines=max_lines):
+            start += data[: _MAX_KUBELET_ERROR_BYTES - len(start)]
+            lines += output.feed(data)
+        if not _KUBELET_ERROR.fullmatch(start):
+            return [*lines, *output.close()][-max_lines:]
+    raise ClusterUnavailable("the app's node could not read its output")

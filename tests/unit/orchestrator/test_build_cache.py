@@ -1,5 +1,6 @@
 """The build cache's rules, on real folders. Small shell commands stand in for the package managers."""
 
+import asyncio
 import itertools
 import os
 import shutil
@@ -18,8 +19,10 @@ from shiponce.orchestrator.failures import BuildFailed
 from shiponce.orchestrator.local.build_cache import trees
 from shiponce.orchestrator.local.build_cache.session import CacheSession
 from shiponce.orchestrator.local.build_cache.store import AppCache
+from shiponce.orchestrator.local.build_cache.upkeep import CacheUpkeep
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.toolchains.provider import Provided
+from tests.support.waiting import eventually
 
 INSTALL = "mkdir -p node_modules/a ~/.npm/_cacache && echo a > node_modules/a/index.js && echo >> ~/.npm/_cacache/runs"
 COUNT_BUILDS = "mkdir -p .next/cache && echo >> .next/cache/runs"
@@ -281,6 +284,23 @@ async def test_a_build_finishes_the_saving_that_a_crash_interrupted(app):
     (app.cache.folder / "new-half-made").mkdir()
     assert not (await app.publish()).installed
     assert {path.name for path in app.cache.folder.iterdir()} == {"installed", "framework", "downloads"}
+
+
+async def test_the_sweep_drops_an_unused_cache_and_replaces_the_spare_of_a_used_one(tmp_path):
+    used, unused = App(tmp_path / "apps/used"), App(tmp_path / "apps/unused")
+    for app in (used, unused):
+        await app.publish()
+    await used.build()
+    for part in unused.cache.folder.iterdir():
+        os.utime(part, (1, 1))
+    upkeep = CacheUpkeep(OrchestratorSettings(orchestrator_token="test-token", data_dir=tmp_path))
+    sweeping = asyncio.create_task(upkeep.keep_sweeping())
+    await eventually((used.cache.folder / "installed/spare").exists)
+    await upkeep.close()
+    sweeping.cancel()
+    await asyncio.wait([sweeping])
+    assert not (await used.build()).installed
+    assert (await unused.build()).says("they were not used for 14 days")
 
 
 async def test_a_damaged_record_only_costs_an_install(app):

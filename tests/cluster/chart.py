@@ -24,7 +24,7 @@ def values(images):
         "readinessProbe": {"periodSeconds": 900, "timeoutSeconds": 100},
         "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}},
     }
-    timeouts = {"SHIPONCE_HEALTH_TIMEOUT_SECONDS": 60, "SHIPONCE_STOP_SECONDS": 30, "SHIPONCE_DRAIN_SECONDS": 10}
+    timeouts = {"SHIPONCE_HEALTH_TIMEOUT_SECONDS": 120, "SHIPONCE_STOP_SECONDS": 30, "SHIPONCE_DRAIN_SECONDS": 10}
     return {
         "images": {**images, "pullSecret": "pull"},
         "sourceStore": {"url": f"s3://{BUCKET}/sources", "secret": "s3"},

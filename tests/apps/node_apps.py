@@ -80,7 +80,7 @@ APPS = [
     ),
     App(
         "angular-ssr",
-        "npx @angular/cli@22.3.0 new app --defaults --ssr --skip-install --skip-git",
+        "npx @angular/cli@21.2.32 new app --defaults --ssr --skip-install --skip-git",
         "an Angular server",
         "Hello, app",
         tools=NODE,

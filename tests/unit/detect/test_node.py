@@ -1,3 +1,6 @@
+import os
+import subprocess
+
 import pytest
 
 from shiponce.orchestrator.detect import ProcessPlan, StaticSitePlan
@@ -109,6 +112,16 @@ def test_a_framework_gets_its_production_server(plan, manifest, files, build, st
 )
 def test_a_framework_that_writes_a_site(plan, manifest, files, many_pages):
     assert plan({"package.json": manifest, **files}).many_pages is many_pages
+
+
+def test_angular_trusts_the_gateways_headers_unless_the_app_lists_its_own(plan):
+    start = plan({"package.json": package("@angular/cli", **{"serve:ssr:a": "printenv NG_TRUST_PROXY_HEADERS"})}).start
+
+    def trusted(**variables):
+        return subprocess.check_output(["sh", "-c", start], env={"PATH": os.defpath, **variables}, text=True).strip()
+
+    assert trusted() == "x-forwarded-for,x-forwarded-host,x-forwarded-proto"
+    assert trusted(NG_TRUST_PROXY_HEADERS="x-forwarded-port") == "x-forwarded-port"
 
 
 def test_a_manual_is_built_only_if_the_source_has_nothing_else(plan):

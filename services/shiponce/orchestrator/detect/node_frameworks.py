@@ -164,4 +164,7 @@ def _react_router(source: Source, package: Package) -> Framework:
 def _angular(source: Source, package: Package) -> Framework:
     server = next((script for name, script in package.scripts.items() if name.startswith("serve:ssr")), "")
     # Angular refuses host names that it does not know. The gateway passes on only the app's own.
-    return Framework("Angular", build="ng build", start=f"NG_ALLOWED_HOSTS='*' {server}" if server else "")
+    hosts = "NG_ALLOWED_HOSTS='*'"
+    # Angular sends an empty page for the browser to render if a request has a proxy's header that it does not trust.
+    headers = "NG_TRUST_PROXY_HEADERS=${NG_TRUST_PROXY_HEADERS:-x-forwarded-for,x-forwarded-host,x-forwarded-proto}"
+    return Framework("Angular", build="ng build", start=f"{hosts} {headers} {server}" if server else "")

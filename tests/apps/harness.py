@@ -39,6 +39,7 @@ class App:
     missing_page_status: int | None = None
     # A file, and a text in it that reaches the page. The text is changed, and the app is published again.
     edit: tuple[str, str] | None = None
+    cached: str = "installed dependencies"  # What the build of that edit must take from the cache.
     needs_github: bool = False  # Whether the generator downloads its template, which then has no fixed version.
     quick: bool = False  # Whether it is in the sample that `make test-all` runs.
 
@@ -78,7 +79,8 @@ def check_page(app, stack, text):
 def check_edit(app, stack, folder, old_assets):
     file, text = app.edit
     (folder / file).write_text((folder / file).read_text().replace(text, f"{text} after an edit"))
-    publish(stack, folder)
+    log = publish(stack, folder)
+    assert any(line.startswith(f"Cache: using {app.cached}") for line in log), log
     check_page(app, stack, f"{text} after an edit")
     # A tab that was opened before the edit still asks for the old hashed files.
     for path, asset in old_assets.items():

@@ -128,6 +128,7 @@ APPS = [
         tools=("go-nocgo 1.26.*",),
         files={"main.go": GO, **STYLE},
         edit=("main.go", PAGE),
+        cached="package downloads",
     ),
     App(
         "rust",
@@ -137,5 +138,6 @@ APPS = [
         tools=("rust 1.96.*",),
         files={"src/main.rs": RUST},
         edit=("src/main.rs", ">Rust"),
+        cached="earlier build output",
     ),
 ]

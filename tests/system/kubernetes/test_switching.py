@@ -8,7 +8,7 @@ from lightkube.resources.networking_v1 import Ingress
 from shiponce.orchestrator.kubernetes.api import Namespace
 from shiponce.orchestrator.kubernetes.record import app_name
 from shiponce.orchestrator.server import running
-from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, FAILURE_KIND_UNHEALTHY, Variable
+from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, Variable
 from tests.support.waiting import eventually
 from tests.system.kubernetes.conftest import APPS, files
 from tests.system.kubernetes.test_failures import fails, time_passes
@@ -48,11 +48,6 @@ async def test_a_switch_succeeds_once_it_is_served_and_is_undone_if_it_never_is(
             await fails(never_served, FAILURE_KIND_PLATFORM, "did not serve this release")
         assert cluster.pods_behind("app") == first and plane.names(APPS, "ingresses") == {"route-app"}
 
-        crashing = await caller.release(3, artifact).until("endpoints are not yet")
-        cluster.node.pod_of("release-app-3").crash({"exitCode": 3})
-        await fails(crashing, FAILURE_KIND_UNHEALTHY, "exited with code 3")
-        assert cluster.pods_behind("app") == first
-
         (await caller.release(4, artifact, slug="new").until("endpoints are not yet")).call.cancel()
     async with running(settings):  # Another replica, whose first sweep must spare the old release and the old slug.
         renaming = await caller.release(5, artifact, slug="new", deployment="app-4").until("endpoints are not yet")
@@ -61,6 +56,12 @@ async def test_a_switch_succeeds_once_it_is_served_and_is_undone_if_it_never_is(
         assert (await renaming.until()).lines[-1] == "Serving at http://new.apps.test"
         assert plane.names(APPS, "ingresses") == {"route-new"}
         await eventually(first[0].deleted.is_set)
+
+        lagging_endpoints()
+        crashing = await caller.release(6, artifact, slug="new").until("endpoints are not yet")
+        cluster.node.pod_of("release-app-6").crash({"exitCode": 3})
+        assert (await crashing.until("crashed just after it went live")).lines
+        assert (await crashing.until()).last.url  # Visitors may have seen it, so it cannot end as failed.
 
 
 async def test_an_ingress_never_points_at_an_external_name(cluster, serving, caller, monkeypatch):

@@ -86,6 +86,11 @@ async def test_an_app_is_asked_by_its_host_name_and_fails_at_once_if_it_rejects_
         await check(health_path).passes(pod(allowing("example.com"), is_ready=False))
 
 
+async def test_a_redirect_that_the_nodes_probe_follows_to_a_failure_is_named(serve):
+    with pytest.raises(Unhealthy, match="redirects to a page that fails"):
+        await check("/health").passes(pod(serve(lambda _: (302, "")), is_ready=False, is_late=True))
+
+
 async def test_a_pod_that_answers_between_its_crashes_fails(serve):
     crashed = pod(serve(lambda _: (200, "")), lastState={"terminated": {"exitCode": 137}})
     with pytest.raises(Unhealthy, match=r"code 137.*memory"):

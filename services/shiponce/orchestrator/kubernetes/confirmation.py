@@ -27,18 +27,16 @@ async def advance(release: Attachment[ReleaseRequest], work: WorkRecord, check: 
     assert work.pending_switch
     cluster, waited = release.cluster, time.time() - work.pending_switch.time
     new_pods = await _pods_of(release, work.name)
-    for pod in new_pods:
-        if isinstance(crash := pod_status.release_failure(pod, check.timeout_seconds), Unhealthy):
-            return await _undo(release, crash)
+    if _crash_of(new_pods, check):
+        # Visitors may have seen this release, so it must not end as failed. It is a live app that has crashed.
+        return await _confirm(release, work, check)
     ready_pods = list(filter(pod_status.is_ready, new_pods))
     problem = await _endpoints_problem(release, ready_pods, new_pods) if ready_pods else "none of its pods is ready"
     if not problem and (address := cluster.kubernetes_settings.kubernetes_ingress_address):
         old_pods = list(filter(pod_status.is_ready, await _pods_of(release, work.pending_switch.old_release)))
         problem = await controller_problem(address, check, ready_pods[0], old_pods[0] if old_pods else None)
     if not problem:
-        # This covers the controller's other replicas, and a release whose answer is the same as the old one's.
-        await asyncio.sleep(cluster.kubernetes_settings.kubernetes_ingress_delay_seconds)
-        return await release.change(lambda record, work: record.confirm_switch(work, cluster.settings.drain_seconds))
+        return await _confirm(release, work, check)
     if waited > cluster.settings.release_timeout_seconds:
         message = f"The cluster did not serve this release in time: {problem}. Tell the platform's operator."
         return await _undo(release, PlatformFailed(message))
@@ -81,6 +79,20 @@ async def _endpoints_problem(release: Attachment[ReleaseRequest], ready: list[Ob
     endpoints = [endpoint for each in slices for endpoint in each.get("endpoints") or []]
     serving = {each.get("targetRef", {}).get("name") for each in endpoints if each.get("conditions", {}).get("ready")}
     return None if _names(ready) <= serving <= _names(new) else "the Service's endpoints are not yet its pods"
+
+
+async def _confirm(release: Attachment[ReleaseRequest], work: WorkRecord, check: health.HealthCheck) -> WorkRecord:
+    cluster = release.cluster
+    # This covers the controller's other replicas, and a release whose answer is the same as the old one's.
+    await asyncio.sleep(cluster.kubernetes_settings.kubernetes_ingress_delay_seconds)
+    if crash := _crash_of(await _pods_of(release, work.name), check):
+        await release.note(f"The app crashed just after it went live. Roll back if it does not recover. {crash}")
+    return await release.change(lambda record, work: record.confirm_switch(work, cluster.settings.drain_seconds))
+
+
+def _crash_of(pods: list[Object], check: health.HealthCheck) -> Unhealthy | None:
+    failures = (pod_status.release_failure(pod, check.timeout_seconds) for pod in pods)
+    return next((failure for failure in failures if isinstance(failure, Unhealthy)), None)
 
 
 async def _undo(release: Attachment[ReleaseRequest], failure: Failed) -> WorkRecord:

@@ -14,6 +14,7 @@ from shiponce.orchestrator.kubernetes import pod_status
 from shiponce.orchestrator.kubernetes.api import Object
 
 _CONNECT_SECONDS = 2
+_NODE_LAG_SECONDS = 20  # A node reports a healthy pod as ready within this time.
 # An app that does not answer is tried on these, so that the message can name the port on which it does listen.
 _USUAL_PORTS = (8080, 80, 3000, 4000, 4321, 5000, 7860, 8000, 8501, 9000)
 
@@ -48,6 +49,12 @@ class HealthCheck:
             return False
         status = await self._status_of(pod)
         if health_rules.is_healthy(status, self.health_path):
+            is_long_late = pod_status.age(running["startedAt"]) > self.timeout_seconds + _NODE_LAG_SECONDS
+            if is_long_late and status and status >= 300 and self.health_path and not pod_status.is_ready(pod):
+                raise self._unhealthy(
+                    f"{self.path} redirects to a page that fails, and Kubernetes follows that redirect. Set "
+                    "health_path in shiponce.toml to a page that answers with status 200."
+                )
             return pod_status.is_ready(pod)
         if is_late:
             raise await self._explain(pod, status)

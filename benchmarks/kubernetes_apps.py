@@ -16,7 +16,7 @@ _KUBERNETES = KubernetesSettings(kubernetes_registry="registry.test/apps", kuber
 
 
 def seed(plane: ControlPlane, count: int) -> None:
-    with ThreadPoolExecutor(4) as threads:
+    with ThreadPoolExecutor(8) as threads:
         list(threads.map(partial(_add_app, plane), range(count)))
 
 

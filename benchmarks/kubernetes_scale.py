@@ -25,7 +25,7 @@ from tests.support.waiting import until
 from tests.system.kubernetes.conftest import APPS, Installation, files
 
 SIZES = [int(size) for size in os.environ.get("APPS", "100,5000").split(",")]
-PUBLISHES = int(os.environ.get("PUBLISHES", "11"))
+PUBLISHES = int(os.environ.get("PUBLISHES", "7"))
 _IDLE_CORES = 0.15
 
 
@@ -122,10 +122,12 @@ async def main() -> None:
             cluster.fill()
         print("Measuring", file=sys.stderr)
         results = {cluster.size: {"first_sweep_s": await cluster.start_orchestrator()} for cluster in clusters}
+        print(results, file=sys.stderr)
         runs = {cluster.size: [] for cluster in clusters}
         for _ in range(1 + PUBLISHES):
             for cluster in clusters:
                 runs[cluster.size].append(await cluster.publish())
+                print(cluster.size, runs[cluster.size][-1], f"{cluster.peak_memory_mb():.0f} MB", file=sys.stderr)
             clusters.reverse()
         for cluster in clusters:
             counted = runs[cluster.size][1:]  # The first publish makes the app, and the others replace a live release.

@@ -15,11 +15,20 @@ MANIFEST = {"scripts": {"start": "node a.js"}, "dependencies": {"a": "^1"}}
         ({"dependenciesMeta": {"a": {"injected": True}}}, {}),
         ({}, {"pnpm-workspace.yaml": "injectWorkspacePackages: true"}),
         ({}, {"pnpm-workspace.yaml": "overrides:\n  b: link:b"}),
+        ({"dependencies": {"b": "b-1.0.tar.gz"}}, {}),
+        ({"optionalDependencies": {"b": "./b"}}, {}),
+        ({"resolutions": {"b": "./b"}}, {}),
     ],
 )
 def test_a_package_from_the_source_must_always_be_installed(plan, fields, files):
     assert plan({"package.json": MANIFEST}).install[-1].inputs
     assert not plan({"package.json": MANIFEST | fields, **files}).install[-1].inputs
+
+
+def test_a_patch_that_pnpm_is_told_of_is_an_input_wherever_it_is(plan):
+    manifest = MANIFEST | {"pnpm": {"patchedDependencies": {"a": "./.patches/a.patch", "@b/c": "fixes/@b__c.diff"}}}
+    files = dict.fromkeys([".patches/a.patch", "fixes/@b__c.diff"], "")
+    assert files.keys() <= set(plan({"package.json": manifest, **files}).install[-1].inputs)
 
 
 def test_files_that_scripts_and_settings_name_are_inputs(plan):

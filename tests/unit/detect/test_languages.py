@@ -86,7 +86,13 @@ def test_only_packages_that_the_app_does_not_list_are_added(plan_of):
     assert "uv.lock is not used. The dependencies come from requirements.txt." in plan.notes
 
 
-@pytest.mark.parametrize("line", ["-e .", "./lib", "vendor/a", "a.whl", "a @ file:///app/a", "-r missing.txt"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("-e .", "./lib", "vendor/a", "a.whl", "a @ file:///app/a", "-r missing.txt"),
+        *("a-1.0.zip", "a.tar.bz2", "/app/a", "--no-index --find-links=wheels", "--no-index -f wheels"),
+    ],
+)
 def test_a_requirement_from_the_source_itself_is_installed_every_time(plan_of, line):
     assert not any(each.inputs for each in plan_of({"requirements.txt": f"a\n{line}\n", "app.py": FLASK}).install)
 

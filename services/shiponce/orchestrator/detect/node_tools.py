@@ -28,6 +28,8 @@ _INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepare")
 _NEW_LOCK_FILES = {"npm": "package-lock.json", "pnpm": "pnpm-lock.yaml", "yarn": "yarn.lock", "bun": "bun.lock"}
 # A package that is copied from the source's own files: by its path, or as a workspace that pnpm does not link.
 _LOCAL_PACKAGE = re.compile(r"""["' ](file|link|portal):|"injected"|(?i:inject-?workspace-?packages)""")
+_LOCAL_VERSION = re.compile(r"\.{0,2}/|[^:]*\.(tgz|tar|tar\.gz)$")  # A path in place of a dependency's version.
+_VERSION_TABLES = ("dependencies", "devDependencies", "optionalDependencies", "overrides", "resolutions")
 
 
 @dataclass(frozen=True)
@@ -162,14 +164,16 @@ def _scripts_that_install_runs(source: Source, manager: Manager) -> tuple[str, .
 
 
 def _inputs(source: Source, packages: Sequence[Package]) -> tuple[str, ...]:
-    versions = (version for package in packages for version in package.dependencies.values())
+    versions = (version for each in packages for name in _VERSION_TABLES for version in each.table(name).values())
     texts = [*(json.dumps({**each.fields, "scripts": None}) for each in packages), *map(source.peek, _SETTINGS_FILES)]
-    if any(map(_LOCAL_PACKAGE.search, texts)) or any(re.match(r"\.{0,2}/|[^:]*\.tgz$", each) for each in versions):
+    if any(map(_LOCAL_PACKAGE.search, texts)) or any(map(_LOCAL_VERSION.match, versions)):
         return ()  # Any file of the source may be a part of such a dependency.
     # Some dependencies generate code from these, or are changed by them, as they are installed.
     others = [path for path in source.files if path.endswith((".patch", ".prisma", ".tgz", "binding.gyp"))]
     # The settings and the install scripts may name files in hidden folders, or programs that change the dependencies.
     named = [word for text in texts for word in re.findall(r"\.yarn/[\w@.+/-]{1,300}", text)]
+    paths_in_texts = (word for text in texts for word in re.findall(r"[\w@.+/-]{1,300}", text))
+    named += [posixpath.normpath(word) for word in paths_in_texts if word.endswith((".patch", ".diff"))]
     for package in packages:
         commands = (words for name in _INSTALL_SCRIPTS for words in node_scripts.commands(package, name))
         named += [posixpath.normpath(package.path(word)) for words in commands for word in words if len(word) < 256]

@@ -15,9 +15,14 @@ _MAX_REQUIREMENTS_FILES = 20
 _LOCK_FILES = ("uv.lock", "poetry.lock", "Pipfile.lock", "pdm.lock", "pylock.toml")
 _INCLUDE = re.compile(r"^[ \t]*(?:-[rc]|--requirement|--constraint)[ \t=]*(\S+)", re.M)
 # A requirement that is a file or folder, such as `-e .` or `vendor/a.whl`, or a folder in which pip looks for some.
-_LOCAL_REQUIREMENT = re.compile(r"^[ \t]*+(-[ef]|--editable|--find-links|\.|[\w.-]+/|[^#\n]*(file:|\.whl|\.gz))", re.M)
+_LOCAL_REQUIREMENT = re.compile(
+    r"^[ \t]*+(-[ef]|--editable|[./]|[\w.-]+/|[\w.+-]+\.(zip|tgz|tar)\b|[^#\n]*(file:|\.whl|\.gz|--find-links| -f))",
+    re.M,
+)
 # The same in a pyproject.toml or Pipfile, or dependencies that the project computes from its other files.
-_LOCAL_DEPENDENCY = re.compile(r"\b(path|workspace|file)[ \t]*=|file:|\bdynamic[ \t]*=[^\n]{0,200}dependencies")
+_LOCAL_DEPENDENCY = re.compile(
+    r"\b(path|workspace|file|find-links)[ \t]*=|file:|\bdynamic[ \t]*=[^\n]{0,200}dependencies"
+)
 _INSTALL_ADVICE = (
     "Read its output in the log, fix it and publish again. If a package needs another version of Python, add a file "
     ".python-version that holds that version, such as 3.13."

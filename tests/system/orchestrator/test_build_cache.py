@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import signal
 import tarfile
 import threading
 from functools import partial
@@ -10,6 +12,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from shiponce import disk_space
+from shiponce.orchestrator.disk import outcomes
+from shiponce.orchestrator.disk.worker import Identity, workers_of
+from shiponce.orchestrator.local.build_cache.store import PARTS
 from shiponce.orchestrator.server import running
 from tests.support.programs import need
 from tests.support.waiting import eventually
@@ -98,6 +103,22 @@ async def test_an_app_keeps_its_own_dependencies_until_it_is_deleted(local_setti
         assert not list(local_settings.data_dir.glob("apps/*/cache"))
 
 
+async def test_a_killed_worker_does_not_spoil_the_cache(local_settings, caller, source, get):
+    async with running(local_settings):
+        await caller.publish(1, await source("one"))
+        first_id = (await get()).text.split()[1]
+        spoil = "echo spoiled | tee node_modules/dependency/id; sleep 600"
+        build = await caller.build(2, await source("", spoil)).until("spoiled")
+        assert "Cache: using installed dependencies." in build.lines
+        [app_folder] = local_settings.data_dir.glob("apps/*/")
+        [worker] = [each for each in workers_of(app_folder) if each.is_running()]
+        os.kill(Identity.model_validate_json((worker.folder / "identity").read_bytes()).pid, signal.SIGKILL)
+        assert (await build.until()).last.failure.message == outcomes.PROCESS_GONE
+        await eventually(lambda: spares(local_settings))
+        await caller.publish(3, await source("two"))
+        assert (await get()).text.split() == ["two", first_id]
+
+
 async def test_caches_are_evicted_when_the_disk_is_nearly_full(local_settings, caller, source, get, monkeypatch):
     async with running(local_settings):
         await caller.publish(1, await source("one"))
@@ -105,7 +126,12 @@ async def test_caches_are_evicted_when_the_disk_is_nearly_full(local_settings, c
         await eventually(lambda: spares(local_settings))
         monkeypatch.setattr(disk_space, "LOW_BYTES", 1 << 60)
         [cache] = local_settings.data_dir.glob("apps/*/cache")
-        await eventually(lambda: not any(cache.glob("*/s*")) and not any(cache.glob("trash-*")))
+
+        def is_evicted():  # It enters no folder that may be deleted meanwhile, which would make it raise.
+            has_copies = any((cache / part / copy).exists() for part in PARTS for copy in ("saved", "spare"))
+            return not has_copies and all(path.name in PARTS for path in cache.iterdir())
+
+        await eventually(is_evicted)
         assert (await get()).text == page
         build = await caller.build(2, await source("two")).until()
         assert "Cache: not using installed dependencies, because the platform's disk was nearly full." in build.lines

@@ -1,6 +1,7 @@
 """The build cache's rules, on real folders. Small shell commands stand in for the package managers."""
 
 import asyncio
+import errno
 import itertools
 import os
 import shutil
@@ -15,10 +16,11 @@ import pytest
 
 from shiponce import disk_space
 from shiponce.orchestrator import detect
+from shiponce.orchestrator.disk.files import names_in
 from shiponce.orchestrator.failures import BuildFailed
 from shiponce.orchestrator.local.build_cache import trees
 from shiponce.orchestrator.local.build_cache.session import CacheSession
-from shiponce.orchestrator.local.build_cache.store import AppCache
+from shiponce.orchestrator.local.build_cache.store import AppCache, Stopped
 from shiponce.orchestrator.local.build_cache.upkeep import CacheUpkeep
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.toolchains.provider import Provided
@@ -205,7 +207,8 @@ async def test_an_install_that_the_cache_cannot_stand_in_for_is_run_in_full(app,
 
 
 async def test_a_lock_file_that_the_install_updates_comes_back_updated(app):
-    builds = [await app.publish({"lock": "old"}, also="echo new > lock") for _ in range(2)]
+    # The sizes differ, since both writes may come within one tick of the file system's clock.
+    builds = [await app.publish({"lock": "outdated"}, also="echo new > lock") for _ in range(2)]
     assert [(each.installed, each.read("app/lock")) for each in builds] == [(True, "new\n"), (False, "new\n")]
 
 
@@ -224,10 +227,44 @@ async def test_what_would_make_a_build_stale_is_not_saved(app):
     assert [(built.folder / "app" / path).exists() for path in writes] == [False, False, False, True, True]
 
 
-async def test_downloads_are_not_used_once_a_local_archive_has_changed(app):
-    await app.publish({"a.tgz": "1"})
-    built = await app.publish({"a.tgz": "2", "lock": ""})
-    assert built.says("not using package downloads, because a.tgz has changed")
+@pytest.mark.parametrize("name", ["a.tgz", "vendor/a-1.0.tar.gz", "a-1.0.zip"])
+async def test_downloads_are_not_used_once_a_local_archive_has_changed(app, name):
+    await app.publish({name: "1"})
+    built = await app.publish({name: "2", "lock": ""})
+    assert built.says(f"not using package downloads, because {name} has changed")
+
+
+@pytest.mark.parametrize("name", ["package-lock.json", "web/package.json", "patches/a.patch"])
+async def test_earlier_output_follows_the_packages_even_if_the_app_has_its_own_install(app, name):
+    own = {"inputs": (), "creates": ()}
+    builds = [await app.publish({name: text}, install=own) for text in ("{}", "{}", "{ }")]
+    assert [each.read("app/.next/cache/runs") for each in builds] == ["\n", "\n\n", "\n"]
+    assert builds[2].says(f"not using earlier build output, because {name} has changed")
+
+
+@pytest.mark.parametrize(
+    ("files", "install"),
+    [({}, {"inputs": ()}), ({"package.json": '{"dependencies": {"a": "file:a"}}'}, {"inputs": (), "creates": ()})],
+)
+async def test_earlier_output_is_not_used_with_a_package_that_is_copied_from_the_source(app, files, install):
+    builds = [await app.publish(files, install=install) for _ in range(2)]
+    assert builds[1].read("app/.next/cache/runs") == "\n"
+
+
+async def test_earlier_output_is_not_used_with_uploaded_packages(app):
+    builds = [await app.publish({"node_modules/own/index.js": text}) for text in "12"]
+    assert builds[1].read("app/.next/cache/runs") == "\n"
+
+
+async def test_a_file_that_the_install_replaces_with_a_folder_is_replaced_by_the_cache_too(app):
+    more = {"also": "rm .venv && mkdir .venv && echo a > .venv/a", "install": {"creates": ("node_modules", ".venv")}}
+    builds = [await app.publish({".venv": "my-environment"}, **more) for _ in range(2)]
+    assert [(each.installed, each.read("app/.venv/a")) for each in builds] == [(True, "a\n"), (False, "a\n")]
+
+
+async def test_a_server_keeps_the_virtual_environment_that_poetry_made_beside_its_downloads(app):
+    built = await app.publish(build="cd && mkdir -p .cache/pypoetry/virtualenvs .cache/pypoetry/artifacts")
+    assert names_in(built.folder / "home/.cache/pypoetry") == ["virtualenvs"]
 
 
 @pytest.mark.parametrize(("start", "stays"), [("bin/server", False), ("go run .", True)])
@@ -284,6 +321,60 @@ async def test_a_build_finishes_the_saving_that_a_crash_interrupted(app):
     (app.cache.folder / "new-half-made").mkdir()
     assert not (await app.publish()).installed
     assert {path.name for path in app.cache.folder.iterdir()} == {"installed", "framework", "downloads"}
+
+
+async def test_a_restart_between_two_parts_loses_neither(app, monkeypatch):
+    app.cache.accept((await app.build()).artifact)
+
+    def stop_once_installed_is_saved(cache):
+        if (cache.folder / "installed").exists():
+            raise Stopped
+
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        patch.setattr(AppCache, "raise_if_stopped", stop_once_installed_is_saved)
+        app.cache.update()
+    built = await app.publish()
+    assert not built.installed and built.read("app/.next/cache/runs") == "\n\n"
+
+
+async def test_a_publish_without_the_cache_replaces_what_is_still_being_saved(app, monkeypatch):
+    also = "cp version node_modules"
+    app.cache.accept((await app.build({"version": "old"}, also=also)).artifact)
+    fresh = await app.build({"version": "new"}, also=also, no_cache=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(AppCache, "raise_if_stopped", lambda cache: cache.accept(fresh.artifact))
+        app.cache.update()
+    built = await app.publish({"version": "newest"}, also=also)
+    assert not built.installed and built.read("app/node_modules/version") == "new"
+
+
+async def test_an_offer_from_before_a_reboot_is_not_saved(app, monkeypatch):
+    app.cache.accept((await app.build()).artifact)
+    monkeypatch.setattr(psutil, "boot_time", lambda: 1)
+    built = await app.publish()
+    assert built.installed and built.says("not using package downloads, because the host has restarted")
+
+
+async def test_a_cache_that_cannot_take_the_live_builds_offer_is_dropped(tmp_path, monkeypatch):
+    app = App(tmp_path / "apps/app")
+    await app.publish()
+    fresh = await app.build(no_cache=True)
+    upkeep = CacheUpkeep(OrchestratorSettings(orchestrator_token="test-token", data_dir=tmp_path))
+
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(AppCache, "accept", fail)
+    await upkeep.after_switch(SimpleNamespace(app_folder=app.folder, folder=fresh.artifact, project_id="app"))
+    await upkeep.close()
+    assert (await app.build()).installed
+
+
+async def test_a_cache_does_not_look_unused_because_its_trash_has_just_been_deleted(app, monkeypatch):
+    await app.publish()
+    used_at, listed = app.cache.last_used(), names_in(app.cache.folder)
+    monkeypatch.setattr("shiponce.orchestrator.disk.files.names_in", lambda _: ["trash-gone", *listed])
+    assert app.cache.last_used() == used_at > 0
 
 
 async def test_the_sweep_drops_an_unused_cache_and_replaces_the_spare_of_a_used_one(tmp_path):

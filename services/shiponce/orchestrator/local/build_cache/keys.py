@@ -14,11 +14,21 @@ from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.toolchains.provider import Provided
 
 Key = dict[str, str]
+_ARCHIVES = (".tgz", ".tar", ".tar.gz", ".tar.bz2", ".tar.xz", ".zip")
+_LOCK_FILES = ("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock", "bun.lockb")
 
 
 def of_downloads(source: Source) -> Key:
-    """Yarn 1 and Bun cache a package from a local archive by its name, and would not notice new contents."""
-    return _of_files(source, (path for path in source.files if path.endswith(".tgz")))
+    """Yarn 1, Bun and pip cache a package from a local archive by its name, and would not notice new contents."""
+    return _of_files(source, (path for path in source.files if path.endswith(_ARCHIVES)))
+
+
+def of_node_packages(source: Source) -> Key:
+    """webpack reuses its work on a package for as long as the package's version is the same, even if it is patched.
+
+    These files count wherever they are, since the app's own commands may install packages that the plan does not know.
+    """
+    return _of_files(source, (path for path in source.files if path.endswith(("package.json", *_LOCK_FILES, ".patch"))))
 
 
 def of_install(source: Source, plan: detect.BuildPlan) -> Key:

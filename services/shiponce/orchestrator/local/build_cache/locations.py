@@ -18,7 +18,8 @@ DOWNLOADS = (
     *("home/.npm/_cacache", f"home/{_PNPM_STORE}", "home/.cache/pnpm", "home/.bun/install/cache"),
     *("home/.cache/yarn", _YARN_STORE, "home/.yarn/berry/metadata", "home/.yarn/berry/index"),
     "home/.cache/node-gyp",
-    *("home/.cache/pip", "home/.cache/uv", "home/.cache/pypoetry", "home/.cache/pipenv"),
+    *("home/.cache/pip", "home/.cache/uv", "home/.cache/pipenv"),
+    *("home/.cache/pypoetry/cache", "home/.cache/pypoetry/artifacts"),  # Its virtual environments are beside these.
     *_GO,
     *_CARGO,
 )
@@ -72,6 +73,15 @@ def framework_caches(source: Source) -> list[str]:
         for manifest in manifests
         for cache in _FRAMEWORK_CACHES[posixpath.basename(manifest)]
     ]
+
+
+def copies_node_package_from_source(source: Source, plan: detect.BuildPlan) -> bool:
+    """Such a package can change while its version does not, and webpack would then reuse its work on the old one."""
+    if any("node_modules" in command.creates and not command.inputs for command in plan.install):
+        return True
+    # The plan does not know what the app's own commands install.
+    manifests = [path for path in source.files if posixpath.basename(path) == "package.json"][:_MAX_MANIFESTS]
+    return any(re.search(r'"file:|\.tgz"', source.peek(path)) for path in manifests)
 
 
 def list_framework_caches(folder: Path, roots: Collection[str]) -> trees.Listing:

@@ -22,10 +22,13 @@ from shiponce.orchestrator.toolchains.provider import Provided
 Run = Callable[[detect.BuildCommand], Awaitable[None]]
 _TITLES = {INSTALLED: "installed dependencies", FRAMEWORK: "earlier build output", DOWNLOADS: "package downloads"}
 _COMPILERS = {"go", "rust"}  # These download packages as they build, and have no install command.
+_LOCAL_DEPENDENCY = "a dependency comes from the source's own files"
 
 
 class CacheSession:
     """Call `run_commands`, and then `offer` once the build has succeeded. Create it before any command runs.
+
+    An *obstacle* is a reason why this build can neither restore nor save a part. It completes a sentence in the log.
 
     Only `run_commands` does not block. If the cache cannot be read or written, the build goes on without it.
     """
@@ -46,7 +49,8 @@ class CacheSession:
         self._tools = {each.name: each.version for each in toolchains}
         self._is_on = bool(self._max_bytes and plan.commands and toolchains)
         self._is_sandboxed = sandbox.is_on
-        # Any other part is replaced or dropped, since it may hold what was made from a secret that is no longer set.
+        # If this build goes live, a part that it neither keeps nor offers is dropped from the cache. That part may hold
+        # what was made from a secret that is no longer set.
         self._parts_to_keep = [] if job.no_cache else [DOWNLOADS]
         self._has_downloads = False  # Whether this build has asked for the downloads.
         home = sandbox.home_for_apps(folder / "home")
@@ -59,7 +63,8 @@ class CacheSession:
             self._downloads_key = keys.of_downloads(source)
             self._created = list(dict.fromkeys(f"app/{path}" for each in plan.install for path in each.creates))
             self._framework_roots = locations.framework_caches(source)
-            self._framework_obstacle = self._obstacle(self._framework_roots)
+            self._framework_key = self._key | keys.of_node_packages(source)
+            self._framework_obstacle = self._obstacle_to_framework_caches(source)
 
     async def run_commands(self, run: Run) -> None:
         """Runs the plan's commands, apart from the installs that the cache makes unnecessary."""
@@ -90,7 +95,8 @@ class CacheSession:
         if self._is_on:
             self._offer_downloads()
         if keeps_folder:
-            (self._offer / "built").symlink_to(os.path.relpath(self._folder, self._cache.folder / "incoming"))
+            # The link is relative to the place that the offer will have in the cache, so the data folder can be moved.
+            (self._offer / "built").symlink_to(os.path.relpath(self._folder, self._cache.folder / "incoming-1"))
         else:
             self._folder.rename(self._offer / "built")
 
@@ -146,8 +152,15 @@ class CacheSession:
             if not command.creates:
                 return "shiponce.toml has its own install command"
             if not command.inputs:
-                return "a dependency comes from the source's own files"
+                return _LOCAL_DEPENDENCY
         return self._obstacle(self._created)
+
+    def _obstacle_to_framework_caches(self, source: Source) -> str:
+        if locations.copies_node_package_from_source(source, self._plan):
+            return _LOCAL_DEPENDENCY
+        # An uploaded package, too, can change while its version does not.
+        packages = [root.rpartition("/")[0] for root in self._framework_roots if "/node_modules/" in root]
+        return self._obstacle([*self._framework_roots, *dict.fromkeys(packages)])
 
     def _restore(self, part: str, key: keys.Key, obstacle: str = "") -> Record | None:
         """Moves a copy of a part into the build's folder, and returns its record. Otherwise it logs why it has not."""
@@ -194,7 +207,7 @@ class CacheSession:
 
     def _restore_framework_caches(self) -> None:
         if self._framework_roots:
-            self._restore(FRAMEWORK, self._key, self._framework_obstacle)
+            self._restore(FRAMEWORK, self._framework_key, self._framework_obstacle)
 
     def _set_aside_installed(self) -> None:
         (aside := self._offer / "unused-installed").mkdir(parents=True)
@@ -232,14 +245,14 @@ class CacheSession:
                     trees.copy_listed(self._folder, listing, offer / "saved", self._cache.raise_if_stopped)
                 except (trees.Changed, RecursionError):
                     record = replace(record, problem="the last build's files could not be copied")
-            record.write(offer)
+            record.write_offer(offer)
 
     def _offer_framework_caches(self) -> None:
         with suppress(OSError):
             roots = [root for root in self._framework_roots if trees.is_folder(self._folder, root)]
             if roots and not self._framework_obstacle:
                 listing = locations.list_framework_caches(self._folder, roots)
-                Record(self._key, roots).write(self._start_offer(FRAMEWORK, listing))
+                Record(self._framework_key, roots).write_offer(self._start_offer(FRAMEWORK, listing))
 
     def _start_offer(self, part: str, listing: trees.Listing) -> Path:
         (offer := self._offer / part).mkdir(parents=True)
@@ -255,7 +268,7 @@ class CacheSession:
                 trees.move(self._folder, saved, root)
             # A build that began with no downloads has only a few, and they must not replace those that are saved.
             if roots and self._has_downloads:
-                Record(self._downloads_key, roots).write(saved.parent)
+                Record(self._downloads_key, roots).write_offer(saved.parent)
 
 
 def _also_writes(path: str) -> str:

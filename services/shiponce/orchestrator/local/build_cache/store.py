@@ -1,7 +1,7 @@
 """One app's build cache on disk. Everything here blocks. These are the contents of `cache/` in the app's folder:
 
 installed/, framework/, downloads/   the parts. Each has record.json, saved/ and spare/
-incoming/                            the offer of the build that has just gone live, until it is saved
+incoming-1/, incoming-2/, ...        the offers of builds that have gone live, oldest first, until they are saved
 new-*                                a copy that is being made
 trash-*                              what is waiting to be deleted
 
@@ -29,9 +29,10 @@ from shiponce.orchestrator.limits.spec import size_text
 from shiponce.orchestrator.local.build_cache import trees
 from shiponce.orchestrator.local.build_cache.keys import Key
 
-INSTALLED, FRAMEWORK, DOWNLOADS = PARTS = ("installed", "framework", "downloads")  # The first has first call on room.
+INSTALLED, FRAMEWORK, DOWNLOADS = PARTS = ("installed", "framework", "downloads")  # They get room in this order.
 OFFER = "for-cache"  # The folder, in a build's artifact, that holds what the build offers to the cache.
 _POLL_SECONDS = 0.01
+_NOT_INTACT = "the host has restarted or the data folder was copied since the last build"
 
 
 class Stopped(Exception):
@@ -49,10 +50,14 @@ class Record:
     problem: str = ""  # Why nothing was saved. It completes a sentence.
     size: int = 0
     files: int = 0
-    identity: str = ""
+    identity: str = ""  # The value of `_identity` when the files were known to be complete.
 
     def write(self, folder: Path) -> None:
         (folder / "record.json").write_text(json.dumps(asdict(self)))
+
+    def write_offer(self, offer: Path) -> None:
+        """Writes the record of an offered part. Call it once the part's other files are complete."""
+        replace(self, identity=_identity_of_offer(offer)).write(offer)
 
     @classmethod
     def read(cls, folder: Path) -> "Record | None":
@@ -96,14 +101,16 @@ class AppCache:
     def record(self, part: str) -> Record | None:
         record = Record.read(self.folder / part)
         if record and not record.problem and record.identity != _identity(self.folder / part / "saved"):
-            return replace(record, problem="the host has restarted or the data folder was copied since the last build")
+            return replace(record, problem=_NOT_INTACT)
         return record
 
     def last_used(self) -> float:
         """Returns a Unix time, or 0 if there is no cache."""
-        with suppress(OSError):
-            return max((path.stat().st_mtime for path in self.folder.glob("*/")), default=0)
-        return 0
+        times = [0.0]
+        for name in files.names_in(self.folder):
+            with suppress(OSError):  # It may have just been renamed or deleted.
+                times.append((self.folder / name).stat().st_mtime)
+        return max(times)
 
     def take(self, part: str, to: Path) -> None:
         """Moves a part's spare copy away. It makes one first, if the upkeep has not yet."""
@@ -114,21 +121,30 @@ class AppCache:
         """Takes the offer of a build that has gone live, if it has made one. `update` does the slow work."""
         if (artifact / OFFER).exists():
             self.folder.mkdir(mode=0o700, exist_ok=True)
-            self._discard("incoming")
-            (artifact / OFFER).rename(self.folder / "incoming")
+            # `update` may be saving an earlier offer at this moment, so each offer has a folder of its own.
+            (artifact / OFFER).rename(self.folder / f"incoming-{max(self._offer_numbers(), default=0) + 1}")
 
     def update(self) -> None:
-        """Saves what the live build offered, and drops whatever cannot be used or does not fit."""
+        """Saves what live builds have offered, and drops whatever cannot be used or does not fit."""
         for name in files.names_in(self.folder):
             if name.startswith("new-"):
                 self._discard(name)
-        incoming, room = self.folder / "incoming", self._max_bytes
-        has_incoming = incoming.exists()  # `accept` holds no lock, so the folder may appear at any time.
+        for number in self._offer_numbers():
+            self._update_parts(self.folder / f"incoming-{number}")
+            self._discard(f"incoming-{number}")
+        self._update_parts(incoming=None)
+
+    def _offer_numbers(self) -> list[int]:
+        names = files.names_in(self.folder)
+        return sorted(int(name.removeprefix("incoming-")) for name in names if name.startswith("incoming-"))
+
+    def _update_parts(self, incoming: Path | None) -> None:
+        room = self._max_bytes
         for part in PARTS:
-            if has_incoming and not (incoming / f"keep-{part}").exists():
+            if incoming and not (incoming / f"keep-{part}").exists():
                 self._discard(part)
-            if has_incoming and (offered := Record.read(incoming / part)):
-                self._save(part, offered, room)
+            if incoming and (offered := Record.read(incoming / part)):
+                self._save(incoming / part, offered, room)
             if record := self.record(part):
                 if not record.problem and 2 * record.size > room:
                     record = replace(record, problem=self._too_large())
@@ -138,8 +154,6 @@ class AppCache:
                     room -= 2 * record.size
             else:
                 self._discard(part)
-        if has_incoming:
-            self._discard("incoming")
 
     def make_spares(self) -> None:
         for part in PARTS:
@@ -162,8 +176,8 @@ class AppCache:
                     self._run("nice", "rm", "-rf", self.folder / name)
                 files.delete(self.folder / name)
 
-    def _save(self, part: str, record: Record, room: int) -> None:
-        offer = self.folder / "incoming" / part
+    def _save(self, offer: Path, record: Record, room: int) -> None:
+        part = offer.name
         try:
             record = self._copy_offer(offer, record, room)
         except trees.Changed as changed:
@@ -173,11 +187,14 @@ class AppCache:
             record = replace(record, problem="the last build's files could not be copied")
         record.write(offer)
         self._discard(part)
+        offer.with_name(f"keep-{part}").touch()  # If `update` is interrupted and run again, it must not drop this part.
         offer.rename(self.folder / part)
 
     def _copy_offer(self, offer: Path, record: Record, room: int) -> Record:
         if record.problem:
             return record
+        if record.identity != _identity_of_offer(offer):
+            return replace(record, problem=_NOT_INTACT)
         if is_copied := (offer / "saved").exists():
             listing = trees.listing(offer / "saved", record.roots)
         else:
@@ -234,6 +251,10 @@ class AppCache:
         self.raise_if_stopped()
         if process.returncode:
             raise OSError(f"{command[0]} failed")
+
+
+def _identity_of_offer(offer: Path) -> str:
+    return _identity(offer / ("saved" if (offer / "saved").exists() else "listing.json"))
 
 
 def _identity(saved: Path) -> str:

@@ -105,7 +105,8 @@ def _copy_file(name: str, folder: int, version: tuple[int, int, int, int], to: s
 def move(origin: Path, destination: Path, path: str, replace_files: bool = False) -> None:
     """Moves a path from one base to another, by renaming. It is merged with a folder that is there already.
 
-    It does nothing if the path is missing, or if a link or a file is in the way.
+    It does nothing if the path is missing, or if a link is in the way. A file that is in the way is also left as it is,
+    unless `replace_files` is set.
     """
     if not is_reachable(origin, path):
         return
@@ -121,5 +122,6 @@ def move(origin: Path, destination: Path, path: str, replace_files: bool = False
         kind = stat.S_IFMT(old.lstat().st_mode)
         if there == kind == stat.S_IFDIR:
             waiting += [(child, new / child.name) for child in old.iterdir()]
-        elif not there or (replace_files and there == kind == stat.S_IFREG):
+        elif not there or (replace_files and there == stat.S_IFREG):
+            new.unlink(missing_ok=True)  # A folder cannot be renamed over a file.
             old.rename(new)

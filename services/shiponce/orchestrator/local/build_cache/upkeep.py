@@ -37,7 +37,9 @@ class CacheUpkeep:
         try:
             await in_thread(self._cache(job.app_folder).accept, job.folder)
         except OSError as error:
-            log.warning("cannot add to a build cache", project_id=job.project_id, error=str(error))
+            # What it holds may be just what a publish without the cache was meant to replace.
+            log.warning("cannot add to a build cache, so it is dropped", project_id=job.project_id, error=str(error))
+            await self.remove(job.app_folder)
         self.refresh(job.app_folder)
 
     def refresh(self, app_folder: Path) -> None:

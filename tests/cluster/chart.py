@@ -20,8 +20,9 @@ _PATIENT_HELM = 'helm() { command helm "$@" --timeout=20m; }\n'
 
 def values(images):
     # The node is over ten times slower than a real one. Each readiness probe starts Python, which takes seconds there.
+    # A much longer period would delay the start: a new kubelet first waits for a random part of it.
     service = {
-        "readinessProbe": {"periodSeconds": 900, "timeoutSeconds": 100},
+        "readinessProbe": {"periodSeconds": 120, "timeoutSeconds": 100},
         "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}},
     }
     timeouts = {"SHIPONCE_HEALTH_TIMEOUT_SECONDS": 120, "SHIPONCE_STOP_SECONDS": 30, "SHIPONCE_DRAIN_SECONDS": 10}

@@ -61,4 +61,6 @@ RUN ln -s /opt/build-tools/bin/buildah /opt/build-tools/bin/crane /usr/local/bin
  && echo 'unqualified-search-registries = ["docker.io"]' > /etc/containers/registries.conf \
  && echo '{"default": [{"type": "insecureAcceptAnything"}]}' > /etc/containers/policy.json
 COPY --from=package /package /
+# Corepack is in this folder, and so is whatever a build installs with `npm install --global`.
+ENV PATH=$PATH:/opt/node/bin
 WORKDIR /work

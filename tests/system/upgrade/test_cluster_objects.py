@@ -14,7 +14,7 @@ from tests.system.kubernetes.conftest import APPS, Installation, files
 
 @pytest.fixture
 def kubernetes(tmp_path_factory, database_url):
-    for program in ("etcd", "kube-apiserver", "helm", "docker-registry", "weed", "buildah", "skopeo"):
+    for program in ("etcd", "kube-apiserver", "helm", "docker-registry", "weed", "buildah", "skopeo", "crane"):
         need(program)
     if os.geteuid():
         unavailable("This test runs buildah as root, as a build's pod does.")

@@ -20,13 +20,16 @@ from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 
+_SET_ASIDE = "old-build-"  # In an app's folder, this starts the name of a build that is waiting to be deleted.
+
 
 class Builds:
-    """Runs builds and cleans up after them. An app's cleanup never runs during one of its builds."""
+    """Runs builds and cleans up after them. What is unused is never decided during one of the app's builds."""
 
     def __init__(self, settings: OrchestratorSettings, sandbox: Sandbox, networks: Networks) -> None:
         self._settings, self._builder = settings, Builder(settings, sandbox, networks)
         self._locks: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._deleting: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._building: set[Path] = set()  # The folders of the apps that are being built.
 
     async def build(self, job: Job) -> None:
@@ -55,9 +58,14 @@ class Builds:
         async with self._locks[app_folder]:
             # A worker may be running that this orchestrator has not begun to follow, or has yet to end.
             if app_folder not in self._building and not any(each.is_running() for each in workers_of(app_folder)):
-                await in_thread(self._delete_unused, app_folder, running(), removed)
+                await in_thread(self._set_aside_unused, app_folder, running(), removed)
+        # Deleting a node_modules can take many seconds, so it is done without the lock that the next build needs.
+        async with self._deleting[app_folder]:
+            for name in await in_thread(files.names_in, app_folder):
+                if name.startswith(_SET_ASIDE):
+                    await in_thread(files.delete, app_folder / name)
 
-    def _delete_unused(self, app_folder: Path, running: set[str], removed: bool) -> None:
+    def _set_aside_unused(self, app_folder: Path, running: set[str], removed: bool) -> None:
         built = set(files.names_in(app_folder / "builds"))
         kept = built & (running if removed else {*running, *files.names_in(app_folder / "artifacts")})
         images = Images(app_folder, self._settings)
@@ -67,4 +75,7 @@ class Builds:
             elif removed or not images.is_only_a_cache():
                 images.delete()
         for artifact in built - kept:
-            files.delete(folder_of(app_folder, artifact))
+            try:
+                folder_of(app_folder, artifact).rename(app_folder / f"{_SET_ASIDE}{artifact}")
+            except OSError:  # On a full disk, even a rename can fail.
+                files.delete(folder_of(app_folder, artifact))

@@ -11,7 +11,7 @@ from shiponce.orchestrator.server import running
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, Variable
 from tests.support.waiting import eventually
 from tests.system.kubernetes.conftest import APPS, files
-from tests.system.kubernetes.test_failures import fails, time_passes
+from tests.system.kubernetes.test_failures import fails
 
 SERVICE = f"services/{app_name('app')}"
 SLICES = f"apis/discovery.k8s.io/v1/namespaces/{APPS}/endpointslices"
@@ -31,7 +31,7 @@ def lagging_endpoints(cluster):
     cluster.plane.http.delete(f"{SLICES}/lagging")
 
 
-async def test_a_switch_succeeds_once_it_is_served_and_is_undone_if_it_never_is(
+async def test_a_switch_succeeds_once_it_is_served_and_is_undone_only_if_its_release_is_deleted(
     cluster, settings, caller, lagging_endpoints, monkeypatch
 ):
     settings.drain_seconds, plane = 0, cluster.plane
@@ -43,9 +43,9 @@ async def test_a_switch_succeeds_once_it_is_served_and_is_undone_if_it_never_is(
 
         never_served = await caller.release(2, artifact, slug="new").until("endpoints are not yet")
         assert cluster.pods_behind("app") != first
-        with monkeypatch.context() as patch:
-            time_passes(patch, "confirmation")
-            await fails(never_served, FAILURE_KIND_PLATFORM, "did not serve this release")
+        (name,) = (name for name in plane.names(APPS, "deployments") if name.startswith("release-app-2"))
+        plane.call("DELETE", APPS, f"deployments/{name}")
+        await fails(never_served, FAILURE_KIND_PLATFORM, "Deployment was deleted")
         assert cluster.pods_behind("app") == first and plane.names(APPS, "ingresses") == {"route-app"}
 
         (await caller.release(4, artifact, slug="new").until("endpoints are not yet")).call.cancel()

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from shiponce.orchestrator.failures import Unhealthy
+from shiponce.orchestrator.failures import PlatformFailed, Unhealthy
 from shiponce.orchestrator.kubernetes.record import MAX_RETAINED, Artifact, ClusterAppRecord
 from shiponce.orchestrator.kubernetes.release import _LAST_LINE_CHARACTERS, _LAST_LINES
 from shiponce.rpc.errors import Refusal
@@ -43,19 +43,18 @@ def test_only_the_new_owner_of_a_pending_switch_undoes_it():
     new = switched(record, 2, "new")
     record.begin(3, "d2", "release", "new")
     with pytest.raises(Refusal, match="fence 3"):
-        record.undo_switch(new, 2, Unhealthy("It crashed."), 7200)
-    record.undo_switch(new, 3, Unhealthy("It crashed."), 7200)
+        record.undo_switch(new, 2, PlatformFailed("It is gone."))
+    record.undo_switch(new, 3, PlatformFailed("It is gone."))
     record.confirm_switch(new, 0)  # Another replica was about to confirm it.
-    assert (record.live, record.slug, new.outcome.message) == (old.name, "old", "It crashed.")
+    assert (record.live, record.slug, new.outcome.message) == (old.name, "old", "It is gone.")
     assert [record.artifacts[name].image for name in record.released] == ["image-1"]
-    assert new.name in record.wanted(time.time() + 3600)  # It drains.
 
 
 def test_a_stop_makes_a_pending_switch_final():
     record = ClusterAppRecord(project_id="app")
     release = switched(record, 1, "app")
     record.stop(1, "d1")
-    record.undo_switch(release, 1, Unhealthy("It crashed."), 7200)
+    record.undo_switch(release, 1, PlatformFailed("It is gone."))
     assert record.live == release.name and release.outcome.url and "not confirmed" in release.notes[-1]
 
 

@@ -1,17 +1,20 @@
-"""Waits until visitors get a release that has been switched to, and undoes a switch that never reaches them.
+"""Waits until visitors get a release that has been switched to.
 
 A switch is only a write to the Service. Kubernetes then rewrites the Service's EndpointSlices, and the ingress
 controller acts on those some seconds later. No controller reports when it has done so.
+
+The wait has no deadline, as on `local`: some visitors may already get the release, so it must not end as failed.
 """
 
 import asyncio
 import secrets
 import time
 
+from lightkube.resources.apps_v1 import Deployment
 from lightkube.resources.discovery_v1 import EndpointSlice
 
 from shiponce.orchestrator import host_name
-from shiponce.orchestrator.failures import Failed, PlatformFailed, Unhealthy
+from shiponce.orchestrator.failures import Failed, Unhealthy
 from shiponce.orchestrator.kubernetes import health, pod_status
 from shiponce.orchestrator.kubernetes.api import Object, RequestRejected
 from shiponce.orchestrator.kubernetes.attachment import Attachment
@@ -23,10 +26,13 @@ _PROXY_ERRORS = (502, 503, 504)
 
 
 async def advance(release: Attachment[ReleaseRequest], work: WorkRecord, check: health.HealthCheck) -> WorkRecord:
-    """Confirms the pending switch if it has taken effect, or undoes it if it cannot. Returns the updated work."""
+    """Confirms the pending switch if it has taken effect. Returns the updated work."""
     assert work.pending_switch
     cluster, waited = release.cluster, time.time() - work.pending_switch.time
     new_pods = await _pods_of(release, work.name)
+    if not await cluster.apps.get(Deployment, work.name):
+        # Someone has deleted the release by hand, so it can never be served, and waiting would never end.
+        return await _undo(release, pod_status.platform_failure("The release's Deployment was deleted"))
     if _crash_of(new_pods, check):
         # Visitors may have seen this release, so it must not end as failed. It is a live app that has crashed.
         return await _confirm(release, work, check)
@@ -37,11 +43,9 @@ async def advance(release: Attachment[ReleaseRequest], work: WorkRecord, check: 
         problem = await controller_problem(address, check, ready_pods[0], old_pods[0] if old_pods else None)
     if not problem:
         return await _confirm(release, work, check)
-    if waited > cluster.settings.release_timeout_seconds:
-        message = f"The cluster did not serve this release in time: {problem}. Tell the platform's operator."
-        return await _undo(release, PlatformFailed(message))
     if waited > _QUIET_SECONDS and not any(note.startswith("Waiting until") for note in work.notes):
-        return await release.note(f"Waiting until the cluster serves this release: {problem}.")
+        advice = "If this lasts, tell the platform's operator."
+        return await release.note(f"Waiting until the cluster serves this release: {problem}. {advice}")
     return work
 
 
@@ -96,8 +100,8 @@ def _crash_of(pods: list[Object], check: health.HealthCheck) -> Unhealthy | None
 
 
 async def _undo(release: Attachment[ReleaseRequest], failure: Failed) -> WorkRecord:
-    fence, drain_seconds = release.request.claim.fence, release.cluster.settings.drain_seconds
-    return await release.change(lambda record, work: record.undo_switch(work, fence, failure, drain_seconds))
+    fence = release.request.claim.fence
+    return await release.change(lambda record, work: record.undo_switch(work, fence, failure))
 
 
 async def _pods_of(release: Attachment[ReleaseRequest], work_name: str) -> list[Object]:

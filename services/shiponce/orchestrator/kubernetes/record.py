@@ -174,13 +174,12 @@ class ClusterAppRecord(BaseModel):
                 self.draining[work.pending_switch.old_release] = time.time() + drain_seconds
             self._make_final(work, f"Serving at {work.outcome.url}")
 
-    def undo_switch(self, work: WorkRecord, fence: int, error: Failed, drain_seconds: float) -> None:
-        """Moves traffic back, and fails a release whose switch was not confirmed."""
+    def undo_switch(self, work: WorkRecord, fence: int, error: Failed) -> None:
+        """Moves traffic back, and fails a release that was lost before its switch was confirmed."""
         if switch := work.pending_switch:
             self.check_fence(fence)
             self.live, self.slug, self.released = switch.old_release, switch.old_slug, switch.old_released
             self.draining.pop(self.live, None)
-            self.draining[work.name] = time.time() + drain_seconds  # Some visitors may have reached it.
             work.pending_switch = work.outcome = None
             work.fail(error)
 

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from shiponce.orchestrator import detect
+from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed
 from shiponce.orchestrator.kubernetes.builder import (
     BuildSpec,
@@ -66,6 +67,7 @@ def build(stage: Stage) -> None:
         stage.say(line)
     build_cache = cache.BuildCache(stage)
     build_cache.unpack()
+    build_cache.drop_outdated(Source(source), plan)
     toolchain_folders = toolchains.provide(stage, plan.toolchains, build_cache.folder, limits.max_toolchains)
     finder = detect.OutputFinder(source, plan)
     environment = {

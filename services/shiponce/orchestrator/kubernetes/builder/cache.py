@@ -5,17 +5,22 @@ has no login. So an app's code can write its own next cache and no other. A buil
 
 cache/downloads/     what package managers have downloaded
 cache/frameworks/    the folders in which frameworks keep their own caches
+cache/*.key          for each of those two, a digest of what it was made from
 cache/toolchains*/   see toolchains.py
 cache/hashed/        see kept_files.py
 """
 
+import hashlib
+import json
 import os
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from shiponce.orchestrator import cache_inputs
 from shiponce.orchestrator.deletion import delete
-from shiponce.orchestrator.detect import Toolchain
+from shiponce.orchestrator.detect import BuildPlan, Toolchain
+from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.failures import Failed
 from shiponce.orchestrator.kubernetes.builder import inputs, registries
 from shiponce.orchestrator.kubernetes.builder.stage import Stage
@@ -67,6 +72,26 @@ class BuildCache:
             self._stage.say("Using the cache of this app's last build")
         archive.unlink()
 
+    def drop_outdated(self, source: Source, plan: BuildPlan) -> None:
+        """Deletes the parts that could put old code or old values into this build. Call it before any command runs."""
+        variables = {variable.name: variable.value for variable in self._stage.variables}
+        self._keep_if_same("downloads", cache_inputs.of_downloads(source), "a package archive in the source has")
+        packages = cache_inputs.of_node_packages(source)
+        self._keep_if_same("frameworks", [packages, variables], "the dependencies or the variables have")
+        has_uploaded_packages = (source.root / "node_modules").exists()
+        if has_uploaded_packages or cache_inputs.copies_node_package_from_source(source, plan):
+            delete(self.folder / "frameworks")
+            (self.folder / "frameworks.key").unlink()  # The next build must not trust this build's work either.
+
+    def _keep_if_same(self, part: str, made_from: object, subject: str) -> None:
+        key = hashlib.sha256(json.dumps(made_from, sort_keys=True).encode()).hexdigest().encode()
+        key_file = self.folder / f"{part}.key"
+        if (self.folder / part).exists() and not (key_file.is_file() and key_file.read_bytes() == key):
+            self._stage.say(f"The cache's `{part}` folder is not used, because {subject} changed")
+            delete(self.folder / part)
+        delete(key_file)
+        key_file.write_bytes(key)
+
     def environment(self, toolchains: Collection[Toolchain]) -> dict[str, str]:
         """Returns the variables that make package managers keep their downloads here."""
         variables = {name: str(self.folder / "downloads" / folder) for name, folder in _DOWNLOAD_FOLDERS.items()}
@@ -93,6 +118,7 @@ class BuildCache:
 
     def pack(self, max_bytes: int) -> None:
         files = (Path(parent, name) for parent, _, names in os.walk(self.folder) for name in names)
+        files = (file for file in files if file.parent != self.folder)  # The keys alone are not worth storing.
         size, archive = sum(file.lstat().st_size for file in files), self._stage.folder / _TO_UPLOAD
         if not (size and max_bytes):
             return

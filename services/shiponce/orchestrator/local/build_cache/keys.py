@@ -6,35 +6,20 @@ A key maps the name of each such thing to its digest, so that the log can say wh
 import hashlib
 import hmac
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from shiponce.orchestrator import detect
+from shiponce.orchestrator import cache_inputs, detect
 from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.toolchains.provider import Provided
 
 Key = dict[str, str]
-_ARCHIVES = (".tgz", ".tar", ".tar.gz", ".tar.bz2", ".tar.xz", ".zip")
-_LOCK_FILES = ("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock", "bun.lockb")
-
-
-def of_downloads(source: Source) -> Key:
-    """Yarn 1, Bun and pip cache a package from a local archive by its name, and would not notice new contents."""
-    return _of_files(source, (path for path in source.files if path.endswith(_ARCHIVES)))
-
-
-def of_node_packages(source: Source) -> Key:
-    """webpack reuses its work on a package for as long as the package's version is the same, even if it is patched.
-
-    These files count wherever they are, since the app's own commands may install packages that the plan does not know.
-    """
-    return _of_files(source, (path for path in source.files if path.endswith(("package.json", *_LOCK_FILES, ".patch"))))
 
 
 def of_install(source: Source, plan: detect.BuildPlan) -> Key:
     commands = [[command.text, command.creates] for command in plan.install]
     inputs = (path for command in plan.install for path in command.inputs)
-    return {**_of_files(source, inputs), "the install command": _digest([commands, dict(plan.environment)])}
+    return {**cache_inputs.of_files(source, inputs), "the install command": _digest([commands, dict(plan.environment)])}
 
 
 def of_environment(
@@ -59,14 +44,6 @@ def difference(old: Key, new: Key) -> str:
     names = [name[:200] for name in {**new, **old} if old.get(name) != new.get(name)]
     shown = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
     return f"{shown} {'has' if len(names) == 1 else 'have'} changed" if names else ""
-
-
-def _of_files(source: Source, paths: Iterable[str]) -> Key:
-    key = {}
-    for path in filter(source.is_file, dict.fromkeys(paths)):
-        with (source.root / path).open("rb") as file:
-            key[path] = hashlib.file_digest(file, "sha256").hexdigest()
-    return key
 
 
 def _digest(value: object) -> str:

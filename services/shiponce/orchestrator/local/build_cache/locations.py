@@ -75,15 +75,6 @@ def framework_caches(source: Source) -> list[str]:
     ]
 
 
-def copies_node_package_from_source(source: Source, plan: detect.BuildPlan) -> bool:
-    """Such a package can change while its version does not, and webpack would then reuse its work on the old one."""
-    if any("node_modules" in command.creates and not command.inputs for command in plan.install):
-        return True
-    # The plan does not know what the app's own commands install.
-    manifests = [path for path in source.files if posixpath.basename(path) == "package.json"][:_MAX_MANIFESTS]
-    return any(re.search(r'"file:|\.tgz"', source.peek(path)) for path in manifests)
-
-
 def list_framework_caches(folder: Path, roots: Collection[str]) -> trees.Listing:
     """Leaves out what would make the next build's output differ from that of a build with no cache."""
     # Next.js would build its pages from the old answers of other servers.

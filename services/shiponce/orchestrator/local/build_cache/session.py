@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from shiponce.orchestrator import detect
+from shiponce.orchestrator import cache_inputs, detect
 from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.disk import Job, files
 from shiponce.orchestrator.failures import BuildFailed, LimitExceeded
@@ -60,10 +60,10 @@ class CacheSession:
             source = Source(folder / "app")
             environment = keys.of_environment(toolchains, sandbox.host_environment(), job.variables, settings)
             self._key = keys.of_install(source, plan) | environment
-            self._downloads_key = keys.of_downloads(source)
+            self._downloads_key = cache_inputs.of_downloads(source)
             self._created = list(dict.fromkeys(f"app/{path}" for each in plan.install for path in each.creates))
             self._framework_roots = locations.framework_caches(source)
-            self._framework_key = self._key | keys.of_node_packages(source)
+            self._framework_key = self._key | cache_inputs.of_node_packages(source)
             self._framework_obstacle = self._obstacle_to_framework_caches(source)
 
     async def run_commands(self, run: Run) -> None:
@@ -156,7 +156,7 @@ class CacheSession:
         return self._obstacle(self._created)
 
     def _obstacle_to_framework_caches(self, source: Source) -> str:
-        if locations.copies_node_package_from_source(source, self._plan):
+        if cache_inputs.copies_node_package_from_source(source, self._plan):
             return _LOCAL_DEPENDENCY
         # An uploaded package, too, can change while its version does not.
         packages = [root.rpartition("/")[0] for root in self._framework_roots if "/node_modules/" in root]

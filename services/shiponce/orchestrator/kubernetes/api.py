@@ -45,7 +45,7 @@ class ClusterUnavailable(Refusal):
 
 
 class ObjectConflict(ClusterUnavailable):
-    """The object exists already, or has changed or gone since it was read."""
+    """The object exists already, has changed since it was read, or does not exist. It covers both 409 and 404."""
 
 
 class RequestRejected(ClusterUnavailable):
@@ -79,9 +79,9 @@ class Namespace:
     async def list(self, kind: Kind, labels: dict[str, str], name: str = "") -> list[Object]:
         """Lists the few objects that have these labels. To go through every app's objects, use `scan`.
 
-        Without a `name`, the API server looks at every object of this kind in the namespace.
+        Pass `name` if it is known: without it, the API server looks at every object of this kind in the namespace.
         """
-        # It asks for no pages, because some versions of the API server then read etcd and not their own memory.
+        # No `limit` is sent, because some versions of the API server serve a paged list from etcd, not their cache.
         with _translate_errors():
             fields = {"metadata.name": name} if name else None
             found = self._client.list(kind, namespace=self.name, labels=labels, fields=fields)
@@ -110,6 +110,7 @@ class Namespace:
             await self._client.replace(kind.from_dict(body), namespace=self.name)
 
     async def patch(self, kind: Kind, name: str, body: Object) -> None:
+        """Applies a JSON merge patch, in which None removes a field."""
         with _translate_errors():
             await self._client.patch(kind, name, body, namespace=self.name, patch_type=PatchType.MERGE)
 
@@ -219,7 +220,8 @@ async def connect(settings: KubernetesSettings) -> AsyncIterator[tuple[Namespace
     except Exception as error:  # lightkube raises many kinds of error for a file that is not a kubeconfig.
         advice = "Run in a pod with a service account, or set SHIPONCE_KUBERNETES_CONFIG to a kubeconfig file."
         raise SetupError(f"Cannot find the cluster ({type(error).__name__}). {advice}") from error
-    # Each running build holds a connection for its log. With a limit, builds could block the calls that stop them.
+    # The pool is unlimited because each running build holds a connection for its log. Those could otherwise use up the
+    # pool, and block the calls that stop the builds.
     transport = _RetryWhenThrottled(
         verify=trust, limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20)
     )

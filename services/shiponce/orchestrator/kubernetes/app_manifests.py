@@ -26,9 +26,9 @@ from shiponce.v1.orchestrator_pb2 import ReleaseRequest
 
 _PORT_NAME = "http"
 _FIRST_UNPRIVILEGED_PORT = 1024
-_ENDPOINT_DELAY_SECONDS = 5  # A pod that is told to stop may still be sent requests for a moment.
-_FIRST_ANSWER_SECONDS = 10
-# `local` gives an app these too, unless it has a variable of the same name.
+_ENDPOINT_DELAY_SECONDS = 5  # A terminating pod gets requests until every proxy has dropped its endpoint.
+_FIRST_ANSWER_SECONDS = 10  # This is the timeout of each attempt of the startup probe.
+# The `local` back end sets the same defaults. An app's own variable of the same name overrides one.
 _DEFAULT_VARIABLES = {"HOST": "0.0.0.0", "PYTHONUNBUFFERED": "1"}
 _PRE_STOP_SCRIPT = re.sub(r"(?m)^(#.*)?\n", "", Path(__file__).with_name("pre_stop.sh").read_text())
 
@@ -42,9 +42,10 @@ def service(record: ClusterAppRecord, metadata: Object) -> Object:
         "labels": {**metadata.get("labels", {}), APP_LABEL: name},
         "annotations": {**metadata.get("annotations", {}), RECORD_ANNOTATION: record.model_dump_json()},
     }
-    # The target is a name, because each release may have another number.
+    # targetPort is a name and not a number, because each release may listen on a different port.
     spec: Object = {"ports": [{"name": _PORT_NAME, "port": 80, "targetPort": _PORT_NAME}]}
     if record.live or record.may_have_ingress:
+        # No pod has the work label "none", so the Service has no endpoints until a release is live.
         spec |= {"type": "ClusterIP", "selector": {APP_LABEL: name, WORK_LABEL: record.live or "none"}}
     else:
         # The Service is kept for ever because it stores the fence. An ExternalName Service uses no cluster IP.
@@ -53,7 +54,10 @@ def service(record: ClusterAppRecord, metadata: Object) -> Object:
 
 
 def has_named_target_port(service: Object) -> bool:
-    """A released orchestrator writes the number 8080, which is wrong for a release that has another port."""
+    """Returns False if an orchestrator of an earlier version wrote this Service, which must then be rewritten.
+
+    That version sets targetPort to the number 8080, which is wrong for a release that listens on another port.
+    """
     return bool(service["spec"]["ports"][0]["targetPort"] == _PORT_NAME)
 
 
@@ -92,9 +96,9 @@ def release_deployment(
     settings: OrchestratorSettings,
     kubernetes_settings: KubernetesSettings,
 ) -> Object:
-    """Returns the Kubernetes Deployment that runs one release."""
+    """Returns the Kubernetes Deployment that runs one release. It is paused, and `Attachment.start` resumes it."""
     port, own_names = port_of(artifact), {variable.name for variable in request.variables}
-    # `env` takes precedence over `envFrom`, which has the app's own variables.
+    # A default that the app sets itself is left out, because `env` would override the app's variables in `envFrom`.
     environment = {key: value for key, value in _DEFAULT_VARIABLES.items() if key not in own_names}
     container = {
         "name": "app",
@@ -125,7 +129,10 @@ def release_deployment(
 
 
 def _probes(artifact: Artifact, host: str, settings: OrchestratorSettings) -> Object:
-    """There is no readiness probe: it would take a slow app's only pod out of service, and every request would fail."""
+    """Returns the container's startup probe and, for an app with a `health_path`, its liveness probe.
+
+    There is no readiness probe: it would take a slow app's only pod out of service, and every request would fail.
+    """
     check: Object = {"tcpSocket": {"port": port_of(artifact)}}
     if artifact.health_path:
         headers = [{"name": "Host", "value": host}, {"name": "User-Agent", "value": "shiponce-probe"}]
@@ -150,12 +157,14 @@ def _pre_stop_hook(artifact: Artifact) -> Object:
 
 
 def release_secret(variables: Sequence[Variable]) -> Object:
+    """Returns the Secret of a release's variables. An annotation names those that need no masking in its output."""
     unmasked = json.dumps([variable.name for variable in variables if variable.unmasked])
     data = {variable.name: to_base64(variable.value.encode()) for variable in variables}
     return {"metadata": {"annotations": {UNMASKED_ANNOTATION: unmasked}}, "data": data}
 
 
 def variables_in(secret: Object) -> list[Variable]:
+    """Reads back the variables that `release_secret` stored."""
     unmasked = json.loads(secret["metadata"]["annotations"][UNMASKED_ANNOTATION])
     values = {name: base64.b64decode(value).decode() for name, value in secret.get("data", {}).items()}
     return [Variable(name=name, value=value, unmasked=name in unmasked) for name, value in values.items()]

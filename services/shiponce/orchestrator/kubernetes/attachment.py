@@ -58,10 +58,10 @@ class Cursor:
 
 
 class Attachment(Generic[Request]):
-    """One call's connection to a build, release or removal.
+    """One gRPC call's handle on a build, release or removal, with that caller's position in the log.
 
-    The work has no task of its own: the attached calls advance it. Any number of them, on any replicas, may do so at
-    once, because every step is safe to repeat.
+    No background task drives the work. It advances only while a Build, Release or Remove call for it is open. Any
+    number of such calls, on any replicas, may advance it at once, because every step is safe to repeat.
     """
 
     def __init__(self, cluster: Cluster, step: Step, request: Request) -> None:
@@ -83,7 +83,8 @@ class Attachment(Generic[Request]):
             lambda record: record.begin(claim.fence, deployment_id, self._step, slug),
         )
         if not work.uid and await self.cluster.collector.has_urgent_work(self.app):
-            # The result is ignored. An old pod on a lost node gets no traffic, and must not block the app for ever.
+            # The new work starts even if this wait times out. An old pod on an unreachable node gets no traffic, and
+            # must not block the app for ever.
             await self.cluster.collector.stop_aborted_work(self.app)
         return work
 

@@ -51,6 +51,7 @@ async def reach_cluster(
         )
     async with api.connect(kubernetes_settings) as (apps, builds):
         try:
+            # No app has this name. The read only proves that the API server answers and that the role allows it.
             await apps.get(Service, app_name(""))
         except api.ClusterUnavailable as error:
             raise SetupError(

@@ -1,4 +1,7 @@
-"""Runs a build as a Kubernetes Job. The Job needs no replica; an attached call copies its log and records its end."""
+"""Runs a build as a Kubernetes Job.
+
+The Job keeps running if every orchestrator replica dies. Any open Build call streams its log and records its outcome.
+"""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -22,6 +25,7 @@ _POD_COUNTS = {"active", "succeeded", "failed"}  # A Job's status has none of th
 
 
 async def start(build: BuildAttachment) -> None:
+    """Records the build and starts its Job, unless an earlier call has done so."""
     cluster, request = build.cluster, build.request
     work = await build.begin()
     if request.source.reference:
@@ -38,6 +42,7 @@ async def start(build: BuildAttachment) -> None:
 
 
 async def follow(build: BuildAttachment) -> AsyncGenerator[BuildResponse, None]:
+    """Yields the build's log from the caller's cursor, and then its outcome."""
     cluster = build.cluster
     log = BuildLog(cluster.builds, build.cursor, cluster.settings.max_log_bytes)
     while True:
@@ -70,6 +75,7 @@ async def follow(build: BuildAttachment) -> AsyncGenerator[BuildResponse, None]:
 async def _pod_of(build: BuildAttachment, work: WorkRecord, job: Object | None) -> Object | None:
     if not work.uid:
         return None
+    # A Job that has had no pod yet expects none, which saves `find` a slow list by label.
     is_new = job and not (_POD_COUNTS & job.get("status", {}).keys() or _has_ended(job))
     pods = await build.cluster.pods.find(build.cluster.builds, work.name, expected=0 if is_new else 1)
     return next((pod for pod in pods if pod["metadata"]["labels"].get(_JOB_UID_LABEL) == work.uid), None)

@@ -21,8 +21,8 @@ class BuildLog:
 
     def __init__(self, namespace: Namespace, cursor: Cursor, max_bytes: int) -> None:
         self._namespace, self._cursor = namespace, cursor
-        # The builder limits its own output, and stays below this. The app's code can bypass the builder by writing to
-        # the pod's output directly, so the limit is applied here as well.
+        # The app's code can bypass the builder's limit by writing to the container's output directly, so the log is
+        # limited here as well. The added margin keeps this from cutting a log that the builder has already limited.
         self._max_bytes = max_bytes + (TAIL_LINES + 2) * MAX_LINE_BYTES + _LINE_OVERHEAD_BYTES * MAX_LINES
         self._failures = 0
 

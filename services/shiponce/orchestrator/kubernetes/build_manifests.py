@@ -54,7 +54,7 @@ def build_job(
         for container in (fetch, push):
             _mount(container, "registry", inputs.PUSH_LOGIN_VARIABLE, ".dockerconfigjson")
     if kubernetes_settings.kubernetes_pull_secret:
-        # Kubernetes starts a pod whose imagePullSecrets are missing, so this volume must not stop one either.
+        # The volume is optional because Kubernetes treats the same Secret as optional in imagePullSecrets.
         secret = {"secretName": kubernetes_settings.kubernetes_pull_secret, "optional": True}
         volumes.append({"name": "pull", "secret": secret})
         for container in (fetch, push):
@@ -77,7 +77,8 @@ def build_job(
         "spec": {
             "suspend": True,
             "backoffLimit": 0,
-            # The builder enforces the build's own deadline. This one is for a pod that never starts, or is lost.
+            # The builder enforces the build's own deadline. This one is for a pod that never starts, or is lost. It
+            # also counts the time for which the Job waits for room in the cluster.
             "activeDeadlineSeconds": math.ceil(2 * settings.build_timeout_seconds) + 60,
             "ttlSecondsAfterFinished": 86400,
             "template": pod_template(request, name, kubernetes_settings, pod | pod_rules),
@@ -90,6 +91,7 @@ def _stage_container(stage: str, spec: BuildSpec, kubernetes_settings: Kubernete
     return {
         "name": stage,
         "image": kubernetes_settings.kubernetes_builder_image,
+        # -P keeps /work off sys.path. The app's code can write modules there, and `push` must not import them.
         "command": ["shiponce-python", "-P", "-m", "shiponce.orchestrator.kubernetes.builder", stage],
         "workingDir": "/work",
         "env": [{"name": name, "value": value} for name, value in environment.items()],

@@ -1,4 +1,4 @@
-"""Waits until visitors get a release that has been switched to.
+"""Waits, after a switch, until the ingress controller sends visitors to the new release.
 
 A switch is only a write to the Service. Kubernetes then rewrites the Service's EndpointSlices, and the ingress
 controller acts on those some seconds later. No controller reports when it has done so.
@@ -52,7 +52,8 @@ async def advance(release: Attachment[ReleaseRequest], work: WorkRecord, check: 
 async def controller_problem(address: str, check: health.HealthCheck, new: Object, old: Object | None) -> str | None:
     """Says why the ingress controller's answer cannot have come from the pod `new`, or returns None if it can.
 
-    A page may differ at each request, so the answer need not equal the pod's. It must only not be a known wrong one.
+    A page may differ at each request, so the answer need not equal the pod's. It is rejected only if it is a proxy
+    error, the controller's answer for an unknown host, or the answer of the pod `old`.
     """
     url = address.rstrip("/") + check.path
     # With these headers, a pod answers as it would through the controller.
@@ -82,12 +83,14 @@ async def _endpoints_problem(release: Attachment[ReleaseRequest], ready: list[Ob
         return None
     endpoints = [endpoint for each in slices for endpoint in each.get("endpoints") or []]
     serving = {each.get("targetRef", {}).get("name") for each in endpoints if each.get("conditions", {}).get("ready")}
+    # Every ready pod of the new release must be a ready endpoint, and no pod of another release may be one.
     return None if _names(ready) <= serving <= _names(new) else "the Service's endpoints are not yet its pods"
 
 
 async def _confirm(release: Attachment[ReleaseRequest], work: WorkRecord, check: health.HealthCheck) -> WorkRecord:
     cluster = release.cluster
-    # This covers the controller's other replicas, and a release whose answer is the same as the old one's.
+    # The check reached only one of the controller's replicas, and cannot tell apart two releases that give the same
+    # answer. This delay gives the controller time to apply the switch in both cases.
     await asyncio.sleep(cluster.kubernetes_settings.kubernetes_ingress_delay_seconds)
     if crash := _crash_of(await _pods_of(release, work.name), check):
         await release.note(f"The app crashed just after it went live. Roll back if it does not recover. {crash}")

@@ -79,7 +79,8 @@ class GarbageCollector:
     async def has_urgent_work(self, app: str, previous_slug: str = "") -> bool:
         """Returns whether failed or stopped work may still run, or a slug that the app has left is still routed.
 
-        A publish asks this first. It reads objects by name, whereas the lists in `collect` take longer with each app.
+        A deployment calls this to learn whether it must wait for `collect`. This reads objects by name, so it stays
+        fast, whereas `collect` lists them by label, which gets slower as the number of apps grows.
         """
         if not (record := await record_store.read(self._apps, app)):
             return False

@@ -21,7 +21,10 @@ _USUAL_PORTS = (8080, 80, 3000, 4000, 4321, 5000, 7860, 8000, 8501, 9000)
 
 @dataclass(frozen=True)
 class HealthCheck:
-    """The check of one release. Unless `is_direct`, it sends no request, and relies on the pods' own probes."""
+    """Decides whether a new release's pods are healthy.
+
+    If `is_direct`, the orchestrator sends each pod an HTTP request. Otherwise it relies on the kubelet's probes.
+    """
 
     host: str
     health_path: str
@@ -49,6 +52,8 @@ class HealthCheck:
             return False
         status = await self._status_of(pod)
         if health_rules.is_healthy(status, self.health_path):
+            # We accept a redirect, but the kubelet's probe follows it. If the pod is still not ready long after the
+            # timeout, the page that the redirect leads to must be failing.
             is_long_late = pod_status.age(running["startedAt"]) > self.timeout_seconds + _NODE_LAG_SECONDS
             if is_long_late and status and status >= 300 and self.health_path and not pod_status.is_ready(pod):
                 raise self._unhealthy(
@@ -93,7 +98,11 @@ class HealthCheck:
 
 
 def new_client(headers: dict[str, str] | None = None) -> httpx2.AsyncClient:
-    """No certificate is checked: the requests carry no secret, and an ingress controller is not called by its name."""
+    """Returns an HTTP client for requests to pods and to the ingress controller.
+
+    It checks no certificate. The requests carry no secret, and the controller is called at an internal address, which
+    its certificate does not name.
+    """
     timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
     all_headers = {"user-agent": "shiponce-probe", **(headers or {})}
     return httpx2.AsyncClient(trust_env=False, verify=False, timeout=timeout, headers=all_headers)

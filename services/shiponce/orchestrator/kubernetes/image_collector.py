@@ -4,8 +4,8 @@ It takes no lock, and any replica may run it or stall in it at any time. That is
 
 - A build is in the record before it can push, and an image that has left the record never returns to it. The record
   is read after the registry, so an image that it does not name then is unwanted for good.
-- A registry deletes by digest, and the builder gives everything that it pushes a digest of its own. A later push can
-  therefore never be what is deleted. An earlier version's builder did not, so its images get further checks.
+- A registry deletes by digest, and the builder gives everything that it pushes a unique digest. A delete can therefore
+  never remove a later push. Images from an earlier version's builder may share a digest, so they get further checks.
 
 Nothing waits for this work. If it fails, images stay until the app's next deployment, or the next sweep.
 """
@@ -92,7 +92,7 @@ class ImageCollector:
 
     async def _tags_by_app(self, repository: Repository, apps: list[str]) -> dict[str, set[str]]:
         owners = {image_names.tag_prefix(self._settings, app): app for app in apps}
-        prefix_length = len(next(iter(owners)))  # All apps' names have one length.
+        prefix_length = len(next(iter(owners)))  # Every app's name has the same length, and so has every prefix.
         tags = defaultdict[str, set[str]](set)
         async for tag in repository.tags():
             if app := owners.get(tag[:prefix_length]):
@@ -113,7 +113,7 @@ class ImageCollector:
                 log.info("deleted an old image", project_id=record.project_id, tag=tag)
 
     async def _may_delete(self, app: str, tag: str, manifest: Manifest) -> bool:
-        """Decides from the cluster's state as it is now, after the manifest was read."""
+        """Returns whether nothing needs this image. It reads the record again, as it must be newer than `manifest`."""
         record = await record_store.read(self._apps, app)
         if not record or tag in self._wanted_tags(app, record):
             return False
@@ -127,7 +127,7 @@ class ImageCollector:
             return False
         if PUSH_ID_ANNOTATION in manifest.annotations:
             return True
-        # This image has no digest of its own, so a running build or another app in its repository may share it.
+        # Without a push id, this digest may not be unique: a running build or another app may push the same one.
         return not (_running_builds(record) or self._settings.kubernetes_single_repository)
 
     def _wanted_tags(self, app: str, record: ClusterAppRecord) -> set[str]:

@@ -25,7 +25,7 @@ class ChangeNotifier:
         return self._events.setdefault(app, asyncio.Event())
 
     async def watch(self, namespace: Namespace, kind: Kind, observer: Callable[[Change], None] | None = None) -> None:
-        """Runs until it is cancelled. `observer` hears of each change before any waiting call does."""
+        """Runs until it is cancelled. `observer` is called with each change before any waiting call is woken."""
         async for change in namespace.watch(kind, APP_LABEL):
             if observer:
                 observer(change)

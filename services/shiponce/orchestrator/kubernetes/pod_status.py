@@ -125,6 +125,7 @@ def is_ready(pod: Object) -> bool:
 
 
 def has_run(pod: Object) -> bool:
+    """Returns whether the app's container has ever started, so that it has a log."""
     return bool(state(pod, "app").keys() - {"waiting"} or _status(pod, "app").get("lastState"))
 
 
@@ -144,6 +145,7 @@ def exit_code(pod: Object, container: str) -> int | None:
 
 
 def result_of(pod: Object, stage: str) -> StageResult:
+    """Returns the result in a build container's termination message. It is empty until that container has ended."""
     return StageResult.from_json(state(pod, stage).get("terminated", {}).get("message", ""))
 
 

@@ -7,10 +7,11 @@
 # The image may be anyone's, so it uses no program but `sleep`. The comments are removed before it is stored in a pod.
 PATH=/usr/bin:/bin:$PATH
 sleep "$1"
-# A hook's parent is outside the container. Run anywhere else, this script would stop unrelated programs.
+# A hook's parent is outside the container's PID namespace, so its PPID is 0. This check keeps the script from
+# signalling unrelated programs if someone runs it anywhere else.
 [ "$PPID" = 0 ] || exit 1
 
-# Sets `state` and `parent`, or fails if the process is gone.
+# Sets `state` and `parent` from /proc/<pid>/stat, or fails if the process is gone.
 look_at() {
   read -r line < "/proc/$1/stat" || return 1
   line=${line##*) }
@@ -19,7 +20,7 @@ look_at() {
   parent=${line%% *}
 }
 
-# `read` drops the NUL bytes that separate the arguments.
+# `read` drops the NUL bytes that separate the arguments, so the command line `sh -c` is read as `sh-c`.
 is_shell() {
   line=
   read -r line < "/proc/$1/cmdline"

@@ -35,7 +35,7 @@ class Artifact(BaseModel):
     image: str
     health_path: str = ""
     port: int = 0  # The port in shiponce.toml, or else the one that the image exposes, or zero.
-    runs_in_shell: bool = True  # False if it is known that no `sh -c` starts the server.
+    runs_in_shell: bool = True  # True if `sh -c` may start the server, which then needs pre_stop.sh to get SIGTERM.
 
 
 class WorkOutcome(BaseModel):
@@ -43,16 +43,16 @@ class WorkOutcome(BaseModel):
 
     failure_kind: int = 0  # A FailureKind, or zero for success.
     message: str = ""
-    release_lost: bool = False
+    release_lost: bool = False  # True if a release failed because its artifact is no longer kept.
     url: str = ""
-    retained: list[str] = []
+    retained: list[str] = []  # After a release, the artifacts that are kept for rollbacks, the live one first.
     has_log: bool = False  # True if a build's pod ended by itself. That pod is kept so that its log can be read.
 
 
 class PendingSwitch(BaseModel):
     """A switch that visitors may not see yet. What it replaced is kept meanwhile, so that it can be undone."""
 
-    time: float
+    time: float  # The Unix time of the switch. The fields below hold the record's `live`, `slug` and `released` before.
     old_release: str
     old_slug: str
     old_released: list[str]
@@ -134,6 +134,7 @@ class ClusterAppRecord(BaseModel):
         if step not in deployment.steps:
             work = WorkRecord(name=work_name(step, self.project_id, deployment_id), slug=slug)
             if deployment.stopped:
+                # The Stop call arrived before this one, so the work is recorded as stopped and never starts.
                 self._stop([work])
             else:
                 self._stop(self.all_work())
@@ -175,7 +176,7 @@ class ClusterAppRecord(BaseModel):
             self._make_final(work, f"Serving at {work.outcome.url}")
 
     def undo_switch(self, work: WorkRecord, fence: int, error: Failed) -> None:
-        """Moves traffic back, and fails a release that was lost before its switch was confirmed."""
+        """Moves traffic back, and fails a release whose Deployment was deleted before its switch was confirmed."""
         if switch := work.pending_switch:
             self.check_fence(fence)
             self.live, self.slug, self.released = switch.old_release, switch.old_slug, switch.old_released
@@ -184,6 +185,7 @@ class ClusterAppRecord(BaseModel):
             work.fail(error)
 
     def _make_final(self, work: WorkRecord, note: str) -> None:
+        """Ends a pending switch. It can no longer be undone, so the artifacts that are not retained are dropped."""
         assert work.outcome
         work.note(note)
         dropped = set(self.released) - set(work.outcome.retained)
@@ -198,6 +200,7 @@ class ClusterAppRecord(BaseModel):
         self.may_have_ingress = self.may_have_ingress or not work.outcome
 
     def can_free_address(self) -> bool:
+        """Returns whether the Service has a cluster IP although the app is offline and has no unfinished work."""
         return self.may_have_ingress and not self.live and all(work.outcome for work in self.all_work())
 
     def free_address(self) -> None:
@@ -209,7 +212,8 @@ class ClusterAppRecord(BaseModel):
         """Completes a removal. Only a caller with the current fence may do so."""
         if not work.outcome:
             self.check_fence(fence)
-            self.may_have_ingress = self.may_have_ingress or bool(self.live)  # An earlier version did not set it.
+            # A live app has an Ingress, but a record that an earlier version wrote lacks this flag.
+            self.may_have_ingress = self.may_have_ingress or bool(self.live)
             self.live, self.slug, self.draining, self.artifacts, self.released = "", "", {}, {}, []
             work.outcome = WorkOutcome()
 
@@ -251,6 +255,7 @@ class ClusterAppRecord(BaseModel):
         }
 
     def _stop(self, works: list[WorkRecord]) -> None:
+        """Fails unfinished work. A release that has already switched succeeds, since visitors may have seen it."""
         for work in works:
             if work.pending_switch:
                 self._make_final(work, "The traffic had been moved already. It was not confirmed that it arrives.")
@@ -258,4 +263,5 @@ class ClusterAppRecord(BaseModel):
 
 
 def route_name(slug: str) -> str:
+    """Returns the name of a slug's Ingress."""
     return f"route-{slug}"

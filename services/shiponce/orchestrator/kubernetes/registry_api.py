@@ -21,6 +21,8 @@ _TAGS_PER_PAGE = 1000  # Amazon ECR allows no more.
 
 @dataclass(frozen=True)
 class Manifest:
+    """The parts of an image's manifest that decide whether the image may be deleted."""
+
     digest: str
     annotations: dict[str, str]
 

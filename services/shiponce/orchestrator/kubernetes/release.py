@@ -38,11 +38,12 @@ _MAX_OUTPUT_BYTES = 4 << 20
 _KUBELET_ERROR = re.compile(rb"(unable to retrieve container logs for|failed to try resolving symlinks in path) .*")
 _MAX_KUBELET_ERROR_BYTES = 1024
 _LOG_ATTEMPTS, _LOG_PAUSE_SECONDS = 8, 1.0
-# No watch reports that a switch has taken effect, so a release asks often for the first seconds after it.
+# No watch reports that a switch has taken effect, so a release polls more often in the first seconds after it.
 _EAGER_SECONDS, _EAGER_POLL_SECONDS = 5, 0.2
 
 
 async def start(release: ReleaseAttachment) -> None:
+    """Records the release and starts its Deployment, unless an earlier call has done so."""
     cluster, request = release.cluster, release.request
     work = await release.begin()
     if work.outcome:
@@ -60,6 +61,7 @@ async def start(release: ReleaseAttachment) -> None:
 
 
 async def follow(release: ReleaseAttachment) -> AsyncGenerator[ReleaseResponse, None]:
+    """Advances the release until its outcome is final. Yields its log from the caller's cursor, then that outcome."""
     while True:
         change = release.cluster.notifier.next_change(release.app)
         work = await release.read()
@@ -76,7 +78,7 @@ async def follow(release: ReleaseAttachment) -> AsyncGenerator[ReleaseResponse, 
         else:
             await notifier.wait(change)
     collector = release.cluster.collector
-    # The Ingress of an old slug must go first, because Publish frees that slug on the response.
+    # An old slug's Ingress is deleted before we respond, because Publish then lets other apps take that slug.
     if failure_of(work) or await collector.has_urgent_work(release.app, release.request.previous_slug):
         await collector.collect(release.app)
     else:
@@ -104,7 +106,7 @@ async def _advance(release: ReleaseAttachment, work: WorkRecord) -> WorkRecord:
             notes = await _last_output_notes(release, pod) if isinstance(failure, Unhealthy) else []
             return await release.fail(failure, notes=notes)
     try:
-        # This is written while the pods start, so that the ingress controller has seen it before it sees the Ingress.
+        # The Service gets its cluster IP while the pods start, so the ingress controller sees that before the Ingress.
         await release.change(lambda record, work: record.expect_ingress(work))
         if healthy_pods >= max(1, deployment["spec"]["replicas"]):
             return await _go_live(release, work, check)

@@ -49,8 +49,8 @@ def _patch(found: Object, body: Object) -> Object:
 def _our_annotations(ingress: Object) -> set[str]:
     """Returns the annotations that an orchestrator wrote. Others belong to controllers, which keep state in them.
 
-    The API server records who wrote each field, also for an Ingress of an earlier version. We are whoever wrote our
-    labels.
+    The API server records in `managedFields` which client wrote each field, even on an Ingress that an earlier version
+    made. A client that wrote one of shiponce's labels is taken to be an orchestrator, whatever its name.
     """
     names = set()
     for writer in ingress["metadata"].get("managedFields", []):

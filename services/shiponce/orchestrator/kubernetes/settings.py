@@ -35,7 +35,8 @@ class KubernetesSettings(Settings):
     kubernetes_ingress_address: str = Field("", pattern=r"^(https?://[^/?#@ ]+/?)?$")
     # Traefik applies changes at most every 2 seconds, and ingress-nginx about every 4.
     kubernetes_ingress_delay_seconds: float = Field(5, ge=0, le=600)
-    # The chart turns this on, together with the network policy that it needs. Outside a cluster, pods are out of reach.
+    # Whether the orchestrator sends health checks to pods itself. The default is off because an orchestrator outside
+    # the cluster cannot reach pods. The chart turns it on, and adds the network policy that it needs.
     kubernetes_direct_checks: bool = False
     kubernetes_runtime_class: Name = ""
     kubernetes_app_replicas: int = Field(1, ge=1, le=100)

@@ -11,7 +11,8 @@ from typing import Self
 
 STAGES = ("fetch", "build", "push")
 RESULT_FILE = "/dev/termination-log"  # The node copies it into the pod's status, up to 4 KiB.
-MAX_FRAME_BYTES = 32 << 10
+MAX_FRAME_BYTES = 32 << 10  # A frame is one numbered log line. See `to_frame`.
+# These are the only fields of a StageResult that an orchestrator of the earlier version accepts. See `to_json`.
 _RELEASED_FIELDS = ("lines", "message", "apps_fault", "health_path", "image")
 _NEWER_FIELDS_PREFIX = "\x1e"
 
@@ -21,9 +22,9 @@ class BuildSpec:
     """Tells the builder what to build. The app's code can read it, so it must hold no secret."""
 
     source_store: str
-    digest: str
+    digest: str  # The digest of the source's archive in `source_store`.
     runtime_image: str
-    image: str
+    image: str  # The name under which the new image is pushed.
     insecure_registry: bool
     timeout_seconds: float
     max_log_bytes: int
@@ -40,7 +41,7 @@ class StageResult:
 
     lines: int = 0  # The number of log lines that the stage wrote.
     message: str = ""  # Why the stage failed, or empty if it succeeded.
-    apps_fault: bool = False
+    apps_fault: bool = False  # True if the app caused the failure, and False if the platform did.
     health_path: str = ""  # The `fetch` stage sets this.
     image: str = ""  # The `push` stage sets this to the image's name with its digest.
     port: int = 0  # From `fetch`, the port in shiponce.toml. From `push`, the one that the image exposes.
@@ -48,8 +49,9 @@ class StageResult:
 
     def to_json(self) -> str:
         fields = asdict(self)
-        # A released orchestrator discards a result that has a field which it does not know. It reads the message only
-        # of a stage that failed, so after a success the newer fields are sent in place of the message.
+        # During an upgrade, an orchestrator of the earlier version may read this. It discards a result that has a field
+        # which it does not know, but ignores the message of a stage that succeeded. So after a success, the newer
+        # fields are sent as JSON inside the message.
         newer = {name: fields.pop(name) for name in list(fields) if name not in _RELEASED_FIELDS}
         fields["message"] = self.message or _NEWER_FIELDS_PREFIX + json.dumps(newer)
         return json.dumps(fields, ensure_ascii=False)
@@ -70,7 +72,7 @@ class StageResult:
         return result if has_right_types else cls()
 
 
-# These are the released names of the two classes, which must stay importable.
+# These are the names that the two classes have in the earlier version. They must stay importable.
 Order = BuildSpec
 Result = StageResult
 

@@ -52,6 +52,7 @@ def fetch(stage: Stage) -> None:
     plan = detect.plan_for(stage.folder / "app")
     if not isinstance(plan, detect.StaticSitePlan):
         stage.result.health_path, stage.result.port = plan.health_path, plan.port
+    # A Dockerfile's steps are not cached, so such a build needs the cache only if it also runs commands.
     if not isinstance(plan, detect.ContainerPlan) or plan.commands:
         cache.download(stage)
 
@@ -59,7 +60,7 @@ def fetch(stage: Stage) -> None:
 def build(stage: Stage) -> None:
     """Runs the app's code, with the app's variables and no credentials."""
     source, limits = stage.folder / "app", BuildLimits.from_json(os.environ.get(LIMITS_VARIABLE, "{}"))
-    # Many a container starts with a limit of 1,024 open files, which installs and bundlers pass.
+    # Containers often start with a soft limit of 1,024 open files, and package managers and bundlers need more.
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, _MAX_OPEN_FILES), hard_limit))
     plan = detect.plan_for(source)

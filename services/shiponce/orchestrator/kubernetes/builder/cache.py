@@ -5,7 +5,7 @@ has no login. So an app's code can write its own next cache and no other. A buil
 
 cache/downloads/     what package managers have downloaded
 cache/frameworks/    the folders in which frameworks keep their own caches
-cache/*.key          for each of those two, a digest of what it was made from
+cache/*.key          for each of those two folders, a hash of the inputs with which it is valid
 cache/toolchains*/   see toolchains.py
 cache/hashed/        see kept_files.py
 """
@@ -84,6 +84,7 @@ class BuildCache:
             (self.folder / "frameworks.key").unlink()  # The next build must not trust this build's work either.
 
     def _keep_if_same(self, part: str, made_from: object, subject: str) -> None:
+        """Deletes the folder `part` if `made_from` has changed. `subject` names those inputs in the log's sentence."""
         key = hashlib.sha256(json.dumps(made_from, sort_keys=True).encode()).hexdigest().encode()
         key_file = self.folder / f"{part}.key"
         if (self.folder / part).exists() and not (key_file.is_file() and key_file.read_bytes() == key):
@@ -105,18 +106,20 @@ class BuildCache:
         return variables
 
     def lend_framework_folders(self, source: Path) -> None:
-        """Call this after the install commands, which may empty node_modules."""
+        """Moves the frameworks' caches into the source. Call it after the installs, which may empty node_modules."""
         _move_framework_folders(self.folder / "frameworks", source)
         delete(self.folder / "frameworks")
 
     def take_framework_folders(self, source: Path) -> None:
-        """This also keeps them out of the app's image."""
+        """Moves the frameworks' caches from the source back into the cache, which also keeps them out of the image."""
         _move_framework_folders(source, kept := self.folder / "frameworks")
-        # With these, Next.js would build pages from other servers' old answers, and TypeScript would skip its output.
+        # These are not kept. With its fetch cache, Next.js would build pages from stale HTTP responses. With a
+        # .tsbuildinfo file, TypeScript would not write output files that it believes to exist already.
         for path in (kept / ".next/cache/fetch-cache", *kept.rglob("*.tsbuildinfo")):
             delete(path)
 
     def pack(self, max_bytes: int) -> None:
+        """Writes the archive that `push` uploads, unless the cache is empty or too large, or `max_bytes` is zero."""
         files = (Path(parent, name) for parent, _, names in os.walk(self.folder) for name in names)
         files = (file for file in files if file.parent != self.folder)  # The keys alone are not worth storing.
         size, archive = sum(file.lstat().st_size for file in files), self._stage.folder / _TO_UPLOAD

@@ -13,10 +13,12 @@ LAYOUT = "image"
 _HIGHEST_ID = 65535  # A pod's user namespace has no user or group ids beyond this.
 # Some versions of buildah lower their own limit on processes to the kernel's pid_max, which is often 32,768.
 _LIMITS = {"nofile": (resource.RLIMIT_NOFILE, 1 << 20), "nproc": (resource.RLIMIT_NPROC, 32768)}
+# This finds a user or group id of five or more digits, as in `USER 100000`, `--chown=100000` or `useradd -u 100000`.
 _ID = re.compile(r"(?i)(?:\buser|chown|[ug]id|\s-[ug])[ =]+(?:-R )?(?:\w+:)?(\d{5,10})\b")
 
 
 def build(stage: Stage, source: Path, name: str) -> None:
+    # This is tried first, so that a cluster which forbids mounts is blamed on the platform and not on the Dockerfile.
     stage.run_or_fail(
         "This cluster does not let a build mount file systems, as a Dockerfile needs.", "unshare", "-m", "true"
     )

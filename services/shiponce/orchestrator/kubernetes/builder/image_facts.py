@@ -14,10 +14,10 @@ _SHELLS = {"sh", "bash"}
 
 
 class ImageFacts(NamedTuple):
-    """`port` is 0 if the image exposes none."""
+    """What an image's configuration says about how to run it."""
 
-    port: int
-    runs_in_shell: bool
+    port: int  # This is zero if the image exposes none.
+    runs_in_shell: bool  # True if its command is `sh -c`, or a program such as npm that runs `sh -c`.
 
 
 def read(layout: Path) -> ImageFacts:

@@ -17,16 +17,20 @@ from shiponce.orchestrator.kubernetes.builder.stage import Stage
 _USER = 10001
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _TOOLCHAINS_LAYER, _APP_LAYER, _SETTINGS = "layers/toolchains.tar.gz", "layers/app.tar.gz", "layers/settings.json"
-# A build's commands get these too.
+# Both a server's image and a build's commands get these variables.
 ENVIRONMENT = {"LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1", "NPM_CONFIG_UPDATE_NOTIFIER": "false"}
 
 
 def app_path(source: Path, toolchain_folders: Sequence[Path], system_path: str) -> str:
+    """Returns the value of PATH for an app's commands, with the programs that the app installed first."""
     return f"{source}/.venv/bin:{source}/node_modules/.bin:{toolchains.search_path(toolchain_folders, system_path)}"
 
 
 def write_server(stage: Stage, source: Path, start: str, toolchain_folders: Sequence[Path]) -> None:
-    """Everything keeps the path at which it was built, because virtual environments contain absolute paths."""
+    """Writes the layers and settings of a server's image.
+
+    Every file keeps the path at which it was built, because virtual environments contain absolute paths.
+    """
     if needed := toolchains.needed_to_run(toolchain_folders, start):
         # This layer is the same from build to build, so the registry and the nodes hold one copy of it.
         _write_layer(stage, _TOOLCHAINS_LAYER, Path("/"), needed, owner=0)
@@ -36,7 +40,7 @@ def write_server(stage: Stage, source: Path, start: str, toolchain_folders: Sequ
 
 
 def write_site(stage: Stage, root: Path) -> None:
-    """The folder srv/ in `root` holds a Caddyfile and the files that it serves."""
+    """Writes the layer and settings of a site's image. `root`/srv must hold a Caddyfile and the files to serve."""
     _write_layer(stage, _APP_LAYER, root, [root / "srv"], _USER)
     _write_settings(stage, "/srv", ["caddy", "run", "--config", "Caddyfile"], {"PATH": _PATH})
 

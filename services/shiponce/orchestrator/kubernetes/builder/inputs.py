@@ -1,4 +1,4 @@
-"""The names by which the orchestrator and the builder exchange what BuildSpec lacks.
+"""The environment variables through which the orchestrator gives the builder the inputs that are not in BuildSpec.
 
 A builder of an earlier version refuses a new field in BuildSpec, but ignores a new variable of its container.
 """
@@ -19,7 +19,10 @@ LIMITS_VARIABLE = "SHIPONCE_BUILD_LIMITS"
 
 @dataclass(frozen=True)
 class BuildLimits:
-    """The orchestrator's settings of the same names. The defaults are for a released orchestrator, which sends none."""
+    """Limits on a build's toolchains and cache, copied from the orchestrator's settings of the same names.
+
+    The defaults apply under an orchestrator of an earlier version, which sends no limits.
+    """
 
     max_toolchains: int = 40
     max_build_cache_bytes: int = 0

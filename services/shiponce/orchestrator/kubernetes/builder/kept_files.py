@@ -1,6 +1,7 @@
 """Puts the hashed files of a site's earlier builds into its image, for the tabs that were opened before a republish.
 
-They pass from build to build in this folder of the build cache:
+A hashed file has a hash of its contents in its name, as in index-D4fj2Kq1.js. A page that is still open in a browser
+may ask for one that the new build no longer has. The files pass from build to build in the cache's folder hashed/:
 
 last/           the hashed files of the last build
 kept/<time>/    files that a later build lacked, laid out like a site, and served until that Unix time
@@ -14,7 +15,8 @@ from pathlib import Path
 
 from shiponce.orchestrator.sites import hashed, markers
 
-# Times are rounded up to this share of the period. Each time adds a check to every request, so there must be few.
+# Expiry times are rounded up to a multiple of the retention period divided by this, which limits the number of
+# kept/<time>/ folders. There must be few, because Caddy checks each of them on every request.
 _STEPS = 8
 
 

@@ -43,7 +43,8 @@ _PULL_FAILED = (
     "images.pullSecret has a login for it."
 )
 
-# The login for each repository. crane reads no other kind of key that could tell two logins for one host apart.
+# Logins are keyed by full repository name, because the pull and push logins may differ for the same host. crane
+# matches a key only against the full name or the host, and not against a prefix of the path.
 Logins = Mapping[str, Mapping[str, str]]
 
 
@@ -165,7 +166,10 @@ def _new_push_id() -> str:
 
 
 def refuse_links(*paths: Path) -> None:
-    """The app's code could have written these files and folders, and a link in them could point at a login."""
+    """Raises BuildFailed if any of these paths is, or contains, a symbolic link.
+
+    The app's code could have written them. A link to a mounted login would make `push` copy that login into the image.
+    """
     if any(each.is_symlink() for path in paths for each in (path, *path.rglob("*"))):
         raise BuildFailed(f"The build replaced a part of its image with a link. {_ADVICE_FOR_APP}")
 

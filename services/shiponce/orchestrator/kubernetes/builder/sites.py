@@ -7,7 +7,8 @@ from shiponce.orchestrator.kubernetes.builder.inputs import BuildLimits
 from shiponce.orchestrator.kubernetes.builder.stage import Stage
 from shiponce.orchestrator.sites import assembly, caddyfile
 
-# On the local back end, the gateway compresses. A part of a file is not compressed, since its offsets would be wrong.
+# There is no gateway to compress responses, as there is on the local back end, so the site's own Caddy does it. The
+# response to a Range request is not compressed, because its byte offsets refer to the uncompressed file.
 _COMPRESSION = ["@whole_file not header Range *", "encode @whole_file zstd gzip"]
 
 

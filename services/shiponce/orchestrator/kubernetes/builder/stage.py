@@ -15,6 +15,7 @@ from shiponce.orchestrator.kubernetes.builder import BuildSpec, StageResult, to_
 from shiponce.orchestrator.output import Output
 from shiponce.v1.deployment_pb2 import Variable
 
+# Output is read for at most this long after a program ends, because a daemon that it started may keep writing.
 _DRAIN_SECONDS = 2
 _COMPRESSORS = {".gz": "gzip --fast --no-name", ".zst": "zstd -1"}
 
@@ -32,6 +33,7 @@ class Stage:
         self._deadline, self._timeout_failure = time.monotonic() + spec.timeout_seconds, timeout_failure
 
     def say(self, text: str) -> None:
+        """Adds a line of the builder's own to the log, with secrets masked."""
         self.write(self.output.say(text))
 
     def write(self, lines: list[str]) -> None:
@@ -48,7 +50,7 @@ class Stage:
     def pack(self, archive: Path, folder: Path, *names: str, owner: int = 0) -> bool:
         """Writes these paths in `folder` to a .tar.gz or .tar.zst file, or returns False.
 
-        Equal files give equal bytes.
+        Files with the same contents, modes and times give the same archive, so an unchanged layer keeps its digest.
         """
         options = ("--sort=name", "--numeric-owner", f"--owner={owner}", f"--group={owner}", "--format=gnu")
         compression = f"--use-compress-program={_COMPRESSORS[archive.suffix]}"

@@ -20,6 +20,8 @@ _FOR_BUILDS_ONLY = ("go", "rust", "hugo", "uv", "poetry")
 
 
 class _ImageToolchains(ToolchainProvider):
+    """Uses a toolchain of the builder's image if its version fits, and otherwise fetches one."""
+
     def _probe_host(self, tool: Tool, earlier_ids: Sequence[str]) -> tuple[Version | None, bool]:
         if not shutil.which(tool.programs[0]):
             return None, False
@@ -31,6 +33,8 @@ class _ImageToolchains(ToolchainProvider):
 
 
 class _StageAsBuild:
+    """Adapts a Stage to the `Build` protocol that a ToolchainProvider expects."""
+
     def __init__(self, stage: Stage) -> None:
         self._stage, self.say = stage, stage.say
 
@@ -42,20 +46,23 @@ def provide(stage: Stage, toolchains: Sequence[Toolchain], cache: Path, limit: i
     """Returns the folders of the toolchains that the image lacks. They are fetched into the app's cache."""
     store = ToolchainStore(cache, sandboxed=False)
     used = fetched_ids(asyncio.run(_ImageToolchains(store, limit).provide(_StageAsBuild(stage), toolchains)))
-    # The cache is moved whole in every build, so it keeps neither conda-forge's index nor what the app no longer uses.
+    # Every build downloads and uploads the whole cache, so conda-forge's index and unused toolchains are left out.
     for unused in (cache / "index", *(store.folder / each for each in store.ids() if each not in used)):
         shutil.rmtree(unused, ignore_errors=True)
     return [store.folder / each for each in used]
 
 
 def needed_to_run(folders: Sequence[Path], start: str) -> list[Path]:
-    """Returns the toolchains that go into a server's image. One such as Go does only if `start` names its program."""
+    """Returns the toolchains that go into a server's image. A build tool such as Go does only if `start` names it."""
     words = set(re.findall(r"[\w.-]+", start))
     names = {folder: split_id(folder.name)[0] for folder in folders}
     return [each for each, name in names.items() if name not in _FOR_BUILDS_ONLY or words & set(TOOLS[name].programs)]
 
 
 def search_path(folders: Sequence[Path], system_path: str) -> str:
-    """The programs that came with a toolchain, such as Rust's linker, are used only if the image has none."""
+    """Returns a value for PATH in which the toolchains' own programs come before the image's.
+
+    Their dependencies' programs, such as Rust's linker, come last, so they are used only if the image has none.
+    """
     first, last = ([str(each / name) for each in folders] for name in (PROGRAMS_FOLDER, "bin"))
     return os.pathsep.join([*first, system_path, *last])

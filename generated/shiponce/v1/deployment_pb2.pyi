@@ -31,6 +31,8 @@ class _OperationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Operation.V
     OPERATION_ROLLBACK: _Operation.ValueType  # 2
     OPERATION_DELETE: _Operation.ValueType  # 3
     OPERATION_RENAME: _Operation.ValueType  # 4
+    OPERATION_SUSPEND: _Operation.ValueType  # 5
+    OPERATION_RESUME: _Operation.ValueType  # 6
 
 class Operation(_Operation, metaclass=_OperationEnumTypeWrapper):
     """What a deployment does. Every operation takes the app's claim, which is the
@@ -42,6 +44,8 @@ OPERATION_PUBLISH: Operation.ValueType  # 1
 OPERATION_ROLLBACK: Operation.ValueType  # 2
 OPERATION_DELETE: Operation.ValueType  # 3
 OPERATION_RENAME: Operation.ValueType  # 4
+OPERATION_SUSPEND: Operation.ValueType  # 5
+OPERATION_RESUME: Operation.ValueType  # 6
 Global___Operation: _TypeAlias = Operation  # noqa: Y015
 
 class _DeploymentState:
@@ -204,6 +208,10 @@ class Deployment(_message.Message):
     VARIABLES_CHANGED_FIELD_NUMBER: _builtins.int
     TREE_DIGEST_FIELD_NUMBER: _builtins.int
     NO_CACHE_FIELD_NUMBER: _builtins.int
+    WAITING_FOR_SLOT_FIELD_NUMBER: _builtins.int
+    CREDENTIAL_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    PURGE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     project_id: _builtins.str
     slug: _builtins.str
@@ -214,7 +222,9 @@ class Deployment(_message.Message):
     to watch only later events.
     """
     url: _builtins.str
-    """Set when the state is SUCCEEDED, unless the operation is DELETE."""
+    """Set when the state is SUCCEEDED, unless the deployment leaves nothing online,
+    as a delete or a suspend does.
+    """
     requested_by: _builtins.str
     """Free text from the request that says who made it, such as "button" or "agent"."""
     replaced_by: _builtins.str
@@ -236,6 +246,16 @@ class Deployment(_message.Message):
     """
     no_cache: _builtins.bool
     """True if PublishWithoutCache started it."""
+    waiting_for_slot: _builtins.bool
+    """True while its state is BUILDING, but the build is still waiting for a slot."""
+    credential: _builtins.str
+    """The credential that started it: see AuditEntry.credential. Unlike
+    requested_by, the caller cannot choose it. Empty if an older server started it.
+    """
+    tenant: _builtins.str
+    """The tenant that its app had when it started; empty if it had none."""
+    purge: _builtins.bool
+    """True for a delete that also erases the app's logs, history and sources."""
     @_builtins.property
     def source(self) -> Global___Source: ...
     @_builtins.property
@@ -275,10 +295,14 @@ class Deployment(_message.Message):
         variables_changed: _builtins.bool = ...,
         tree_digest: _builtins.str = ...,
         no_cache: _builtins.bool = ...,
+        waiting_for_slot: _builtins.bool = ...,
+        credential: _builtins.str = ...,
+        tenant: _builtins.str = ...,
+        purge: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "id", b"id", "labels", b"labels", "last_sequence", b"last_sequence", "log_expired", b"log_expired", "no_cache", b"no_cache", "operation", b"operation", "project_id", b"project_id", "replaced_by", b"replaced_by", "requested_by", b"requested_by", "restored_deployment_id", b"restored_deployment_id", "retained", b"retained", "slug", b"slug", "source", b"source", "state", b"state", "tree_digest", b"tree_digest", "url", b"url", "variables_changed", b"variables_changed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "credential", b"credential", "end_time", b"end_time", "failure", b"failure", "id", b"id", "labels", b"labels", "last_sequence", b"last_sequence", "log_expired", b"log_expired", "no_cache", b"no_cache", "operation", b"operation", "project_id", b"project_id", "purge", b"purge", "replaced_by", b"replaced_by", "requested_by", b"requested_by", "restored_deployment_id", b"restored_deployment_id", "retained", b"retained", "slug", b"slug", "source", b"source", "state", b"state", "tenant", b"tenant", "tree_digest", b"tree_digest", "url", b"url", "variables_changed", b"variables_changed", "waiting_for_slot", b"waiting_for_slot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -406,7 +430,9 @@ class StateChange(_message.Message):
     REPLACED_BY_FIELD_NUMBER: _builtins.int
     state: Global___DeploymentState.ValueType
     url: _builtins.str
-    """Set when the state is SUCCEEDED, unless the operation is DELETE."""
+    """Set when the state is SUCCEEDED, unless the deployment leaves nothing online,
+    as a delete or a suspend does.
+    """
     replaced_by: _builtins.str
     """Set when a newer deployment ended this one: follow that one instead."""
     @_builtins.property

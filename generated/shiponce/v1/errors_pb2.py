@@ -12,21 +12,28 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18shiponce/v1/errors.proto\x12\x0bshiponce.v1\"?\n\x11PublishInProgress\x12\x15\n\rdeployment_id\x18\x01 \x01(\t\x12\x13\n\x0bsame_inputs\x18\x02 \x01(\x08\"\x19\n\tSlugTaken\x12\x0c\n\x04slug\x18\x01 \x01(\t\"#\n\nStaleFence\x12\x15\n\rcurrent_fence\x18\x01 \x01(\x04\"\x0c\n\nLogExpiredb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18shiponce/v1/errors.proto\x12\x0bshiponce.v1\x1a\x1egoogle/protobuf/duration.proto\"?\n\x11PublishInProgress\x12\x15\n\rdeployment_id\x18\x01 \x01(\t\x12\x13\n\x0bsame_inputs\x18\x02 \x01(\x08\"\x19\n\tSlugTaken\x12\x0c\n\x04slug\x18\x01 \x01(\t\"#\n\nStaleFence\x12\x15\n\rcurrent_fence\x18\x01 \x01(\x04\"\x0c\n\nLogExpired\"t\n\x12TenantLimitReached\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\r\n\x05limit\x18\x02 \x01(\t\x12\x0f\n\x07maximum\x18\x03 \x01(\x04\x12.\n\x0bretry_delay\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x1e\n\x0c\x41ppSuspended\x12\x0e\n\x06reason\x18\x01 \x01(\t\"\x1b\n\tAppFrozen\x12\x0e\n\x06reason\x18\x01 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shiponce.v1.errors_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_PUBLISHINPROGRESS']._serialized_start=41
-  _globals['_PUBLISHINPROGRESS']._serialized_end=104
-  _globals['_SLUGTAKEN']._serialized_start=106
-  _globals['_SLUGTAKEN']._serialized_end=131
-  _globals['_STALEFENCE']._serialized_start=133
-  _globals['_STALEFENCE']._serialized_end=168
-  _globals['_LOGEXPIRED']._serialized_start=170
-  _globals['_LOGEXPIRED']._serialized_end=182
+  _globals['_PUBLISHINPROGRESS']._serialized_start=73
+  _globals['_PUBLISHINPROGRESS']._serialized_end=136
+  _globals['_SLUGTAKEN']._serialized_start=138
+  _globals['_SLUGTAKEN']._serialized_end=163
+  _globals['_STALEFENCE']._serialized_start=165
+  _globals['_STALEFENCE']._serialized_end=200
+  _globals['_LOGEXPIRED']._serialized_start=202
+  _globals['_LOGEXPIRED']._serialized_end=214
+  _globals['_TENANTLIMITREACHED']._serialized_start=216
+  _globals['_TENANTLIMITREACHED']._serialized_end=332
+  _globals['_APPSUSPENDED']._serialized_start=334
+  _globals['_APPSUSPENDED']._serialized_end=364
+  _globals['_APPFROZEN']._serialized_start=366
+  _globals['_APPFROZEN']._serialized_end=393
 # @@protoc_insertion_point(module_scope)

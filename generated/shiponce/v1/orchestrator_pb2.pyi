@@ -78,6 +78,7 @@ class BuildRequest(_message.Message):
     VARIABLES_FIELD_NUMBER: _builtins.int
     SLUG_FIELD_NUMBER: _builtins.int
     NO_CACHE_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
     deployment_id: _builtins.str
     cursor: _builtins.bytes
     """The last cursor that the caller stored; empty starts from the first line."""
@@ -86,6 +87,10 @@ class BuildRequest(_message.Message):
     no_cache: _builtins.bool
     """Build from the source alone, with nothing that the app's earlier builds left
     in a cache. A back end that keeps no cache can ignore it.
+    """
+    tenant: _builtins.str
+    """The customer whose app this is. Slots go to tenants in turn. If it is empty,
+    the app takes turns by itself, apart from any tenant with the same name.
     """
     @_builtins.property
     def claim(self) -> Global___Claim: ...
@@ -106,10 +111,11 @@ class BuildRequest(_message.Message):
         variables: _abc.Iterable[_deployment_pb2.Variable] | None = ...,
         slug: _builtins.str = ...,
         no_cache: _builtins.bool = ...,
+        tenant: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "cursor", b"cursor", "deployment_id", b"deployment_id", "labels", b"labels", "no_cache", b"no_cache", "slug", b"slug", "source", b"source", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "cursor", b"cursor", "deployment_id", b"deployment_id", "labels", b"labels", "no_cache", b"no_cache", "slug", b"slug", "source", b"source", "tenant", b"tenant", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -123,6 +129,7 @@ class BuildResponse(_message.Message):
     ARTIFACT_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
+    WAITING_FOR_SLOT_FIELD_NUMBER: _builtins.int
     artifact: _builtins.str
     """Identifies what was built. It is opaque to the caller, who passes it to
     Release.
@@ -130,6 +137,11 @@ class BuildResponse(_message.Message):
     cursor: _builtins.bytes
     """An opaque position after these lines. Store it atomically with the lines,
     and send it in the next call to continue from there.
+    """
+    waiting_for_slot: _builtins.bool
+    """True if, as of the last of these lines, the build is waiting for a slot and
+    has not begun. A response without lines says nothing about that, so a back end
+    that sets this sends a line when the wait begins and another when it ends.
     """
     @_builtins.property
     def lines(self) -> _containers.RepeatedCompositeFieldContainer[_deployment_pb2.LogLine]: ...
@@ -142,10 +154,11 @@ class BuildResponse(_message.Message):
         artifact: _builtins.str = ...,
         failure: _deployment_pb2.Failure | None = ...,
         cursor: _builtins.bytes = ...,
+        waiting_for_slot: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "failure", b"failure", "outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "cursor", b"cursor", "failure", b"failure", "lines", b"lines", "outcome", b"outcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "cursor", b"cursor", "failure", b"failure", "lines", b"lines", "outcome", b"outcome", "waiting_for_slot", b"waiting_for_slot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_outcome: _TypeAlias = _typing.Literal["artifact", "failure"]  # noqa: Y015
     _WhichOneofArgType_outcome: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
@@ -187,6 +200,7 @@ class ReleaseRequest(_message.Message):
     SOURCE_FIELD_NUMBER: _builtins.int
     PREVIOUS_SLUG_FIELD_NUMBER: _builtins.int
     NO_CACHE_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
     deployment_id: _builtins.str
     slug: _builtins.str
     """The slug to serve the app under. If it is live under another slug, that route
@@ -204,6 +218,8 @@ class ReleaseRequest(_message.Message):
     """As in this deployment's BuildRequest. When traffic moves, stop serving any
     files that were kept from earlier releases. A rollback or rename never sets it.
     """
+    tenant: _builtins.str
+    """As in BuildRequest."""
     @_builtins.property
     def claim(self) -> Global___Claim: ...
     @_builtins.property
@@ -227,10 +243,11 @@ class ReleaseRequest(_message.Message):
         source: _deployment_pb2.Source | None = ...,
         previous_slug: _builtins.str = ...,
         no_cache: _builtins.bool = ...,
+        tenant: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "claim", b"claim", "cursor", b"cursor", "deployment_id", b"deployment_id", "labels", b"labels", "no_cache", b"no_cache", "previous_slug", b"previous_slug", "slug", b"slug", "source", b"source", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "claim", b"claim", "cursor", b"cursor", "deployment_id", b"deployment_id", "labels", b"labels", "no_cache", b"no_cache", "previous_slug", b"previous_slug", "slug", b"slug", "source", b"source", "tenant", b"tenant", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -502,3 +519,152 @@ class GetHealthResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetHealthResponse: _TypeAlias = GetHealthResponse  # noqa: Y015
+
+@_typing.final
+class GetCapabilitiesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetCapabilitiesRequest: _TypeAlias = GetCapabilitiesRequest  # noqa: Y015
+
+@_typing.final
+class GetCapabilitiesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAN_SUSPEND_FIELD_NUMBER: _builtins.int
+    CAN_PURGE_FIELD_NUMBER: _builtins.int
+    CAN_LIST_SERVED_APPS_FIELD_NUMBER: _builtins.int
+    can_suspend: _builtins.bool
+    can_purge: _builtins.bool
+    can_list_served_apps: _builtins.bool
+    def __init__(
+        self,
+        *,
+        can_suspend: _builtins.bool = ...,
+        can_purge: _builtins.bool = ...,
+        can_list_served_apps: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["can_list_served_apps", b"can_list_served_apps", "can_purge", b"can_purge", "can_suspend", b"can_suspend"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetCapabilitiesResponse: _TypeAlias = GetCapabilitiesResponse  # noqa: Y015
+
+@_typing.final
+class ListServedAppsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AFTER_PROJECT_ID_FIELD_NUMBER: _builtins.int
+    after_project_id: _builtins.str
+    """Lists the apps whose project ids come after this one. Empty starts at the first."""
+    def __init__(
+        self,
+        *,
+        after_project_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_project_id", b"after_project_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListServedAppsRequest: _TypeAlias = ListServedAppsRequest  # noqa: Y015
+
+@_typing.final
+class ListServedAppsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APPS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def apps(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServedApp]:
+        """The next apps: at most 1,000, and at most 3 MiB. Empty once there are no more."""
+
+    def __init__(
+        self,
+        *,
+        apps: _abc.Iterable[Global___ServedApp] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["apps", b"apps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListServedAppsResponse: _TypeAlias = ListServedAppsResponse  # noqa: Y015
+
+@_typing.final
+class ServedApp(_message.Message):
+    """What the orchestrator knows about one app."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PROJECT_ID_FIELD_NUMBER: _builtins.int
+    FENCE_FIELD_NUMBER: _builtins.int
+    DEPLOYMENT_ID_FIELD_NUMBER: _builtins.int
+    SLUG_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    SUSPENDED_FIELD_NUMBER: _builtins.int
+    project_id: _builtins.str
+    fence: _builtins.int
+    """The highest fence that it has seen."""
+    deployment_id: _builtins.str
+    """The deployment of the last Release that succeeded. This field and the next
+    three are empty if there has been none since the app was last removed.
+    """
+    slug: _builtins.str
+    url: _builtins.str
+    suspended: _builtins.bool
+    """True from a Suspend until the next Release that succeeds, or a removal."""
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """That Release's labels. A back end that makes no use of labels may leave them out."""
+
+    def __init__(
+        self,
+        *,
+        project_id: _builtins.str = ...,
+        fence: _builtins.int = ...,
+        deployment_id: _builtins.str = ...,
+        slug: _builtins.str = ...,
+        url: _builtins.str = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        suspended: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment_id", b"deployment_id", "fence", b"fence", "labels", b"labels", "project_id", b"project_id", "slug", b"slug", "suspended", b"suspended", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ServedApp: _TypeAlias = ServedApp  # noqa: Y015

@@ -118,6 +118,7 @@ class OrchestratorServiceServicer(object):
     def Remove(self, request, context):
         """Takes an app offline, and removes its route and artifacts. The app's fence is
         kept. Removing an app that does not exist succeeds.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -341,5 +342,193 @@ class AppHealthService(object):
         return grpc.experimental.unary_unary(request, target, '/shiponce.v1.AppHealthService/GetHealth',
             shiponce_dot_v1_dot_orchestrator__pb2.GetHealthRequest.SerializeToString,
             shiponce_dot_v1_dot_orchestrator__pb2.GetHealthResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+
+class AppAdminServiceStub(object):
+    """What an operator may ask of a back end. It is served at the same address as
+    OrchestratorService, and an orchestrator may leave it out. Suspend and Purge
+    are work, and follow all of OrchestratorService's rules for Remove. An RPC that
+    the back end does not declare fails with UNIMPLEMENTED, and changes nothing.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.GetCapabilities = channel.unary_unary(
+                '/shiponce.v1.AppAdminService/GetCapabilities',
+                request_serializer=shiponce_dot_v1_dot_orchestrator__pb2.GetCapabilitiesRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.GetCapabilitiesResponse.FromString,
+                )
+        self.Suspend = channel.unary_stream(
+                '/shiponce.v1.AppAdminService/Suspend',
+                request_serializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveResponse.FromString,
+                )
+        self.Purge = channel.unary_stream(
+                '/shiponce.v1.AppAdminService/Purge',
+                request_serializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveResponse.FromString,
+                )
+        self.ListServedApps = channel.unary_unary(
+                '/shiponce.v1.AppAdminService/ListServedApps',
+                request_serializer=shiponce_dot_v1_dot_orchestrator__pb2.ListServedAppsRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.ListServedAppsResponse.FromString,
+                )
+
+
+class AppAdminServiceServicer(object):
+    """What an operator may ask of a back end. It is served at the same address as
+    OrchestratorService, and an orchestrator may leave it out. Suspend and Purge
+    are work, and follow all of OrchestratorService's rules for Remove. An RPC that
+    the back end does not declare fails with UNIMPLEMENTED, and changes nothing.
+    """
+
+    def GetCapabilities(self, request, context):
+        """Says which of the other RPCs this back end can do.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Suspend(self, request, context):
+        """Stops the app's live release, and answers every request for its slug with a
+        neutral page and the status 503. Its artifacts are kept. That lasts, through
+        restarts, until a Release succeeds or the app is removed. Suspending an app
+        that is not live succeeds.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Purge(self, request, context):
+        """Like Remove, but it also erases the logs, variables and copies of sources that
+        the orchestrator holds for the app, even if that was removed earlier. It keeps
+        only the fence, and the record of this work.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListServedApps(self, request, context):
+        """Lists every app for which a fence is recorded, removed ones too, ordered by
+        the bytes of their project ids. It needs no claim.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_AppAdminServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'GetCapabilities': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCapabilities,
+                    request_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.GetCapabilitiesRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_orchestrator__pb2.GetCapabilitiesResponse.SerializeToString,
+            ),
+            'Suspend': grpc.unary_stream_rpc_method_handler(
+                    servicer.Suspend,
+                    request_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveResponse.SerializeToString,
+            ),
+            'Purge': grpc.unary_stream_rpc_method_handler(
+                    servicer.Purge,
+                    request_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveResponse.SerializeToString,
+            ),
+            'ListServedApps': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListServedApps,
+                    request_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.ListServedAppsRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_orchestrator__pb2.ListServedAppsResponse.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'shiponce.v1.AppAdminService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+
+
+ # This class is part of an EXPERIMENTAL API.
+class AppAdminService(object):
+    """What an operator may ask of a back end. It is served at the same address as
+    OrchestratorService, and an orchestrator may leave it out. Suspend and Purge
+    are work, and follow all of OrchestratorService's rules for Remove. An RPC that
+    the back end does not declare fails with UNIMPLEMENTED, and changes nothing.
+    """
+
+    @staticmethod
+    def GetCapabilities(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.AppAdminService/GetCapabilities',
+            shiponce_dot_v1_dot_orchestrator__pb2.GetCapabilitiesRequest.SerializeToString,
+            shiponce_dot_v1_dot_orchestrator__pb2.GetCapabilitiesResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Suspend(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/shiponce.v1.AppAdminService/Suspend',
+            shiponce_dot_v1_dot_orchestrator__pb2.RemoveRequest.SerializeToString,
+            shiponce_dot_v1_dot_orchestrator__pb2.RemoveResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Purge(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/shiponce.v1.AppAdminService/Purge',
+            shiponce_dot_v1_dot_orchestrator__pb2.RemoveRequest.SerializeToString,
+            shiponce_dot_v1_dot_orchestrator__pb2.RemoveResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListServedApps(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.AppAdminService/ListServedApps',
+            shiponce_dot_v1_dot_orchestrator__pb2.ListServedAppsRequest.SerializeToString,
+            shiponce_dot_v1_dot_orchestrator__pb2.ListServedAppsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -71,6 +71,7 @@ class OrchestratorServiceStub:
     Remove: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]
     """Takes an app offline, and removes its route and artifacts. The app's fence is
     kept. Removing an app that does not exist succeeds.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     """
     GetOutput: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetOutputRequest, _orchestrator_pb2.GetOutputResponse]
     """Returns the last lines that the app's live release printed. It needs no claim."""
@@ -118,6 +119,7 @@ class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
     Remove: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]  # type: ignore[assignment]
     """Takes an app offline, and removes its route and artifacts. The app's fence is
     kept. Removing an app that does not exist succeeds.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     """
     GetOutput: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetOutputRequest, _orchestrator_pb2.GetOutputResponse]  # type: ignore[assignment]
     """Returns the last lines that the app's live release printed. It needs no claim."""
@@ -186,6 +188,7 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.RemoveResponse], _abc.AsyncIterator[_orchestrator_pb2.RemoveResponse]]:
         """Takes an app offline, and removes its route and artifacts. The app's fence is
         kept. Removing an app that does not exist succeeds.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         """
 
     @_abc_1.abstractmethod
@@ -234,3 +237,127 @@ class AppHealthServiceServicer(metaclass=_abc_1.ABCMeta):
         """Answers within a second. It needs no claim."""
 
 def add_AppHealthServiceServicer_to_server(servicer: AppHealthServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class AppAdminServiceStub:
+    """What an operator may ask of a back end. It is served at the same address as
+    OrchestratorService, and an orchestrator may leave it out. Suspend and Purge
+    are work, and follow all of OrchestratorService's rules for Remove. An RPC that
+    the back end does not declare fails with UNIMPLEMENTED, and changes nothing.
+    """
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> AppAdminServiceAsyncStub: ...
+    GetCapabilities: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetCapabilitiesRequest, _orchestrator_pb2.GetCapabilitiesResponse]
+    """Says which of the other RPCs this back end can do."""
+    Suspend: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]
+    """Stops the app's live release, and answers every request for its slug with a
+    neutral page and the status 503. Its artifacts are kept. That lasts, through
+    restarts, until a Release succeeds or the app is removed. Suspending an app
+    that is not live succeeds.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+    Purge: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]
+    """Like Remove, but it also erases the logs, variables and copies of sources that
+    the orchestrator holds for the app, even if that was removed earlier. It keeps
+    only the fence, and the record of this work.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+    ListServedApps: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.ListServedAppsRequest, _orchestrator_pb2.ListServedAppsResponse]
+    """Lists every app for which a fence is recorded, removed ones too, ordered by
+    the bytes of their project ids. It needs no claim.
+    """
+
+@_typing.type_check_only
+class AppAdminServiceAsyncStub(AppAdminServiceStub):
+    """What an operator may ask of a back end. It is served at the same address as
+    OrchestratorService, and an orchestrator may leave it out. Suspend and Purge
+    are work, and follow all of OrchestratorService's rules for Remove. An RPC that
+    the back end does not declare fails with UNIMPLEMENTED, and changes nothing.
+    """
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    GetCapabilities: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetCapabilitiesRequest, _orchestrator_pb2.GetCapabilitiesResponse]  # type: ignore[assignment]
+    """Says which of the other RPCs this back end can do."""
+    Suspend: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]  # type: ignore[assignment]
+    """Stops the app's live release, and answers every request for its slug with a
+    neutral page and the status 503. Its artifacts are kept. That lasts, through
+    restarts, until a Release succeeds or the app is removed. Suspending an app
+    that is not live succeeds.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+    Purge: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]  # type: ignore[assignment]
+    """Like Remove, but it also erases the logs, variables and copies of sources that
+    the orchestrator holds for the app, even if that was removed earlier. It keeps
+    only the fence, and the record of this work.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+    ListServedApps: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.ListServedAppsRequest, _orchestrator_pb2.ListServedAppsResponse]  # type: ignore[assignment]
+    """Lists every app for which a fence is recorded, removed ones too, ordered by
+    the bytes of their project ids. It needs no claim.
+    """
+
+class AppAdminServiceServicer(metaclass=_abc_1.ABCMeta):
+    """What an operator may ask of a back end. It is served at the same address as
+    OrchestratorService, and an orchestrator may leave it out. Suspend and Purge
+    are work, and follow all of OrchestratorService's rules for Remove. An RPC that
+    the back end does not declare fails with UNIMPLEMENTED, and changes nothing.
+    """
+
+    @_abc_1.abstractmethod
+    def GetCapabilities(
+        self,
+        request: _orchestrator_pb2.GetCapabilitiesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orchestrator_pb2.GetCapabilitiesResponse, _abc.Awaitable[_orchestrator_pb2.GetCapabilitiesResponse]]:
+        """Says which of the other RPCs this back end can do."""
+
+    @_abc_1.abstractmethod
+    def Suspend(
+        self,
+        request: _orchestrator_pb2.RemoveRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.RemoveResponse], _abc.AsyncIterator[_orchestrator_pb2.RemoveResponse]]:
+        """Stops the app's live release, and answers every request for its slug with a
+        neutral page and the status 503. Its artifacts are kept. That lasts, through
+        restarts, until a Release succeeds or the app is removed. Suspending an app
+        that is not live succeeds.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+
+    @_abc_1.abstractmethod
+    def Purge(
+        self,
+        request: _orchestrator_pb2.RemoveRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.RemoveResponse], _abc.AsyncIterator[_orchestrator_pb2.RemoveResponse]]:
+        """Like Remove, but it also erases the logs, variables and copies of sources that
+        the orchestrator holds for the app, even if that was removed earlier. It keeps
+        only the fence, and the record of this work.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+
+    @_abc_1.abstractmethod
+    def ListServedApps(
+        self,
+        request: _orchestrator_pb2.ListServedAppsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orchestrator_pb2.ListServedAppsResponse, _abc.Awaitable[_orchestrator_pb2.ListServedAppsResponse]]:
+        """Lists every app for which a fence is recorded, removed ones too, ordered by
+        the bytes of their project ids. It needs no claim.
+        """
+
+def add_AppAdminServiceServicer_to_server(servicer: AppAdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

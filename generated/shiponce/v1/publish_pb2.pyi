@@ -78,6 +78,38 @@ SCOPE_PUBLISH: Scope.ValueType  # 2
 """Everything that WATCH allows, and also upload, publish, cancel and roll back."""
 Global___Scope: _TypeAlias = Scope  # noqa: Y015
 
+class _AppCondition:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _AppConditionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_AppCondition.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    APP_CONDITION_UNSPECIFIED: _AppCondition.ValueType  # 0
+    APP_CONDITION_LIVE: _AppCondition.ValueType  # 1
+    """It has a URL, and is not offline."""
+    APP_CONDITION_NOT_LIVE: _AppCondition.ValueType  # 2
+    APP_CONDITION_PUBLISHING: _AppCondition.ValueType  # 3
+    """A deployment holds its claim."""
+    APP_CONDITION_FAILED: _AppCondition.ValueType  # 4
+    """Its last_outcome is FAILED."""
+    APP_CONDITION_SUSPENDED: _AppCondition.ValueType  # 5
+    APP_CONDITION_FROZEN: _AppCondition.ValueType  # 6
+
+class AppCondition(_AppCondition, metaclass=_AppConditionEnumTypeWrapper):
+    """Something that can be true of an app. Several may be true at once."""
+
+APP_CONDITION_UNSPECIFIED: AppCondition.ValueType  # 0
+APP_CONDITION_LIVE: AppCondition.ValueType  # 1
+"""It has a URL, and is not offline."""
+APP_CONDITION_NOT_LIVE: AppCondition.ValueType  # 2
+APP_CONDITION_PUBLISHING: AppCondition.ValueType  # 3
+"""A deployment holds its claim."""
+APP_CONDITION_FAILED: AppCondition.ValueType  # 4
+"""Its last_outcome is FAILED."""
+APP_CONDITION_SUSPENDED: AppCondition.ValueType  # 5
+APP_CONDITION_FROZEN: AppCondition.ValueType  # 6
+Global___AppCondition: _TypeAlias = AppCondition  # noqa: Y015
+
 @_typing.final
 class UploadSourceRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
@@ -390,6 +422,11 @@ class App(_message.Message):
     RUNNING_DEPLOYMENT_ID_FIELD_NUMBER: _builtins.int
     WAITING_DEPLOYMENT_ID_FIELD_NUMBER: _builtins.int
     LAST_SEQUENCE_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    SUSPENSION_FIELD_NUMBER: _builtins.int
+    FREEZE_FIELD_NUMBER: _builtins.int
+    OFFLINE_FIELD_NUMBER: _builtins.int
+    LAST_OUTCOME_FIELD_NUMBER: _builtins.int
     project_id: _builtins.str
     slug: _builtins.str
     url: _builtins.str
@@ -402,6 +439,22 @@ class App(_message.Message):
     """The deployment that runs next; empty when none waits."""
     last_sequence: _builtins.int
     """The sequence of the newest AppEvent that this snapshot includes."""
+    tenant: _builtins.str
+    """Empty if the app has none."""
+    offline: _builtins.bool
+    """True from the success of a suspend until a release is served again."""
+    @_builtins.property
+    def suspension(self) -> Global___Restriction:
+        """Set from SuspendApp until ResumeApp."""
+
+    @_builtins.property
+    def freeze(self) -> Global___Restriction:
+        """Set from FreezeApp until UnfreezeApp."""
+
+    @_builtins.property
+    def last_outcome(self) -> Global___LastOutcome:
+        """How the newest of its deployments to have ended did so; unset if none has."""
+
     def __init__(
         self,
         *,
@@ -412,14 +465,79 @@ class App(_message.Message):
         running_deployment_id: _builtins.str = ...,
         waiting_deployment_id: _builtins.str = ...,
         last_sequence: _builtins.int = ...,
+        tenant: _builtins.str = ...,
+        suspension: Global___Restriction | None = ...,
+        freeze: Global___Restriction | None = ...,
+        offline: _builtins.bool = ...,
+        last_outcome: Global___LastOutcome | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["freeze", b"freeze", "last_outcome", b"last_outcome", "suspension", b"suspension"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_sequence", b"last_sequence", "live_deployment_id", b"live_deployment_id", "project_id", b"project_id", "running_deployment_id", b"running_deployment_id", "slug", b"slug", "url", b"url", "waiting_deployment_id", b"waiting_deployment_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["freeze", b"freeze", "last_outcome", b"last_outcome", "last_sequence", b"last_sequence", "live_deployment_id", b"live_deployment_id", "offline", b"offline", "project_id", b"project_id", "running_deployment_id", b"running_deployment_id", "slug", b"slug", "suspension", b"suspension", "tenant", b"tenant", "url", b"url", "waiting_deployment_id", b"waiting_deployment_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___App: _TypeAlias = App  # noqa: Y015
+
+@_typing.final
+class Restriction(_message.Message):
+    """An operator's decision to restrict an app."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Restriction: _TypeAlias = Restriction  # noqa: Y015
+
+@_typing.final
+class LastOutcome(_message.Message):
+    """How a deployment ended."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPLOYMENT_ID_FIELD_NUMBER: _builtins.int
+    OPERATION_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    FAILURE_KIND_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    deployment_id: _builtins.str
+    operation: _deployment_pb2.Operation.ValueType
+    state: _deployment_pb2.DeploymentState.ValueType
+    failure_kind: _deployment_pb2.FailureKind.ValueType
+    """Set when the state is FAILED. GetDeployment gives the failure's message."""
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        deployment_id: _builtins.str = ...,
+        operation: _deployment_pb2.Operation.ValueType = ...,
+        state: _deployment_pb2.DeploymentState.ValueType = ...,
+        failure_kind: _deployment_pb2.FailureKind.ValueType = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment_id", b"deployment_id", "end_time", b"end_time", "failure_kind", b"failure_kind", "operation", b"operation", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LastOutcome: _TypeAlias = LastOutcome  # noqa: Y015
 
 @_typing.final
 class CancelDeploymentRequest(_message.Message):
@@ -468,6 +586,8 @@ class RollbackAppRequest(_message.Message):
     DEPLOYMENT_ID_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     REQUESTED_BY_FIELD_NUMBER: _builtins.int
+    CURRENT_VARIABLES_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     project_id: _builtins.str
     deployment_id: _builtins.str
     """The deployment whose release to serve. Empty means the one that the live
@@ -476,6 +596,12 @@ class RollbackAppRequest(_message.Message):
     request_id: _builtins.str
     """As in PublishRequest."""
     requested_by: _builtins.str
+    current_variables: _builtins.bool
+    """Makes ForceRollbackApp use the app's variables as they are now. RollbackApp
+    refuses it, because an older server would ignore it there.
+    """
+    reason: _builtins.str
+    """For the audit log."""
     def __init__(
         self,
         *,
@@ -483,10 +609,12 @@ class RollbackAppRequest(_message.Message):
         deployment_id: _builtins.str = ...,
         request_id: _builtins.str = ...,
         requested_by: _builtins.str = ...,
+        current_variables: _builtins.bool = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment_id", b"deployment_id", "project_id", b"project_id", "request_id", b"request_id", "requested_by", b"requested_by"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["current_variables", b"current_variables", "deployment_id", b"deployment_id", "project_id", b"project_id", "reason", b"reason", "request_id", b"request_id", "requested_by", b"requested_by"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -497,16 +625,24 @@ class RollbackAppResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     DEPLOYMENT_FIELD_NUMBER: _builtins.int
+    CHANGED_VARIABLES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def deployment(self) -> _deployment_pb2.Deployment: ...
+    @_builtins.property
+    def changed_variables(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of the variables whose values in this release differ from the
+        app's, or that only one of the two has. Sorted.
+        """
+
     def __init__(
         self,
         *,
         deployment: _deployment_pb2.Deployment | None = ...,
+        changed_variables: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed_variables", b"changed_variables", "deployment", b"deployment"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -568,20 +704,24 @@ class DeleteAppRequest(_message.Message):
     PROJECT_ID_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     REQUESTED_BY_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     project_id: _builtins.str
     request_id: _builtins.str
     """As in PublishRequest."""
     requested_by: _builtins.str
+    reason: _builtins.str
+    """For the audit log."""
     def __init__(
         self,
         *,
         project_id: _builtins.str = ...,
         request_id: _builtins.str = ...,
         requested_by: _builtins.str = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["project_id", b"project_id", "request_id", b"request_id", "requested_by", b"requested_by"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["project_id", b"project_id", "reason", b"reason", "request_id", b"request_id", "requested_by", b"requested_by"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1037,3 +1177,472 @@ class CreateTokenResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CreateTokenResponse: _TypeAlias = CreateTokenResponse  # noqa: Y015
+
+@_typing.final
+class UpdateAppRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_ID_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    project_id: _builtins.str
+    tenant: _builtins.str
+    """Unset leaves the tenant as it is, and empty removes it. The app need not
+    exist yet. A tenant's name has the form of a project id.
+    """
+    url: _builtins.str
+    """Unset leaves the URL as it is. Only an app that was registered, and has not
+    been published since, can be given one.
+    """
+    reason: _builtins.str
+    """For the audit log."""
+    def __init__(
+        self,
+        *,
+        project_id: _builtins.str = ...,
+        tenant: _builtins.str | None = ...,
+        url: _builtins.str | None = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_tenant", b"_tenant", "_url", b"_url", "tenant", b"tenant", "url", b"url"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tenant", b"_tenant", "_url", b"_url", "project_id", b"project_id", "reason", b"reason", "tenant", b"tenant", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__tenant: _TypeAlias = _typing.Literal["tenant"]  # noqa: Y015
+    _WhichOneofArgType__tenant: _TypeAlias = _typing.Literal["_tenant", b"_tenant"]  # noqa: Y015
+    _WhichOneofReturnType__url: _TypeAlias = _typing.Literal["url"]  # noqa: Y015
+    _WhichOneofArgType__url: _TypeAlias = _typing.Literal["_url", b"_url"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tenant) -> _WhichOneofReturnType__tenant | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__url) -> _WhichOneofReturnType__url | None: ...
+
+Global___UpdateAppRequest: _TypeAlias = UpdateAppRequest  # noqa: Y015
+
+@_typing.final
+class UpdateAppResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APP_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def app(self) -> Global___App: ...
+    def __init__(
+        self,
+        *,
+        app: Global___App | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["app", b"app"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateAppResponse: _TypeAlias = UpdateAppResponse  # noqa: Y015
+
+@_typing.final
+class SuspendAppRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_ID_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    REQUESTED_BY_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    project_id: _builtins.str
+    request_id: _builtins.str
+    """As in PublishRequest."""
+    requested_by: _builtins.str
+    reason: _builtins.str
+    """Shown to the app's own callers, but not to its visitors."""
+    def __init__(
+        self,
+        *,
+        project_id: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        requested_by: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["project_id", b"project_id", "reason", b"reason", "request_id", b"request_id", "requested_by", b"requested_by"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SuspendAppRequest: _TypeAlias = SuspendAppRequest  # noqa: Y015
+
+@_typing.final
+class SuspendAppResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPLOYMENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def deployment(self) -> _deployment_pb2.Deployment: ...
+    def __init__(
+        self,
+        *,
+        deployment: _deployment_pb2.Deployment | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SuspendAppResponse: _TypeAlias = SuspendAppResponse  # noqa: Y015
+
+@_typing.final
+class ResumeAppRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_ID_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    REQUESTED_BY_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    project_id: _builtins.str
+    request_id: _builtins.str
+    """As in PublishRequest."""
+    requested_by: _builtins.str
+    reason: _builtins.str
+    """For the audit log."""
+    def __init__(
+        self,
+        *,
+        project_id: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        requested_by: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["project_id", b"project_id", "reason", b"reason", "request_id", b"request_id", "requested_by", b"requested_by"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResumeAppRequest: _TypeAlias = ResumeAppRequest  # noqa: Y015
+
+@_typing.final
+class ResumeAppResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPLOYMENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def deployment(self) -> _deployment_pb2.Deployment: ...
+    def __init__(
+        self,
+        *,
+        deployment: _deployment_pb2.Deployment | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResumeAppResponse: _TypeAlias = ResumeAppResponse  # noqa: Y015
+
+@_typing.final
+class PurgeAppRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_ID_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    REQUESTED_BY_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    project_id: _builtins.str
+    request_id: _builtins.str
+    """As in PublishRequest."""
+    requested_by: _builtins.str
+    reason: _builtins.str
+    """For the audit log."""
+    def __init__(
+        self,
+        *,
+        project_id: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        requested_by: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["project_id", b"project_id", "reason", b"reason", "request_id", b"request_id", "requested_by", b"requested_by"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PurgeAppRequest: _TypeAlias = PurgeAppRequest  # noqa: Y015
+
+@_typing.final
+class PurgeAppResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPLOYMENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def deployment(self) -> _deployment_pb2.Deployment: ...
+    def __init__(
+        self,
+        *,
+        deployment: _deployment_pb2.Deployment | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PurgeAppResponse: _TypeAlias = PurgeAppResponse  # noqa: Y015
+
+@_typing.final
+class FreezeAppRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_ID_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    project_id: _builtins.str
+    reason: _builtins.str
+    """Shown to callers whose publish is refused."""
+    def __init__(
+        self,
+        *,
+        project_id: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["project_id", b"project_id", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FreezeAppRequest: _TypeAlias = FreezeAppRequest  # noqa: Y015
+
+@_typing.final
+class FreezeAppResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APP_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def app(self) -> Global___App: ...
+    def __init__(
+        self,
+        *,
+        app: Global___App | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["app", b"app"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FreezeAppResponse: _TypeAlias = FreezeAppResponse  # noqa: Y015
+
+@_typing.final
+class UnfreezeAppRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_ID_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    project_id: _builtins.str
+    reason: _builtins.str
+    """For the audit log."""
+    def __init__(
+        self,
+        *,
+        project_id: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["project_id", b"project_id", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UnfreezeAppRequest: _TypeAlias = UnfreezeAppRequest  # noqa: Y015
+
+@_typing.final
+class UnfreezeAppResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APP_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def app(self) -> Global___App: ...
+    def __init__(
+        self,
+        *,
+        app: Global___App | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["app", b"app"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UnfreezeAppResponse: _TypeAlias = UnfreezeAppResponse  # noqa: Y015
+
+@_typing.final
+class SearchFilter(_message.Message):
+    """Conditions that must all hold. An empty field sets no condition."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TENANT_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    RUNNING_LONGER_THAN_FIELD_NUMBER: _builtins.int
+    tenant: _builtins.str
+    text: _builtins.str
+    """Part of the project id or the slug, in any letter case."""
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Labels of the deployment or, for an app, of its live deployment."""
+
+    @_builtins.property
+    def running_longer_than(self) -> _duration_pb2.Duration:
+        """The deployment, or the app's running one, was asked for longer ago than this
+        and has not ended.
+        """
+
+    def __init__(
+        self,
+        *,
+        tenant: _builtins.str = ...,
+        text: _builtins.str = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        running_longer_than: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["running_longer_than", b"running_longer_than"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "running_longer_than", b"running_longer_than", "tenant", b"tenant", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SearchFilter: _TypeAlias = SearchFilter  # noqa: Y015
+
+@_typing.final
+class SearchAppsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILTER_FIELD_NUMBER: _builtins.int
+    CONDITION_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    condition: Global___AppCondition.ValueType
+    page_size: _builtins.int
+    """As in ListAppsRequest. Send the same filter for every page."""
+    page_token: _builtins.str
+    @_builtins.property
+    def filter(self) -> Global___SearchFilter: ...
+    def __init__(
+        self,
+        *,
+        filter: Global___SearchFilter | None = ...,
+        condition: Global___AppCondition.ValueType = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "filter", b"filter", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SearchAppsRequest: _TypeAlias = SearchAppsRequest  # noqa: Y015
+
+@_typing.final
+class SearchAppsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APPS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def apps(self) -> _containers.RepeatedCompositeFieldContainer[Global___App]: ...
+    def __init__(
+        self,
+        *,
+        apps: _abc.Iterable[Global___App] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["apps", b"apps", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SearchAppsResponse: _TypeAlias = SearchAppsResponse  # noqa: Y015
+
+@_typing.final
+class SearchDeploymentsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILTER_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    PROJECT_ID_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    state: _deployment_pb2.DeploymentState.ValueType
+    project_id: _builtins.str
+    """Empty means every app that the caller may see."""
+    page_size: _builtins.int
+    """As in ListDeploymentsRequest. Send the same filter for every page."""
+    page_token: _builtins.str
+    @_builtins.property
+    def filter(self) -> Global___SearchFilter: ...
+    def __init__(
+        self,
+        *,
+        filter: Global___SearchFilter | None = ...,
+        state: _deployment_pb2.DeploymentState.ValueType = ...,
+        project_id: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "page_size", b"page_size", "page_token", b"page_token", "project_id", b"project_id", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SearchDeploymentsRequest: _TypeAlias = SearchDeploymentsRequest  # noqa: Y015
+
+@_typing.final
+class SearchDeploymentsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPLOYMENTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def deployments(self) -> _containers.RepeatedCompositeFieldContainer[_deployment_pb2.Deployment]: ...
+    def __init__(
+        self,
+        *,
+        deployments: _abc.Iterable[_deployment_pb2.Deployment] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployments", b"deployments", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SearchDeploymentsResponse: _TypeAlias = SearchDeploymentsResponse  # noqa: Y015

@@ -2,7 +2,11 @@
 """Client and server classes corresponding to protobuf-defined services."""
 import grpc
 
+from shiponce.v1 import audit_pb2 as shiponce_dot_v1_dot_audit__pb2
+from shiponce.v1 import keys_pb2 as shiponce_dot_v1_dot_keys__pb2
+from shiponce.v1 import maintenance_pb2 as shiponce_dot_v1_dot_maintenance__pb2
 from shiponce.v1 import publish_pb2 as shiponce_dot_v1_dot_publish__pb2
+from shiponce.v1 import tenants_pb2 as shiponce_dot_v1_dot_tenants__pb2
 
 
 class PublishServiceStub(object):
@@ -60,6 +64,16 @@ class PublishServiceStub(object):
                 request_serializer=shiponce_dot_v1_dot_publish__pb2.RollbackAppRequest.SerializeToString,
                 response_deserializer=shiponce_dot_v1_dot_publish__pb2.RollbackAppResponse.FromString,
                 )
+        self.RollbackAppWithCurrentVariables = channel.unary_unary(
+                '/shiponce.v1.PublishService/RollbackAppWithCurrentVariables',
+                request_serializer=shiponce_dot_v1_dot_publish__pb2.RollbackAppRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_publish__pb2.RollbackAppResponse.FromString,
+                )
+        self.ForceRollbackApp = channel.unary_unary(
+                '/shiponce.v1.PublishService/ForceRollbackApp',
+                request_serializer=shiponce_dot_v1_dot_publish__pb2.RollbackAppRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_publish__pb2.RollbackAppResponse.FromString,
+                )
         self.RenameApp = channel.unary_unary(
                 '/shiponce.v1.PublishService/RenameApp',
                 request_serializer=shiponce_dot_v1_dot_publish__pb2.RenameAppRequest.SerializeToString,
@@ -109,6 +123,96 @@ class PublishServiceStub(object):
                 '/shiponce.v1.PublishService/CreateToken',
                 request_serializer=shiponce_dot_v1_dot_publish__pb2.CreateTokenRequest.SerializeToString,
                 response_deserializer=shiponce_dot_v1_dot_publish__pb2.CreateTokenResponse.FromString,
+                )
+        self.CreateKey = channel.unary_unary(
+                '/shiponce.v1.PublishService/CreateKey',
+                request_serializer=shiponce_dot_v1_dot_keys__pb2.CreateKeyRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_keys__pb2.CreateKeyResponse.FromString,
+                )
+        self.ListKeys = channel.unary_unary(
+                '/shiponce.v1.PublishService/ListKeys',
+                request_serializer=shiponce_dot_v1_dot_keys__pb2.ListKeysRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_keys__pb2.ListKeysResponse.FromString,
+                )
+        self.RevokeKey = channel.unary_unary(
+                '/shiponce.v1.PublishService/RevokeKey',
+                request_serializer=shiponce_dot_v1_dot_keys__pb2.RevokeKeyRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_keys__pb2.RevokeKeyResponse.FromString,
+                )
+        self.GetCaller = channel.unary_unary(
+                '/shiponce.v1.PublishService/GetCaller',
+                request_serializer=shiponce_dot_v1_dot_keys__pb2.GetCallerRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_keys__pb2.GetCallerResponse.FromString,
+                )
+        self.ListAuditEntries = channel.unary_unary(
+                '/shiponce.v1.PublishService/ListAuditEntries',
+                request_serializer=shiponce_dot_v1_dot_audit__pb2.ListAuditEntriesRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_audit__pb2.ListAuditEntriesResponse.FromString,
+                )
+        self.UpdateApp = channel.unary_unary(
+                '/shiponce.v1.PublishService/UpdateApp',
+                request_serializer=shiponce_dot_v1_dot_publish__pb2.UpdateAppRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_publish__pb2.UpdateAppResponse.FromString,
+                )
+        self.SetLimits = channel.unary_unary(
+                '/shiponce.v1.PublishService/SetLimits',
+                request_serializer=shiponce_dot_v1_dot_tenants__pb2.SetLimitsRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_tenants__pb2.SetLimitsResponse.FromString,
+                )
+        self.GetLimits = channel.unary_unary(
+                '/shiponce.v1.PublishService/GetLimits',
+                request_serializer=shiponce_dot_v1_dot_tenants__pb2.GetLimitsRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_tenants__pb2.GetLimitsResponse.FromString,
+                )
+        self.ListUsage = channel.unary_unary(
+                '/shiponce.v1.PublishService/ListUsage',
+                request_serializer=shiponce_dot_v1_dot_tenants__pb2.ListUsageRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_tenants__pb2.ListUsageResponse.FromString,
+                )
+        self.SuspendApp = channel.unary_unary(
+                '/shiponce.v1.PublishService/SuspendApp',
+                request_serializer=shiponce_dot_v1_dot_publish__pb2.SuspendAppRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_publish__pb2.SuspendAppResponse.FromString,
+                )
+        self.ResumeApp = channel.unary_unary(
+                '/shiponce.v1.PublishService/ResumeApp',
+                request_serializer=shiponce_dot_v1_dot_publish__pb2.ResumeAppRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_publish__pb2.ResumeAppResponse.FromString,
+                )
+        self.PurgeApp = channel.unary_unary(
+                '/shiponce.v1.PublishService/PurgeApp',
+                request_serializer=shiponce_dot_v1_dot_publish__pb2.PurgeAppRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_publish__pb2.PurgeAppResponse.FromString,
+                )
+        self.FreezeApp = channel.unary_unary(
+                '/shiponce.v1.PublishService/FreezeApp',
+                request_serializer=shiponce_dot_v1_dot_publish__pb2.FreezeAppRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_publish__pb2.FreezeAppResponse.FromString,
+                )
+        self.UnfreezeApp = channel.unary_unary(
+                '/shiponce.v1.PublishService/UnfreezeApp',
+                request_serializer=shiponce_dot_v1_dot_publish__pb2.UnfreezeAppRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_publish__pb2.UnfreezeAppResponse.FromString,
+                )
+        self.SearchApps = channel.unary_unary(
+                '/shiponce.v1.PublishService/SearchApps',
+                request_serializer=shiponce_dot_v1_dot_publish__pb2.SearchAppsRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_publish__pb2.SearchAppsResponse.FromString,
+                )
+        self.SearchDeployments = channel.unary_unary(
+                '/shiponce.v1.PublishService/SearchDeployments',
+                request_serializer=shiponce_dot_v1_dot_publish__pb2.SearchDeploymentsRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_publish__pb2.SearchDeploymentsResponse.FromString,
+                )
+        self.Rekey = channel.unary_unary(
+                '/shiponce.v1.PublishService/Rekey',
+                request_serializer=shiponce_dot_v1_dot_maintenance__pb2.RekeyRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_maintenance__pb2.RekeyResponse.FromString,
+                )
+        self.Reconcile = channel.unary_unary(
+                '/shiponce.v1.PublishService/Reconcile',
+                request_serializer=shiponce_dot_v1_dot_maintenance__pb2.ReconcileRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_maintenance__pb2.ReconcileResponse.FromString,
                 )
 
 
@@ -199,6 +303,33 @@ class PublishServiceServicer(object):
         """Serves a retained release again, without building, with the variables that
         it had. Fails with PublishInProgress, or FAILED_PRECONDITION if there is no
         such release.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RollbackAppWithCurrentVariables(self, request, context):
+        """Like RollbackApp, but the release runs with the app's variables as they are
+        now. Values that its build wrote into its files stay as they were.
+
+        This is an RPC and not a field, so that a server which predates it answers
+        UNIMPLEMENTED instead of bringing the old variables back.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ForceRollbackApp(self, request, context):
+        """Like RollbackApp, but it cancels whatever builds or waits, and waits for a
+        release that is running. Only a suspend can displace it. It goes to the release
+        that RollbackApp would choose at the time of the call.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -230,7 +361,7 @@ class PublishServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListApps(self, request, context):
-        """Lists apps by project id. A project token sees only its own app.
+        """Lists the apps that the caller may see, by project id.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -275,6 +406,143 @@ class PublishServiceServicer(object):
 
     def CreateToken(self, request, context):
         """Creates a short-lived token for one project. It needs the service token.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateKey(self, request, context):
+        """Creates a key, which lasts until it expires or is revoked. Only this response
+        has its secret.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListKeys(self, request, context):
+        """Lists keys, oldest first, without their secrets.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeKey(self, request, context):
+        """Ends a key. Within 5 seconds every replica refuses it, and ends its streams.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetCaller(self, request, context):
+        """Says what the caller's own credential allows.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAuditEntries(self, request, context):
+        """Lists changes, newest first, each with the credential that made it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateApp(self, request, context):
+        """Assigns an app to a tenant, or corrects its URL.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetLimits(self, request, context):
+        """Changes the limits of one tenant, or the default limits.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetLimits(self, request, context):
+        """Returns the limits of one tenant, or the default limits.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListUsage(self, request, context):
+        """Lists builds, build time and stored bytes by tenant.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SuspendApp(self, request, context):
+        """Takes an app offline, and keeps its slug and releases. From the moment that
+        this returns, every change but a resume or a delete fails with AppSuspended. It
+        cancels whatever builds or waits, and waits for a release that is running.
+        Fails with FAILED_PRECONDITION if the back end cannot suspend.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ResumeApp(self, request, context):
+        """Ends a suspension, and serves the live release again without building. Fails
+        with PublishInProgress.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PurgeApp(self, request, context):
+        """Deletes an app, even one that has been deleted before. It also ends the
+        project's tokens and keys, and erases its logs, its history and the sources
+        that no other project uses. Fails with PublishInProgress.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FreezeApp(self, request, context):
+        """Makes later publishes fail with AppFrozen. Those that have started go on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UnfreezeApp(self, request, context):
+        """Allows publishes again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SearchApps(self, request, context):
+        """Lists the apps that match a filter, by project id. A page may be short or
+        empty and still have a next_page_token, because each call does limited work.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SearchDeployments(self, request, context):
+        """Lists the deployments of all apps that match a filter, newest first. Its pages
+        are like those of SearchApps.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Rekey(self, request, context):
+        """Encrypts some of the stored variables again, under the first secret key. Call
+        it until it returns no next_page_token.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Reconcile(self, request, context):
+        """Compares the database with the orchestrator, as after a restore, and can bring
+        the database up to date. It never changes what is served.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -328,6 +596,16 @@ def add_PublishServiceServicer_to_server(servicer, server):
                     request_deserializer=shiponce_dot_v1_dot_publish__pb2.RollbackAppRequest.FromString,
                     response_serializer=shiponce_dot_v1_dot_publish__pb2.RollbackAppResponse.SerializeToString,
             ),
+            'RollbackAppWithCurrentVariables': grpc.unary_unary_rpc_method_handler(
+                    servicer.RollbackAppWithCurrentVariables,
+                    request_deserializer=shiponce_dot_v1_dot_publish__pb2.RollbackAppRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_publish__pb2.RollbackAppResponse.SerializeToString,
+            ),
+            'ForceRollbackApp': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForceRollbackApp,
+                    request_deserializer=shiponce_dot_v1_dot_publish__pb2.RollbackAppRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_publish__pb2.RollbackAppResponse.SerializeToString,
+            ),
             'RenameApp': grpc.unary_unary_rpc_method_handler(
                     servicer.RenameApp,
                     request_deserializer=shiponce_dot_v1_dot_publish__pb2.RenameAppRequest.FromString,
@@ -377,6 +655,96 @@ def add_PublishServiceServicer_to_server(servicer, server):
                     servicer.CreateToken,
                     request_deserializer=shiponce_dot_v1_dot_publish__pb2.CreateTokenRequest.FromString,
                     response_serializer=shiponce_dot_v1_dot_publish__pb2.CreateTokenResponse.SerializeToString,
+            ),
+            'CreateKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateKey,
+                    request_deserializer=shiponce_dot_v1_dot_keys__pb2.CreateKeyRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_keys__pb2.CreateKeyResponse.SerializeToString,
+            ),
+            'ListKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListKeys,
+                    request_deserializer=shiponce_dot_v1_dot_keys__pb2.ListKeysRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_keys__pb2.ListKeysResponse.SerializeToString,
+            ),
+            'RevokeKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeKey,
+                    request_deserializer=shiponce_dot_v1_dot_keys__pb2.RevokeKeyRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_keys__pb2.RevokeKeyResponse.SerializeToString,
+            ),
+            'GetCaller': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCaller,
+                    request_deserializer=shiponce_dot_v1_dot_keys__pb2.GetCallerRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_keys__pb2.GetCallerResponse.SerializeToString,
+            ),
+            'ListAuditEntries': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAuditEntries,
+                    request_deserializer=shiponce_dot_v1_dot_audit__pb2.ListAuditEntriesRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_audit__pb2.ListAuditEntriesResponse.SerializeToString,
+            ),
+            'UpdateApp': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateApp,
+                    request_deserializer=shiponce_dot_v1_dot_publish__pb2.UpdateAppRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_publish__pb2.UpdateAppResponse.SerializeToString,
+            ),
+            'SetLimits': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetLimits,
+                    request_deserializer=shiponce_dot_v1_dot_tenants__pb2.SetLimitsRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_tenants__pb2.SetLimitsResponse.SerializeToString,
+            ),
+            'GetLimits': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetLimits,
+                    request_deserializer=shiponce_dot_v1_dot_tenants__pb2.GetLimitsRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_tenants__pb2.GetLimitsResponse.SerializeToString,
+            ),
+            'ListUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListUsage,
+                    request_deserializer=shiponce_dot_v1_dot_tenants__pb2.ListUsageRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_tenants__pb2.ListUsageResponse.SerializeToString,
+            ),
+            'SuspendApp': grpc.unary_unary_rpc_method_handler(
+                    servicer.SuspendApp,
+                    request_deserializer=shiponce_dot_v1_dot_publish__pb2.SuspendAppRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_publish__pb2.SuspendAppResponse.SerializeToString,
+            ),
+            'ResumeApp': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResumeApp,
+                    request_deserializer=shiponce_dot_v1_dot_publish__pb2.ResumeAppRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_publish__pb2.ResumeAppResponse.SerializeToString,
+            ),
+            'PurgeApp': grpc.unary_unary_rpc_method_handler(
+                    servicer.PurgeApp,
+                    request_deserializer=shiponce_dot_v1_dot_publish__pb2.PurgeAppRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_publish__pb2.PurgeAppResponse.SerializeToString,
+            ),
+            'FreezeApp': grpc.unary_unary_rpc_method_handler(
+                    servicer.FreezeApp,
+                    request_deserializer=shiponce_dot_v1_dot_publish__pb2.FreezeAppRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_publish__pb2.FreezeAppResponse.SerializeToString,
+            ),
+            'UnfreezeApp': grpc.unary_unary_rpc_method_handler(
+                    servicer.UnfreezeApp,
+                    request_deserializer=shiponce_dot_v1_dot_publish__pb2.UnfreezeAppRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_publish__pb2.UnfreezeAppResponse.SerializeToString,
+            ),
+            'SearchApps': grpc.unary_unary_rpc_method_handler(
+                    servicer.SearchApps,
+                    request_deserializer=shiponce_dot_v1_dot_publish__pb2.SearchAppsRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_publish__pb2.SearchAppsResponse.SerializeToString,
+            ),
+            'SearchDeployments': grpc.unary_unary_rpc_method_handler(
+                    servicer.SearchDeployments,
+                    request_deserializer=shiponce_dot_v1_dot_publish__pb2.SearchDeploymentsRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_publish__pb2.SearchDeploymentsResponse.SerializeToString,
+            ),
+            'Rekey': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rekey,
+                    request_deserializer=shiponce_dot_v1_dot_maintenance__pb2.RekeyRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_maintenance__pb2.RekeyResponse.SerializeToString,
+            ),
+            'Reconcile': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reconcile,
+                    request_deserializer=shiponce_dot_v1_dot_maintenance__pb2.ReconcileRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_maintenance__pb2.ReconcileResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -537,6 +905,40 @@ class PublishService(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/RollbackApp',
+            shiponce_dot_v1_dot_publish__pb2.RollbackAppRequest.SerializeToString,
+            shiponce_dot_v1_dot_publish__pb2.RollbackAppResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RollbackAppWithCurrentVariables(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/RollbackAppWithCurrentVariables',
+            shiponce_dot_v1_dot_publish__pb2.RollbackAppRequest.SerializeToString,
+            shiponce_dot_v1_dot_publish__pb2.RollbackAppResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ForceRollbackApp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/ForceRollbackApp',
             shiponce_dot_v1_dot_publish__pb2.RollbackAppRequest.SerializeToString,
             shiponce_dot_v1_dot_publish__pb2.RollbackAppResponse.FromString,
             options, channel_credentials,
@@ -709,5 +1111,311 @@ class PublishService(object):
         return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/CreateToken',
             shiponce_dot_v1_dot_publish__pb2.CreateTokenRequest.SerializeToString,
             shiponce_dot_v1_dot_publish__pb2.CreateTokenResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def CreateKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/CreateKey',
+            shiponce_dot_v1_dot_keys__pb2.CreateKeyRequest.SerializeToString,
+            shiponce_dot_v1_dot_keys__pb2.CreateKeyResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/ListKeys',
+            shiponce_dot_v1_dot_keys__pb2.ListKeysRequest.SerializeToString,
+            shiponce_dot_v1_dot_keys__pb2.ListKeysResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RevokeKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/RevokeKey',
+            shiponce_dot_v1_dot_keys__pb2.RevokeKeyRequest.SerializeToString,
+            shiponce_dot_v1_dot_keys__pb2.RevokeKeyResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetCaller(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/GetCaller',
+            shiponce_dot_v1_dot_keys__pb2.GetCallerRequest.SerializeToString,
+            shiponce_dot_v1_dot_keys__pb2.GetCallerResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListAuditEntries(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/ListAuditEntries',
+            shiponce_dot_v1_dot_audit__pb2.ListAuditEntriesRequest.SerializeToString,
+            shiponce_dot_v1_dot_audit__pb2.ListAuditEntriesResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def UpdateApp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/UpdateApp',
+            shiponce_dot_v1_dot_publish__pb2.UpdateAppRequest.SerializeToString,
+            shiponce_dot_v1_dot_publish__pb2.UpdateAppResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SetLimits(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/SetLimits',
+            shiponce_dot_v1_dot_tenants__pb2.SetLimitsRequest.SerializeToString,
+            shiponce_dot_v1_dot_tenants__pb2.SetLimitsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetLimits(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/GetLimits',
+            shiponce_dot_v1_dot_tenants__pb2.GetLimitsRequest.SerializeToString,
+            shiponce_dot_v1_dot_tenants__pb2.GetLimitsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/ListUsage',
+            shiponce_dot_v1_dot_tenants__pb2.ListUsageRequest.SerializeToString,
+            shiponce_dot_v1_dot_tenants__pb2.ListUsageResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SuspendApp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/SuspendApp',
+            shiponce_dot_v1_dot_publish__pb2.SuspendAppRequest.SerializeToString,
+            shiponce_dot_v1_dot_publish__pb2.SuspendAppResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ResumeApp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/ResumeApp',
+            shiponce_dot_v1_dot_publish__pb2.ResumeAppRequest.SerializeToString,
+            shiponce_dot_v1_dot_publish__pb2.ResumeAppResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def PurgeApp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/PurgeApp',
+            shiponce_dot_v1_dot_publish__pb2.PurgeAppRequest.SerializeToString,
+            shiponce_dot_v1_dot_publish__pb2.PurgeAppResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def FreezeApp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/FreezeApp',
+            shiponce_dot_v1_dot_publish__pb2.FreezeAppRequest.SerializeToString,
+            shiponce_dot_v1_dot_publish__pb2.FreezeAppResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def UnfreezeApp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/UnfreezeApp',
+            shiponce_dot_v1_dot_publish__pb2.UnfreezeAppRequest.SerializeToString,
+            shiponce_dot_v1_dot_publish__pb2.UnfreezeAppResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SearchApps(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/SearchApps',
+            shiponce_dot_v1_dot_publish__pb2.SearchAppsRequest.SerializeToString,
+            shiponce_dot_v1_dot_publish__pb2.SearchAppsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SearchDeployments(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/SearchDeployments',
+            shiponce_dot_v1_dot_publish__pb2.SearchDeploymentsRequest.SerializeToString,
+            shiponce_dot_v1_dot_publish__pb2.SearchDeploymentsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Rekey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/Rekey',
+            shiponce_dot_v1_dot_maintenance__pb2.RekeyRequest.SerializeToString,
+            shiponce_dot_v1_dot_maintenance__pb2.RekeyResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Reconcile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/Reconcile',
+            shiponce_dot_v1_dot_maintenance__pb2.ReconcileRequest.SerializeToString,
+            shiponce_dot_v1_dot_maintenance__pb2.ReconcileResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -5,7 +5,11 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from shiponce.v1 import audit_pb2 as _audit_pb2
+from shiponce.v1 import keys_pb2 as _keys_pb2
+from shiponce.v1 import maintenance_pb2 as _maintenance_pb2
 from shiponce.v1 import publish_pb2 as _publish_pb2
+from shiponce.v1 import tenants_pb2 as _tenants_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -81,6 +85,25 @@ class PublishServiceStub:
     """Serves a retained release again, without building, with the variables that
     it had. Fails with PublishInProgress, or FAILED_PRECONDITION if there is no
     such release.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
+    RollbackAppWithCurrentVariables: _grpc.UnaryUnaryMultiCallable[_publish_pb2.RollbackAppRequest, _publish_pb2.RollbackAppResponse]
+    """Like RollbackApp, but the release runs with the app's variables as they are
+    now. Values that its build wrote into its files stay as they were.
+
+    This is an RPC and not a field, so that a server which predates it answers
+    UNIMPLEMENTED instead of bringing the old variables back.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+    ForceRollbackApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.RollbackAppRequest, _publish_pb2.RollbackAppResponse]
+    """Like RollbackApp, but it cancels whatever builds or waits, and waits for a
+    release that is running. Only a suspend can displace it. It goes to the release
+    that RollbackApp would choose at the time of the call.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
     RenameApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.RenameAppRequest, _publish_pb2.RenameAppResponse]
     """Moves the live release to another slug, without building. The old slug
@@ -96,7 +119,7 @@ class PublishServiceStub:
     another slug or URL.
     """
     ListApps: _grpc.UnaryUnaryMultiCallable[_publish_pb2.ListAppsRequest, _publish_pb2.ListAppsResponse]
-    """Lists apps by project id. A project token sees only its own app."""
+    """Lists the apps that the caller may see, by project id."""
     ListDeployments: _grpc.UnaryUnaryMultiCallable[_publish_pb2.ListDeploymentsRequest, _publish_pb2.ListDeploymentsResponse]
     """Lists an app's deployments, newest first."""
     WatchApp: _grpc.UnaryStreamMultiCallable[_publish_pb2.WatchAppRequest, _publish_pb2.WatchAppResponse]
@@ -113,6 +136,61 @@ class PublishServiceStub:
     """Returns the last lines that the running app printed."""
     CreateToken: _grpc.UnaryUnaryMultiCallable[_publish_pb2.CreateTokenRequest, _publish_pb2.CreateTokenResponse]
     """Creates a short-lived token for one project. It needs the service token."""
+    CreateKey: _grpc.UnaryUnaryMultiCallable[_keys_pb2.CreateKeyRequest, _keys_pb2.CreateKeyResponse]
+    """Creates a key, which lasts until it expires or is revoked. Only this response
+    has its secret.
+    """
+    ListKeys: _grpc.UnaryUnaryMultiCallable[_keys_pb2.ListKeysRequest, _keys_pb2.ListKeysResponse]
+    """Lists keys, oldest first, without their secrets."""
+    RevokeKey: _grpc.UnaryUnaryMultiCallable[_keys_pb2.RevokeKeyRequest, _keys_pb2.RevokeKeyResponse]
+    """Ends a key. Within 5 seconds every replica refuses it, and ends its streams."""
+    GetCaller: _grpc.UnaryUnaryMultiCallable[_keys_pb2.GetCallerRequest, _keys_pb2.GetCallerResponse]
+    """Says what the caller's own credential allows."""
+    ListAuditEntries: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ListAuditEntriesRequest, _audit_pb2.ListAuditEntriesResponse]
+    """Lists changes, newest first, each with the credential that made it."""
+    UpdateApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.UpdateAppRequest, _publish_pb2.UpdateAppResponse]
+    """Assigns an app to a tenant, or corrects its URL."""
+    SetLimits: _grpc.UnaryUnaryMultiCallable[_tenants_pb2.SetLimitsRequest, _tenants_pb2.SetLimitsResponse]
+    """Changes the limits of one tenant, or the default limits."""
+    GetLimits: _grpc.UnaryUnaryMultiCallable[_tenants_pb2.GetLimitsRequest, _tenants_pb2.GetLimitsResponse]
+    """Returns the limits of one tenant, or the default limits."""
+    ListUsage: _grpc.UnaryUnaryMultiCallable[_tenants_pb2.ListUsageRequest, _tenants_pb2.ListUsageResponse]
+    """Lists builds, build time and stored bytes by tenant."""
+    SuspendApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.SuspendAppRequest, _publish_pb2.SuspendAppResponse]
+    """Takes an app offline, and keeps its slug and releases. From the moment that
+    this returns, every change but a resume or a delete fails with AppSuspended. It
+    cancels whatever builds or waits, and waits for a release that is running.
+    Fails with FAILED_PRECONDITION if the back end cannot suspend.
+    """
+    ResumeApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.ResumeAppRequest, _publish_pb2.ResumeAppResponse]
+    """Ends a suspension, and serves the live release again without building. Fails
+    with PublishInProgress.
+    """
+    PurgeApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.PurgeAppRequest, _publish_pb2.PurgeAppResponse]
+    """Deletes an app, even one that has been deleted before. It also ends the
+    project's tokens and keys, and erases its logs, its history and the sources
+    that no other project uses. Fails with PublishInProgress.
+    """
+    FreezeApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.FreezeAppRequest, _publish_pb2.FreezeAppResponse]
+    """Makes later publishes fail with AppFrozen. Those that have started go on."""
+    UnfreezeApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.UnfreezeAppRequest, _publish_pb2.UnfreezeAppResponse]
+    """Allows publishes again."""
+    SearchApps: _grpc.UnaryUnaryMultiCallable[_publish_pb2.SearchAppsRequest, _publish_pb2.SearchAppsResponse]
+    """Lists the apps that match a filter, by project id. A page may be short or
+    empty and still have a next_page_token, because each call does limited work.
+    """
+    SearchDeployments: _grpc.UnaryUnaryMultiCallable[_publish_pb2.SearchDeploymentsRequest, _publish_pb2.SearchDeploymentsResponse]
+    """Lists the deployments of all apps that match a filter, newest first. Its pages
+    are like those of SearchApps.
+    """
+    Rekey: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.RekeyRequest, _maintenance_pb2.RekeyResponse]
+    """Encrypts some of the stored variables again, under the first secret key. Call
+    it until it returns no next_page_token.
+    """
+    Reconcile: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.ReconcileRequest, _maintenance_pb2.ReconcileResponse]
+    """Compares the database with the orchestrator, as after a restore, and can bring
+    the database up to date. It never changes what is served.
+    """
 
 @_typing.type_check_only
 class PublishServiceAsyncStub(PublishServiceStub):
@@ -167,6 +245,25 @@ class PublishServiceAsyncStub(PublishServiceStub):
     """Serves a retained release again, without building, with the variables that
     it had. Fails with PublishInProgress, or FAILED_PRECONDITION if there is no
     such release.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
+    RollbackAppWithCurrentVariables: _aio.UnaryUnaryMultiCallable[_publish_pb2.RollbackAppRequest, _publish_pb2.RollbackAppResponse]  # type: ignore[assignment]
+    """Like RollbackApp, but the release runs with the app's variables as they are
+    now. Values that its build wrote into its files stay as they were.
+
+    This is an RPC and not a field, so that a server which predates it answers
+    UNIMPLEMENTED instead of bringing the old variables back.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+    ForceRollbackApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.RollbackAppRequest, _publish_pb2.RollbackAppResponse]  # type: ignore[assignment]
+    """Like RollbackApp, but it cancels whatever builds or waits, and waits for a
+    release that is running. Only a suspend can displace it. It goes to the release
+    that RollbackApp would choose at the time of the call.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
     RenameApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.RenameAppRequest, _publish_pb2.RenameAppResponse]  # type: ignore[assignment]
     """Moves the live release to another slug, without building. The old slug
@@ -182,7 +279,7 @@ class PublishServiceAsyncStub(PublishServiceStub):
     another slug or URL.
     """
     ListApps: _aio.UnaryUnaryMultiCallable[_publish_pb2.ListAppsRequest, _publish_pb2.ListAppsResponse]  # type: ignore[assignment]
-    """Lists apps by project id. A project token sees only its own app."""
+    """Lists the apps that the caller may see, by project id."""
     ListDeployments: _aio.UnaryUnaryMultiCallable[_publish_pb2.ListDeploymentsRequest, _publish_pb2.ListDeploymentsResponse]  # type: ignore[assignment]
     """Lists an app's deployments, newest first."""
     WatchApp: _aio.UnaryStreamMultiCallable[_publish_pb2.WatchAppRequest, _publish_pb2.WatchAppResponse]  # type: ignore[assignment]
@@ -199,6 +296,61 @@ class PublishServiceAsyncStub(PublishServiceStub):
     """Returns the last lines that the running app printed."""
     CreateToken: _aio.UnaryUnaryMultiCallable[_publish_pb2.CreateTokenRequest, _publish_pb2.CreateTokenResponse]  # type: ignore[assignment]
     """Creates a short-lived token for one project. It needs the service token."""
+    CreateKey: _aio.UnaryUnaryMultiCallable[_keys_pb2.CreateKeyRequest, _keys_pb2.CreateKeyResponse]  # type: ignore[assignment]
+    """Creates a key, which lasts until it expires or is revoked. Only this response
+    has its secret.
+    """
+    ListKeys: _aio.UnaryUnaryMultiCallable[_keys_pb2.ListKeysRequest, _keys_pb2.ListKeysResponse]  # type: ignore[assignment]
+    """Lists keys, oldest first, without their secrets."""
+    RevokeKey: _aio.UnaryUnaryMultiCallable[_keys_pb2.RevokeKeyRequest, _keys_pb2.RevokeKeyResponse]  # type: ignore[assignment]
+    """Ends a key. Within 5 seconds every replica refuses it, and ends its streams."""
+    GetCaller: _aio.UnaryUnaryMultiCallable[_keys_pb2.GetCallerRequest, _keys_pb2.GetCallerResponse]  # type: ignore[assignment]
+    """Says what the caller's own credential allows."""
+    ListAuditEntries: _aio.UnaryUnaryMultiCallable[_audit_pb2.ListAuditEntriesRequest, _audit_pb2.ListAuditEntriesResponse]  # type: ignore[assignment]
+    """Lists changes, newest first, each with the credential that made it."""
+    UpdateApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.UpdateAppRequest, _publish_pb2.UpdateAppResponse]  # type: ignore[assignment]
+    """Assigns an app to a tenant, or corrects its URL."""
+    SetLimits: _aio.UnaryUnaryMultiCallable[_tenants_pb2.SetLimitsRequest, _tenants_pb2.SetLimitsResponse]  # type: ignore[assignment]
+    """Changes the limits of one tenant, or the default limits."""
+    GetLimits: _aio.UnaryUnaryMultiCallable[_tenants_pb2.GetLimitsRequest, _tenants_pb2.GetLimitsResponse]  # type: ignore[assignment]
+    """Returns the limits of one tenant, or the default limits."""
+    ListUsage: _aio.UnaryUnaryMultiCallable[_tenants_pb2.ListUsageRequest, _tenants_pb2.ListUsageResponse]  # type: ignore[assignment]
+    """Lists builds, build time and stored bytes by tenant."""
+    SuspendApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.SuspendAppRequest, _publish_pb2.SuspendAppResponse]  # type: ignore[assignment]
+    """Takes an app offline, and keeps its slug and releases. From the moment that
+    this returns, every change but a resume or a delete fails with AppSuspended. It
+    cancels whatever builds or waits, and waits for a release that is running.
+    Fails with FAILED_PRECONDITION if the back end cannot suspend.
+    """
+    ResumeApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.ResumeAppRequest, _publish_pb2.ResumeAppResponse]  # type: ignore[assignment]
+    """Ends a suspension, and serves the live release again without building. Fails
+    with PublishInProgress.
+    """
+    PurgeApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.PurgeAppRequest, _publish_pb2.PurgeAppResponse]  # type: ignore[assignment]
+    """Deletes an app, even one that has been deleted before. It also ends the
+    project's tokens and keys, and erases its logs, its history and the sources
+    that no other project uses. Fails with PublishInProgress.
+    """
+    FreezeApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.FreezeAppRequest, _publish_pb2.FreezeAppResponse]  # type: ignore[assignment]
+    """Makes later publishes fail with AppFrozen. Those that have started go on."""
+    UnfreezeApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.UnfreezeAppRequest, _publish_pb2.UnfreezeAppResponse]  # type: ignore[assignment]
+    """Allows publishes again."""
+    SearchApps: _aio.UnaryUnaryMultiCallable[_publish_pb2.SearchAppsRequest, _publish_pb2.SearchAppsResponse]  # type: ignore[assignment]
+    """Lists the apps that match a filter, by project id. A page may be short or
+    empty and still have a next_page_token, because each call does limited work.
+    """
+    SearchDeployments: _aio.UnaryUnaryMultiCallable[_publish_pb2.SearchDeploymentsRequest, _publish_pb2.SearchDeploymentsResponse]  # type: ignore[assignment]
+    """Lists the deployments of all apps that match a filter, newest first. Its pages
+    are like those of SearchApps.
+    """
+    Rekey: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.RekeyRequest, _maintenance_pb2.RekeyResponse]  # type: ignore[assignment]
+    """Encrypts some of the stored variables again, under the first secret key. Call
+    it until it returns no next_page_token.
+    """
+    Reconcile: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.ReconcileRequest, _maintenance_pb2.ReconcileResponse]  # type: ignore[assignment]
+    """Compares the database with the orchestrator, as after a restore, and can bring
+    the database up to date. It never changes what is served.
+    """
 
 class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
     """Publishes apps, one deployment of an app at a time."""
@@ -304,6 +456,37 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
         """Serves a retained release again, without building, with the variables that
         it had. Fails with PublishInProgress, or FAILED_PRECONDITION if there is no
         such release.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
+
+    @_abc_1.abstractmethod
+    def RollbackAppWithCurrentVariables(
+        self,
+        request: _publish_pb2.RollbackAppRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_publish_pb2.RollbackAppResponse, _abc.Awaitable[_publish_pb2.RollbackAppResponse]]:
+        """Like RollbackApp, but the release runs with the app's variables as they are
+        now. Values that its build wrote into its files stay as they were.
+
+        This is an RPC and not a field, so that a server which predates it answers
+        UNIMPLEMENTED instead of bringing the old variables back.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+
+    @_abc_1.abstractmethod
+    def ForceRollbackApp(
+        self,
+        request: _publish_pb2.RollbackAppRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_publish_pb2.RollbackAppResponse, _abc.Awaitable[_publish_pb2.RollbackAppResponse]]:
+        """Like RollbackApp, but it cancels whatever builds or waits, and waits for a
+        release that is running. Only a suspend can displace it. It goes to the release
+        that RollbackApp would choose at the time of the call.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
         """
 
     @_abc_1.abstractmethod
@@ -343,7 +526,7 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _publish_pb2.ListAppsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_publish_pb2.ListAppsResponse, _abc.Awaitable[_publish_pb2.ListAppsResponse]]:
-        """Lists apps by project id. A project token sees only its own app."""
+        """Lists the apps that the caller may see, by project id."""
 
     @_abc_1.abstractmethod
     def ListDeployments(
@@ -396,5 +579,168 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_publish_pb2.CreateTokenResponse, _abc.Awaitable[_publish_pb2.CreateTokenResponse]]:
         """Creates a short-lived token for one project. It needs the service token."""
+
+    @_abc_1.abstractmethod
+    def CreateKey(
+        self,
+        request: _keys_pb2.CreateKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_keys_pb2.CreateKeyResponse, _abc.Awaitable[_keys_pb2.CreateKeyResponse]]:
+        """Creates a key, which lasts until it expires or is revoked. Only this response
+        has its secret.
+        """
+
+    @_abc_1.abstractmethod
+    def ListKeys(
+        self,
+        request: _keys_pb2.ListKeysRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_keys_pb2.ListKeysResponse, _abc.Awaitable[_keys_pb2.ListKeysResponse]]:
+        """Lists keys, oldest first, without their secrets."""
+
+    @_abc_1.abstractmethod
+    def RevokeKey(
+        self,
+        request: _keys_pb2.RevokeKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_keys_pb2.RevokeKeyResponse, _abc.Awaitable[_keys_pb2.RevokeKeyResponse]]:
+        """Ends a key. Within 5 seconds every replica refuses it, and ends its streams."""
+
+    @_abc_1.abstractmethod
+    def GetCaller(
+        self,
+        request: _keys_pb2.GetCallerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_keys_pb2.GetCallerResponse, _abc.Awaitable[_keys_pb2.GetCallerResponse]]:
+        """Says what the caller's own credential allows."""
+
+    @_abc_1.abstractmethod
+    def ListAuditEntries(
+        self,
+        request: _audit_pb2.ListAuditEntriesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_audit_pb2.ListAuditEntriesResponse, _abc.Awaitable[_audit_pb2.ListAuditEntriesResponse]]:
+        """Lists changes, newest first, each with the credential that made it."""
+
+    @_abc_1.abstractmethod
+    def UpdateApp(
+        self,
+        request: _publish_pb2.UpdateAppRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_publish_pb2.UpdateAppResponse, _abc.Awaitable[_publish_pb2.UpdateAppResponse]]:
+        """Assigns an app to a tenant, or corrects its URL."""
+
+    @_abc_1.abstractmethod
+    def SetLimits(
+        self,
+        request: _tenants_pb2.SetLimitsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tenants_pb2.SetLimitsResponse, _abc.Awaitable[_tenants_pb2.SetLimitsResponse]]:
+        """Changes the limits of one tenant, or the default limits."""
+
+    @_abc_1.abstractmethod
+    def GetLimits(
+        self,
+        request: _tenants_pb2.GetLimitsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tenants_pb2.GetLimitsResponse, _abc.Awaitable[_tenants_pb2.GetLimitsResponse]]:
+        """Returns the limits of one tenant, or the default limits."""
+
+    @_abc_1.abstractmethod
+    def ListUsage(
+        self,
+        request: _tenants_pb2.ListUsageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tenants_pb2.ListUsageResponse, _abc.Awaitable[_tenants_pb2.ListUsageResponse]]:
+        """Lists builds, build time and stored bytes by tenant."""
+
+    @_abc_1.abstractmethod
+    def SuspendApp(
+        self,
+        request: _publish_pb2.SuspendAppRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_publish_pb2.SuspendAppResponse, _abc.Awaitable[_publish_pb2.SuspendAppResponse]]:
+        """Takes an app offline, and keeps its slug and releases. From the moment that
+        this returns, every change but a resume or a delete fails with AppSuspended. It
+        cancels whatever builds or waits, and waits for a release that is running.
+        Fails with FAILED_PRECONDITION if the back end cannot suspend.
+        """
+
+    @_abc_1.abstractmethod
+    def ResumeApp(
+        self,
+        request: _publish_pb2.ResumeAppRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_publish_pb2.ResumeAppResponse, _abc.Awaitable[_publish_pb2.ResumeAppResponse]]:
+        """Ends a suspension, and serves the live release again without building. Fails
+        with PublishInProgress.
+        """
+
+    @_abc_1.abstractmethod
+    def PurgeApp(
+        self,
+        request: _publish_pb2.PurgeAppRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_publish_pb2.PurgeAppResponse, _abc.Awaitable[_publish_pb2.PurgeAppResponse]]:
+        """Deletes an app, even one that has been deleted before. It also ends the
+        project's tokens and keys, and erases its logs, its history and the sources
+        that no other project uses. Fails with PublishInProgress.
+        """
+
+    @_abc_1.abstractmethod
+    def FreezeApp(
+        self,
+        request: _publish_pb2.FreezeAppRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_publish_pb2.FreezeAppResponse, _abc.Awaitable[_publish_pb2.FreezeAppResponse]]:
+        """Makes later publishes fail with AppFrozen. Those that have started go on."""
+
+    @_abc_1.abstractmethod
+    def UnfreezeApp(
+        self,
+        request: _publish_pb2.UnfreezeAppRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_publish_pb2.UnfreezeAppResponse, _abc.Awaitable[_publish_pb2.UnfreezeAppResponse]]:
+        """Allows publishes again."""
+
+    @_abc_1.abstractmethod
+    def SearchApps(
+        self,
+        request: _publish_pb2.SearchAppsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_publish_pb2.SearchAppsResponse, _abc.Awaitable[_publish_pb2.SearchAppsResponse]]:
+        """Lists the apps that match a filter, by project id. A page may be short or
+        empty and still have a next_page_token, because each call does limited work.
+        """
+
+    @_abc_1.abstractmethod
+    def SearchDeployments(
+        self,
+        request: _publish_pb2.SearchDeploymentsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_publish_pb2.SearchDeploymentsResponse, _abc.Awaitable[_publish_pb2.SearchDeploymentsResponse]]:
+        """Lists the deployments of all apps that match a filter, newest first. Its pages
+        are like those of SearchApps.
+        """
+
+    @_abc_1.abstractmethod
+    def Rekey(
+        self,
+        request: _maintenance_pb2.RekeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_maintenance_pb2.RekeyResponse, _abc.Awaitable[_maintenance_pb2.RekeyResponse]]:
+        """Encrypts some of the stored variables again, under the first secret key. Call
+        it until it returns no next_page_token.
+        """
+
+    @_abc_1.abstractmethod
+    def Reconcile(
+        self,
+        request: _maintenance_pb2.ReconcileRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_maintenance_pb2.ReconcileResponse, _abc.Awaitable[_maintenance_pb2.ReconcileResponse]]:
+        """Compares the database with the orchestrator, as after a restore, and can bring
+        the database up to date. It never changes what is served.
+        """
 
 def add_PublishServiceServicer_to_server(servicer: PublishServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -40,6 +40,15 @@ class Backend(Protocol):
     A back end with background tasks may add `failing_tasks(self) -> list[str]`, to report in the health check those
     that keep failing.
 
+    To serve AppAdminService, add `capabilities(self) -> pb.GetCapabilitiesResponse`, and a method for each call that it
+    declares. A call that is not declared is answered with UNIMPLEMENTED, and never reaches the back end.
+
+    - `async suspend(self, request: pb.RemoveRequest)` and `async purge(self, request: pb.RemoveRequest)` follow the
+      rules for `remove`, and return what it returns. `suspended_page` has the answer for a suspended app's visitors.
+    - `async list_served_apps(self, after_project_id: str) -> list[pb.ServedApp]` returns the apps that come after that
+      id, in the byte order of their ids. It may return only the first of them, but at least one if there are any. The
+      service cuts the list to the size of a page.
+
     Implement this for a back end that stores its own state. Otherwise it is much simpler to subclass `disk.Hosting`.
     """
 

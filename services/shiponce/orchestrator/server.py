@@ -9,13 +9,14 @@ import grpc
 import structlog
 
 from shiponce.background import BackgroundTasks
-from shiponce.orchestrator import app_health, backend
+from shiponce.orchestrator import app_admin, app_health, backend
 from shiponce.orchestrator.service import OrchestratorService
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.tasks import failing_tasks_of
 from shiponce.rpc.guard import service_tokens_only
 from shiponce.rpc.server import Server, stop_signal
 from shiponce.v1.orchestrator_pb2_grpc import (
+    add_AppAdminServiceServicer_to_server,
     add_AppHealthServiceServicer_to_server,
     add_OrchestratorServiceServicer_to_server,
 )
@@ -39,7 +40,7 @@ async def running(
             settings,
             service_tokens_only(tokens, "SHIPONCE_ORCHESTRATOR_TOKEN"),
             lambda grpc_server: _add_services(opened, grpc_server),
-            other_names=[app_health.SERVICE_NAME],
+            other_names=[app_health.SERVICE_NAME, app_admin.SERVICE_NAME],
         )
         await server.start()
         log.info("orchestrator is serving", address=settings.listen_address("orchestrator"), backend=settings.backend)
@@ -55,8 +56,10 @@ async def running(
 def _add_services(opened: backend.Backend, server: grpc.aio.Server) -> None:
     work: Any = OrchestratorService(opened)
     health: Any = app_health.AppHealthService(opened)
+    admin: Any = app_admin.AppAdminService(opened)
     add_OrchestratorServiceServicer_to_server(work, server)
     add_AppHealthServiceServicer_to_server(health, server)
+    add_AppAdminServiceServicer_to_server(admin, server)
 
 
 async def _report_health(server: Server, opened: backend.Backend) -> None:

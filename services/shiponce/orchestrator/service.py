@@ -1,6 +1,6 @@
 """The gRPC handlers: each checks its request and passes it to the back end."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import TypeVar
 
@@ -57,9 +57,8 @@ class OrchestratorService:
                 yield response
 
     async def Remove(self, request: pb.RemoveRequest, context: object) -> AsyncIterator[pb.RemoveResponse]:
-        _check_common_fields(request)
-        async with aclosing(await self._backend.remove(request)) as responses:
-            async for response in _with_acknowledgement(pb.RemoveResponse(cursor=request.cursor), _accepted(responses)):
+        async with aclosing(removal_responses(self._backend.remove, request)) as responses:
+            async for response in responses:
                 yield response
 
     async def Stop(self, request: pb.StopRequest, context: object) -> pb.StopResponse:
@@ -79,6 +78,16 @@ class OrchestratorService:
         while size > _MAX_OUTPUT_BYTES:
             size -= len(lines.pop(0).encode())
         return pb.GetOutputResponse(lines=[LogLine(text=line) for line in lines])
+
+
+async def removal_responses(
+    start: Callable[[pb.RemoveRequest], Awaitable[AsyncGenerator[pb.RemoveResponse, None]]], request: pb.RemoveRequest
+) -> AsyncGenerator[pb.RemoveResponse, None]:
+    """Handles a call of Remove, Suspend or Purge. `start` is the back end's method for it."""
+    _check_common_fields(request)
+    async with aclosing(await start(request)) as responses:
+        async for response in _with_acknowledgement(pb.RemoveResponse(cursor=request.cursor), _accepted(responses)):
+            yield response
 
 
 async def _with_acknowledgement(

@@ -7,15 +7,17 @@ class TestMine(BackendConformance):
     def visit(self): ...                     # an async function from a slug to its page, or None
 
 BuildConformance and ServingConformance are further base classes, for a back end that chooses to match `local`.
+AdminConformance is one for a back end that can suspend, purge or list apps.
 """
 
 import pytest
 
-pytest.register_assert_rewrite(*(f"{__name__}.{module}" for module in ("builds", "serving", "suite")))
+pytest.register_assert_rewrite(*(f"{__name__}.{module}" for module in ("admin", "builds", "serving", "suite")))
 
+from shiponce.orchestrator.conformance.admin import AdminConformance  # noqa: E402
 from shiponce.orchestrator.conformance.builds import BuildConformance  # noqa: E402
 from shiponce.orchestrator.conformance.caller import Caller, Result  # noqa: E402
 from shiponce.orchestrator.conformance.serving import ServingConformance  # noqa: E402
 from shiponce.orchestrator.conformance.suite import BackendConformance  # noqa: E402
 
-__all__ = ["BackendConformance", "BuildConformance", "Caller", "Result", "ServingConformance"]
+__all__ = ["AdminConformance", "BackendConformance", "BuildConformance", "Caller", "Result", "ServingConformance"]

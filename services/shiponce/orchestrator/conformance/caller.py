@@ -13,7 +13,7 @@ from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.sources.store import SourceStore
 from shiponce.v1 import orchestrator_pb2 as pb
 from shiponce.v1.deployment_pb2 import Source
-from shiponce.v1.orchestrator_pb2_grpc import OrchestratorServiceStub
+from shiponce.v1.orchestrator_pb2_grpc import AppAdminServiceStub, OrchestratorServiceStub
 
 
 @dataclass
@@ -49,6 +49,7 @@ class Caller:
         options = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_reconnect_backoff_ms", 200)]
         self.channel = grpc.aio.insecure_channel(settings.orchestrator_address, options)
         self._stub = OrchestratorServiceStub(self.channel)
+        self._admin_stub = AppAdminServiceStub(self.channel)
         self._store = SourceStore(settings.source_store_url)
         self._metadata = [("authorization", f"Bearer {settings.orchestrator_token}")]
 
@@ -65,13 +66,14 @@ class Caller:
         return Source(archive_digest=digest)
 
     def call(self, method: str, request: object) -> Any:
-        return getattr(self._stub, method)(request, metadata=self._metadata, wait_for_ready=True, timeout=240)
+        stub = self._stub if hasattr(self._stub, method) else self._admin_stub
+        return getattr(stub, method)(request, metadata=self._metadata, wait_for_ready=True, timeout=240)
 
     def _claimed(self, method: str, fence: int, app: str = "app", deployment: str = "", **fields: Any) -> Any:
         if method != "Stop":
             fields.setdefault("slug", app)
         claim = pb.Claim(project_id=app, fence=fence)
-        request = getattr(pb, f"{method}Request")
+        request = pb.RemoveRequest if method in ("Suspend", "Purge") else getattr(pb, f"{method}Request")
         return self.call(method, request(claim=claim, deployment_id=deployment or f"{app}-{fence}", **fields))
 
     def build(self, fence: int, source: Source, **fields: Any) -> Result:
@@ -82,6 +84,24 @@ class Caller:
 
     def remove(self, fence: int, **fields: Any) -> Result:
         return Result(self._claimed("Remove", fence, **fields))
+
+    def suspend(self, fence: int, **fields: Any) -> Result:
+        return Result(self._claimed("Suspend", fence, **fields))
+
+    def purge(self, fence: int, **fields: Any) -> Result:
+        return Result(self._claimed("Purge", fence, **fields))
+
+    async def capabilities(self) -> pb.GetCapabilitiesResponse:
+        response: pb.GetCapabilitiesResponse = await self.call("GetCapabilities", pb.GetCapabilitiesRequest())
+        return response
+
+    async def served_apps(self, after: str = "") -> list[pb.ServedApp]:
+        """Reads every page of the listing."""
+        apps: list[pb.ServedApp] = []
+        while page := (await self.call("ListServedApps", pb.ListServedAppsRequest(after_project_id=after))).apps:
+            apps += page
+            after = page[-1].project_id
+        return apps
 
     async def stop(self, fence: int, **fields: Any) -> None:
         await self._claimed("Stop", fence, **fields)

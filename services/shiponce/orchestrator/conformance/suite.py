@@ -20,11 +20,11 @@ from shiponce.v1.errors_pb2 import StaleFence
 MakeSource = Callable[[str, str], Awaitable[Source]]
 Visit = Callable[[str], Awaitable[str | None]]
 
-_HANG = "echo started; sleep 600"
+HANG = "echo started; sleep 600"
 _UNIQUE = "od -An -N8 -tx8 /dev/urandom"  # This prints something different each time, which reveals a repeated build.
 
 
-async def _refused_as_stale(call: Awaitable[object], current_fence: int) -> None:
+async def refused_as_stale(call: Awaitable[object], current_fence: int) -> None:
     with pytest.raises(grpc.aio.AioRpcError) as refusal:
         await call
     assert refusal.value.code() == grpc.StatusCode.FAILED_PRECONDITION
@@ -112,9 +112,9 @@ class BackendConformance:
         new = await caller.build(2, source, deployment="app-1", cursor=old.cursor).until()
         assert new.last.artifact
 
-        await _refused_as_stale(caller.build(1, source).until(), 2)
-        await _refused_as_stale(caller.release(1, new.last.artifact).until(), 2)
-        await _refused_as_stale(caller.stop(1), 2)
+        await refused_as_stale(caller.build(1, source).until(), 2)
+        await refused_as_stale(caller.release(1, new.last.artifact).until(), 2)
+        await refused_as_stale(caller.stop(1), 2)
         old.call.cancel()
 
         whole = await caller.build(2, source, deployment="app-1").until()
@@ -128,17 +128,17 @@ class BackendConformance:
         source = await make_source("old", "")
         artifact = await caller.built(1, source)
         await caller.publish(5, await make_source("new", ""))
-        await _refused_as_stale(caller.build(1, source).until(), 5)
-        await _refused_as_stale(caller.release(1, artifact).until(), 5)
-        await _refused_as_stale(caller.remove(4).until(), 5)
-        await _refused_as_stale(caller.stop(4), 5)
+        await refused_as_stale(caller.build(1, source).until(), 5)
+        await refused_as_stale(caller.release(1, artifact).until(), 5)
+        await refused_as_stale(caller.remove(4).until(), 5)
+        await refused_as_stale(caller.stop(4), 5)
         assert await visit("app") == "new"
 
     @pytest.mark.parametrize("fence", [1, 2])
     async def test_another_deployment_stops_the_running_one(
         self, serving: None, caller: Caller, make_source: MakeSource, visit: Visit, fence: int
     ) -> None:
-        old = await caller.build(1, await make_source("old", _HANG)).until("started")
+        old = await caller.build(1, await make_source("old", HANG)).until("started")
         await caller.publish(fence, await make_source("new", ""), deployment="other")
         assert (await old.until()).last.failure.kind == FAILURE_KIND_PLATFORM
         assert await visit("app") == "new"
@@ -147,7 +147,7 @@ class BackendConformance:
     async def test_stop_ends_its_own_work_and_older_work(
         self, serving: None, caller: Caller, make_source: MakeSource, fence: int
     ) -> None:
-        build = await caller.build(1, await make_source("one", f"trap '' TERM; {_HANG}")).until("started")
+        build = await caller.build(1, await make_source("one", f"trap '' TERM; {HANG}")).until("started")
         await caller.stop(fence)
         assert (await build.until()).last.failure.kind == FAILURE_KIND_PLATFORM
 
@@ -234,7 +234,7 @@ class BackendConformance:
         await caller.publish(2, source)
         assert (await caller.remove(3).until()).last.removed
         assert await visit("app") is None
-        await _refused_as_stale(caller.build(2, source).until(), 3)
+        await refused_as_stale(caller.build(2, source).until(), 3)
         await caller.publish(1, source, app="other", slug="app")
         assert await visit("app") == "one"
 
@@ -255,6 +255,6 @@ class BackendConformance:
             before = await caller.build(2, source).until()
         assert await visit("app") == "one"
         async with running(settings):
-            await _refused_as_stale(caller.build(1, source).until(), 2)
+            await refused_as_stale(caller.build(1, source).until(), 2)
             after = await caller.build(2, source).until()
             assert (after.lines, after.last.artifact) == (before.lines, before.last.artifact)

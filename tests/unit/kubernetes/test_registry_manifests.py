@@ -20,7 +20,7 @@ def test_the_container_that_runs_the_apps_code_gets_no_login():
         container["name"]: {secret_of[each["name"]] for each in container["volumeMounts"] if each["name"] in secret_of}
         for container in (*pod["initContainers"], *pod["containers"])
     }
-    assert mounted == {"fetch": {"push", "pull"}, "build": {"own"}, "push": {"push", "pull"}}
+    assert mounted == {"fetch": {"push"}, "build": {"own"}, "push": {"push", "pull"}}
     assert "secretRef" not in json.dumps(pod["initContainers"][1])
 
 

@@ -57,8 +57,7 @@ def build_job(
         # The volume is optional because Kubernetes treats the same Secret as optional in imagePullSecrets.
         secret = {"secretName": kubernetes_settings.kubernetes_pull_secret, "optional": True}
         volumes.append({"name": "pull", "secret": secret})
-        for container in (fetch, push):
-            _mount(container, "pull", inputs.PULL_LOGIN_VARIABLE, ".dockerconfigjson")
+        _mount(push, "pull", inputs.PULL_LOGIN_VARIABLE, ".dockerconfigjson")
     _set_variable(build, inputs.MIRRORS_VARIABLE, json.dumps(kubernetes_settings.kubernetes_registry_mirrors))
     limits = inputs.BuildLimits(
         max_toolchains=settings.max_toolchains,

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from shiponce.orchestrator.kubernetes import build_manifests, image_names
+from shiponce.orchestrator.kubernetes.builder.inputs import CACHE_FROM_VARIABLE
 from shiponce.orchestrator.kubernetes.record import app_name, work_name
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -22,6 +23,13 @@ def test_the_container_that_runs_the_apps_code_gets_no_login():
     }
     assert mounted == {"fetch": {"push"}, "build": {"own"}, "push": {"push", "pull"}}
     assert "secretRef" not in json.dumps(pod["initContainers"][1])
+
+
+@pytest.mark.parametrize("max_bytes", [0, 1])
+def test_an_old_cache_is_not_downloaded_once_the_cache_is_turned_off(max_bytes):
+    request, settings = BuildRequest(claim=Claim(project_id="a")), OrchestratorSettings(max_build_cache_bytes=max_bytes)
+    job = build_manifests.build_job(request, "new", settings, KubernetesSettings(), last_build="old")
+    assert (CACHE_FROM_VARIABLE in json.dumps(job)) == bool(max_bytes)
 
 
 def test_images_keep_their_released_names():

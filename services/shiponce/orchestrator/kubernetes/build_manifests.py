@@ -66,7 +66,7 @@ def build_job(
         max_kept_hashed_bytes=settings.max_kept_hashed_bytes,
     )
     _set_variable(build, inputs.LIMITS_VARIABLE, limits.to_json())
-    if last_build and not request.no_cache:
+    if last_build and settings.max_build_cache_bytes and not request.no_cache:
         _set_variable(fetch, inputs.CACHE_FROM_VARIABLE, image_names.cache(kubernetes_settings, app, last_build))
     _set_variable(push, inputs.CACHE_TO_VARIABLE, image_names.cache(kubernetes_settings, app, name))
     pod = {"initContainers": [fetch, build], "containers": [push], "volumes": volumes}

@@ -8,6 +8,7 @@ from shiponce.orchestrator import detect
 from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.kubernetes.builder.cache import BuildCache
 from shiponce.v1.deployment_pb2 import Variable
+from tests.support.sources import write
 
 _APP = {"package.json": '{"scripts": {"start": "node server.js"}}', "server.js": ""}
 
@@ -39,3 +40,22 @@ def parts_left(folder, files, value="one"):
 def test_a_part_is_dropped_if_its_tool_would_miss_the_change(tmp_path, change, value, expected):
     parts_left(tmp_path, _APP)
     assert parts_left(tmp_path, change, value) == expected
+
+
+@pytest.mark.parametrize(
+    "own_packages",
+    [
+        {"node_modules/own/index.js": ""},
+        {"package.json": '{"scripts": {"start": "a"}, "dependencies": {"a": "file:a"}}'},
+    ],
+)
+def test_a_source_with_its_own_packages_stores_no_frameworks_folder(tmp_path, own_packages):
+    parts_left(tmp_path, _APP)
+    source, logs = write(tmp_path / "app", own_packages), [[], []]
+    for log in logs:
+        cache = BuildCache(SimpleNamespace(folder=tmp_path, variables=[], say=log.append))
+        cache.drop_outdated(Source(source), detect.plan_for(source))
+        write(source, {".next/cache/work": ""})
+        cache.take_framework_folders(source)
+        assert not (cache.folder / "frameworks").exists() and not (source / ".next/cache").exists()
+    assert logs == [["The cache's `frameworks` folder is not used, because the source has its own packages"], []]

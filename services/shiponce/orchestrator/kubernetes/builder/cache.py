@@ -58,6 +58,7 @@ class BuildCache:
 
     def __init__(self, stage: Stage) -> None:
         self._stage, self.folder = stage, stage.folder / "cache"
+        self._keeps_frameworks = True
 
     def unpack(self) -> None:
         archive = self._stage.folder / _DOWNLOADED
@@ -76,12 +77,16 @@ class BuildCache:
         """Deletes the parts that could put old code or old values into this build. Call it before any command runs."""
         variables = {variable.name: variable.value for variable in self._stage.variables}
         self._keep_if_same("downloads", cache_inputs.of_downloads(source), "a package archive in the source has")
-        packages = cache_inputs.of_node_packages(source)
-        self._keep_if_same("frameworks", [packages, variables], "the dependencies or the variables have")
         has_uploaded_packages = (source.root / "node_modules").exists()
         if has_uploaded_packages or cache_inputs.copies_node_package_from_source(source, plan):
+            self._keeps_frameworks = False  # The next build could not trust this build's work either.
+            if (self.folder / "frameworks").exists():
+                self._stage.say("The cache's `frameworks` folder is not used, because the source has its own packages")
             delete(self.folder / "frameworks")
-            (self.folder / "frameworks.key").unlink()  # The next build must not trust this build's work either.
+            delete(self.folder / "frameworks.key")
+        else:
+            packages = cache_inputs.of_node_packages(source)
+            self._keep_if_same("frameworks", [packages, variables], "the dependencies or the variables have")
 
     def _keep_if_same(self, part: str, made_from: object, subject: str) -> None:
         """Deletes the folder `part` if `made_from` has changed. `subject` names those inputs in the log's sentence."""
@@ -113,6 +118,8 @@ class BuildCache:
     def take_framework_folders(self, source: Path) -> None:
         """Moves the frameworks' caches from the source back into the cache, which also keeps them out of the image."""
         _move_framework_folders(source, kept := self.folder / "frameworks")
+        if not self._keeps_frameworks:
+            delete(kept)
         # These are not kept. With its fetch cache, Next.js would build pages from stale HTTP responses. With a
         # .tsbuildinfo file, TypeScript would not write output files that it believes to exist already.
         for path in (kept / ".next/cache/fetch-cache", *kept.rglob("*.tsbuildinfo")):

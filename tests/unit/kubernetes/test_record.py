@@ -58,6 +58,15 @@ def test_a_stop_makes_a_pending_switch_final():
     assert record.live == release.name and release.outcome.url and "not confirmed" in release.notes[-1]
 
 
+def test_the_old_release_drains_in_full_when_a_long_pending_switch_is_stopped(monkeypatch):
+    publish(record := ClusterAppRecord(project_id="app"), 1, "old")
+    old, later = record.live, time.time() + 3600
+    record.switch(record.begin(2, "new", "release", "app"), 2, record.released[0], "url", 2, 30)
+    monkeypatch.setattr(time, "time", lambda: later)
+    record.stop(2, "new")
+    assert old in record.wanted(later + 29) and old not in record.wanted(later + 31)
+
+
 def test_only_the_new_owner_of_a_removal_takes_the_app_offline():
     publish(record := ClusterAppRecord(project_id="app"), 1, "published")
     work = record.begin(2, "removal", "remove", "")

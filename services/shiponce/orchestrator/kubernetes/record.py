@@ -257,7 +257,10 @@ class ClusterAppRecord(BaseModel):
     def _stop(self, works: list[WorkRecord]) -> None:
         """Fails unfinished work. A release that has already switched succeeds, since visitors may have seen it."""
         for work in works:
-            if work.pending_switch:
+            if switch := work.pending_switch:
+                if switch.old_release in self.draining:
+                    # Visitors may still get the old release, so its time to drain is counted from now.
+                    self.draining[switch.old_release] += time.time() - switch.time
                 self._make_final(work, "The traffic had been moved already. It was not confirmed that it arrives.")
             work.fail(PlatformFailed(STOPPED))
 

@@ -5,8 +5,10 @@ import asyncio
 import pytest
 
 from shiponce import background
+from shiponce.orchestrator.kubernetes import api, record_store
 from shiponce.orchestrator.kubernetes.api import ClusterUnavailable, Namespace, RequestRejected
 from shiponce.orchestrator.kubernetes.record import app_name
+from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 from shiponce.orchestrator.server import running
 from tests.support.waiting import eventually
 from tests.system.kubernetes.conftest import APPS
@@ -59,6 +61,18 @@ async def test_a_sweep_that_fails_is_repeated_at_once(cluster, settings, caller,
             await health_becomes(caller, False)
             patch.undo()
             await eventually(lambda: not cluster.plane.names(APPS, "ingresses"))
+
+
+async def test_a_sweep_frees_the_cluster_ip_of_an_app_that_has_no_objects_left(cluster, settings):
+    def types():
+        return [service["spec"]["type"] for service in cluster.plane.list(APPS, "services")]
+
+    async with api.connect(KubernetesSettings()) as (apps, _):
+        # A replica leaves this record if it dies just after it has deleted the app's last Ingress.
+        await record_store.change(apps, "app", lambda record: setattr(record, "may_have_ingress", True))
+    assert types() == ["ClusterIP"]
+    async with running(settings):
+        await eventually(lambda: types() == ["ExternalName"])
 
 
 @pytest.mark.parametrize("trouble", ["hangs", "fails"])

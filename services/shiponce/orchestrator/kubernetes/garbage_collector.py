@@ -101,9 +101,9 @@ class GarbageCollector:
         return True
 
     async def sweep(self) -> None:
-        """Schedules the collection of every app that has unwanted objects.
+        """Schedules the collection of every app that has unwanted objects, or a cluster IP that it no longer needs.
 
-        A replica leaves such objects if it dies, or if it stalls and creates one after its work was stopped.
+        A replica leaves these if it dies, or if it stalls and creates an object after its work was stopped.
         """
         # Only names are held, so that a sweep needs little memory however many apps there are.
         present = defaultdict[str, list[str]](list)
@@ -113,8 +113,10 @@ class GarbageCollector:
         async for metadata in self._apps.scan(Service, APP_LABEL):
             # An app whose record is unreadable is scheduled too. Its collection then fails, which reports the problem.
             with suppress(KeyError, ValueError):
-                wanted = record_store.record_of({"metadata": metadata}).wanted(time.time())
-                if wanted.issuperset(present[metadata["name"]]):
+                record = record_store.record_of({"metadata": metadata})
+                if record.can_free_address():
+                    self.collect_soon(metadata["name"])
+                elif record.wanted(time.time()).issuperset(present[metadata["name"]]):
                     del present[metadata["name"]]
         self._due |= {app: 0 for app, names in present.items() if names}
 

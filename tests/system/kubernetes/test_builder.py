@@ -42,7 +42,7 @@ class Builds:
         self.registry, self.folder, self.work = registry, folder, folder / "work"
         self.path, self._count, self._cache = f"apps/{folder.name.lower().strip('_')}", 0, ""
 
-    def run(self, files, limits=_LIMITS, use_cache=True):
+    def run(self, files, limits=_LIMITS, use_cache=True, seconds=900):
         self._count += 1
         shutil.rmtree(self.work, ignore_errors=True)
         self.work.mkdir()
@@ -50,7 +50,7 @@ class Builds:
         digest = f"sha256:{hashlib.sha256(tar_of(files)).hexdigest()}"
         asyncio.run(SourceStore(store).put(digest, io.BytesIO(tar_of(files))))
         runtime, cache = f"{self.registry.address}/runtime:1", f"{repository}:cache-{self._count}"
-        spec = BuildSpec(store, digest, runtime, f"{repository}:{self._count}", True, 900, 1 << 20, 1 << 20, 100)
+        spec = BuildSpec(store, digest, runtime, f"{repository}:{self._count}", True, seconds, 1 << 20, 1 << 20, 100)
         login = {inputs.PUSH_LOGIN_VARIABLE: str(self.registry.auth_file)}
         variables = {
             "fetch": {**login, inputs.CACHE_FROM_VARIABLE: self._cache if use_cache else ""},
@@ -172,6 +172,16 @@ def test_a_damaged_cache_does_not_fail_the_next_build(builds):
     assert builds.run(server("seq 1000 > ../new-cache.tar.zst")).result.image
     built = builds.run(server("true"))
     assert built.result.image and "The build cache is damaged, so it is not used." in built.log
+
+
+def test_a_named_pipe_that_a_build_leaves_blocks_no_stage(builds):
+    built = builds.run(server("mkfifo ../new-cache.tar.zst"))
+    assert built.result.image and "The build cache could not be pushed" in built.log[-1]
+    for script in ("mkdir ../layers; mkfifo ../layers/toolchains.tar.gz", "mkfifo ../image"):
+        result = builds.run(server(script)).result
+        assert result.apps_fault and "special file" in result.message
+    result = builds.run(server("mkdir ../layers; mkfifo ../layers/settings.json"), seconds=2).result
+    assert result.apps_fault and "deadline" in result.message
 
 
 def test_a_start_command_reaches_the_image_unchanged(builds, tmp_path):

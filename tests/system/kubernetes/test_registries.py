@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
-from shiponce.orchestrator.kubernetes.builder import BuildSpec, inputs, registries
+from shiponce.orchestrator.kubernetes.builder import BuildSpec, images, inputs, registries
 from shiponce.orchestrator.kubernetes.builder.stage import Stage
 from tests.support.programs import need
 from tests.system.kubernetes.registry import Registry, tar_of
@@ -135,6 +135,13 @@ def test_a_layout_cannot_make_the_push_read_another_file(ours, stage_for, layout
     with pytest.raises(BuildFailed, match="only in its own folder"):
         registries.push_layout(stage_for(), layout, f"{ours.address}/apps/one:damaged")
     assert "damaged" not in ours.tags("apps/one")
+
+
+def test_a_named_pipe_in_place_of_the_images_settings_is_refused(stage_for, tmp_path):
+    (tmp_path / "layers").mkdir()
+    os.mkfifo(tmp_path / "layers" / "settings.json")
+    with pytest.raises(BuildFailed, match="special file"):
+        images.push(stage_for())
 
 
 def test_buildah_takes_a_base_image_from_its_registrys_mirror(elsewhere, mirror, stage_for, monkeypatch, tmp_path):

@@ -141,7 +141,8 @@ def main(name: str) -> int:
         )
     stage = Stage(spec, variables, timeout_failure)
     try:
-        {"fetch": fetch, "build": build, "push": push}[name](stage)
+        with stage.enforcing_deadline():
+            {"fetch": fetch, "build": build, "push": push}[name](stage)
     except Exception as error:
         unexpected = (
             f"The builder failed ({error!r}). Publish again, and tell the platform's operator if it happens again."

@@ -60,9 +60,9 @@ def _write_settings(stage: Stage, folder: str, command: list[str], variables: Ma
 
 def push(stage: Stage) -> str:
     """Pushes the image, and returns its name with its digest. The app's code could have written what this reads."""
-    registries.refuse_links(stage.folder / "layers")
+    registries.require_plain_files(stage.folder / "layers")
     try:
-        settings = json.loads((stage.folder / _SETTINGS).read_bytes())
+        settings = registries.read_object(stage.folder / _SETTINGS)
         options = [f"--workdir={settings['folder']}", f"--cmd={_as_csv(settings['command'])}"]
         options += [f"--env={name}={value}" for name, value in settings["variables"].items()]
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, csv.Error) as error:

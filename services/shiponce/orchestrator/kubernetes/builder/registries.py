@@ -97,7 +97,7 @@ def push_on_runtime_image(stage: Stage, layers: Sequence[Path], name: str, *opti
 
     `options` are those of `crane mutate`, such as --workdir.
     """
-    refuse_links(*layers)
+    require_plain_files(*layers)
     runtime, logins = find_runtime_image(stage)
     changes = [*(f"--append={layer}" for layer in layers), f"--annotation={PUSH_ID_ANNOTATION}={_new_push_id()}"]
     pushed = crane(stage, _PUSH_FAILED, "mutate", runtime, *changes, *options, f"--tag={name}", logins=logins)
@@ -106,7 +106,7 @@ def push_on_runtime_image(stage: Stage, layers: Sequence[Path], name: str, *opti
 
 def push_layout(stage: Stage, layout: Path, name: str) -> str:
     """Pushes the one image in an OCI layout folder, and returns `name` with the image's digest."""
-    refuse_links(layout)
+    require_plain_files(layout)
     try:
         _add_push_id(layout)
     except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
@@ -116,7 +116,7 @@ def push_layout(stage: Stage, layout: Path, name: str) -> str:
 
 def push_archive(stage: Stage, archive: Path, name: str) -> None:
     """Pushes a tar file, such as a build cache, as the first layer of an image. The second layer is the push id."""
-    refuse_links(archive)
+    require_plain_files(archive)
     with tempfile.NamedTemporaryFile() as push_id:
         with tarfile.open(push_id.name, "w") as tar:
             tar.addfile(tarfile.TarInfo(_new_push_id()))
@@ -165,21 +165,23 @@ def _new_push_id() -> str:
     return secrets.token_hex(16)
 
 
-def refuse_links(*paths: Path) -> None:
-    """Raises BuildFailed if any of these paths is, or contains, a symbolic link.
+def require_plain_files(*paths: Path) -> None:
+    """Raises BuildFailed if any of these paths is, or contains, anything but regular files and folders.
 
-    The app's code could have written them. A link to a mounted login would make `push` copy that login into the image.
+    The app's code could have written them. A link to a mounted login would make `push` copy that login into the image,
+    and reading a named pipe would block for ever.
     """
-    if any(each.is_symlink() for path in paths for each in (path, *path.rglob("*"))):
-        raise BuildFailed(f"The build replaced a part of its image with a link. {_ADVICE_FOR_APP}")
+    for each in (each for path in paths for each in (path, *path.rglob("*"))):
+        if each.is_symlink() or (each.exists() and not (each.is_file() or each.is_dir())):
+            raise BuildFailed(f"The build replaced a part of its image with a link or special file. {_ADVICE_FOR_APP}")
 
 
 def _add_push_id(layout: Path) -> None:
-    blobs, index = layout / "blobs" / "sha256", _read_object(layout / "index.json")
+    blobs, index = layout / "blobs" / "sha256", read_object(layout / "index.json")
     (entry,) = index["manifests"]
     if entry["mediaType"] != _MANIFEST_TYPE or not re.fullmatch("sha256:[0-9a-f]{64}", entry["digest"]):
         raise ValueError("The index names no image manifest.")
-    manifest = _read_object(blobs / entry["digest"].removeprefix("sha256:"))
+    manifest = read_object(blobs / entry["digest"].removeprefix("sha256:"))
     manifest["annotations"] = {**(manifest.get("annotations") or {}), PUSH_ID_ANNOTATION: _new_push_id()}
     data = json.dumps(manifest).encode()
     digest = hashlib.sha256(data).hexdigest()
@@ -188,7 +190,7 @@ def _add_push_id(layout: Path) -> None:
     (layout / "index.json").write_text(json.dumps({**index, "manifests": [entry]}))
 
 
-def _read_object(file: Path) -> dict[str, Any]:
+def read_object(file: Path) -> dict[str, Any]:
     if not file.is_file() or file.stat().st_size > _MAX_MANIFEST_BYTES:
         raise ValueError(f"{file.name} is not a small, regular file.")
     return dict(json.loads(file.read_bytes()))

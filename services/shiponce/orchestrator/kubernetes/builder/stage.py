@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from shiponce.orchestrator.failures import Failed, PlatformFailed
@@ -31,6 +31,21 @@ class Stage:
         self.variables = variables
         self.output = Output(variables, spec.max_log_bytes)
         self._deadline, self._timeout_failure = time.monotonic() + spec.timeout_seconds, timeout_failure
+
+    @contextlib.contextmanager
+    def enforcing_deadline(self) -> Iterator[None]:
+        """Ends the builder's own code too if it blocks, as when it opens a named pipe that the app's code has left."""
+
+        def time_out(*_: object) -> None:
+            raise self._timeout_failure
+
+        signal.signal(signal.SIGALRM, time_out)
+        # The margin lets `run` notice the deadline first, and log the last output of its program.
+        signal.setitimer(signal.ITIMER_REAL, self.spec.timeout_seconds + _DRAIN_SECONDS + 1)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
     def say(self, text: str) -> None:
         """Adds a line of the builder's own to the log, with secrets masked."""

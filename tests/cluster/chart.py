@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from tests.cluster.cache import RUNNING
-from tests.cluster.network import HOST, INGRESS, REGISTRY, REGISTRY_PORT, S3_PORT
+from tests.cluster.network import HOST, INGRESS, MIRROR, MIRROR_PORT, REGISTRY, REGISTRY_PORT, S3_PORT
 from tests.support.paths import REPOSITORY
 from tests.support.seaweed import BUCKET
 from tests.system.kubernetes.control_plane import Administrator
@@ -35,15 +35,16 @@ def values(images):
         "builds": {
             "registry": f"{REGISTRY}/apps",
             "insecureRegistry": True,
+            "registryMirrors": {REGISTRY: MIRROR},
             "pushSecret": "push",
             "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}},
-            "egress": [{"to": [_HOST], "ports": [{"port": REGISTRY_PORT}, {"port": S3_PORT}]}],
+            "egress": [{"to": [_HOST], "ports": [{"port": REGISTRY_PORT}, {"port": MIRROR_PORT}, {"port": S3_PORT}]}],
         },
         "apps": {
             "domain": "localhost",
             "resources": {"requests": {"cpu": "50m", "memory": "32Mi"}, "limits": {"memory": "128Mi"}},
         },
-        # Traefik runs beside the node, so it is admitted by its address, as a controller on a host's network is.
+        # Traefik runs outside the VM, so it is admitted by its address, as a controller on a host's network is.
         "ingress": {"className": "traefik", "from": [_HOST], "address": f"http://{INGRESS}"},
     }
 
@@ -78,7 +79,7 @@ def install(layout):
 
 
 def _admit_the_tests(api):
-    """The chart lets only pods call Publish, and the tests run beside the node."""
+    """The chart lets only pods call Publish, and the tests run outside the VM."""
     spec = {
         "podSelector": {"matchLabels": {"app.kubernetes.io/component": "publish"}},
         "ingress": [{"from": [_HOST], "ports": [{"port": "grpc"}]}],

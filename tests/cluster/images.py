@@ -46,7 +46,8 @@ def build(folder: Path) -> Path:
 
 def _drop_earlier_images(layout):
     index, blobs = json.loads((layout / "index.json").read_text()), layout / "blobs" / "sha256"
-    index["manifests"] = [each for each in index["manifests"] if each.get("annotations")]  # Only a tag is one.
+    # An entry's only annotation is its tag, which an earlier image loses when a new one is pushed under that tag.
+    index["manifests"] = [each for each in index["manifests"] if each.get("annotations")]
     used = {each["digest"].removeprefix("sha256:") for each in index["manifests"]}
     for manifest in [json.loads((blobs / name).read_text()) for name in used]:
         used |= {each["digest"].removeprefix("sha256:") for each in (manifest["config"], *manifest["layers"])}
@@ -70,7 +71,7 @@ def _buildah(folder, *arguments):
 
 
 def _make_base(folder):
-    """Makes the image `base`, which lacks what Debian's slim image lacks."""
+    """Makes the image `base`: a minimal Debian 12 without docs, locales or apt's caches, like bookworm-slim."""
     root, done = folder / "root", folder / "base-made"
     if done.exists():
         return

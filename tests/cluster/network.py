@@ -1,4 +1,4 @@
-"""The cluster's network namespace. It has no way out, and holds the node and everything that runs beside it."""
+"""The cluster's network namespace. It has no internet access, and holds the node's VM and the other servers."""
 
 import subprocess
 
@@ -6,9 +6,10 @@ from tests.cluster.cache import RUNNING
 
 HOST, NODE = "10.200.0.1", "10.200.0.2"
 PODS, SERVICES = "10.244.0.0/24", "10.96.0.0/16"
-# The ports of HOST at which the node reaches the servers that run beside it.
-API_PORT, REGISTRY_PORT, S3_PORT, DATABASE_PORT = 6443, 5000, 8333, 5432
+# The ports of HOST at which the node reaches the servers that run outside its VM.
+API_PORT, REGISTRY_PORT, MIRROR_PORT, S3_PORT, DATABASE_PORT = 6443, 5000, 5001, 8333, 5432
 REGISTRY, INGRESS = f"{HOST}:{REGISTRY_PORT}", f"{HOST}:80"
+MIRROR = f"{HOST}:{MIRROR_PORT}"  # An empty registry that needs no login.
 
 # A command that follows this one runs in a new namespace, which ends with its last process.
 CREATE = ["unshare", "--net", "--mount"]

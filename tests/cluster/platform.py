@@ -37,6 +37,8 @@ class Ended:
 
 
 class Platform:
+    """Reaches the installed chart through the SDK, the ingress controller and the API server."""
+
     def __init__(self, folders):
         self._folders = folders
         self.api = Administrator(RUNNING / "plane")

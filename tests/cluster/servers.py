@@ -1,4 +1,4 @@
-"""Runs the node and, at full speed beside it, the control plane, the stores and the ingress controller.
+"""Runs the node in a VM and, at full speed outside it, the control plane, the stores and the ingress controller.
 
 It runs in the cluster's network namespace until it gets SIGTERM or SIGINT.
 """
@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from shiponce.dev.postgres import Postgres
 from tests.cluster import machine, network, policies
 from tests.cluster.cache import RUNNING
-from tests.cluster.network import API_PORT, DATABASE_PORT, HOST, INGRESS, REGISTRY, REGISTRY_PORT, S3_PORT
+from tests.cluster.network import API_PORT, DATABASE_PORT, HOST, INGRESS, MIRROR_PORT, REGISTRY, REGISTRY_PORT, S3_PORT
 from tests.support.daemons import daemon
 from tests.support.seaweed import s3_server
 from tests.support.waiting import until
@@ -32,7 +32,7 @@ _FURTHER_OPTIONS = {
 
 
 class NodeControlPlane(ControlPlane):
-    """The control plane of the quick tests, with what real pods need as well."""
+    """The control plane of tests/system/kubernetes, with the further options and controllers that a real node needs."""
 
     def _run(self, name, *arguments, **options):
         super()._run(name, *arguments, *_FURTHER_OPTIONS.get(name, []), **options)
@@ -45,9 +45,12 @@ def start(stack):
     plane.start()
     registry = stack.enter_context(Registry(_folder("registry")))
     registry.start()
+    mirror = stack.enter_context(Registry(_folder("mirror"), user=""))
+    mirror.start()
     s3 = stack.enter_context(s3_server(_folder("s3")))
     database = stack.enter_context(Postgres(_folder("database")))
     urls = {API_PORT: plane.url, REGISTRY_PORT: f"//{registry.address}", S3_PORT: s3["AWS_ENDPOINT_URL"]}
+    urls[MIRROR_PORT] = f"//{mirror.address}"
     network.forward({DATABASE_PORT: database.port} | {port: urlsplit(url).port for port, url in urls.items()})
     _write_logins(registry, s3, database)
 

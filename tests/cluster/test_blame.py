@@ -27,10 +27,11 @@ def test_a_build_that_runs_out_of_memory_is_the_apps_fault(platform, project):
     assert ended.outcome == "BUILD" and "out of memory" in ended.message
 
 
-def test_a_base_image_that_cannot_be_pulled_is_the_apps_fault(platform, project):
+def test_a_missing_base_image_is_the_apps_fault(platform, project):
+    """The registry refuses every pull from a build. Its mirror does not, so it can answer that the image is missing."""
     ended = platform.publish(project, {"Dockerfile": f"FROM {REGISTRY}/no-such-image:1\n"})
     assert ended.outcome == "BUILD"
-    assert any("no-such-image" in line for line in ended.log)
+    assert any("no-such-image" in line and "manifest unknown" in line for line in ended.log)
 
 
 def test_an_image_that_the_node_cannot_pull_is_the_platforms_fault(platform, project, alone):

@@ -152,3 +152,6 @@ def test_buildah_takes_a_base_image_from_its_registrys_mirror(elsewhere, mirror,
         monkeypatch.setenv(inputs.MIRRORS_VARIABLE, json.dumps(mirrors))
         done = subprocess.run(pull, env=os.environ | registries.mirror_environment(stage_for()), capture_output=True)
         assert (done.returncode == 0) == bool(mirrors), done.stderr
+    pull[-1] = f"{elsewhere.address}/no-such-image:1"
+    missing = subprocess.run(pull, env=os.environ | registries.mirror_environment(stage_for()), capture_output=True)
+    assert b"manifest unknown" in missing.stderr

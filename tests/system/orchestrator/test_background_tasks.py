@@ -134,6 +134,8 @@ async def test_a_damaged_record_blocks_only_its_own_app_until_it_is_repaired(loc
         with pytest.raises(grpc.aio.AioRpcError, match="cannot load this app") as refusal:
             await caller.build(6, COMMIT).until()
         assert refusal.value.code() == grpc.StatusCode.UNAVAILABLE
+        with pytest.raises(grpc.aio.AioRpcError, match="cannot list its apps"):
+            await caller.served_apps()
         await health_becomes(caller, False)
         assert record.read_text() == intact[:20] and artifact in artifacts_on_disk(local_settings)
         if repair == "restore the file":
@@ -214,3 +216,14 @@ async def test_a_server_that_cannot_be_restarted_does_not_keep_others_down(local
         launch_file.rmdir()
         await serves(get, "broken", slug="broken")
         await health_becomes(caller, True)
+
+
+async def test_a_hosting_that_knows_nothing_of_takedown_can_purge_but_not_suspend(local_settings, caller):
+    async with running_with(PlainHosting(), local_settings):
+        await caller.publish(1, COMMIT)
+        [folder] = local_settings.data_dir.glob("apps/*/")
+        (folder / "its-own-file").touch()
+        capabilities = await caller.capabilities()
+        assert not capabilities.can_suspend and capabilities.can_purge
+        assert (await caller.purge(2).until()).last.removed
+        assert {path.name for path in folder.iterdir()} == {"app.json", "logs"}

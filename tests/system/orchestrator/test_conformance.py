@@ -1,9 +1,9 @@
 import pytest
 
-from shiponce.orchestrator.conformance import BackendConformance, BuildConformance, ServingConformance
+from shiponce.orchestrator.conformance import AdminConformance, BackendConformance, BuildConformance, ServingConformance
 
 
-class TestLocal(BackendConformance, BuildConformance, ServingConformance):
+class TestLocal(BackendConformance, BuildConformance, ServingConformance, AdminConformance):
     @pytest.fixture
     def settings(self, local_settings):
         return local_settings

@@ -246,3 +246,15 @@ def test_a_cleared_store_is_not_made_again_by_a_late_cleanup(tmp_path, monkeypat
         podman.clear()
     until(lambda: not stragglers())
     assert not podman.scratch.exists()
+
+
+async def test_a_container_is_suspended_resumed_and_purged(local_settings, serving, caller, image, get):
+    artifact = await caller.publish(1, await image(page="marker-page"))
+    assert (await caller.suspend(2).until()).last.removed
+    assert (await get()).status_code == 503 and not list(local_settings.data_dir.glob("servers/instances/*"))
+    assert (await caller.release(3, artifact).until()).last.url and (await get()).text == "marker-page"
+
+    [folder] = in_memory(local_settings)
+    assert (await caller.purge(4).until()).last.removed
+    assert [path for path in stored(local_settings, "marker-page") if "sources" not in path.parts] == []
+    assert not folder.exists() and not list(local_settings.data_dir.glob("apps/*/images"))

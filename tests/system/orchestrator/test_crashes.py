@@ -140,3 +140,22 @@ async def test_killed_during_a_removal(local_settings, start, caller, scripted, 
     async with running(local_settings):
         assert (await caller.remove(2).until()).last.removed
         assert (await get()).status_code == 404
+
+
+async def test_killed_during_a_suspension_and_a_purge(local_settings, start, caller, server, get, processes):
+    process = start("before suspend")
+    await caller.publish(1, await server())
+    with pytest.raises(grpc.aio.AioRpcError):
+        await caller.suspend(2).until()
+    process.wait()
+
+    process = start("after erase_app_data")
+    assert (await caller.suspend(2).until()).last.removed
+    assert (await get()).status_code == 503 and not processes()
+    with pytest.raises(grpc.aio.AioRpcError):
+        await caller.purge(3).until()
+    process.wait()
+
+    async with running(local_settings):
+        assert (await caller.purge(3).until()).last.removed
+    assert (await get()).status_code == 404 and not list(local_settings.data_dir.glob("apps/*/artifacts"))

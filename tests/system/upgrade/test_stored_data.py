@@ -10,6 +10,9 @@ from pathlib import Path
 import pytest
 
 from shiponce.client import Client, InvalidArgument, PermissionDenied, SlugTaken, Source
+from shiponce.orchestrator.conformance import Caller
+from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_SUCCEEDED
 from tests.support import released
 from tests.support.waiting import until
 from tests.system.upgrade.sample_apps import server, site, visit
@@ -119,6 +122,22 @@ def test_apps_history_logs_and_variables_read_the_same(upgrade):
     assert "built one" in [event.log_line.text for event in before["history", "logs"][-1]]
     assert "serving server-one with ***" in before["output"]
     assert upgrade.records_after == before
+
+
+async def test_the_orchestrator_lists_what_the_release_had_served(upgrade):
+    names = ("orchestrator_address", "orchestrator_token")
+    caller = Caller(OrchestratorSettings(**{name: upgrade.stack.settings[name] for name in names}))
+    async with caller.channel:
+        listed = {app.project_id: app for app in await caller.served_apps()}
+    assert set(listed) == set(PROJECTS) - {"legacy"}  # That app was only registered.
+    for app in upgrade.client.apps():
+        if app.project_id in ("history", "site"):
+            served = listed[app.project_id]
+            last = next(
+                each for each in upgrade.client.deployments(app.project_id) if each.state == DEPLOYMENT_STATE_SUCCEEDED
+            )
+            assert (served.deployment_id, served.slug, served.url) == (last.id, app.slug, app.url)
+    assert listed["deleted"].fence >= 2 and not listed["deleted"].slug
 
 
 def test_a_running_server_answers_every_request_from_the_same_process(upgrade):

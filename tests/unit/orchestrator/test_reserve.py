@@ -40,3 +40,14 @@ def test_it_never_grows(reserve, tmp_path):
     assert failure.value.errno == errno.ENOSPC
     assert reserve.records == Reserve(tmp_path).records == {"a": "kept"}
     assert (tmp_path / "reserve").stat().st_size == RESERVE_BYTES <= 64 << 20
+
+
+def test_erasing_old_copies_leaves_only_the_current_records(reserve, tmp_path):
+    reserve.put("kept", "short")
+    for _ in range(2):
+        reserve.put("erased", secrets.token_hex(10_000))
+    reserve.discard("erased")
+    reserve.erase_old_copies()
+    assert Reserve(tmp_path).records == {"kept": "short"}
+    data = (tmp_path / "reserve").read_bytes()
+    assert len(data) == RESERVE_BYTES and len(data.replace(b"\xff", b"")) < 100

@@ -19,7 +19,10 @@ def environment_of(job: Job, step: str) -> dict[str, str]:
         "OLD_SLUGS": " ".join(sorted(job.old_slugs)) if step != "build" else "",
         **{f"LABEL_{key.upper()}": value for key, value in job.labels.items()},
     }
-    if step != "remove":
+    if step == "remove":
+        # A purge has no step of its own, because a script that does not know a step would do nothing and succeed.
+        inputs["PURGE"] = "1" if job.is_purge else ""
+    if step in ("build", "release"):
         source = job.folder / "source"
         inputs |= {
             "SOURCE_DIR": str(source) if source.is_dir() else "",

@@ -9,7 +9,7 @@ from pathlib import Path
 from shiponce import disk_space
 from shiponce.orchestrator.command.environment import environment_of
 from shiponce.orchestrator.command.execution import CommandTimedOut, Execution
-from shiponce.orchestrator.command.report import job_ids_with_reports
+from shiponce.orchestrator.command.report import Report, job_ids_with_reports
 from shiponce.orchestrator.command.settings import SHELL, CommandSettings
 from shiponce.orchestrator.disk import Hosting, Job
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, ReleaseLost, Unhealthy
@@ -31,6 +31,7 @@ class CommandHosting(Hosting):
 
     def __init__(self, settings: OrchestratorSettings, commands: CommandSettings) -> None:
         self._settings, self._commands = settings, commands
+        self.can_suspend = bool(commands.suspend_command)
         # A release command mostly waits for another machine, so there is no limit unless the operator sets one.
         self._release_turns = Turns(settings.max_releases) if settings.max_releases else None
 
@@ -40,7 +41,7 @@ class CommandHosting(Hosting):
     def release_turn(self, job: Job) -> AbstractAsyncContextManager[object]:
         if not (turns := self._release_turns):
             return nullcontext()
-        return turns.take(partial(job.say, waiting_for_releases(turns.limit)), is_running=job.has_started)
+        return turns.take(partial(job.say, waiting_for_releases(turns.limit)), job.has_started, job.tenant)
 
     async def prepare(self, job: Job) -> None:
         if not (job.folder / "artifact").is_dir():
@@ -58,6 +59,15 @@ class CommandHosting(Hosting):
         if not self._commands.remove_command:
             raise PlatformFailed("This platform cannot delete apps. Ask its operator to set SHIPONCE_REMOVE_COMMAND.")
         await self._run_switch_command(job, "remove", self._commands.remove_command)
+
+    async def suspend(self, job: Job) -> None:
+        if not self._commands.suspend_command:  # The setting was removed while this job was unfinished.
+            raise PlatformFailed("This platform cannot suspend apps. Ask its operator to set SHIPONCE_SUSPEND_COMMAND.")
+        await self._run_switch_command(job, "suspend", self._commands.suspend_command)
+
+    async def erase_app_data(self, job: Job) -> None:
+        await _wait_for_earlier_commands(job, self._settings.release_timeout_seconds)
+        await in_thread(Report(job.app_folder, job.id).delete)  # On a full disk, it is outside the app's folder.
 
     async def _run_switch_command(self, job: Job, step: str, line: str) -> Execution:
         """Runs a command that moves traffic, and waits for its outcome. Two such commands of one app never overlap."""

@@ -18,6 +18,7 @@ class CommandSettings(Settings):
     build_command: str = ""
     release_command: str = ""
     remove_command: str = ""
+    suspend_command: str = ""
 
 
 def load_commands(settings: OrchestratorSettings) -> CommandSettings:
@@ -26,7 +27,7 @@ def load_commands(settings: OrchestratorSettings) -> CommandSettings:
         raise SetupError("The command back end needs SHIPONCE_RELEASE_COMMAND. Set it to what puts an app online.")
     if not settings.app_url:
         raise SetupError("Set SHIPONCE_APP_URL to where your hosting serves an app: https://{slug}.example.com, say.")
-    for name in ("build_command", "release_command", "remove_command"):
+    for name in ("build_command", "release_command", "remove_command", "suspend_command"):
         if problem := _find_problem(getattr(commands, name)):
             raise SetupError(f"SHIPONCE_{name.upper()}: {problem}")
     return commands

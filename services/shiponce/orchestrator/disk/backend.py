@@ -15,7 +15,7 @@ import structlog
 from shiponce.background import BackgroundTasks
 from shiponce.orchestrator.app_health import app_health_of
 from shiponce.orchestrator.backend import stale_fence
-from shiponce.orchestrator.disk import log, recovery, retention, sealing
+from shiponce.orchestrator.disk import listing, log, recovery, retention, sealing
 from shiponce.orchestrator.disk.fork_server import shared_fork_server
 from shiponce.orchestrator.disk.full_disk import LOST_OUTPUT
 from shiponce.orchestrator.disk.hosting import Hosting
@@ -116,7 +116,16 @@ class DiskBackend:
         return self._follow(app, job, request, pb.ReleaseResponse, success)
 
     async def remove(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
-        app, job = await self._attach("remove", request)
+        return await self._take_offline("remove", request)
+
+    async def suspend(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
+        return await self._take_offline("suspend", request)
+
+    async def purge(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
+        return await self._take_offline("purge", request)
+
+    async def _take_offline(self, step: Step, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
+        app, job = await self._attach(step, request)
         return self._follow(app, job, request, pb.RemoveResponse, lambda _: pb.RemoveResponse(removed=True))
 
     async def stop(self, request: pb.StopRequest) -> None:
@@ -135,7 +144,20 @@ class DiskBackend:
         return await self._hosting.output(request.project_id, request.max_lines)
 
     async def app_health(self, project_id: str, slug: str) -> AppHealth | None:
+        if (app := self._apps.get(project_id)) and app.record.suspended:
+            return None  # The hosting would report the release as missing, and advise publishing it again.
         return await app_health_of(self._hosting, project_id, slug)
+
+    def capabilities(self) -> pb.GetCapabilitiesResponse:
+        can_suspend = self._hosting.can_suspend
+        return pb.GetCapabilitiesResponse(can_suspend=can_suspend, can_purge=True, can_list_served_apps=True)
+
+    async def list_served_apps(self, after_project_id: str) -> list[pb.ServedApp]:
+        if self._unloaded:
+            # The caller would take an app that is missing from the list for one that is not served.
+            message = "The orchestrator cannot list its apps until it can load every record. Its log says what to do."
+            raise Refusal(grpc.StatusCode.FAILED_PRECONDITION, message)
+        return listing.served_apps(self._apps, after_project_id)
 
     def failing_tasks(self) -> list[str]:
         return [
@@ -214,7 +236,10 @@ class DiskBackend:
             # The event is taken before reading, so that a line written during the read still wakes this loop.
             grown = runner.job.log.grown if runner and not runner.ended.is_set() else None
             if lines := await asyncio.to_thread(reader.read):
-                yield response(lines=[LogLine(text=line) for line in lines], cursor=reader.cursor)
+                batch = response(lines=[LogLine(text=line) for line in lines], cursor=reader.cursor)
+                if isinstance(batch, pb.BuildResponse):
+                    batch.waiting_for_slot = reader.is_within_first(job.waiting_log_bytes)
+                yield batch
             elif grown:
                 await grown.wait()
             else:

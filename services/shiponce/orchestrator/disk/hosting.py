@@ -15,9 +15,9 @@ class Hosting(ABC):
     that a refused call has changed nothing.
 
     `build` and `prepare` are called at most once for a job, and are cancelled if it is stopped or passes its deadline.
-    `release` and `remove` are never cancelled while the orchestrator runs, so they need timeouts of their own. If the
-    orchestrator dies during one of them, it is called again at the next start with `job.resumed` set, so both must be
-    safe to repeat.
+    `release`, `remove`, `suspend` and `erase_app_data` are never cancelled while the orchestrator runs, so they need
+    timeouts of their own. If the orchestrator dies during one of them, it is called again at the next start with
+    `job.resumed` set, so each must be safe to repeat.
 
     A job that is waiting for its turn keeps its place across a restart. One that is in `build` or `prepare` fails,
     unless the hosting sets `survives_restarts`.
@@ -30,6 +30,7 @@ class Hosting(ABC):
     # orchestrator calls it again for the same job. `build` should then do its work in `job.run_detached`, and
     # `prepare` must go on from whatever it had done.
     survives_restarts = False
+    can_suspend = False  # Set this if you implement `suspend`.
 
     @abstractmethod
     async def build(self, job: Job) -> None:
@@ -61,6 +62,21 @@ class Hosting(ABC):
     @abstractmethod
     async def remove(self, job: Job) -> None:
         """Removes the routes of `job.slug` and `job.old_slugs` and stops the app, which may be offline already."""
+
+    async def suspend(self, job: Job) -> None:
+        """Answers every request for `job.slug` with `suspended_page`, removes `job.old_slugs`, and stops the app.
+
+        The app may not be live. The page must stay until `release` succeeds or `remove` is called, and the app's
+        artifacts must stay fit for `release`. This is called only if `can_suspend` is true.
+        """
+        raise NotImplementedError
+
+    async def erase_app_data(self, job: Job) -> None:  # noqa: B027
+        """Erases the logs, variables and copies of sources that the hosting keeps outside `job.app_folder`.
+
+        A purge calls it once the app is offline, and then empties `job.app_folder`. It calls `remove` first, unless
+        the app has no slug of its own, as after an earlier removal. Raise if anything is left.
+        """
 
     async def discard(self, project_id: str, folder: Path) -> None:  # noqa: B027
         """Frees whatever an artifact uses outside its folder, just before that folder is deleted.

@@ -23,7 +23,7 @@ from shiponce.v1.deployment_pb2 import Source
 
 
 class Job:
-    """One build, release or removal: its inputs, its log, and methods to unpack its source and run programs."""
+    """One build, release, suspension or removal: its inputs, its log, and methods to unpack and run programs."""
 
     def __init__(
         self,
@@ -42,13 +42,16 @@ class Job:
         self.deployment_id = request.deployment_id
         self.slug = request.slug
         self.other_apps_slugs: set[str] = set()  # The runner sets these, and `old_slugs` leaves them out.
+        self.is_purge = False  # The runner sets this in a removal that also erases the app's data.
+        # The customer whose turn a build or release takes. It is empty if the app takes turns by itself.
+        self.tenant = "" if isinstance(request, pb.RemoveRequest) else request.tenant
         self.labels = dict(request.labels)
         self.source = Source() if isinstance(request, pb.RemoveRequest) else request.source
         self.variables = {variable.name: variable.value for variable in variables}  # Never store these in plain text.
         # If it is true, a build must use no cache, and a release must serve no files of earlier releases.
         self.no_cache = not isinstance(request, pb.RemoveRequest) and request.no_cache
-        self.artifact = record.artifact  # This is empty in a removal.
-        self.app_folder = app.folder  # The hosting may keep its own files here. Removing the app does not delete it.
+        self.artifact = record.artifact  # This is empty in a removal or suspension.
+        self.app_folder = app.folder  # The hosting may keep its own files here. Only a purge deletes them.
         # True if the orchestrator restarted during this job's switch. It is not set when another Publish replica
         # resumes the deployment.
         self.resumed = record.switch is not None

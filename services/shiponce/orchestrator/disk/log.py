@@ -41,6 +41,12 @@ class LogWriter:
             self.has_lost_lines = True
         self.wake_readers()
 
+    def size(self) -> int:
+        try:
+            return self._path.stat().st_size
+        except OSError:
+            return 0
+
     def tail(self) -> str:
         """Returns the last few kilobytes of the log."""
         try:
@@ -84,6 +90,10 @@ class LogReader:
     @property
     def cursor(self) -> bytes:
         return f"{self._path.name}:{self._offset}".encode()
+
+    def is_within_first(self, byte_count: int) -> bool:
+        """Whether all that has been read so far lies in the log's first `byte_count` bytes."""
+        return self._offset <= byte_count
 
     def read(self) -> list[str]:
         """Returns the next whole lines, or an empty list if there are none yet."""

@@ -14,9 +14,9 @@ import hashlib
 import secrets
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from shiponce import disk_space
 from shiponce.orchestrator.disk import files
@@ -26,7 +26,8 @@ from shiponce.problems import SetupError
 from shiponce.v1 import orchestrator_pb2 as pb
 
 Request = pb.BuildRequest | pb.ReleaseRequest | pb.RemoveRequest
-Step = Literal["build", "release", "remove"]
+Step = Literal["build", "release", "remove", "suspend", "purge"]
+RECORD_FILE = "app.json"
 _REMEMBERED_DEPLOYMENTS = 10
 
 
@@ -49,7 +50,7 @@ class SealedRequest(BaseModel):
 
 
 class JobRecord(BaseModel):
-    """The stored state of one build, release or removal. The job is unfinished until it has an outcome."""
+    """The stored state of one step of a deployment. The job is unfinished until it has an outcome."""
 
     id: str = Field(default_factory=lambda: secrets.token_hex(8))
     artifact: str = ""
@@ -59,6 +60,8 @@ class JobRecord(BaseModel):
     queued_at: float = 0  # Times are Unix times, so that they stay valid across a restart.
     started_at: float = 0  # This is zero until the job gets its turn. Its deadline counts from here.
     started_in: str = ""  # The `apps` folder in which it started. A copy of that folder does not own its processes.
+    # How much of a build's log was written while it waited for a slot. Its own output always comes after that.
+    waiting_log_bytes: int = 0
     stopped: bool = False  # It was told to stop, and its processes may not have ended yet.
     outcome: JobResult | None = None
 
@@ -73,16 +76,36 @@ class DeploymentRecord(BaseModel):
     jobs: dict[Step, JobRecord] = {}
 
 
+class LastRelease(BaseModel):
+    """An app's last successful release. It is stored apart from its deployment, which later ones may displace."""
+
+    deployment_id: str = ""
+    url: str = ""
+    labels: dict[str, str] = {}
+
+
 class AppRecord(BaseModel):
     """Everything that is stored about one app."""
 
     format: Literal[1] = 1
     project_id: str
     fence: int = 0
-    slug: str = ""  # The slug under which the app is live, or empty.
+    slug: str = ""  # The slug under which the app is live or suspended, or empty.
+    suspended: bool = False
+    last_release: LastRelease | None = None  # This is None if there has been none since the last removal.
     released: list[str] = []  # The artifacts that have been live, the most recent first.
     unreleased: str = ""  # The newest build's artifact, until it is released.
     deployments: dict[str, DeploymentRecord] = {}  # By deployment id, the oldest first.
+
+    @model_validator(mode="after")
+    def _find_last_release(self) -> Self:
+        """The released version stored no `last_release`. Its deployment has the id and URL, if it is still recorded."""
+        if self.released and not self.last_release:
+            self.last_release = LastRelease()
+            for deployment_id, deployment in self.deployments.items():
+                if (job := deployment.jobs.get("release")) and job.outcome and not job.outcome.failure_kind:
+                    self.last_release = LastRelease(deployment_id=deployment_id, url=job.outcome.url)
+        return self
 
     def jobs(self) -> list[JobRecord]:
         return [job for deployment in self.deployments.values() for job in deployment.jobs.values()]
@@ -99,8 +122,13 @@ class AppRecord(BaseModel):
             self.deployments[deployment_id] = DeploymentRecord()
         return self.deployments[deployment_id]
 
-    def forget_before(self, deployment_id: str) -> None:
-        """Drops the finished deployments that are older than this one."""
+    def mark_removed(self, deployment_id: str) -> None:
+        """Records that this deployment has removed the app, and drops the finished deployments that are older.
+
+        That lets their logs be deleted now. A removed app may never have the later deployments that would drop them.
+        """
+        self.slug, self.released, self.unreleased = "", [], ""
+        self.suspended, self.last_release = False, None
         for name, deployment in list(self.deployments.items()):
             if name == deployment_id:
                 break
@@ -135,12 +163,18 @@ class App:
             if data != self._saved or self.is_in_reserve:
                 await in_thread(self._write, data)
 
+    async def erase_old_records(self) -> None:
+        """Saves the record, and overwrites the earlier versions of it that a full disk has left in the reserve."""
+        await self.save()
+        if self._reserve:
+            await in_thread(self._reserve.erase_old_copies)
+
     def _write(self, data: bytes) -> None:
         try:
             if not self._saved or self.is_in_reserve:
                 self.logs.mkdir(parents=True, exist_ok=True)
                 files.sync_folder(self.folder.parent)
-            files.write_durably(self.folder / "app.json", data)
+            files.write_durably(self.folder / RECORD_FILE, data)
         except OSError as error:
             if not (self._reserve and disk_space.is_full_error(error)):
                 raise
@@ -163,7 +197,7 @@ def app_folders(root: Path, reserve: Reserve) -> list[Path]:
 
 def load_app(folder: Path, reserve: Reserve) -> App | None:
     """Reads the record in an app's folder, or returns None if there is none. This function blocks."""
-    path = folder / "app.json"
+    path = folder / RECORD_FILE
     try:
         stored = reserve.records.get(folder.name) or path.read_bytes()
         return App(folder.parent, AppRecord.model_validate_json(stored), reserve)

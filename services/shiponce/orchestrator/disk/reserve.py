@@ -59,14 +59,21 @@ class Reserve:
             with self._changing:
                 self._write({other: record for other, record in self.records.items() if other != name})
 
-    def _write(self, records: dict[str, str]) -> None:
+    def erase_old_copies(self) -> None:
+        """Overwrites both halves in full, so that the file holds nothing but the current records."""
+        with self._changing:
+            if self._number and self.is_allocated():
+                for _ in range(2):
+                    self._write(self.records, fill_half=True)
+
+    def _write(self, records: dict[str, str], fill_half: bool = False) -> None:
         number = self._number + 1
         data = zlib.compress(json.dumps([number, records]).encode(), level=1)
         if len(data) > _HALF_BYTES or not self.is_allocated():
             raise OSError(errno.ENOSPC, "The disk is full, and the reserve for records has no room", str(self._path))
         with self._path.open("r+b") as file:
             file.seek(number % 2 * _HALF_BYTES)
-            file.write(data)
+            file.write(data.ljust(_HALF_BYTES, _FILLER) if fill_half else data)
             file.flush()
             os.fsync(file.fileno())
         self._number, self.records = number, records

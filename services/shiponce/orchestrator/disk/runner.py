@@ -10,10 +10,10 @@ from typing import TypeVar
 import structlog
 
 from shiponce.background import is_being_cancelled
-from shiponce.orchestrator.disk import full_disk, leftovers, outcomes, retention
+from shiponce.orchestrator.disk import erasure, full_disk, leftovers, outcomes, retention
 from shiponce.orchestrator.disk.hosting import Hosting
 from shiponce.orchestrator.disk.job import Job
-from shiponce.orchestrator.disk.records import App, JobRecord, JobResult, Step
+from shiponce.orchestrator.disk.records import App, JobRecord, JobResult, LastRelease, Step
 from shiponce.orchestrator.disk.slugs import SlugOwners
 from shiponce.orchestrator.failures import Failed, PlatformFailed, ReleaseLost
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -28,7 +28,7 @@ T = TypeVar("T")
 _SECONDS_TO_CATCH_UP = 30
 
 
-class _Suspended(Exception):
+class _LeftToNext(Exception):
     """The orchestrator is shutting down, and the next one goes on with the job."""
 
 
@@ -64,7 +64,7 @@ class Runner:
     def shut_down(self) -> None:
         """Leaves the job to the next orchestrator if that can go on with it, and otherwise makes it fail."""
         if self.hosting.survives_restarts or not self.record.has_started():
-            self._interrupt(_Suspended())
+            self._interrupt(_LeftToNext())
         else:
             self.stop(outcomes.INTERRUPTED)
 
@@ -86,7 +86,7 @@ class Runner:
             try:
                 async with self._held_turn:
                     self._set_outcome(await self._execute(earlier))
-            except _Suspended:
+            except _LeftToNext:
                 return
         elif not self.record.outcome:  # The first call raised while it was handling the job's failure.
             self._set_outcome(outcomes.of_error(outcomes.internal_failure(self.step), self.step, self.job))
@@ -94,7 +94,13 @@ class Runner:
 
     async def _execute(self, earlier: Sequence["Runner"]) -> JobResult:
         """Nothing else is awaited before the job asks for its turn, so jobs queue in the order in which they start."""
-        steps = {"build": self._build, "release": self._release, "remove": self._remove}
+        steps = {
+            "build": self._build,
+            "release": self._release,
+            "remove": self._remove,
+            "suspend": self._suspend,
+            "purge": self._purge,
+        }
         try:
             with suppress(OSError):  # A removal must work on a full disk, even with no log.
                 self.app.logs.mkdir(parents=True, exist_ok=True)
@@ -103,7 +109,7 @@ class Runner:
                     for other in earlier:
                         await other.ended.wait()
             return await steps[self.step]()
-        except _Suspended:
+        except _LeftToNext:
             raise
         except (Exception, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and is_being_cancelled():
@@ -113,10 +119,16 @@ class Runner:
     async def _build(self) -> JobResult:
         def say_waiting() -> None:
             self.job.say(f"Waiting for another build to end: {self.settings.max_builds} can run at once.")
+            self.record.waiting_log_bytes = self.job.log.size()
 
-        turn = await self._take_turn(self.build_turns.take(say_waiting, is_running=self.job.has_started))
+        turn = await self._take_turn(self.build_turns.take(say_waiting, self.job.has_started, self.job.tenant))
+        if not self.job.has_started:
+            # The build may have waited under an earlier orchestrator, which died before it had saved that.
+            self.record.waiting_log_bytes = self.job.log.size()
         self.job.workers.on_idleness = lambda is_idle: turn.set_weight(0 if is_idle else 1)
         async with self._running(self.settings.build_timeout_seconds, outcomes.build_timeout(self.settings)):
+            if self.record.waiting_log_bytes:
+                self.job.say("The wait is over, and the build is starting.")
             await in_thread(self.job.folder.mkdir, parents=True, exist_ok=True)
             await self.hosting.build(self.job)
         self.app.record.unreleased = self.job.artifact
@@ -140,7 +152,8 @@ class Runner:
                 await self._commit_to_switch()
             self._exclude_other_apps_slugs()
             url = await self.hosting.release(self.job)
-            app.slug = self.job.slug
+            app.slug, app.suspended = self.job.slug, False
+        app.last_release = LastRelease(deployment_id=self.job.deployment_id, url=url, labels=self.job.labels)
         app.released = list(dict.fromkeys([artifact, *app.released]))[: self.settings.retained_releases]
         if app.unreleased == artifact:
             app.unreleased = ""
@@ -149,19 +162,44 @@ class Runner:
     async def _remove(self) -> JobResult:
         if not self.job.resumed:
             await self._commit_to_switch()
-        app = self.app.record
-        if not self.slugs.belongs_to_another(self.job.slug, self.app):
+        # A plain removal that names no slug is passed on as it is, which is what released hostings expect.
+        if not self.job.slug or self._choose_own_slug():
             await self.hosting.remove(self.job)
-        else:
-            self.job.say(f"Another app is being served as {self.job.slug}, so that slug stays online.")
-            if app.slug:
-                self.job.slug = app.slug
-                await self.hosting.remove(self.job)
-        app.slug, app.released, app.unreleased = "", [], ""
-        # This lets their logs be deleted now. A removed app may never have the later deployments that would drop them.
-        app.forget_before(self.job.deployment_id)
+        self.app.record.mark_removed(self.job.deployment_id)
         await self._try_to_delete_unused()
         return JobResult()
+
+    async def _suspend(self) -> JobResult:
+        if not self.job.resumed:
+            await self._commit_to_switch()
+        if self._choose_own_slug():
+            with self.slugs.switching_to(self.job.slug, self.app):
+                await self.hosting.suspend(self.job)
+                self.app.record.slug = self.job.slug
+        self.app.record.suspended = True
+        return JobResult()
+
+    async def _purge(self) -> JobResult:
+        if not self.job.resumed:
+            await self._commit_to_switch()
+        self.job.is_purge = True
+        if self._choose_own_slug():
+            await self.hosting.remove(self.job)
+        self.app.record.mark_removed(self.job.deployment_id)
+        await erasure.erase(self.app, self.job, self.hosting)
+        return JobResult()
+
+    def _choose_own_slug(self) -> bool:
+        """Gives the job the recorded slug if the caller named none, or another app's. Returns whether it has a slug.
+
+        Without one, the hosting must not be called. A script that deletes the slug's folder would otherwise delete
+        the folder that holds every app.
+        """
+        if self.slugs.belongs_to_another(self.job.slug, self.app):
+            self.job.say(f"Another app is being served as {self.job.slug}, so that slug stays online.")
+            self.job.slug = ""
+        self.job.slug = self.job.slug or self.app.record.slug
+        return bool(self.job.slug)
 
     def _exclude_other_apps_slugs(self) -> None:
         """The caller may name a previous slug that has since passed to another app, which must not be taken offline."""

@@ -19,6 +19,10 @@ _QUIET_SECONDS = 2  # A wait that is shorter than this is not mentioned in the l
 _LONGEST_PAUSE_SECONDS = 2
 
 
+def _still_serves(slug: str) -> PlatformFailed:
+    return PlatformFailed(f"The gateway still serves {slug}. Tell the platform's operator, then try again.")
+
+
 class Confirmation:
     """Confirms the switches of one gateway. Call its methods after the routes have been written."""
 
@@ -39,13 +43,25 @@ class Confirmation:
 
     async def removed(self, job: Job, slugs: set[str]) -> None:
         """Returns once the gateway serves the app under none of these slugs."""
+        if not await self._has_gateway():
+            return
+        for slug in slugs:
+            if await self._is_still_served(job, slug):
+                raise _still_serves(slug)
+
+    async def suspended(self, job: Job, old_slugs: set[str]) -> None:
+        """Returns once the gateway answers the job's slug with the page for a suspended app, and serves no old slug."""
+        if await self._has_gateway() and await self._served(job, job.slug) != routes.SUSPENDED:
+            raise _still_serves(job.slug)
+        await self.removed(job, old_slugs)
+
+    async def _has_gateway(self) -> bool:
+        """If no gateway can be started, then nothing is served, and the next one will follow the routes on disk."""
         try:
             await self._gateway.ensure_running()
         except (SetupError, OSError):
-            return  # The routes are gone and there is no gateway to ask, so the app is offline.
-        for slug in slugs:
-            if await self._is_still_served(job, slug):
-                raise PlatformFailed(f"The gateway still serves {slug}. Tell the platform's operator, then try again.")
+            return False
+        return True
 
     async def _is_still_served(self, job: Job, slug: str) -> bool:
         is_served = await self._served(job, slug) != routes.NOTHING

@@ -20,6 +20,7 @@ import structlog
 
 from shiponce import programs
 from shiponce.client.connection import split_address
+from shiponce.orchestrator import suspended_page
 from shiponce.orchestrator.disk.processes import is_alive
 from shiponce.orchestrator.local import daemons, listener
 from shiponce.orchestrator.local.daemons import Daemon, Kind
@@ -275,6 +276,11 @@ def _listeners(settings: OrchestratorSettings) -> dict[str, Address]:
     return {_MAIN_LISTENER: split_address(settings.gateway_address)}
 
 
+def _suspended_page_directives() -> str:
+    headers = [f'header {name} "{value}"' for name, value in suspended_page.HEADERS.items()]
+    return "\n".join([*headers, f'respond "{suspended_page.TEXT}" {suspended_page.STATUS}'])
+
+
 def _configuration(port: int, settings: OrchestratorSettings) -> str:
     """Fills in the Caddyfile. Any edit to that file, even to a comment, replaces the gateway at the next upgrade."""
     domain = settings.app_domain
@@ -284,6 +290,7 @@ def _configuration(port: int, settings: OrchestratorSettings) -> str:
         "SLUG_LABEL": str(domain.count(".") + 1),  # Caddy counts a host's labels from the right.
         "TRUSTED_PROXIES": " ".join(settings.trusted_proxies),
         "SITE_SNIPPETS": site_snippets(),
+        "SUSPENDED_PAGE": _suspended_page_directives(),
     }
     template = Path(__file__).with_name("Caddyfile").read_text()
     return re.sub("@([A-Z_]+)@", lambda found: placeholders.get(found[1], found[0]), template)

@@ -65,6 +65,7 @@ class LocalHosting(Hosting):
     """Builds apps on this machine, and serves them through its gateway."""
 
     survives_restarts = True
+    can_suspend = True
 
     def __init__(
         self,
@@ -128,6 +129,7 @@ class LocalHosting(Hosting):
         else:
             target = await in_thread(site_target, job.folder / "site")
             await in_thread(self._routes.serve_site, job.project_id, job.slug, job.folder / "site", job.old_slugs)
+        await in_thread(self._routes.end_suspension, job.slug)
         await in_thread(self._kept_files.after_switch, job)
         await self._confirmation.released(job, target)
         self._servers.retire_replaced(job)
@@ -137,7 +139,24 @@ class LocalHosting(Hosting):
         return url
 
     async def remove(self, job: Job) -> None:
-        slugs = {job.slug, *job.old_slugs, *self._servers.slugs(job.project_id)} - {""}
+        await self._remove(job, {job.slug, *job.old_slugs, *self._servers.slugs(job.project_id)} - {""})
+
+    async def suspend(self, job: Job) -> None:
+        # The routes are asked too, because an earlier rename may have failed to remove its old slug.
+        old_slugs = (job.old_slugs | await in_thread(self._routes.slugs_of, job.project_id)) - {job.slug}
+        await in_thread(self._routes.suspend, job.project_id, job.slug, old_slugs)
+        await self._confirmation.suspended(job, old_slugs)
+        await self._servers.stop(job, everything=True)
+        if self._servers.has_instances(job.project_id):
+            job.say("The app gets no new requests, but its server has not stopped yet. Tell the platform's operator.")
+
+    async def erase_app_data(self, job: Job) -> None:
+        # `remove` has not been called if the app had no slug, and an earlier removal may have left something.
+        await self._remove(job, await in_thread(self._routes.slugs_of, job.project_id))
+        if self._servers.has_instances(job.project_id):
+            raise PlatformFailed("A server of the app has not stopped, so its output and variables are still stored.")
+
+    async def _remove(self, job: Job, slugs: set[str]) -> None:
         await in_thread(self._routes.drop, job.project_id, slugs)
         await self._confirmation.removed(job, slugs)
         await self._servers.stop(job, everything=True)

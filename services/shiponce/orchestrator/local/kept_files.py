@@ -42,7 +42,8 @@ class KeptFiles:
     def before_switch(self, job: Job) -> str:
         """Copies the hashed files that the live release has and the job's lacks. Returns a note for the log, if any."""
         is_live_here = job.live_artifact and self._routes.owner(job.slug) == job.project_id
-        if job.no_cache or not (self._seconds and is_live_here):
+        # The files of a suspended release may be the reason for its suspension, so they do not come back with another.
+        if job.no_cache or not (self._seconds and is_live_here) or self._routes.is_suspended(job.slug):
             return ""
         outgoing, incoming = public_folder(job.folder.with_name(job.live_artifact)), public_folder(job.folder)
         try:

@@ -1,9 +1,10 @@
 """The gateway's routes, which are files that it reads on every request. Every method blocks, and is safe to repeat.
 
-owners/<slug>         a symlink whose target is the id of the project that owns the slug
-sites/<slug>          a symlink to the folder to serve
-ports/<slug>/<port>   an empty file. If a slug has any, its requests go to the newest port instead of to its site
-kept/<slug>           hashed files of earlier releases, which kept_files.py writes
+owners/<slug>            a symlink whose target is the id of the project that owns the slug
+sites/<slug>             a symlink to the folder to serve
+sites/<slug>.suspended   an empty file. While it exists, every request gets the page for a suspended app
+ports/<slug>/<port>      an empty file. If a slug has any, its requests go to the newest port instead of to its site
+kept/<slug>              hashed files of earlier releases, which kept_files.py writes
 
 The gateway checks `ports` and then `sites`, and a switch may happen between those two checks. The previous target is
 therefore left in place: a server's port file until the server has drained, and a site's link until it is replaced.
@@ -22,9 +23,9 @@ from shiponce.orchestrator.failures import SlugInUse
 
 log = structlog.get_logger()
 
-# A target says where a slug's visitors go: "port 20001", "site <time>" or "nothing". The gateway reports targets in the
-# same form (see the Caddyfile), so that confirmation.py can compare what is on disk with what is served.
-NOTHING = "nothing"
+# A target says where a slug's visitors go: "port 20001", "site <time>", "suspended" or "nothing". The gateway reports
+# targets in the same form (see the Caddyfile), so that confirmation.py can compare what is on disk with what is served.
+NOTHING, SUSPENDED = "nothing", "suspended"
 
 
 def port_target(port: int) -> str:
@@ -71,6 +72,29 @@ class Routes:
             os.utime(temporary, (stamp, stamp))
             temporary.replace(self._ports / slug / str(port))  # This moves the traffic.
 
+    def suspend(self, project_id: str, slug: str, old_slugs: Iterable[str]) -> None:
+        with self._switching(project_id, slug, old_slugs):
+            self._suspension_marker(slug).touch()  # This moves the traffic.
+        try:
+            # A replaced gateway that is still draining may be of a version that does not know the marker.
+            self._delete_targets(slug)
+        except OSError:
+            log.exception("an app is suspended, but deleting its routes failed", slug=slug)
+
+    def end_suspension(self, slug: str) -> None:
+        """Moves the traffic of a suspended slug to the site or port that it has been given since."""
+        if self.is_suspended(slug):
+            self._suspension_marker(slug).unlink()
+            with suppress(OSError):  # The release is live, and must not be reported as failed.
+                files.sync_folder(self._sites)
+
+    def is_suspended(self, slug: str) -> bool:
+        return self._suspension_marker(slug).exists()
+
+    def _suspension_marker(self, slug: str) -> Path:
+        # It has no folder of its own, because a full disk usually has room for an empty file but not for a folder.
+        return self._sites / f"{slug}.suspended"
+
     @contextmanager
     def _switching(self, project_id: str, slug: str, old_slugs: Iterable[str]) -> Iterator[None]:
         """Takes ownership of the slug before the block, and removes the old slugs after it.
@@ -94,6 +118,8 @@ class Routes:
 
     def target(self, slug: str) -> str:
         """Returns where the files on disk send a slug's visitors."""
+        if self.is_suspended(slug):
+            return SUSPENDED
         if port := self.live_port(slug):
             return port_target(port)
         try:
@@ -106,7 +132,7 @@ class Routes:
 
     def live_port(self, slug: str) -> int | None:
         ports = self._ports_of(slug)
-        return ports[-1][1] if ports else None
+        return ports[-1][1] if ports and not self.is_suspended(slug) else None
 
     def forget_port(self, slug: str, port: int) -> None:
         with suppress(FileNotFoundError):
@@ -131,13 +157,21 @@ class Routes:
         """Removes the routes of these slugs, except for any slug that belongs to another project."""
         for slug in slugs:
             if self.owner(slug) == project_id:
-                files.delete(self._sites / slug)
-                files.sync_folder(self._sites)
-                files.delete(self._ports / slug)
-                files.sync_folder(self._ports)
-                files.delete(self.kept / slug)
+                self._delete_targets(slug)
+                self.end_suspension(slug)
                 (self._owners / slug).unlink()
                 files.sync_folder(self._owners)
+
+    def _delete_targets(self, slug: str) -> None:
+        files.delete(self._sites / slug)
+        files.sync_folder(self._sites)
+        files.delete(self._ports / slug)
+        files.sync_folder(self._ports)
+        files.delete(self.kept / slug)
+
+    def slugs_of(self, project_id: str) -> set[str]:
+        """Returns every slug that the project owns. It reads the owners of all slugs, so a release must not call it."""
+        return {slug for slug in files.names_in(self._owners) if self.owner(slug) == project_id}
 
     def _take_ownership(self, project_id: str, slug: str) -> bool:
         """Makes the project the slug's owner, or fails if another is. Returns True if the slug had no owner."""

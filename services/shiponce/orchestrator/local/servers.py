@@ -109,7 +109,8 @@ class Servers:
             instance = self._instance_of(job)
             return self._files.folder(instance) if instance else None
 
-        return self._turns.take(folder, partial(job.say, waiting_for_releases(self._turns.limit)), job.has_started)
+        say_waiting = partial(job.say, waiting_for_releases(self._turns.limit))
+        return self._turns.take(folder, say_waiting, job.has_started, job.tenant)
 
     async def start(self, job: Job, recipe: ServerRecipe) -> None:
         """Returns once the job's instance is healthy. After a restart, it goes on with the one that was starting."""
@@ -216,6 +217,9 @@ class Servers:
 
     def folder(self, instance: Instance) -> Path:
         return self._files.folder(instance)
+
+    def has_instances(self, project_id: str) -> bool:
+        return bool(self._instances_of(project_id))
 
     def slugs(self, project_id: str) -> set[str]:
         return {instance.slug for instance in self._instances_of(project_id)}

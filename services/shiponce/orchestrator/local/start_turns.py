@@ -37,9 +37,10 @@ class StartTurns:
         instance_folder: Callable[[], Path | None],
         on_wait: Callable[[], None] = lambda: None,
         is_running: bool = False,
+        tenant: str = "",
     ) -> AsyncIterator[None]:
         """As `Turns.take`. `instance_folder` returns the folder of the server's instance, or None until it has one."""
-        async with self._turns.take(on_wait, is_running) as turn:
+        async with self._turns.take(on_wait, is_running, tenant) as turn:
             weighing = asyncio.create_task(self._weigh(turn, instance_folder), name="measure a starting server")
             try:
                 yield

@@ -58,7 +58,7 @@ builds:
   insecureRegistry: false
   # A docker-registry Secret in the builds' namespace.
   pushSecret: ""
-  # How many run at once.
+  # How many run at once. The others wait, and tenants take turns.
   max: 10
   resources: {}
   # NetworkPolicy egress rules for a registry, store or package mirror that has a private address.

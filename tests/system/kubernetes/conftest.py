@@ -1,5 +1,6 @@
 """One control plane with the chart installed. Every orchestrator in these tests has only the chart's own rights."""
 
+import base64
 import json
 import os
 import secrets
@@ -94,7 +95,26 @@ class Installation(ExitStack):
         return [self.node.pods[APPS, pod["metadata"]["name"]] for pod in ready]
 
     def visit(self, slug):
-        return next((pod.files["index.html"] for pod in self.pods_behind(slug)), None)
+        """The app's page, or "suspended" if the slug leads to a pod that serves the neutral page."""
+        for pod in self.pods_behind(slug):
+            return "suspended" if "respond" in pod.containers[0].get("args", []) else pod.files["index.html"]
+        return None
+
+    def places_that_hold(self, text):
+        """The objects, pods' logs and images that have this text in them."""
+        kinds = [(APPS, kind) for kind in ("services", "ingresses", "deployments", "replicasets", "pods", "secrets")]
+        kinds += [(BUILDS, kind) for kind in ("jobs", "pods", "secrets")]
+        contents = {}
+        for namespace, kind in kinds:
+            for each in self.plane.list(namespace, kind):
+                name, values = each["metadata"]["name"], map(base64.b64decode, each.get("data", {}).values())
+                logs = self.node.pods[namespace, name].folder.glob("*.log") if kind == "pods" else []
+                contents[f"{kind}/{name}"] = str([each, *values, *(log.read_bytes() for log in logs)])
+        for path in (f"apps/{app}" for app in self.plane.names(APPS, "services")):
+            for tag in self.registry.tags(path):
+                is_cache = tag.startswith("cache-")
+                contents[f"{path}:{tag}"] = str(is_cache or self.registry.top_layer(f"{path}:{tag}"))
+        return [place for place, content in contents.items() if text in content]
 
     def empty(self):
         self.node.slow_apps_ready.clear()

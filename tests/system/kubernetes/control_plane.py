@@ -21,6 +21,7 @@ from tests.support.programs import need
 _NETWORKING = "apis/networking.k8s.io/v1"
 _GROUPS = {
     "deployments": "apis/apps/v1",
+    "replicasets": "apis/apps/v1",
     "jobs": "apis/batch/v1",
     "ingresses": _NETWORKING,
     "networkpolicies": _NETWORKING,

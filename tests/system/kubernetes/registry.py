@@ -50,8 +50,8 @@ class Registry(ExitStack):
     def top_layer(self, image):
         """The small files in an image's last layer, by their base names. Raises httpx2.HTTPError."""
         place, _, digest = image.removeprefix(f"{self.address}/").partition("@")
-        path = place.partition(":")[0]
-        manifest = self.http.get(f"{path}/manifests/{digest}").raise_for_status().json()
+        path, _, tag = place.partition(":")
+        manifest = self.http.get(f"{path}/manifests/{digest or tag or 'latest'}").raise_for_status().json()
         layer = self.http.get(f"{path}/blobs/{manifest['layers'][-1]['digest']}").raise_for_status().content
         with tarfile.open(fileobj=io.BytesIO(layer)) as tar:
             small = [member for member in tar if member.isfile() and member.size < 65536]

@@ -26,9 +26,10 @@ class RunningPods(ExitStack):
             (app,) = pod.containers
             environment, _ = pod.prepare(app)
             variables = [f"--env={key}={value}" for key, value in environment.items() if key not in ("PATH", "HOME")]
-            self._podman(
-                "run", "-d", f"--name={name}", "--network=none", *variables, *_LIMITS, *self._login, app["image"]
-            )
+            options = [f"--name={name}", "--network=none", *variables, *_LIMITS, *self._login]
+            if user := app["securityContext"].get("runAsUser"):
+                options += [f"--user={user}", "--cap-drop=all"]
+            self._podman("run", "-d", *options, app["image"], *app.get("args", []))
             process = self._podman("inspect", "--format={{.State.Pid}}", name).strip()
             # It is not 127.0.0.1, as a pod is not reached there.
             connect = ["nsenter", f"--target={process}", "--net", need("busybox"), "nc", "127.0.0.2"]

@@ -1,13 +1,15 @@
+import asyncio
+
 import httpx2
 import pytest
 
-from shiponce.orchestrator.conformance import BackendConformance, BuildConformance, ServingConformance
+from shiponce.orchestrator.conformance import AdminConformance, BackendConformance, BuildConformance, ServingConformance
 from shiponce.orchestrator.kubernetes import health
 from tests.system.kubernetes.conftest import APPS, files
 from tests.system.kubernetes.running_pods import RunningPods
 
 
-class TestKubernetes(BackendConformance, BuildConformance, ServingConformance):
+class TestKubernetes(BackendConformance, BuildConformance, ServingConformance, AdminConformance):
     @pytest.fixture
     def settings(self, settings, cluster, request, monkeypatch):
         if "get" in request.fixturenames:
@@ -32,6 +34,19 @@ class TestKubernetes(BackendConformance, BuildConformance, ServingConformance):
             return cluster.visit(slug)
 
         return visit
+
+    @pytest.fixture
+    def is_suspended(self, cluster):
+        """test_suspension.py runs such a pod's real command."""
+
+        async def is_suspended(slug):
+            return cluster.visit(slug) == "suspended"
+
+        return is_suspended
+
+    @pytest.fixture
+    def find_stored(self, cluster):
+        return lambda text: asyncio.to_thread(cluster.places_that_hold, text)
 
     @pytest.fixture
     def get(self, cluster, podman, runtime, monkeypatch):

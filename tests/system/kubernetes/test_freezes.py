@@ -1,6 +1,7 @@
 """A replica freezes between a read and a write, while another acts. The API server alone must keep it harmless."""
 
 import asyncio
+import json
 from contextlib import asynccontextmanager
 
 import grpc
@@ -143,3 +144,20 @@ async def test_a_frozen_collector_spares_a_route_that_is_wanted_again(cluster, c
     assert cluster.visit("app") == "one"
     await other.stop(3)
     assert cluster.plane.names(APPS, "ingresses") == {"route-app"}
+
+
+async def test_a_frozen_switch_loses_to_a_suspension_and_a_frozen_suspension_to_a_release(
+    cluster, caller, other, freeze
+):
+    cluster.registry.put_image("runtime", "latest", {"never-run": ""})
+    artifact = await caller.publish(1, await caller.upload(files()))
+    async with freeze("replace", switching_to("app-2"), lambda: caller.release(2, artifact).until()) as release:
+        assert (await other.suspend(3).until()).last.removed
+    assert (await release).last.HasField("failure") and cluster.visit("app") == "suspended"
+
+    async with freeze("replace", switching_to("app-4"), lambda: caller.suspend(4).until()) as suspension:
+        assert (await other.release(5, artifact).until()).last.url
+    assert (await suspension).last.HasField("failure") and cluster.visit("app") == "one"
+    (service,) = cluster.plane.list(APPS, "services")
+    steps = json.loads(service["metadata"]["annotations"]["shiponce/record"])["deployments"]["app-3"]["steps"]
+    assert list(steps) == ["remove"]  # An orchestrator of the released version can read no new name of a step.

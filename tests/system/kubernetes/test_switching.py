@@ -35,7 +35,7 @@ async def test_a_switch_succeeds_once_it_is_served_and_is_undone_only_if_its_rel
     cluster, settings, caller, lagging_endpoints, monkeypatch
 ):
     settings.drain_seconds, plane = 0, cluster.plane
-    monkeypatch.setattr("shiponce.orchestrator.kubernetes.confirmation._QUIET_SECONDS", 0)
+    monkeypatch.setattr("shiponce.orchestrator.kubernetes.confirmation.QUIET_SECONDS", 0)
     async with running(settings):
         artifact = await caller.publish(1, await caller.upload(files()))
         first = cluster.pods_behind("app")

@@ -4,8 +4,10 @@ import os
 
 import pytest
 
-from shiponce.client import Client, Tls
+from shiponce.client import Client, Tls, connection
 from shiponce.dev.service import is_listening
+from shiponce.v1.orchestrator_pb2 import ListServedAppsRequest
+from shiponce.v1.orchestrator_pb2_grpc import AppAdminServiceStub
 from tests.support.ports import free_address
 from tests.support.programs import need, unavailable
 from tests.support.stack import Service
@@ -60,7 +62,8 @@ def test_a_live_app_stays_up_and_a_running_build_goes_live(kubernetes, services,
     tls = Tls(kubernetes.plane.certificate)
     with Client(services["publish"].address, token=kubernetes.token, tls=tls) as client:
         client.update_variables("shop", {"API_KEY": "hunter22"})
-        assert client.follow(client.publish("shop", source("one"), slug="shop")).succeeded
+        first = client.publish("shop", source("one"), slug="shop")
+        assert client.follow(first).succeeded
         live_pods = kubernetes.pods_behind("shop")
         held = f"echo started; until [ -e {tmp_path}/go ]; do sleep 0.05; done; echo key $API_KEY"
         building = client.publish("shop", source("two", held))
@@ -74,6 +77,11 @@ def test_a_live_app_stays_up_and_a_running_build_goes_live(kubernetes, services,
             service.start()
 
         assert (kubernetes.visit("shop"), kubernetes.pods_behind("shop")) == ("one", live_pods)
+        with connection.open_channel(services["orchestrator"].address, tls) as channel:
+            list_apps = AppAdminServiceStub(channel).ListServedApps
+            (listed,) = list_apps(ListServedAppsRequest(), metadata=[("authorization", "Bearer test")]).apps
+        assert (listed.project_id, listed.deployment_id) == ("shop", first.deployment_id)
+        assert (listed.slug, listed.url, listed.suspended) == ("shop", "http://shop.apps.test", False)
         (tmp_path / "go").touch()
         assert client.follow(building, timeout=240).succeeded
         lines = [event.log_line.text for event in client.watch(building.deployment_id)]

@@ -66,6 +66,7 @@ securityContext:
   "SHIPONCE_KUBERNETES_SINGLE_REPOSITORY" (.Values.builds.singleRepository | default false)
   "SHIPONCE_KUBERNETES_DELETE_IMAGES" (ne (toString .Values.builds.deleteImages) "false")
   "SHIPONCE_KUBERNETES_REGISTRY_MIRRORS" (.Values.builds.registryMirrors | default dict)
+  "SHIPONCE_KUBERNETES_MAX_BUILDS" .Values.builds.max
   "SHIPONCE_KUBERNETES_BUILDER_IMAGE" (required "Set images.builder to that target of deploy/builder.Dockerfile." .Values.images.builder)
   "SHIPONCE_KUBERNETES_RUNTIME_IMAGE" (required "Set images.runtime to that target of deploy/builder.Dockerfile." .Values.images.runtime)
   "SHIPONCE_KUBERNETES_SOURCE_SECRET" (required "Set sourceStore.secret: a build cannot use its node's identity." .Values.sourceStore.secret)

@@ -23,6 +23,7 @@ metadata:
   annotations:
     helm.sh/resource-policy: keep
 ---
+# The orchestrator starts no more builds than this. The quota also holds for Jobs that an earlier version has started.
 apiVersion: v1
 kind: ResourceQuota
 metadata:

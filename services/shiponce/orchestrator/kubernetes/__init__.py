@@ -5,7 +5,7 @@ follow a call from `backend.py` into `build.py` or `release.py`. `builder/` is t
 
 docs/glossary.md defines fence, slug, artifact and cursor. This package adds these terms:
 
-work          One build, release or removal.
+work          One build, release or removal. A suspension and a purge count as removals.
 record        Everything that is stored about one app, as JSON in an annotation on its Service.
 switch        The write that makes the Service select a new release's pods.
 note          A log line that the orchestrator writes. It is stored in the record, unlike a build's output.

@@ -7,9 +7,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from shiponce.orchestrator import suspended_page
 from shiponce.orchestrator.kubernetes.builder.image_facts import DEFAULT_PORT
 from shiponce.orchestrator.kubernetes.manifests import (
     APP_LABEL,
+    DEPLOYMENT_ANNOTATION,
+    LABELS_ANNOTATION,
     RECORD_ANNOTATION,
     UNMASKED_ANNOTATION,
     WORK_LABEL,
@@ -22,10 +25,11 @@ from shiponce.orchestrator.kubernetes.record import Artifact, ClusterAppRecord, 
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.v1.deployment_pb2 import Variable
-from shiponce.v1.orchestrator_pb2 import ReleaseRequest
+from shiponce.v1.orchestrator_pb2 import ReleaseRequest, RemoveRequest
 
 _PORT_NAME = "http"
 _FIRST_UNPRIVILEGED_PORT = 1024
+_NOBODY = 65534
 _ENDPOINT_DELAY_SECONDS = 5  # A terminating pod gets requests until every proxy has dropped its endpoint.
 _FIRST_ANSWER_SECONDS = 10  # This is the timeout of each attempt of the startup probe.
 # The `local` back end sets the same defaults. An app's own variable of the same name overrides one.
@@ -63,6 +67,16 @@ def has_named_target_port(service: Object) -> bool:
 
 def host_of(request: ReleaseRequest, settings: OrchestratorSettings) -> str:
     return f"{request.slug}.{settings.app_domain}"
+
+
+def url_of(slug: str, settings: OrchestratorSettings, kubernetes_settings: KubernetesSettings) -> str:
+    scheme = "https" if kubernetes_settings.kubernetes_ingress_tls_secret else "http"
+    return (settings.app_url or f"{scheme}://{{slug}}.{settings.app_domain}").replace("{slug}", slug)
+
+
+def grace_seconds(settings: OrchestratorSettings) -> int:
+    """Returns how long an app's pod may run on after it was deleted."""
+    return _ENDPOINT_DELAY_SECONDS + math.ceil(settings.stop_seconds)
 
 
 def port_of(artifact: Artifact) -> int:
@@ -111,8 +125,7 @@ def release_deployment(
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["NET_RAW", "MKNOD"]}},
         **_probes(artifact, host_of(request, settings), settings),
     }
-    grace = _ENDPOINT_DELAY_SECONDS + math.ceil(settings.stop_seconds)
-    pod = {"containers": [container], "terminationGracePeriodSeconds": grace}
+    pod = {"containers": [container], "terminationGracePeriodSeconds": grace_seconds(settings)}
     template = pod_template(request, name, kubernetes_settings, pod)
     if port < _FIRST_UNPRIVILEGED_PORT:
         # This applies only in the pod's own network. Without it, only root could listen on such a port.
@@ -124,6 +137,39 @@ def release_deployment(
             "replicas": kubernetes_settings.kubernetes_app_replicas,
             "selector": {"matchLabels": work_metadata(request, name)["labels"]},
             "template": template,
+        },
+    }
+
+
+def suspended_page_deployment(
+    request: RemoveRequest, name: str, live_annotations: Object, kubernetes_settings: KubernetesSettings
+) -> Object:
+    """Returns the Kubernetes Deployment that answers for a suspended app. It has nothing of the app's image or code.
+
+    It takes over the live release's id and labels from `live_annotations`, because ListServedApps reads them there.
+    """
+    arguments = ["caddy", "respond", f"--listen=:{DEFAULT_PORT}", f"--status={suspended_page.STATUS}"]
+    arguments += [f"--header={key}: {value}" for key, value in suspended_page.HEADERS.items()]
+    container = {
+        "name": "app",
+        "image": kubernetes_settings.kubernetes_runtime_image,
+        "args": [*arguments, f"--body={suspended_page.TEXT}"],
+        "ports": [{"name": _PORT_NAME, "containerPort": DEFAULT_PORT}],
+        "env": [{"name": "HOME", "value": "/tmp"}],
+        "resources": kubernetes_settings.kubernetes_app_resources,
+        "securityContext": {"runAsUser": _NOBODY, "allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "startupProbe": {"tcpSocket": {"port": DEFAULT_PORT}, "periodSeconds": 1, "failureThreshold": 300},
+    }
+    pod = {"containers": [container], "terminationGracePeriodSeconds": 1}
+    metadata = work_metadata(request, name)
+    inherited = {key: live_annotations.get(key) for key in (DEPLOYMENT_ANNOTATION, LABELS_ANNOTATION)}
+    annotations = {key: value for key, value in (metadata["annotations"] | inherited).items() if value}
+    return {
+        "metadata": metadata | {"annotations": annotations},
+        "spec": {
+            "replicas": kubernetes_settings.kubernetes_app_replicas,
+            "selector": {"matchLabels": metadata["labels"]},
+            "template": pod_template(request, name, kubernetes_settings, pod),
         },
     }
 

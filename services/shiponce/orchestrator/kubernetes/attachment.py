@@ -8,17 +8,12 @@ from typing import Generic, TypeVar
 
 from lightkube.resources.core_v1 import Secret
 
-from shiponce.orchestrator.failures import Failed, PlatformFailed
-from shiponce.orchestrator.kubernetes import record_store
-from shiponce.orchestrator.kubernetes.api import (
-    ClusterUnavailable,
-    Kind,
-    Namespace,
-    Object,
-    ObjectConflict,
-    RequestRejected,
-)
+from shiponce.orchestrator.failures import Failed
+from shiponce.orchestrator.kubernetes import pod_status, record_store
+from shiponce.orchestrator.kubernetes.api import Kind, Namespace, Object, ObjectConflict, RequestRejected
+from shiponce.orchestrator.kubernetes.build_slots import BuildSlots
 from shiponce.orchestrator.kubernetes.garbage_collector import GarbageCollector
+from shiponce.orchestrator.kubernetes.image_collector import ImageCollector
 from shiponce.orchestrator.kubernetes.notifier import ChangeNotifier
 from shiponce.orchestrator.kubernetes.pod_finder import PodFinder
 from shiponce.orchestrator.kubernetes.record import ClusterAppRecord, Step, WorkRecord, app_name
@@ -40,6 +35,8 @@ class Cluster:
     notifier: ChangeNotifier
     pods: PodFinder
     collector: GarbageCollector
+    images: ImageCollector
+    slots: BuildSlots
     settings: OrchestratorSettings
     kubernetes_settings: KubernetesSettings
 
@@ -73,14 +70,14 @@ class Attachment(Generic[Request]):
         self.request: Request = request
         self._step = step
 
-    async def begin(self) -> WorkRecord:
+    async def begin(self, name_prefix: str = "") -> WorkRecord:
         """Records the fence and the work, and stops the app's other work."""
         claim, deployment_id = self.request.claim, self.request.deployment_id
         slug = self.request.slug if self._step == "release" else ""
         work = await record_store.change(
             self.cluster.apps,
             claim.project_id,
-            lambda record: record.begin(claim.fence, deployment_id, self._step, slug),
+            lambda record: record.begin(claim.fence, deployment_id, self._step, slug, name_prefix),
         )
         if not work.uid and await self.cluster.collector.has_urgent_work(self.app):
             # The new work starts even if this wait times out. An old pod on an unreachable node gets no traffic, and
@@ -121,6 +118,7 @@ class Attachment(Generic[Request]):
 
         `body` has the spec field `pause_field` set, so the object is created paused. It is resumed only after the
         record has stored its uid. If a stalled replica creates the object after a stop, it therefore never runs.
+        A build is resumed when it gets a slot.
         """
         try:
             if not work.uid:
@@ -135,11 +133,15 @@ class Attachment(Generic[Request]):
             with suppress(ObjectConflict):
                 await namespace.create(Secret, {**secret, "immutable": True})
             work = await self.change(lambda _, work: work.set_uid_once(uid))
-            if work.uid == uid and not work.outcome:
+            if work.uid != uid or work.outcome:
+                return
+            if isinstance(self.request, pb.BuildRequest) and self.cluster.slots.limit:
+                await self.cluster.slots.enqueue(work.name, uid, self.request.tenant)
+            else:
                 with suppress(ObjectConflict):
                     await namespace.patch(kind, work.name, {"metadata": {"uid": uid}, "spec": {pause_field: False}})
         except RequestRejected as error:
-            await self.fail(refusal_failure(error))
+            await self.fail(pod_status.refusal_failure(error.cause))
 
     def new_notes(self, work: WorkRecord) -> list[LogLine]:
         """Returns the notes that this caller has not received yet, and moves the cursor past them."""
@@ -148,12 +150,15 @@ class Attachment(Generic[Request]):
         return [LogLine(text=note) for note in notes]
 
 
-def refusal_failure(error: ClusterUnavailable) -> PlatformFailed:
-    return PlatformFailed(f"The cluster refused this deployment: {error.cause}. Tell the platform's operator.")
-
-
 def failure_of(work: WorkRecord) -> Failure | None:
     if (outcome := work.outcome) and outcome.failure_kind:
         kind = FailureKind.ValueType(outcome.failure_kind)
         return Failure(kind=kind, message=outcome.message, release_lost=outcome.release_lost)
     return None
+
+
+def removal_outcome(work: WorkRecord, cursor: Cursor) -> pb.RemoveResponse:
+    """Returns the last response of a suspension or a purge that has ended."""
+    if failure := failure_of(work):
+        return pb.RemoveResponse(failure=failure, cursor=bytes(cursor))
+    return pb.RemoveResponse(removed=True, cursor=bytes(cursor))

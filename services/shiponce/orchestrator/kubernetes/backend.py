@@ -1,4 +1,4 @@
-"""Opens the kubernetes back end, and implements its five calls."""
+"""Opens the kubernetes back end, and implements its calls."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -15,10 +15,14 @@ from shiponce.orchestrator.kubernetes import (
     build,
     manifests,
     pod_status,
+    purge,
     record_store,
     release,
+    served_apps,
+    suspension,
 )
 from shiponce.orchestrator.kubernetes.attachment import Attachment, Cluster, failure_of
+from shiponce.orchestrator.kubernetes.build_slots import BuildSlots
 from shiponce.orchestrator.kubernetes.garbage_collector import GarbageCollector
 from shiponce.orchestrator.kubernetes.image_collector import ImageCollector
 from shiponce.orchestrator.kubernetes.notifier import ChangeNotifier
@@ -66,7 +70,8 @@ async def open_backend(settings: OrchestratorSettings) -> AsyncIterator[Backend]
     async with reach_cluster(settings, kubernetes_settings) as (apps, builds):
         notifier, pods, images = ChangeNotifier(), PodFinder(), ImageCollector(apps, builds, kubernetes_settings)
         collector = GarbageCollector(apps, builds, images)
-        cluster = Cluster(apps, builds, notifier, pods, collector, settings, kubernetes_settings)
+        slots = BuildSlots(apps, builds, kubernetes_settings.kubernetes_max_builds)
+        cluster = Cluster(apps, builds, notifier, pods, collector, images, slots, settings, kubernetes_settings)
         try:
             async with BackgroundTasks() as background:
                 background.start("sweep the cluster", collector.keep_sweeping)
@@ -117,6 +122,22 @@ class KubernetesBackend:
 
         return outcome()
 
+    def capabilities(self) -> pb.GetCapabilitiesResponse:
+        return pb.GetCapabilitiesResponse(can_suspend=True, can_purge=True, can_list_served_apps=True)
+
+    async def suspend(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
+        attachment = Attachment(self._cluster, "remove", request)
+        await suspension.start(attachment)
+        return suspension.follow(attachment)
+
+    async def purge(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
+        attachment = Attachment(self._cluster, "remove", request)
+        await purge.start(attachment)
+        return purge.follow(attachment)
+
+    async def list_served_apps(self, after_project_id: str) -> list[pb.ServedApp]:
+        return await served_apps.list_after(self._cluster, after_project_id)
+
     async def stop(self, request: pb.StopRequest) -> None:
         claim = request.claim
         await record_store.change(
@@ -131,7 +152,7 @@ class KubernetesBackend:
         if not record or not record.live:
             return []
         secret = await apps.get(Secret, record.live)
-        if not secret:  # Without the Secret, its values could not be masked in the output.
+        if not secret:  # Without the Secret, its values could not be masked. A suspended app has none.
             return []
         pods = [pod for pod in await apps.list(Pod, {manifests.WORK_LABEL: record.live}) if pod_status.has_run(pod)]
         if not pods:

@@ -1,6 +1,7 @@
 """Runs a build as a Kubernetes Job.
 
-The Job keeps running if every orchestrator replica dies. Any open Build call streams its log and records its outcome.
+The Job waits for a slot as build_slots.py describes. It then keeps running if every orchestrator replica dies.
+Any open Build call streams its log and records its outcome.
 """
 
 from collections.abc import AsyncGenerator
@@ -9,7 +10,7 @@ from contextlib import aclosing
 from lightkube.resources import batch_v1
 
 from shiponce.orchestrator.failures import BuildFailed
-from shiponce.orchestrator.kubernetes import build_manifests, notifier, pod_status, record_store
+from shiponce.orchestrator.kubernetes import build_manifests, build_slots, notifier, pod_status, record_store
 from shiponce.orchestrator.kubernetes.api import Object
 from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of
 from shiponce.orchestrator.kubernetes.build_log import BuildLog
@@ -22,6 +23,10 @@ BuildAttachment = Attachment[BuildRequest]
 
 _JOB_UID_LABEL = "batch.kubernetes.io/controller-uid"
 _POD_COUNTS = {"active", "succeeded", "failed"}  # A Job's status has none of these until it has had a pod.
+_WAITING_FOR_SLOT = "Waiting for another build to end."
+_GOT_SLOT = "A build slot is free, so this build starts."
+_WAITING_FOR_ROOM = "Waiting for room in the cluster, or for another build to end."
+_GRANT_INTERVAL_SECONDS = 0.5  # However many builds wait, their calls list the queue no more often than this.
 
 
 async def start(build: BuildAttachment) -> None:
@@ -56,7 +61,11 @@ async def follow(build: BuildAttachment) -> AsyncGenerator[BuildResponse, None]:
             if work.outcome:
                 continue  # Another replica may have recorded it after our read of the pod, so the pod is read again.
         if notes := build.new_notes(work):
-            yield BuildResponse(lines=notes, cursor=bytes(build.cursor))
+            # Only the orchestrator writes a build's notes, so the app's output cannot set this. A replica that was
+            # behind may add such a note late, when this caller already has some of the build's output.
+            has_begun = bool(build.cursor.stage or build.cursor.line)
+            is_waiting = notes[-1].text in (_WAITING_FOR_SLOT, _WAITING_FOR_ROOM) and not has_begun
+            yield BuildResponse(lines=notes, cursor=bytes(build.cursor), waiting_for_slot=is_waiting)
         if work.outcome and not work.outcome.has_log:
             break
         async with aclosing(log.read(pod, has_ended=bool(work.outcome))) as batches:
@@ -76,13 +85,9 @@ async def _pod_of(build: BuildAttachment, work: WorkRecord, job: Object | None) 
     if not work.uid:
         return None
     # A Job that has had no pod yet expects none, which saves `find` a slow list by label.
-    is_new = job and not (_POD_COUNTS & job.get("status", {}).keys() or _has_ended(job))
+    is_new = job and not (_POD_COUNTS & job.get("status", {}).keys() or pod_status.job_has_ended(job))
     pods = await build.cluster.pods.find(build.cluster.builds, work.name, expected=0 if is_new else 1)
     return next((pod for pod in pods if pod["metadata"]["labels"].get(_JOB_UID_LABEL) == work.uid), None)
-
-
-def _has_ended(job: Object) -> bool:
-    return bool(pod_status.condition(job, "Failed") or pod_status.condition(job, "Complete"))
 
 
 async def _record_progress(
@@ -104,10 +109,16 @@ async def _record_progress(
         return await build.fail(failure, has_log=has_ended and "deletionTimestamp" not in pod["metadata"])
     if not job or job["metadata"]["uid"] != work.uid:
         return await build.fail(pod_status.platform_failure("The build's Job was deleted"))
-    if not pod and _has_ended(job):
+    if not pod and pod_status.job_has_ended(job):
         return await build.fail(
             pod_status.platform_failure("The build's pod was lost, or the cluster never had room for it")
         )
-    if pod_status.waits_for_room(job, [pod] if pod else []):
-        return await build.note("Waiting for room in the cluster, or for another build to end.")
+    if job["spec"].get("suspend") and (state := build_slots.state_of(job)):
+        await build.cluster.slots.grant(unless_within_seconds=_GRANT_INTERVAL_SECONDS)
+        is_news = state == build_slots.WAITING and _WAITING_FOR_SLOT not in work.notes
+        return await build.note(_WAITING_FOR_SLOT) if is_news else work
+    if _WAITING_FOR_SLOT in work.notes and _GOT_SLOT not in work.notes:
+        return await build.note(_GOT_SLOT)
+    if pod_status.waits_for_room(job, [pod] if pod else [], build_slots.started_at(job)):
+        return await build.note(_WAITING_FOR_ROOM)
     return work

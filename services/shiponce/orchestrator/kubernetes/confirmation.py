@@ -17,11 +17,11 @@ from shiponce.orchestrator import host_name
 from shiponce.orchestrator.failures import Failed, Unhealthy
 from shiponce.orchestrator.kubernetes import health, pod_status
 from shiponce.orchestrator.kubernetes.api import Object, RequestRejected
-from shiponce.orchestrator.kubernetes.attachment import Attachment
+from shiponce.orchestrator.kubernetes.attachment import Attachment, Request
 from shiponce.orchestrator.kubernetes.record import WorkRecord
 from shiponce.v1.orchestrator_pb2 import ReleaseRequest
 
-_QUIET_SECONDS = 10  # A wait that is shorter than this is not mentioned in the log.
+QUIET_SECONDS = 10  # A wait that is shorter than this is not mentioned in the log.
 _PROXY_ERRORS = (502, 503, 504)
 
 
@@ -29,7 +29,7 @@ async def advance(release: Attachment[ReleaseRequest], work: WorkRecord, check: 
     """Confirms the pending switch if it has taken effect. Returns the updated work."""
     assert work.pending_switch
     cluster, waited = release.cluster, time.time() - work.pending_switch.time
-    new_pods = await _pods_of(release, work.name)
+    new_pods = await pods_of(release, work.name)
     if not await cluster.apps.get(Deployment, work.name):
         # Someone has deleted the release by hand, so it can never be served, and waiting would never end.
         return await _undo(release, pod_status.platform_failure("The release's Deployment was deleted"))
@@ -37,13 +37,13 @@ async def advance(release: Attachment[ReleaseRequest], work: WorkRecord, check: 
         # Visitors may have seen this release, so it must not end as failed. It is a live app that has crashed.
         return await _confirm(release, work, check)
     ready_pods = list(filter(pod_status.is_ready, new_pods))
-    problem = await _endpoints_problem(release, ready_pods, new_pods) if ready_pods else "none of its pods is ready"
+    problem = await endpoints_problem(release, ready_pods, new_pods) if ready_pods else "none of its pods is ready"
     if not problem and (address := cluster.kubernetes_settings.kubernetes_ingress_address):
-        old_pods = list(filter(pod_status.is_ready, await _pods_of(release, work.pending_switch.old_release)))
+        old_pods = list(filter(pod_status.is_ready, await pods_of(release, work.pending_switch.old_release)))
         problem = await controller_problem(address, check, ready_pods[0], old_pods[0] if old_pods else None)
     if not problem:
         return await _confirm(release, work, check)
-    if waited > _QUIET_SECONDS and not any(note.startswith("Waiting until") for note in work.notes):
+    if waited > QUIET_SECONDS and not any(note.startswith("Waiting until") for note in work.notes):
         advice = "If this lasts, tell the platform's operator."
         return await release.note(f"Waiting until the cluster serves this release: {problem}. {advice}")
     return work
@@ -74,7 +74,8 @@ async def controller_problem(address: str, check: health.HealthCheck, new: Objec
     return None
 
 
-async def _endpoints_problem(release: Attachment[ReleaseRequest], ready: list[Object], new: list[Object]) -> str | None:
+async def endpoints_problem(release: Attachment[Request], ready: list[Object], new: list[Object]) -> str | None:
+    """Says why the Service's endpoints are not the pods `new`, of which `ready` are ready, or returns None."""
     try:
         slices = await release.cluster.apps.list(EndpointSlice, {"kubernetes.io/service-name": release.app})
     except RequestRejected:
@@ -92,7 +93,7 @@ async def _confirm(release: Attachment[ReleaseRequest], work: WorkRecord, check:
     # The check reached only one of the controller's replicas, and cannot tell apart two releases that give the same
     # answer. This delay gives the controller time to apply the switch in both cases.
     await asyncio.sleep(cluster.kubernetes_settings.kubernetes_ingress_delay_seconds)
-    if crash := _crash_of(await _pods_of(release, work.name), check):
+    if crash := _crash_of(await pods_of(release, work.name), check):
         await release.note(f"The app crashed just after it went live. Roll back if it does not recover. {crash}")
     return await release.change(lambda record, work: record.confirm_switch(work, cluster.settings.drain_seconds))
 
@@ -107,7 +108,7 @@ async def _undo(release: Attachment[ReleaseRequest], failure: Failed) -> WorkRec
     return await release.change(lambda record, work: record.undo_switch(work, fence, failure))
 
 
-async def _pods_of(release: Attachment[ReleaseRequest], work_name: str) -> list[Object]:
+async def pods_of(release: Attachment[Request], work_name: str) -> list[Object]:
     cluster = release.cluster
     replicas = cluster.kubernetes_settings.kubernetes_app_replicas
     return await cluster.pods.find(cluster.apps, work_name, expected=replicas) if work_name else []

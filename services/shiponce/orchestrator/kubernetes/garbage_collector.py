@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from lightkube.resources import apps_v1, batch_v1
-from lightkube.resources.core_v1 import Pod, Service
+from lightkube.resources.core_v1 import Pod, Secret, Service
 from lightkube.resources.networking_v1 import Ingress
 
 from shiponce.orchestrator.kubernetes import record_store
@@ -22,6 +22,7 @@ from shiponce.orchestrator.tasks import RetriedTasks
 
 _SWEEP_SECONDS = 600
 _STOP_WAIT_SECONDS = 20
+_MAX_NAMED_OBJECTS = 5
 _INGRESS_GONE_SECONDS = 10  # After this long, the ingress controller has seen that an Ingress was deleted.
 
 
@@ -99,6 +100,31 @@ class GarbageCollector:
                 return False
             await asyncio.sleep(pause := min(pause * 1.5, 1))
         return True
+
+    async def wait_until_collected(self, app: str, due: float, with_builds: bool) -> str:
+        """Waits until the objects, pods and Secrets of the app's unwanted work are gone. Call `collect` first.
+
+        They should be gone by the Unix time `due`. Shortly after that, it gives up and returns the names of the first
+        few that are left. Otherwise it returns an empty string.
+        """
+        places = [(self._apps, apps_v1.Deployment), (self._apps, Pod)]
+        places += [(self._builds, batch_v1.Job), (self._builds, Pod)] if with_builds else []
+        secrets, pause = set[str](), 0.05
+        while True:
+            found = [(place, each) for place in places for each in await place[0].list(place[1], {APP_LABEL: app})]
+            record = await record_store.read(self._apps, app)
+            wanted = record.wanted(time.time()) if record else set()
+            left = []
+            for (namespace, kind), each in found:
+                if (work := each["metadata"]["labels"].get(WORK_LABEL)) not in wanted:
+                    left.append(f"{kind.__name__} {each['metadata']['name']}")
+                    # The orchestrator may list no Secrets, and may read only those in the apps' namespace, by name.
+                    secrets |= {work} if work and namespace is self._apps else set()
+            left = left or [f"Secret {name}" for name in sorted(secrets) if await self._apps.get(Secret, name)]
+            if not left or time.time() > due + _STOP_WAIT_SECONDS:
+                more = len(left) - _MAX_NAMED_OBJECTS
+                return ", ".join(left[:_MAX_NAMED_OBJECTS]) + (f" and {more} more" if more > 0 else "")
+            await asyncio.sleep(pause := min(pause * 1.5, 2))
 
     async def sweep(self) -> None:
         """Schedules the collection of every app that has unwanted objects, or a cluster IP that it no longer needs.

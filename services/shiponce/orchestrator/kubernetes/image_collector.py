@@ -7,7 +7,7 @@ It takes no lock, and any replica may run it or stall in it at any time. That is
 - A registry deletes by digest, and the builder gives everything that it pushes a unique digest. A delete can therefore
   never remove a later push. Images from an earlier version's builder may share a digest, so they get further checks.
 
-Nothing waits for this work. If it fails, images stay until the app's next deployment, or the next sweep.
+Only a purge waits for this work. If it fails, images stay until the app's next deployment, or the next sweep.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from lightkube.resources import apps_v1
 from lightkube.resources.core_v1 import Secret, Service
 
 from shiponce.orchestrator.kubernetes import image_names, record_store
-from shiponce.orchestrator.kubernetes.api import Namespace
+from shiponce.orchestrator.kubernetes.api import ClusterUnavailable, Namespace, RequestRejected
 from shiponce.orchestrator.kubernetes.builder.inputs import PUSH_ID_ANNOTATION
 from shiponce.orchestrator.kubernetes.manifests import APP_LABEL
 from shiponce.orchestrator.kubernetes.record import ClusterAppRecord
@@ -79,6 +79,28 @@ class ImageCollector:
                     await self._collect_app(repository, app, its_tags)
                 except Exception as error:
                     self._log_once(error, name)
+
+    async def erase(self, app: str) -> str:
+        """Deletes a removed app's images now. Returns what is left and why, or an empty string if nothing is."""
+        name = image_names.repository(self._settings, app)
+        images = f"the images and caches of {app} in {name}"
+        if not self._settings.kubernetes_delete_images:
+            return f"{images}, because builds.deleteImages is off"
+        try:
+            repository = await self._open(name)
+            await self._collect_app(repository, app, (await self._tags_by_app(repository, [app]))[app])
+            left = (await self._tags_by_app(repository, [app]))[app]
+        except RequestRejected:
+            return f"{images}, because the orchestrator may not read builds.pushSecret"
+        except ClusterUnavailable:
+            raise  # The caller calls again.
+        except Exception as error:
+            self._log_once(error, name)
+            if isinstance(error, httpx2.HTTPStatusError):
+                return f"{images}, because the registry answered with status {error.response.status_code}"
+            return f"{images}, because the request to the registry failed ({type(error).__name__})"
+        reason = "because they have a tag of the operator's, or may share their digest with an image that is needed"
+        return f"{len(left)} of {images}, such as {min(left)}, {reason}" if left else ""
 
     async def close(self) -> None:
         await self._http.aclose()

@@ -6,9 +6,10 @@ from typing import Any
 
 from shiponce.orchestrator.kubernetes.record import app_name
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
-from shiponce.v1.orchestrator_pb2 import BuildRequest, ReleaseRequest
+from shiponce.v1.orchestrator_pb2 import BuildRequest, ReleaseRequest, RemoveRequest
 
 Object = dict[str, Any]
+WorkRequest = BuildRequest | ReleaseRequest | RemoveRequest
 
 # Labels
 APP_LABEL = "shiponce/app"
@@ -16,24 +17,25 @@ WORK_LABEL = "shiponce/work"
 # Annotations
 RECORD_ANNOTATION = "shiponce/record"
 UNMASKED_ANNOTATION = "shiponce/unmasked"
+PROJECT_ANNOTATION = "shiponce/project"
+DEPLOYMENT_ANNOTATION = "shiponce/deployment"
+LABELS_ANNOTATION = "shiponce/labels"
 
 
 def to_base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-def work_metadata(request: BuildRequest | ReleaseRequest, name: str) -> Object:
-    about = {"shiponce/project": request.claim.project_id, "shiponce/deployment": request.deployment_id}
+def work_metadata(request: WorkRequest, name: str) -> Object:
+    about = {PROJECT_ANNOTATION: request.claim.project_id, DEPLOYMENT_ANNOTATION: request.deployment_id}
     return {
         "name": name,
         "labels": {APP_LABEL: app_name(request.claim.project_id), WORK_LABEL: name},
-        "annotations": {**about, "shiponce/labels": json.dumps(dict(request.labels), sort_keys=True)},
+        "annotations": {**about, LABELS_ANNOTATION: json.dumps(dict(request.labels), sort_keys=True)},
     }
 
 
-def pod_template(
-    request: BuildRequest | ReleaseRequest, name: str, kubernetes_settings: KubernetesSettings, pod: Object
-) -> Object:
+def pod_template(request: WorkRequest, name: str, kubernetes_settings: KubernetesSettings, pod: Object) -> Object:
     confined = {
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,

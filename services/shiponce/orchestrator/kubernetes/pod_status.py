@@ -21,6 +21,14 @@ def platform_failure(what: str) -> PlatformFailed:
     return PlatformFailed(f"{what.rstrip('.')[:1000]}. {_RETRY_ADVICE}")
 
 
+def refusal_failure(cause: object) -> PlatformFailed:
+    return PlatformFailed(f"The cluster refused this deployment: {cause}. Tell the platform's operator.")
+
+
+def job_has_ended(job: Object) -> bool:
+    return bool(condition(job, "Failed") or condition(job, "Complete"))
+
+
 def build_failure(pod: Object) -> Failed | None:
     """Returns why a build's pod has failed, or None if it has not."""
     if _filled_its_disk(pod):
@@ -61,10 +69,14 @@ def release_failure(pod: Object, health_seconds: float) -> Failed | None:
     return None
 
 
-def waits_for_room(owner: Object, pods: list[Object]) -> bool:
-    """Returns True if the scheduler has no node for a pod, or a quota keeps the controller from creating one."""
+def waits_for_room(owner: Object, pods: list[Object], started_at: str = "") -> bool:
+    """Returns True if the scheduler has no node for a pod, or a quota keeps the controller from creating one.
+
+    `started_at` is when the owner was allowed to create pods, if that was later than its own creation.
+    """
     if not pods:
-        return bool(condition(owner, "ReplicaFailure")) or age(owner["metadata"]["creationTimestamp"]) > _SETTLE_SECONDS
+        since = started_at or owner["metadata"]["creationTimestamp"]
+        return bool(condition(owner, "ReplicaFailure")) or age(since) > _SETTLE_SECONDS
     return any(condition(pod, "PodScheduled", "False") for pod in pods)
 
 

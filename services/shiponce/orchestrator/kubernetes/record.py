@@ -13,8 +13,10 @@ from pydantic import BaseModel
 from shiponce.orchestrator.backend import stale_fence
 from shiponce.orchestrator.failures import Failed, PlatformFailed, ReleaseLost
 
+# A suspension and a purge are stored as the step "remove", because an earlier version cannot read any other name.
 Step = Literal["build", "release", "remove"]
 STOPPED = "This deployment was stopped before it went live. Try again if you still want it."
+SUSPENSION_PREFIX = "suspend"  # The name of a suspension, and so of its Deployment, starts with this.
 MAX_RETAINED = 20  # With more artifacts, a record could outgrow an annotation's 256 KiB.
 _REMEMBERED_DEPLOYMENTS = 4  # Older deployments can be dropped, because their callers' fences are stale.
 
@@ -24,9 +26,9 @@ def app_name(project_id: str) -> str:
     return f"app-{hashlib.sha256(project_id.encode()).hexdigest()[:32]}"
 
 
-def work_name(step: Step, project_id: str, deployment_id: str) -> str:
+def work_name(prefix: str, project_id: str, deployment_id: str) -> str:
     readable = re.sub("[^a-z0-9]", "-", deployment_id.lower())[:36]
-    return f"{step}-{readable}-{hashlib.sha256(f'{project_id}/{deployment_id}'.encode()).hexdigest()[:12]}"
+    return f"{prefix}-{readable}-{hashlib.sha256(f'{project_id}/{deployment_id}'.encode()).hexdigest()[:12]}"
 
 
 class Artifact(BaseModel):
@@ -76,6 +78,12 @@ class WorkRecord(BaseModel):
         if (self.pending_switch or not self.outcome) and text not in self.notes:
             self.notes.append(text)
 
+    def succeed(self, notes: list[str]) -> None:
+        """Records a success with its last log lines, unless the work already has an outcome."""
+        if not self.outcome:
+            self.notes += notes
+            self.outcome = WorkOutcome()
+
     def fail(self, error: Failed, has_log: bool = False) -> None:
         """Records a failure, unless the work already has an outcome."""
         self.outcome = self.outcome or WorkOutcome(
@@ -99,8 +107,9 @@ class ClusterAppRecord(BaseModel):
     format: Literal[1] = 1
     project_id: str
     fence: int = 0
-    live: str = ""  # The name of the release that gets the traffic, or empty.
+    live: str = ""  # The name of the release or the suspension that gets the traffic, or empty.
     slug: str = ""  # The slug under which the app is live, or empty.
+    suspended_offline: bool = False  # True if the app was suspended while not live. It is ignored once it is live.
     may_have_ingress: bool = False  # True from before the app's first Ingress is made until its last one is gone.
     draining: dict[str, float] = {}  # The names of earlier releases, each with the Unix time until which it runs.
     artifacts: dict[str, Artifact] = {}
@@ -128,11 +137,11 @@ class ClusterAppRecord(BaseModel):
                 del self.deployments[old_id]
         return self.deployments.setdefault(deployment_id, DeploymentSteps())
 
-    def begin(self, fence: int, deployment_id: str, step: Step, slug: str) -> WorkRecord:
+    def begin(self, fence: int, deployment_id: str, step: Step, slug: str, name_prefix: str = "") -> WorkRecord:
         """Returns the work for this step. If it is new, it is added, and the app's unfinished work is stopped."""
         deployment = self.admit(fence, deployment_id)
         if step not in deployment.steps:
-            work = WorkRecord(name=work_name(step, self.project_id, deployment_id), slug=slug)
+            work = WorkRecord(name=work_name(name_prefix or step, self.project_id, deployment_id), slug=slug)
             if deployment.stopped:
                 # The Stop call arrived before this one, so the work is recorded as stopped and never starts.
                 self._stop([work])
@@ -192,6 +201,28 @@ class ClusterAppRecord(BaseModel):
         self.artifacts = {name: each for name, each in self.artifacts.items() if name not in dropped}
         work.pending_switch, self.released = None, work.outcome.retained
 
+    def suspend(self, work: WorkRecord, fence: int) -> None:
+        """Moves traffic to the neutral page. Only a caller with the current fence may do so."""
+        if work.outcome:
+            return
+        self.check_fence(fence)
+        if not self.live:
+            self.suspended_offline = True
+            work.succeed([])
+            return
+        # No old release is named, so that the app's pods are deleted at once and get no time to drain.
+        work.pending_switch = PendingSwitch(time=time.time(), old_release="", old_slug="", old_released=self.released)
+        self.live, self.draining, work.slug = work.name, {}, self.slug
+        work.outcome = WorkOutcome(retained=self.released)
+
+    def confirm_suspension(self, work: WorkRecord, note: str) -> None:
+        if work.pending_switch:
+            self._make_final(work, note)
+
+    def is_suspended(self) -> bool:
+        """A live app's state is read from `live`, because an earlier version drops the fields that it does not know."""
+        return self.live.startswith(f"{SUSPENSION_PREFIX}-") if self.live else self.suspended_offline
+
     def expect_ingress(self, work: WorkRecord) -> None:
         """Gives the Service a cluster IP before a release makes its Ingress.
 
@@ -211,11 +242,21 @@ class ClusterAppRecord(BaseModel):
     def go_offline(self, work: WorkRecord, fence: int) -> None:
         """Completes a removal. Only a caller with the current fence may do so."""
         if not work.outcome:
-            self.check_fence(fence)
-            # A live app has an Ingress, but a record that an earlier version wrote lacks this flag.
-            self.may_have_ingress = self.may_have_ingress or bool(self.live)
-            self.live, self.slug, self.draining, self.artifacts, self.released = "", "", {}, {}, []
+            self._clear(fence)
             work.outcome = WorkOutcome()
+
+    def forget_all_but(self, work: WorkRecord, fence: int, deployment_id: str) -> None:
+        """Begins a purge: the app goes offline, and all other work is dropped. The purge itself stays unfinished."""
+        if not work.outcome:
+            self._clear(fence)
+            self.deployments = {deployment_id: DeploymentSteps(steps={"remove": work})}
+
+    def _clear(self, fence: int) -> None:
+        self.check_fence(fence)
+        # A live app has an Ingress, but a record that an earlier version wrote lacks this flag.
+        self.may_have_ingress = self.may_have_ingress or bool(self.live)
+        self.live, self.slug, self.draining, self.artifacts, self.released = "", "", {}, {}, []
+        self.suspended_offline = False
 
     def last_build(self) -> str:
         """Returns the name of the latest successful build whose artifact is still kept, or an empty string."""

@@ -21,7 +21,7 @@ from shiponce.orchestrator.kubernetes import (
     routes,
 )
 from shiponce.orchestrator.kubernetes.api import ClusterUnavailable, Namespace, Object, RequestRejected
-from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of, refusal_failure
+from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of
 from shiponce.orchestrator.kubernetes.health import HealthCheck
 from shiponce.orchestrator.kubernetes.record import WorkRecord
 from shiponce.orchestrator.output import Output
@@ -113,7 +113,7 @@ async def _advance(release: ReleaseAttachment, work: WorkRecord) -> WorkRecord:
     except ClusterUnavailable as error:
         # The switch may have been written although its reply was lost. `fail` then keeps the recorded success.
         if isinstance(error, RequestRejected) or is_overdue:
-            return await release.fail(refusal_failure(error))
+            return await release.fail(pod_status.refusal_failure(error.cause))
         raise
     waiting = pod_status.waits_for_room(deployment, pods)
     if is_overdue:
@@ -154,8 +154,7 @@ async def _go_live(release: ReleaseAttachment, work: WorkRecord, check: HealthCh
         await release.note("The app's port is open. Its answer was not checked, as this platform has turned that off.")
     if not await routes.ensure_ingress(release, work):
         return await release.fail(SlugInUse(request.slug))
-    scheme = "https" if kubernetes_settings.kubernetes_ingress_tls_secret else "http"
-    url = (settings.app_url or f"{scheme}://{{slug}}.{settings.app_domain}").replace("{slug}", request.slug)
+    url = app_manifests.url_of(request.slug, settings, kubernetes_settings)
     return await release.change(
         lambda record, work: record.switch(
             work, request.claim.fence, request.artifact, url, settings.retained_releases, settings.drain_seconds

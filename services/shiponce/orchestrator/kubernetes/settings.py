@@ -22,6 +22,7 @@ class KubernetesSettings(Settings):
     kubernetes_single_repository: bool = False
     kubernetes_delete_images: bool = True
     kubernetes_registry_mirrors: dict[RegistryPath, RegistryPath] = Field({})
+    kubernetes_max_builds: int = Field(0, ge=0)  # With zero, builds do not queue, and only a quota can limit them.
     kubernetes_builder_image: str = ""
     kubernetes_runtime_image: str = ""
     # The operator creates these Secrets. The first two are in the builds' namespace, and the third is in both.

@@ -21,6 +21,12 @@ groups:
         annotations:
           summary: "The orchestrator keeps refusing releases with {{ $labels.code }}, so their apps cannot be published."
           description: Each deployment's log has the orchestrator's message. The runbook says what to do.
+      - alert: ShiponceDeploymentStuck
+        expr: max(shiponce_oldest_deployment_seconds) > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: A deployment has been under way for over an hour.
+          description: Find it with shiponce deployments --running-longer-than 1h, and read its log with shiponce watch.
       - alert: ShiponcePlatformFailures
         expr: sum(increase(shiponce_deployments_ended_total{failure_kind="PLATFORM"}[15m])) >= 3
         labels: {severity: critical}

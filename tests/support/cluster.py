@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import asyncpg
 import grpc
+from google.protobuf.message_factory import GetMessageClass
 
 from shiponce.publish.server import running
 from shiponce.publish.settings import PublishSettings
@@ -27,7 +28,7 @@ class Caller:
         self._stub, self._metadata = PublishServiceStub(channel), (("authorization", f"Bearer {token}"),)
 
     def __getattr__(self, method):
-        request = getattr(wire, METHODS[method].input_type.name)
+        request = GetMessageClass(METHODS[method].input_type)
         return lambda **fields: getattr(self._stub, method)(request(**fields), metadata=self._metadata)
 
     async def upload(self, *chunks):
@@ -60,6 +61,10 @@ class Caller:
     async def deploy(self, *arguments, **fields):
         return await self.ended((await self.publish(*arguments, **fields)).id)
 
+    async def run(self, method, project_id="shop", **fields):
+        """Calls an RPC that starts a deployment, and returns that once it has ended."""
+        return await self.ended((await getattr(self, method)(project_id=project_id, **fields)).deployment.id)
+
 
 class RunningReplica(Caller):
     def __init__(self, parts, address, exit_stack):
@@ -69,6 +74,13 @@ class RunningReplica(Caller):
 
     def with_token(self, token):
         return Caller(self.channel, token)
+
+    async def with_key(self, scope, **reach):
+        """A caller with a new key, whose id is its `key_id`."""
+        created = await self.CreateKey(scope=f"KEY_SCOPE_{scope}", **reach)
+        caller = self.with_token(created.secret)
+        caller.key_id, caller.secret = created.key.id, created.secret
+        return caller
 
     async def stop(self):
         """As on SIGTERM."""

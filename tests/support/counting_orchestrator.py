@@ -12,7 +12,10 @@ from shiponce.settings import Settings
 from shiponce.v1 import orchestrator_pb2 as wire
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_BUILD, FAILURE_KIND_PLATFORM, Failure, LogLine
 from shiponce.v1.errors_pb2 import StaleFence
-from shiponce.v1.orchestrator_pb2_grpc import add_OrchestratorServiceServicer_to_server
+from shiponce.v1.orchestrator_pb2_grpc import (
+    add_AppAdminServiceServicer_to_server,
+    add_OrchestratorServiceServicer_to_server,
+)
 
 TOKEN = "orchestrator-token"
 
@@ -46,13 +49,16 @@ class CountingOrchestrator:
     def __init__(self, address):
         self.address = address
         # By deployment id.
-        self.builds, self.releases, self.removals = {}, {}, {}
+        self.builds, self.releases, self.removals, self.suspensions = {}, {}, {}, {}
         self.stopped = []
         self.fences = {}
         # Unless held, work prints one line and succeeds.
         self.hold_builds = self.hold_releases = False
         self.retained = None  # how many artifacts of an app to keep; None for all
         self.output = []
+        self.has_admin_service = True
+        self.slots_are_full = False  # While it is set, every line of a build says that the build is waiting.
+        self.served = {}  # By project id: the fields of a ServedApp, without its id and its fence.
         self._released = {}
         self._server = None
 
@@ -63,9 +69,14 @@ class CountingOrchestrator:
             self.address,
             Settings(),
             authorize,
-            lambda server: add_OrchestratorServiceServicer_to_server(self, server),
+            self._register,
         )
         await self._server.start()
+
+    def _register(self, server):
+        add_OrchestratorServiceServicer_to_server(self, server)
+        if self.has_admin_service:
+            add_AppAdminServiceServicer_to_server(self, server)
 
     async def stop(self):
         if self._server:
@@ -75,7 +86,12 @@ class CountingOrchestrator:
     def let_go(self):
         """Finishes all held work, and holds no more."""
         self.hold_builds = self.hold_releases = False
-        for work in [*self.builds.values(), *self.releases.values(), *self.removals.values()]:
+        for work in [
+            *self.builds.values(),
+            *self.releases.values(),
+            *self.removals.values(),
+            *self.suspensions.values(),
+        ]:
             work.finish()
 
     def Build(self, request, context):
@@ -93,6 +109,31 @@ class CountingOrchestrator:
     def Remove(self, request, context):
         success = {"removed": True}
         return self._attach(self.removals, request, wire.RemoveResponse, success, self.hold_releases, "removing")
+
+    Purge = Remove
+
+    def Suspend(self, request, context):
+        success = {"removed": True}
+        return self._attach(self.suspensions, request, wire.RemoveResponse, success, self.hold_releases, "suspending")
+
+    async def GetCapabilities(self, request, context):
+        return wire.GetCapabilitiesResponse(can_suspend=True, can_purge=True, can_list_served_apps=True)
+
+    async def ListServedApps(self, request, context):
+        """Its pages are short, so that a few apps take several."""
+        page = sorted(project for project in self.fences if project > request.after_project_id)[:2]
+        apps = [wire.ServedApp(project_id=one, fence=self.fences[one], **self.served.get(one, {})) for one in page]
+        return wire.ListServedAppsResponse(apps=apps)
+
+    def _note_what_is_served(self, known, request, outcome):
+        project = request.claim.project_id
+        if "url" in outcome:
+            release = {"deployment_id": request.deployment_id, "slug": request.slug, "labels": dict(request.labels)}
+            self.served[project] = release | {"url": outcome["url"]}
+        elif "removed" in outcome:
+            self.served[project] = (
+                self.served.get(project, {}) | {"suspended": True} if known is self.suspensions else {}
+            )
 
     async def Stop(self, request, context):
         self._fence(request.claim)
@@ -124,7 +165,9 @@ class CountingOrchestrator:
                 changed, lines = work.changed, work.lines[sent : sent + 500]
                 sent += len(lines)
                 outcome = work.outcome if sent == len(work.lines) else None
-                yield response(lines=[LogLine(text=text) for text in lines], cursor=b"%d" % sent, **outcome or {})
+                self._note_what_is_served(known, request, outcome or {})
+                fields = outcome or ({"waiting_for_slot": self.slots_are_full} if known is self.builds else {})
+                yield response(lines=[LogLine(text=text) for text in lines], cursor=b"%d" % sent, **fields)
                 if outcome:
                     return
                 if sent == len(work.lines) and not work.outcome:

@@ -70,7 +70,7 @@ def describe_deployment(deployment: Deployment) -> Answer:
         url=deployment.url or None,
     )
     if answer.status == "in_progress":
-        answer.stage = state_name(deployment.state)
+        answer.stage = "waiting_for_slot" if deployment.waiting_for_slot else state_name(deployment.state)
     if answer.status == "failed":
         answer.failure_kind = failure_name(deployment.failure.kind)
     return answer

@@ -16,6 +16,7 @@ from shiponce.agent.paths import resolve_inside
 from shiponce.agent.server import DESTRUCTIVE, RECONNECT_SECONDS, AgentServer, NoCache, Slug, add_shared_tools
 from shiponce.agent.tools import Tools
 from shiponce.client import AsyncClient
+from shiponce.client.key_format import scope_of_key
 
 
 def make_server(root: Path, project_id: str) -> AgentServer:
@@ -47,7 +48,7 @@ def make_server(root: Path, project_id: str) -> AgentServer:
 
     add_shared_tools(server)
 
-    if not _is_project_token(os.environ.get("SHIPONCE_TOKEN", "")):
+    if _may_set_variables(os.environ.get("SHIPONCE_TOKEN", "")):
 
         @server.tool(annotations=DESTRUCTIVE)
         async def set_variables(
@@ -62,9 +63,11 @@ def make_server(root: Path, project_id: str) -> AgentServer:
     return server
 
 
-def _is_project_token(token: str) -> bool:
+def _may_set_variables(token: str) -> bool:
     """This only decides which tools to offer, which must work while the service is down. Publish checks every call."""
+    if scope := scope_of_key(token.strip()):
+        return scope == "manage"
     try:
-        return "scope" in jwt.decode(token.strip(), options={"verify_signature": False})
+        return "scope" not in jwt.decode(token.strip(), options={"verify_signature": False})
     except jwt.InvalidTokenError:
-        return False
+        return True  # It is not a project token, so it is taken for the service token.

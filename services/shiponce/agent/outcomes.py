@@ -26,6 +26,7 @@ MAX_PLATFORM_FAILURES = 3
 
 _DO_NOT_UNDO = "Someone may have meant that, so tell the user, and publish again only if it is still wanted."
 _APP_WAS_DELETED = NextAction(Action.STOP, f"The app was deleted, and is offline. {_DO_NOT_UNDO}")
+_APP_IS_OFFLINE = NextAction(Action.STOP, "An operator has suspended the app, so it is offline. Tell the user.")
 _SEND_AGAIN: dict[Change, NextAction] = {
     "publish": NextAction(
         Action.PUBLISH_AGAIN, "This deployment does not have your last change. Call publish again to deploy that."
@@ -48,7 +49,7 @@ async def describe(client: AsyncClient, deployment: Deployment, memory: Memory) 
     if deployment.state == pb.DEPLOYMENT_STATE_SUCCEEDED:
         app = await get_app(client, deployment.project_id)
         await _describe_success(client, answer, deployment, app, memory)
-        if answer.next_action is _APP_WAS_DELETED:
+        if answer.next_action in (_APP_WAS_DELETED, _APP_IS_OFFLINE):
             return answer
     elif deployment.state == pb.DEPLOYMENT_STATE_FAILED and not deployment.replaced_by:
         answer.next_action = await _advice_on_failure(client, deployment) or answer.next_action
@@ -81,10 +82,11 @@ async def _describe_success(
     client: AsyncClient, answer: Answer, deployment: Deployment, app: App | None, memory: Memory
 ) -> None:
     """Corrects the answer by what is live now."""
-    if app is None or not app.live_deployment_id:
-        answer.next_action = _APP_WAS_DELETED
+    is_suspended = app is not None and (app.offline or app.HasField("suspension"))
+    if app is None or is_suspended or not app.live_deployment_id:
+        answer.next_action = _APP_IS_OFFLINE if is_suspended else _APP_WAS_DELETED
         answer.url = None
-        if deployment.operation != pb.OPERATION_DELETE:
+        if deployment.operation not in (pb.OPERATION_DELETE, pb.OPERATION_SUSPEND):
             answer.status = "superseded"
         return
 

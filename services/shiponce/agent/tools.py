@@ -105,7 +105,7 @@ class Tools:
             return Answer(status="ok", next_action=idle, url=app.url or None)
         running = (each for each in history if each.id == app.running_deployment_id)
         answer = await self._describe_with_failure(next(running, history[0]))
-        answer.url = app.url or None
+        answer.url = app.url if app.url and not app.offline else None
         answer.live_deployment_id = app.live_deployment_id or None
         answer.history = [history_entry(each, app.live_deployment_id) for each in history]
         return answer
@@ -224,6 +224,10 @@ class Tools:
         answer = await self._describe_with_failure(result.deployment)
         if answer.status == "in_progress":
             answer.status = "started"
+        if result.changed_variables:  # A variable's name has only letters, digits and underscores.
+            names = shorten(", ".join(result.changed_variables), MAX_MESSAGE_CHARACTERS)
+            warning = f"This release has older values of {names}. Tell the user: a publish applies today's."
+            answer.next_action = NextAction(answer.next_action.action, f"{answer.next_action.sentence} {warning}")
         return answer
 
     def _answer_for_repeat(self, newest: Deployment, change: Change, sentence: str) -> Answer:

@@ -22,6 +22,7 @@ from shiponce.client import (
     InvalidArgument,
     ShiponceError,
     SlugTaken,
+    TenantLimitReached,
     Unavailable,
     name_for,
     next_action,
@@ -105,7 +106,10 @@ def _report_error(printer: Printer, error: ShiponceError) -> ExitCode:
     if printer.as_json:
         # The class's name in snake case, such as "slug_taken".
         kind = re.sub(r"(?<=.)(?=[A-Z])", "_", type(error).__name__).lower()
-        printer.json({"status": "error", "error": kind, "message": message, "next_action": next_action(error)})
+        report = {"status": "error", "error": kind, "message": message, "next_action": next_action(error)}
+        if isinstance(error, TenantLimitReached):
+            report |= {"limit": error.limit, "retry_seconds": error.retry_seconds}
+        printer.json(report)
     return code
 
 

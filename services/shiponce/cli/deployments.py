@@ -5,6 +5,7 @@ from contextlib import suppress
 import click
 
 from shiponce.cli.client_command import project_argument, with_client
+from shiponce.cli.describing import deployment_operation, deployment_state
 from shiponce.cli.exit_codes import ExitCode
 from shiponce.cli.following import follow_deployment
 from shiponce.cli.printer import Printer, local_time
@@ -16,10 +17,9 @@ from shiponce.client import (
     FailedPrecondition,
     NotFound,
     next_action,
-    operation_name,
-    state_name,
 )
 from shiponce.v1 import deployment_pb2 as pb
+from shiponce.v1.publish_pb2 import Restriction
 
 _HEALTH_NAMES = {
     pb.HEALTH_STATE_STATIC: "served as a static site",
@@ -107,10 +107,17 @@ def _app_rows(app: App) -> dict[str, str]:
     return {
         "Project": app.project_id,
         "Slug": app.slug,
-        "Live at": app.url or "not live",
+        "Tenant": app.tenant,
+        "Suspended": _restriction(app.suspension) if app.HasField("suspension") else "",
+        "Frozen": _restriction(app.freeze) if app.HasField("freeze") else "",
+        "Live at": "offline" if app.offline else app.url or "not live",
         "Live deployment": app.live_deployment_id,
         "Waiting": app.waiting_deployment_id,
     }
+
+
+def _restriction(restriction: Restriction) -> str:
+    return f"since {local_time(restriction.time)}" + (f": {restriction.reason}" if restriction.reason else "")
 
 
 def _health_rows(health: AppHealth) -> dict[str, str]:
@@ -126,8 +133,9 @@ def _deployment_rows(deployment: Deployment) -> dict[str, str]:
     by = f" by {deployment.requested_by}" if deployment.requested_by else ""
     return {
         "Project": deployment.project_id,
-        "Deployment": f"{deployment.id} ({operation_name(deployment.operation)}{by})",
-        "State": state_name(deployment.state),
+        "Deployment": f"{deployment.id} ({deployment_operation(deployment)}{by})",
+        "Credential": deployment.credential,
+        "State": deployment_state(deployment),
         "URL": deployment.url,
         "Failure": deployment.failure.message,
         "Replaced by": deployment.replaced_by,

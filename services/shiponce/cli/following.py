@@ -28,14 +28,16 @@ _STAGES = {
 
 
 def report_result(client: Client, printer: Printer, project: str, result: Result, wait: bool) -> ExitCode:
-    """Prints the result of a publish, rollback, rename or delete. With `wait`, it follows the deployment to its end."""
+    """Prints the result of a call that starts a deployment. With `wait`, it follows the deployment to its end."""
     if isinstance(result, Started):
         verb = "Joined the same change in" if result.joined else "Started"
         printer.message(f"{verb} deployment {result.deployment_id} of {project}.")
     else:
         contents = "the same change" if result.same_inputs else "other files or settings, not your changes"
         printer.message(f"{project} is already publishing: deployment {result.deployment_id} has {contents}.", "yellow")
-    json_fields = {"project_id": project, "started": result.started}
+    json_fields: dict[str, Any] = {"project_id": project, "started": result.started}
+    if isinstance(result, Started) and result.changed_variables:
+        json_fields["changed_variables"] = result.changed_variables
     if wait:
         return follow_deployment(client, printer, result, json_fields)
 
@@ -130,7 +132,11 @@ def _print_outcome(client: Client, printer: Printer, outcome: Outcome) -> None:
         if ended.HasField("failure"):
             printer.message(next_action(outcome).sentence)
     elif ended.operation == pb.OPERATION_DELETE:
-        printer.message(f"Deleted {ended.project_id}.", "green")
+        printer.message(f"{'Purged' if ended.purge else 'Deleted'} {ended.project_id}.", "green")
+    elif ended.operation == pb.OPERATION_SUSPEND:
+        printer.message(f"Suspended {ended.project_id}. To undo it: shiponce resume {ended.project_id}", "green")
+    elif ended.operation == pb.OPERATION_RESUME and not ended.url:
+        printer.message(f"Resumed {ended.project_id}. It stays offline until it is published.", "yellow")
     elif _is_live(client, ended):
         printer.message(f"Live at {ended.url}", "green")
     else:
@@ -139,7 +145,8 @@ def _print_outcome(client: Client, printer: Printer, outcome: Outcome) -> None:
 
 def _is_live(client: Client, deployment: Deployment) -> bool:
     try:
-        return client.get_app(deployment.project_id).live_deployment_id == deployment.id
+        app = client.get_app(deployment.project_id)
+        return app.live_deployment_id == deployment.id and not (app.offline or app.HasField("suspension"))
     except ShiponceError as error:
         # The deployment is known to have succeeded. An outage or an expired token now must not turn that into an error,
         # so assume that it is live unless the app is gone.

@@ -23,13 +23,25 @@ COMMANDS = {
     },
     "Manage apps": {
         "apps": ("apps:apps", "List apps"),
+        "deployments": ("apps:deployments", "List the deployments of all apps"),
         "history": ("apps:history", "List an app's deployments"),
         "output": ("apps:output", "Show what a running app printed last"),
         "vars": ("variables:variables", "Set, unset, list or import an app's variables"),
         "rename": ("publish:rename", "Move an app to another slug"),
         "delete": ("publish:delete", "Take an app offline and free its slug"),
         "register": ("apps:register", "Record an app that is already online"),
+        "update": ("tenants:update", "Assign an app to a tenant, or correct its URL"),
+    },
+    "Serve customers": {
         "token": ("apps:token", "Create a short-lived token for one project"),
+        "keys": ("keys:keys", "Create, list or revoke keys"),
+        "audit": ("keys:audit", "List changes, and who made them"),
+        "limits": ("tenants:limits", "Show or set tenants' limits"),
+        "usage": ("tenants:usage", "Show builds and stored bytes by tenant"),
+        "suspend": ("restrictions:suspend", "Take an app offline, and keep its releases"),
+        "resume": ("restrictions:resume", "Bring a suspended app back"),
+        "freeze": ("restrictions:freeze", "Refuse an app's publishes"),
+        "unfreeze": ("restrictions:unfreeze", "Allow them again"),
     },
     "Run shiponce": {
         "demo": ("demo:command", "Publish a bundled app three times at once"),
@@ -38,6 +50,8 @@ COMMANDS = {
         "serve": ("serve:command", "Run one service"),
         "doctor": ("doctor:command", "Check a set-up, and say what to fix"),
         "migrate": ("migrate:command", "Bring the database's schema up to date"),
+        "rekey": ("maintenance:rekey", "Encrypt all variables under the first secret key"),
+        "reconcile": ("maintenance:reconcile", "Compare the database with what is served"),
     },
 }
 _IMPORT_PATHS = {name: import_path for section in COMMANDS.values() for name, (import_path, _) in section.items()}
@@ -68,7 +82,7 @@ class _LazyGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, section in COMMANDS.items():
             with formatter.section(heading):
-                formatter.write_dl([(name.ljust(8), summary) for name, (_, summary) in section.items()])
+                formatter.write_dl([(name.ljust(11), summary) for name, (_, summary) in section.items()])
 
     def invoke(self, ctx: click.Context) -> object:
         """Reports a SetupError without a traceback. Gives Ctrl-C and a closed pipe their usual exit codes, not 1."""

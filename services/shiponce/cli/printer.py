@@ -51,10 +51,10 @@ class Printer:
         if sys.stderr.isatty():
             fraction = sent / max(total, 1)
             self._draw_progress(
-                f"Uploading {_format_size(total)} [{'#' * int(fraction * 24):-<24}] {int(fraction * 100)}%"
+                f"Uploading {format_size(total)} [{'#' * int(fraction * 24):-<24}] {int(fraction * 100)}%"
             )
         elif not sent:
-            self.message(f"Uploading {_format_size(total)}", err=True)
+            self.message(f"Uploading {format_size(total)}", err=True)
 
     def packing_progress(self) -> None:
         if sys.stderr.isatty():
@@ -75,7 +75,14 @@ def local_time(time: Timestamp) -> str:
     return f"{datetime.fromtimestamp(time.seconds):%Y-%m-%d %H:%M:%S}"
 
 
-def _format_size(count: int) -> str:
+def format_duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, whole_seconds = divmod(int(seconds), 60)
+    return f"{minutes}m{whole_seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def format_size(count: int) -> str:
     return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
 
 

@@ -4,29 +4,13 @@ import sys
 
 import click
 
-from shiponce.cli.client_command import Command, project_argument, project_option, project_or_default, with_client
+from shiponce.cli.client_command import project_argument, project_option, project_or_default
 from shiponce.cli.exit_codes import ExitCode
 from shiponce.cli.following import report_result
+from shiponce.cli.options import REQUESTED_BY, parse_labels, reason_option, starts_a_deployment
 from shiponce.cli.printer import Printer
-from shiponce.client import Client, Source
+from shiponce.client import Client, Source, Started
 from shiponce.client.naming import slug_for
-
-REQUESTED_BY = "cli"
-
-
-def _starts_a_deployment(command: Command) -> Command:
-    """Like `with_client`, and also adds --request-id and --no-wait."""
-    request_id = click.option(
-        "--request-id", default="", help="Repeating the command with this id cannot run it twice."
-    )
-    no_wait = click.option("--no-wait", is_flag=True, help="Return once it has started.")
-    return request_id(no_wait(with_client(command)))
-
-
-def _parse_labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    if not all("=" in pair for pair in pairs):
-        raise click.BadParameter("Write it as KEY=VALUE, such as region=eu.")
-    return dict(pair.split("=", 1) for pair in pairs)
 
 
 @click.command()
@@ -41,12 +25,12 @@ def _parse_labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...])
     "labels",
     multiple=True,
     metavar="KEY=VALUE",
-    callback=_parse_labels,
+    callback=parse_labels,
     help="A label to pass to the back end. May be repeated. Default: the app keeps its labels.",
 )
 @click.option("--clear-labels", is_flag=True, help="Remove the app's labels.")
 @click.option("--no-cache", is_flag=True, help="Build with nothing from earlier builds, and stop serving their files.")
-@_starts_a_deployment
+@starts_a_deployment
 def publish(
     client: Client,
     printer: Printer,
@@ -101,17 +85,44 @@ def publish(
 @click.command()
 @project_argument()
 @click.option("--to", default="", metavar="DEPLOYMENT", help="Default: the release before the live one.")
-@_starts_a_deployment
-def rollback(client: Client, printer: Printer, project: str, to: str, request_id: str, no_wait: bool) -> ExitCode:
+@click.option("--current-variables", is_flag=True, help="Use the app's variables as they are now, not the release's.")
+@click.option("--force", is_flag=True, help="Cancel whatever builds or waits. This needs the service token.")
+@reason_option
+@starts_a_deployment
+def rollback(
+    client: Client,
+    printer: Printer,
+    project: str,
+    to: str,
+    current_variables: bool,
+    force: bool,
+    reason: str,
+    request_id: str,
+    no_wait: bool,
+) -> ExitCode:
     """Serve an earlier release again, without building. `shiponce history` shows which are kept."""
-    result = client.rollback(project, to, request_id=request_id, requested_by=REQUESTED_BY)
+    result = client.rollback(
+        project,
+        to,
+        current_variables=current_variables,
+        force=force,
+        reason=reason,
+        request_id=request_id,
+        requested_by=REQUESTED_BY,
+    )
+    if isinstance(result, Started) and result.changed_variables:
+        target = result.deployment.restored_deployment_id
+        printer.warning(
+            f"This release has its own, older values of: {', '.join(result.changed_variables)}.\n"
+            f"To use today's instead, afterwards run: shiponce rollback {project} --to {target} --current-variables"
+        )
     return report_result(client, printer, project, result, wait=not no_wait)
 
 
 @click.command()
 @click.argument("names", metavar="[PROJECT] SLUG", nargs=-1, required=True)
 @project_option
-@_starts_a_deployment
+@starts_a_deployment
 def rename(
     client: Client, printer: Printer, names: tuple[str, ...], project: str | None, request_id: str, no_wait: bool
 ) -> ExitCode:
@@ -126,15 +137,25 @@ def rename(
 @click.command()
 @project_argument()
 @click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
-@_starts_a_deployment
-def delete(client: Client, printer: Printer, project: str, yes: bool, request_id: str, no_wait: bool) -> ExitCode:
+@click.option("--purge", is_flag=True, help="Also end its tokens and keys, and erase its logs, history and sources.")
+@reason_option
+@starts_a_deployment
+def delete(
+    client: Client, printer: Printer, project: str, yes: bool, purge: bool, reason: str, request_id: str, no_wait: bool
+) -> ExitCode:
     """Take an app offline, free its slug and delete its variables."""
     if not yes:
         if not (sys.stdin and sys.stdin.isatty()):
             raise click.UsageError("There is no terminal to confirm on. Add --yes to delete the app.")
-        app = client.get_app(project)
-        printer.warning(f"This takes {project} ({app.url or app.slug}) offline, and deletes its variables.")
+        if purge:  # The app may have been deleted already, so it is not looked up.
+            printer.warning(
+                f"This takes {project} offline, ends its tokens and keys, and erases its variables, logs, history and "
+                "sources for good."
+            )
+        else:
+            app = client.get_app(project)
+            printer.warning(f"This takes {project} ({app.url or app.slug}) offline, and deletes its variables.")
         if not click.confirm("Delete it?", err=True):
             raise click.Abort
-    result = client.delete(project, request_id=request_id, requested_by=REQUESTED_BY)
+    result = client.delete(project, purge=purge, reason=reason, request_id=request_id, requested_by=REQUESTED_BY)
     return report_result(client, printer, project, result, wait=not no_wait)

@@ -10,6 +10,8 @@ from shiponce.client.connection import Tls
 from shiponce.client.enums import failure_name, operation_name, state_name
 from shiponce.client.errors import (
     AlreadyExists,
+    AppFrozen,
+    AppSuspended,
     BadSource,
     ConfigurationError,
     FailedPrecondition,
@@ -22,11 +24,12 @@ from shiponce.client.errors import (
     PermissionDenied,
     ShiponceError,
     SlugTaken,
+    TenantLimitReached,
     Unauthenticated,
     Unavailable,
 )
 from shiponce.client.naming import name_for
-from shiponce.client.results import AlreadyPublishing, Outcome, Result, Started, Upload, same_files
+from shiponce.client.results import AlreadyPublishing, Outcome, Rekeyed, Result, Started, Upload, same_files
 from shiponce.client.terminal import safe_text
 from shiponce.client.timeline import TERMINAL_STATES, Timeline
 from shiponce.v1.deployment_pb2 import AppHealth, Deployment, DeploymentEvent, Source
@@ -39,7 +42,9 @@ __all__ = [
     "AlreadyPublishing",
     "App",
     "AppEvent",
+    "AppFrozen",
     "AppHealth",
+    "AppSuspended",
     "AsyncClient",
     "BadSource",
     "Client",
@@ -56,11 +61,13 @@ __all__ = [
     "OutOfRange",
     "Outcome",
     "PermissionDenied",
+    "Rekeyed",
     "Result",
     "ShiponceError",
     "SlugTaken",
     "Source",
     "Started",
+    "TenantLimitReached",
     "Timeline",
     "Tls",
     "Unauthenticated",

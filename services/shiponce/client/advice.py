@@ -44,12 +44,21 @@ _BY_FAILURE_KIND = {
     ),
 }
 
-_VERBS = {pb.OPERATION_ROLLBACK: "Roll back", pb.OPERATION_RENAME: "Rename", pb.OPERATION_DELETE: "Delete"}
+_VERBS = {
+    pb.OPERATION_ROLLBACK: "Roll back",
+    pb.OPERATION_RENAME: "Rename",
+    pb.OPERATION_DELETE: "Delete",
+    pb.OPERATION_SUSPEND: "Suspend",
+    pb.OPERATION_RESUME: "Resume",
+}
 
 # The first matching entry is used, so a subclass must come before its base class.
 _BY_ERROR: list[tuple[type[errors.ShiponceError], Action, str]] = [
     (errors.SlugTaken, Action.CHOOSE_SLUG, "That slug is not available. Pick another, and change nothing else."),
     (errors.LogExpired, Action.READ_STATUS, "The log is no longer kept. Read the status instead."),
+    (errors.AppSuspended, Action.STOP, "An operator has suspended the app. Do not edit files or retry. Tell the user."),
+    (errors.AppFrozen, Action.STOP, "An operator has frozen the app. Do not edit files or retry. Tell the user."),
+    (errors.TenantLimitReached, Action.STOP, "The account is at a limit, and waiting does not help. Tell the user."),
     (errors.OutOfRange, Action.READ_STATUS, "The log has no such sequence. Read the status, and watch from there."),
     (errors.FailedPrecondition, Action.READ_STATUS, "The app's state does not allow this. Read its status first."),
     (errors.Unauthenticated, Action.GET_TOKEN, "The token is wrong or has expired. Get a new one, then try again."),
@@ -73,6 +82,11 @@ def next_action(
 ) -> NextAction:
     """Says what to do after a result, an outcome, a deployment's current state or an error."""
     match subject:
+        case errors.TenantLimitReached() if subject.retry_seconds is not None:
+            return NextAction(
+                Action.RETRY,
+                f"The account is at a limit. Change nothing, and repeat the call in {subject.retry_seconds:.0f} s.",
+            )
         case errors.ShiponceError():
             return next(NextAction(action, text) for kind, action, text in _BY_ERROR if isinstance(subject, kind))
         case AlreadyPublishing(same_inputs=True):
@@ -119,4 +133,6 @@ def _for_state(current: pb.Deployment | pb.StateChange) -> NextAction:
                 )
             return NextAction(Action.RETRY, f"The platform failed, not the app. {verb} again, as a new request.")
         return NextAction(Action.PUBLISH_AGAIN, "The platform failed, not the app. Publish again unchanged.")
+    if isinstance(current, pb.Deployment) and current.waiting_for_slot:
+        return NextAction(Action.WAIT, "It is waiting for a build slot. Wait on. Do not edit files and do not retry.")
     return NextAction(Action.WAIT, "It is in progress. Wait for it to end. Do not edit files and do not retry.")

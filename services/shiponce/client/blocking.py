@@ -87,6 +87,23 @@ class Client:
     list_apps = _blocking(SharedMethods.list_apps)
     list_deployments = _blocking(SharedMethods.list_deployments)
     list_variables = _blocking(SharedMethods.list_variables)
+    suspend = _blocking(SharedMethods.suspend)
+    resume = _blocking(SharedMethods.resume)
+    create_key = _blocking(SharedMethods.create_key)
+    list_keys = _blocking(SharedMethods.list_keys)
+    revoke_key = _blocking(SharedMethods.revoke_key)
+    get_caller = _blocking(SharedMethods.get_caller)
+    list_audit_entries = _blocking(SharedMethods.list_audit_entries)
+    update_app = _blocking(SharedMethods.update_app)
+    set_limits = _blocking(SharedMethods.set_limits)
+    get_limits = _blocking(SharedMethods.get_limits)
+    list_usage = _blocking(SharedMethods.list_usage)
+    freeze = _blocking(SharedMethods.freeze)
+    unfreeze = _blocking(SharedMethods.unfreeze)
+    search_apps = _blocking(SharedMethods.search_apps)
+    search_deployments = _blocking(SharedMethods.search_deployments)
+    rekey = _blocking(SharedMethods.rekey)
+    reconcile = _blocking(SharedMethods.reconcile)
 
     def watch(
         self, deployment_id: str, *, after_sequence: int = 0, timeout: float | None = None

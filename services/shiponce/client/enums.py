@@ -1,8 +1,14 @@
 """Short names for the contract's enum values. A value that only a newer server knows is named "unknown"."""
 
+from collections.abc import Mapping
+from typing import TypeVar
+
 from google.protobuf.descriptor import EnumDescriptor
 
+from shiponce.client.errors import InvalidArgument
 from shiponce.v1 import deployment_pb2 as pb
+
+T = TypeVar("T")
 
 
 def state_name(state: int) -> str:
@@ -23,3 +29,12 @@ def failure_name(kind: int) -> str:
 def _name(enum: EnumDescriptor, prefix: str, number: int) -> str:
     value = enum.values_by_number.get(number)
     return value.name.removeprefix(prefix).lower() if value else "unknown"
+
+
+def enum_value(field: str, name: str, values_by_name: Mapping[str, T]) -> T:
+    """Returns the value for the name that a caller gave, or raises InvalidArgument."""
+    if name not in values_by_name:
+        error = InvalidArgument(f"{field} must be one of {', '.join(values_by_name)}, but is {name!r}.")
+        error.field = field
+        raise error
+    return values_by_name[name]

@@ -53,7 +53,7 @@ class NoService(Unavailable):
 
 
 class Unauthenticated(ShiponceError):
-    """The token is wrong or has expired."""
+    """The token or key is wrong, has expired or has been revoked."""
 
 
 class PermissionDenied(ShiponceError):
@@ -88,12 +88,32 @@ class LogExpired(FailedPrecondition):
     """The log is too old and has been deleted. Read a snapshot of the deployment or app instead."""
 
 
+class AppSuspended(FailedPrecondition):
+    """An operator has taken the app offline. Until it is resumed, it can only be read or deleted."""
+
+    reason = ""
+
+
+class AppFrozen(FailedPrecondition):
+    """An operator has stopped the app from being published. It stays online."""
+
+    reason = ""
+
+
 class OutOfRange(ShiponceError):
     """`after_sequence` is beyond the end of the log."""
 
 
 class LimitExceeded(ShiponceError):
     """The request exceeds a limit of the service or of a proxy in front of it, such as the size of an upload."""
+
+
+class TenantLimitReached(LimitExceeded):
+    """The request would take the app's tenant past one of its limits. Nothing has changed."""
+
+    limit = ""  # Such as "publishes_per_hour".
+    maximum = 0
+    retry_seconds: float | None = None  # It is None if waiting alone does not help.
 
 
 class PublishInProgress(Exception):
@@ -134,6 +154,16 @@ def translate(failed: grpc.RpcError) -> ShiponceError | PublishInProgress:
         error.slug = taken.slug
     elif detail_of(failed, errors_pb2.LogExpired):
         error = LogExpired(message)
+    elif suspended := detail_of(failed, errors_pb2.AppSuspended):
+        error = AppSuspended(message)
+        error.reason = suspended.reason
+    elif frozen := detail_of(failed, errors_pb2.AppFrozen):
+        error = AppFrozen(message)
+        error.reason = frozen.reason
+    elif reached := detail_of(failed, errors_pb2.TenantLimitReached):
+        error = TenantLimitReached(message)
+        error.limit, error.maximum = reached.limit, reached.maximum
+        error.retry_seconds = reached.retry_delay.seconds if reached.HasField("retry_delay") else None
     elif bad_request := detail_of(failed, error_details_pb2.BadRequest):
         error = InvalidArgument(message)
         error.field = next((violation.field for violation in bad_request.field_violations), "")

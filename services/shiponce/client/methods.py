@@ -4,23 +4,31 @@ import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import timedelta
-from typing import Literal, TypeVar
+from typing import Literal
 
 import grpc
 
 from shiponce.client import following, kept_labels, uploading
+from shiponce.client.enums import enum_value
 from shiponce.client.errors import ConfigurationError, InvalidArgument, PublishInProgress, Unavailable
 from shiponce.client.following import OnEvents
+from shiponce.client.operator_methods import OperatorMethods
 from shiponce.client.results import AlreadyPublishing, Outcome, Result, Started, Upload
 from shiponce.client.retrying import call_with_retries
-from shiponce.client.transport import Transport
 from shiponce.client.uploading import Files, OnProgress
 from shiponce.v1 import publish_pb2 as pb
 from shiponce.v1.deployment_pb2 import AppHealth, Deployment, Source, Variable
 
-T = TypeVar("T")
 OnConflict = Literal["reject", "queue", "replace"]
-_StartRequest = pb.PublishRequest | pb.RollbackAppRequest | pb.RenameAppRequest | pb.DeleteAppRequest
+_StartRequest = (
+    pb.PublishRequest
+    | pb.RollbackAppRequest
+    | pb.RenameAppRequest
+    | pb.DeleteAppRequest
+    | pb.PurgeAppRequest
+    | pb.SuspendAppRequest
+    | pb.ResumeAppRequest
+)
 
 _CONFLICT_POLICIES = {
     "reject": pb.CONFLICT_POLICY_REJECT,
@@ -30,11 +38,8 @@ _CONFLICT_POLICIES = {
 _SCOPES = {"watch": pb.SCOPE_WATCH, "publish": pb.SCOPE_PUBLISH}
 
 
-class SharedMethods:
+class SharedMethods(OperatorMethods):
     """Every client method that returns one value. `AsyncClient` inherits them, and `Client` wraps them."""
-
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
 
     async def upload(self, files: Files, *, on_progress: OnProgress | None = None) -> Source:
         """Stores a folder, .tar.gz or .zip, and returns the `Source` to publish.
@@ -77,7 +82,7 @@ class SharedMethods:
             project_id=project_id,
             slug=slug,
             default_slug=default_slug,
-            on_conflict=_enum_value("on_conflict", on_conflict, _CONFLICT_POLICIES),
+            on_conflict=enum_value("on_conflict", on_conflict, _CONFLICT_POLICIES),
             labels=labels,
             request_id=request_id,
             requested_by=requested_by,
@@ -89,16 +94,32 @@ class SharedMethods:
         return replace(result, named_labels=not keep_labels)
 
     async def rollback(
-        self, project_id: str, deployment_id: str = "", *, request_id: str = "", requested_by: str = ""
+        self,
+        project_id: str,
+        deployment_id: str = "",
+        *,
+        current_variables: bool = False,
+        force: bool = False,
+        reason: str = "",
+        request_id: str = "",
+        requested_by: str = "",
     ) -> Result:
         """Serves a retained release again, without building.
 
-        It is the release of `deployment_id` or, by default, the one before the live release.
+        It is the release of `deployment_id` or, by default, the one before the live release. It gets the variables
+        that it had, unless you pass `current_variables`. With `force`, which needs the service token, it cancels
+        whatever builds or waits, and no other caller can displace it.
         """
         request = pb.RollbackAppRequest(
-            project_id=project_id, deployment_id=deployment_id, request_id=request_id, requested_by=requested_by
+            project_id=project_id,
+            deployment_id=deployment_id,
+            current_variables=current_variables,
+            reason=reason,
+            request_id=request_id,
+            requested_by=requested_by,
         )
-        return await self._start_deployment("RollbackApp", request)
+        method = "RollbackAppWithCurrentVariables" if current_variables else "RollbackApp"
+        return await self._start_deployment("ForceRollbackApp" if force else method, request)
 
     async def rename(self, project_id: str, slug: str, *, request_id: str = "", requested_by: str = "") -> Result:
         """Moves the live release to another slug."""
@@ -107,10 +128,34 @@ class SharedMethods:
         )
         return await self._start_deployment("RenameApp", request)
 
-    async def delete(self, project_id: str, *, request_id: str = "", requested_by: str = "") -> Result:
-        """Takes the app offline, frees its slug and deletes its variables."""
-        request = pb.DeleteAppRequest(project_id=project_id, request_id=request_id, requested_by=requested_by)
-        return await self._start_deployment("DeleteApp", request)
+    async def delete(
+        self, project_id: str, *, purge: bool = False, reason: str = "", request_id: str = "", requested_by: str = ""
+    ) -> Result:
+        """Takes the app offline, frees its slug and deletes its variables.
+
+        `purge` also ends the project's tokens and keys, and erases its logs, history and sources.
+        """
+        method, request_type = ("PurgeApp", pb.PurgeAppRequest) if purge else ("DeleteApp", pb.DeleteAppRequest)
+        request = request_type(project_id=project_id, reason=reason, request_id=request_id, requested_by=requested_by)
+        return await self._start_deployment(method, request)
+
+    async def suspend(
+        self, project_id: str, *, reason: str = "", request_id: str = "", requested_by: str = ""
+    ) -> Result:
+        """Takes the app offline, and refuses changes to it until `resume`. It keeps its slug and its releases."""
+        request = pb.SuspendAppRequest(
+            project_id=project_id, reason=reason, request_id=request_id, requested_by=requested_by
+        )
+        return await self._start_deployment("SuspendApp", request)
+
+    async def resume(
+        self, project_id: str, *, reason: str = "", request_id: str = "", requested_by: str = ""
+    ) -> Result:
+        """Ends a suspension, and serves the live release again without building."""
+        request = pb.ResumeAppRequest(
+            project_id=project_id, reason=reason, request_id=request_id, requested_by=requested_by
+        )
+        return await self._start_deployment("ResumeApp", request)
 
     async def follow(
         self, result: Result | str, *, on_events: OnEvents | None = None, timeout: float | None = None
@@ -156,7 +201,7 @@ class SharedMethods:
         self, project_id: str, scope: Literal["watch", "publish"], *, ttl_seconds: float | None = None
     ) -> pb.CreateTokenResponse:
         """Creates a token for one project, which lasts 15 minutes by default. The client needs the service token."""
-        request = pb.CreateTokenRequest(project_id=project_id, scope=_enum_value("scope", scope, _SCOPES))
+        request = pb.CreateTokenRequest(project_id=project_id, scope=enum_value("scope", scope, _SCOPES))
         if ttl_seconds is not None:
             request.ttl.FromTimedelta(timedelta(seconds=ttl_seconds))
         response: pb.CreateTokenResponse = await call_with_retries(self._transport, "CreateToken", request)
@@ -267,12 +312,5 @@ class SharedMethods:
             error.request_id = request.request_id
             raise
         joined = isinstance(response, pb.PublishResponse) and response.joined
-        return Started(response.deployment, joined, named_slug)
-
-
-def _enum_value(field: str, name: str, values_by_name: Mapping[str, T]) -> T:
-    if name not in values_by_name:
-        error = InvalidArgument(f"{field} must be one of {', '.join(values_by_name)}, but is {name!r}.")
-        error.field = field
-        raise error
-    return values_by_name[name]
+        changed_variables = tuple(response.changed_variables) if isinstance(response, pb.RollbackAppResponse) else ()
+        return Started(response.deployment, joined, named_slug, changed_variables=changed_variables)

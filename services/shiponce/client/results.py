@@ -1,9 +1,10 @@
-"""What an upload, publish, rollback, rename or delete returns.
+"""What an upload, a call that starts a deployment, or a rekey returns.
 
 Finding another deployment running is a result, not an error.
 """
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import ClassVar
 
 from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_SUCCEEDED, Deployment, Source
@@ -36,6 +37,8 @@ class Started:
     named_slug: bool = field(default=True, compare=False, repr=False)
     # False if the caller asked to keep the labels. `follow` then accepts a replacement that has different ones.
     named_labels: bool = field(default=True, compare=False, repr=False)
+    # For a rollback, the names of the variables in which its release differs from the app as it is now.
+    changed_variables: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     started: ClassVar[bool] = True
     same_inputs: ClassVar[bool] = True
@@ -76,3 +79,12 @@ class Outcome:
     def succeeded(self) -> bool:
         """True only if the caller's own change took effect."""
         return self.same_inputs and self.deployment.state == DEPLOYMENT_STATE_SUCCEEDED
+
+
+@dataclass(frozen=True)
+class Rekeyed:
+    """What `rekey` has done. If no project is unreadable, no stored variable needs an older key any more."""
+
+    reencrypted: int  # How many sets of variables it has encrypted again.
+    unreadable_project_ids: tuple[str, ...]  # These have variables that none of the service's keys can decrypt.
+    tokens_expire_time: datetime  # By then, every project token that an older key signed has expired.

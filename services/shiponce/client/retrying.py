@@ -21,7 +21,8 @@ MAX_PAUSE_SECONDS = 2.0
 async def call_with_retries(transport: Transport, method: str, request: object) -> Any:
     """Calls an RPC and returns its response.
 
-    Every RPC is safe to repeat, because it only reads, is idempotent, or carries a request id.
+    Every RPC is safe to repeat, because it only reads, is idempotent, or carries a request id. The exception is
+    CreateKey, whose repeat may leave a key that nobody has the secret of.
     """
     backoff = Backoff(transport.target.address, transport.target.retry_seconds)
     while True:

@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from shiponce.client import AsyncClient, Unauthenticated, connection
+from shiponce.client.key_format import scope_of_key
 from shiponce.console import bodies, to_json
 from shiponce.console.settings import ConsoleSettings
 
@@ -41,6 +42,11 @@ async def token_scope(request: Request) -> to_json.Json:
 
     The signature is not verified here, because the call to the service has just verified it.
     """
+    if scope := scope_of_key(bearer_token(request.headers)):
+        caller = await client_for(request).get_caller()
+        # Pages know two scopes besides the service's. A key's other rights have no page.
+        page_scope = "publish" if scope in ("publish", "manage") else "watch"
+        return {"scope": page_scope, "projectId": caller.project_id or None, "tenant": caller.tenant or None}
     await client_for(request).list_apps(page_size=1)
     with suppress(jwt.InvalidTokenError, KeyError):
         claims = jwt.decode(bearer_token(request.headers), options={"verify_signature": False})

@@ -24,7 +24,7 @@ def app(app: App) -> Json:
     return {
         "projectId": app.project_id,
         "slug": app.slug,
-        "url": _web_url(app.url),
+        "url": "" if app.offline else _web_url(app.url),  # Pages show an app that has a URL as live.
         "liveDeploymentId": app.live_deployment_id,
         "runningDeploymentId": app.running_deployment_id,
         "waitingDeploymentId": app.waiting_deployment_id,

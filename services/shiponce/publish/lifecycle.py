@@ -15,12 +15,14 @@ class State(StrEnum):
 
 
 class Operation(StrEnum):
-    """What a deployment does to its app. Only a publish builds. The others start in RELEASING."""
+    """What a deployment does to its app. Only a publish builds. The others have only the RELEASING stage."""
 
     PUBLISH = "PUBLISH"
     ROLLBACK = "ROLLBACK"
     RENAME = "RENAME"
     DELETE = "DELETE"
+    SUSPEND = "SUSPEND"
+    RESUME = "RESUME"
 
 
 # How messages to callers name each operation.
@@ -29,11 +31,13 @@ VERBS: dict[str, str] = {
     Operation.ROLLBACK: "roll back",
     Operation.RENAME: "rename",
     Operation.DELETE: "delete",
+    Operation.SUSPEND: "suspend",
+    Operation.RESUME: "resume",
 }
 
 # The states that may follow each state. A deployment in RELEASING may be live already, so it cannot be cancelled.
 NEXT_STATES: dict[str, tuple[State, ...]] = {
-    State.QUEUED: (State.BUILDING, State.FAILED, State.CANCELLED),
+    State.QUEUED: (State.BUILDING, State.RELEASING, State.FAILED, State.CANCELLED),
     State.BUILDING: (State.RELEASING, State.FAILED, State.CANCELLED),
     State.RELEASING: (State.SUCCEEDED, State.FAILED),
     State.SUCCEEDED: (),

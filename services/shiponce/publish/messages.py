@@ -6,11 +6,12 @@ from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from shiponce.publish.lifecycle import TERMINAL_STATES
+from shiponce.publish.lifecycle import TERMINAL_STATES, State
 from shiponce.publish.store.database import Row
 from shiponce.publish.store.rows import DeploymentRow
 from shiponce.v1 import deployment_pb2
 from shiponce.v1.deployment_pb2 import Deployment, Failure, FailureKind, Source, StateChange
+from shiponce.v1.publish_pb2 import App, LastOutcome, Restriction
 
 _STATES = {name.removeprefix("DEPLOYMENT_STATE_"): value for name, value in deployment_pb2.DeploymentState.items()}
 # During an upgrade, a newer replica may store an operation that is not among these.
@@ -75,10 +76,46 @@ def to_deployment(row: Row) -> Deployment:
         operation=_OPERATIONS.get(deployment.operation, deployment_pb2.OPERATION_UNSPECIFIED),
         labels=json.loads(deployment.labels),
         no_cache=bool(deployment.no_cache),
+        purge=bool(deployment.purge),
+        waiting_for_slot=bool(deployment.waiting_for_slot) and deployment.state == State.BUILDING,
+        credential=deployment.credential or "",
+        tenant=deployment.tenant or "",
         restored_deployment_id=deployment.restored_deployment_id or "",
         retained=row.get("retained", False),
         variables_changed=row.get("variables_changed", False),
         log_expired=deployment.log_expire_time is not None,
         create_time=to_timestamp(deployment.create_time),
         end_time=to_timestamp(deployment.end_time) if deployment.end_time else None,
+    )
+
+
+def to_app(row: Row) -> App:
+    """Takes a row of `reads.APP`."""
+    return App(
+        project_id=row["project_id"],
+        slug=row["slug"],
+        url=row["url"],
+        live_deployment_id=row["live_deployment_id"],
+        running_deployment_id=row["running_deployment_id"],
+        waiting_deployment_id=row["waiting_deployment_id"],
+        last_sequence=row["last_sequence"],
+        tenant=row["tenant"],
+        suspension=_to_restriction(row["suspend_time"], row["suspend_reason"]),
+        freeze=_to_restriction(row["freeze_time"], row["freeze_reason"]),
+        offline=row["offline"],
+        last_outcome=_to_last_outcome(row) if row["ended_id"] else None,
+    )
+
+
+def _to_restriction(time: datetime | None, reason: str) -> Restriction | None:
+    return Restriction(time=to_timestamp(time), reason=reason) if time else None
+
+
+def _to_last_outcome(row: Row) -> LastOutcome:
+    return LastOutcome(
+        deployment_id=row["ended_id"],
+        operation=_OPERATIONS.get(row["ended_operation"], deployment_pb2.OPERATION_UNSPECIFIED),
+        state=_STATES[row["ended_state"]],
+        failure_kind=FailureKind.Value(f"FAILURE_KIND_{row['ended_failure_kind'] or 'UNSPECIFIED'}"),
+        end_time=to_timestamp(row["ended_end_time"]),
     )

@@ -14,6 +14,9 @@ REFUSED_RELEASES = Gauge(
 )
 CLAIM_TTL = Gauge("shiponce_claim_ttl_seconds", "How long a claim lasts without a heartbeat.")
 RUNNING = Gauge("shiponce_running_deployments", "Deployments that this replica runs.")
+OLDEST_DEPLOYMENT = Gauge(
+    "shiponce_oldest_deployment_seconds", "The age of the oldest deployment that holds a claim, on any replica."
+)
 WATCHERS = Gauge("shiponce_watchers", "Open watch streams.")
 WATCH_CACHE_BYTES = Gauge("shiponce_watch_cache_bytes", "Memory that holds the pages of watched logs.")
 FAILED_STOPS = Counter("shiponce_failed_stops", "Tries to stop an ended deployment's work that failed.")

@@ -9,14 +9,18 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import structlog
 
 from shiponce.background import BackgroundTasks
+from shiponce.publish import metrics
 from shiponce.publish.api.access import Access
+from shiponce.publish.api.reconcile import Reconciler
 from shiponce.publish.api.service import PublishService
 from shiponce.publish.api.tree_digests import TreeDigests
+from shiponce.publish.api.upload_slots import UploadSlots
 from shiponce.publish.api.uploads import Uploads
 from shiponce.publish.claims.admission import Admission
 from shiponce.publish.claims.heartbeat import Heartbeat
 from shiponce.publish.claims.ownership import Ownership
 from shiponce.publish.claims.recovery import Recovery
+from shiponce.publish.deploy.erasure import Eraser
 from shiponce.publish.deploy.orchestrator import OrchestratorClient
 from shiponce.publish.deploy.relay import Relay
 from shiponce.publish.deploy.runner import DeploymentRunner
@@ -39,6 +43,7 @@ log = structlog.get_logger()
 
 GRACE_SECONDS = 2
 HEALTH_SECONDS = 2
+OLDEST_DEPLOYMENT_SECONDS = 60
 
 
 class Replica:
@@ -56,7 +61,7 @@ class Replica:
 
         self.stops = Stops(database, orchestrator, self.tasks, settings.heartbeat_seconds)
         relay = Relay(orchestrator, settings.orchestrator_wait_seconds)
-        self.runner = DeploymentRunner(database, relay, variables, notifier, self.stops)
+        self.runner = DeploymentRunner(database, relay, variables, notifier, self.stops, Eraser(database, sources))
         self.ownership = Ownership(settings, database, self.runner, notifier, self.stops, self.tasks)
         self.heartbeat = Heartbeat(settings, database, self.ownership)
         self.recovery = Recovery(settings, database, self.ownership, notifier)
@@ -68,10 +73,20 @@ class Replica:
         if self.webhooks:
             notifier.on_state_change = self.webhooks.run_soon
 
-        access = Access(settings, database)
+        self.access = access = Access(settings, database)
+        self.upload_slots = UploadSlots(database, access.cache)
         self.tree_digests = TreeDigests(settings)
-        uploads = Uploads(settings, database, sources, self.tree_digests)
-        service = PublishService(access, self.admission, database, notifier, orchestrator, uploads, variables)
+        uploads = Uploads(settings, database, sources, self.tree_digests, self.upload_slots)
+        service = PublishService(
+            access=access,
+            admission=self.admission,
+            database=database,
+            notifier=notifier,
+            orchestrator=orchestrator,
+            reconciler=Reconciler(database, orchestrator, notifier),
+            uploads=uploads,
+            variables=variables,
+        )
         self.server = Server(
             "shiponce.v1.PublishService",
             settings.listen_address("publish"),
@@ -92,10 +107,17 @@ class Replica:
             self.tasks.start(name, run)
         health = Periodic("health", HEALTH_SECONDS, self._check_health)
         claim_tasks = (self.recovery.renewal, self.recovery.takeover, self.heartbeat, self.ownership.reconcile)
-        for periodic in (*claim_tasks, self.stops, self.retention, health, *self.notifier.periodic_tasks):
+        oldest = Periodic("oldest deployment", OLDEST_DEPLOYMENT_SECONDS, self._measure_oldest_deployment)
+        other_tasks = (self.stops, self.retention, self.access.revocations, self.upload_slots, health, oldest)
+        for periodic in (*claim_tasks, *other_tasks, *self.notifier.periodic_tasks):
             self.tasks.start(periodic.name, periodic.run)
         if self.webhooks:
             self.tasks.start(self.webhooks.name, self.webhooks.run)
+
+    async def _measure_oldest_deployment(self) -> None:
+        """The database is asked, so that a deployment that no replica is running counts too."""
+        (oldest,) = await self.database.run(reads.OLDEST_RUNNING_SECONDS)
+        metrics.OLDEST_DEPLOYMENT.set(oldest["seconds"] or 0)
 
     async def _check_health(self) -> None:
         """A replica whose background tasks keep failing still takes calls, so only the process's health shows it."""

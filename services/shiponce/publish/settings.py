@@ -62,6 +62,7 @@ class PublishSettings(Settings):
     # Counted from the removal of the log.
     history_retention_seconds: Seconds = 60 * DAY
     source_retention_seconds: Seconds = 7 * DAY
+    audit_retention_seconds: Seconds = 400 * DAY
 
     max_source_bytes: PositiveInt = 1 << 30
     # The orchestrator reads the same two settings. Here they limit the work of making an upload's tree digest.

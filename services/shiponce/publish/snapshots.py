@@ -1,6 +1,6 @@
 """Looks up one app or one deployment, as it is at this moment."""
 
-from shiponce.publish.messages import to_deployment
+from shiponce.publish.messages import to_app, to_deployment
 from shiponce.publish.store import reads
 from shiponce.publish.store.database import Database
 from shiponce.rpc.errors import Refusal, not_found
@@ -24,7 +24,7 @@ async def get_app(database: Database, project_id: str) -> App:
     row = await database.first_row(reads.APP, project_id=project_id)
     if row is None:
         raise no_such_app(project_id)
-    return App(**row)
+    return to_app(row)
 
 
 def no_such_app(project_id: str) -> Refusal:

@@ -30,6 +30,11 @@ def check_id(field: str, value: str) -> None:
     _require_match(field, value, _ID, "1 to 128 letters, digits or _.:@- and start with a letter, digit or underscore")
 
 
+def check_optional_id(field: str, value: str) -> None:
+    if value:
+        check_id(field, value)
+
+
 def check_slug(field: str, value: str) -> None:
     """A valid slug is one label of a host name."""
     _require_match(field, value, _SLUG, "1 to 63 lower-case letters, digits or hyphens, with no hyphen at either end")

@@ -20,8 +20,10 @@ log = structlog.get_logger()
 
 Context = grpc.aio.ServicerContext[Any, Any]
 # Takes a method's path, the caller's token, and the request (None if the method takes a stream of requests).
-# Raises a Refusal, or returns the seconds until the token expires (None if it never does).
-Authorize = Callable[[str, str, Any], Awaitable[float | None]]
+# Raises a Refusal, or returns None if the token can never end. Otherwise it returns a function that awaits the work of
+# a streaming call, and raises a Refusal if the token expires or is revoked first.
+WhileAllowed = Callable[[Awaitable[object]], Awaitable[object]]
+Authorize = Callable[[str, str, Any], Awaitable[WhileAllowed | None]]
 
 REFUSALS = Counter("shiponce_refused_calls", "Calls that ended with a status other than OK.", ["method", "code"])
 _HEALTH_SERVICE_PREFIX = "/grpc.health.v1.Health/"
@@ -52,6 +54,11 @@ def unauthenticated(setting: str) -> Refusal:
 
 def token_expired() -> Refusal:
     return Refusal(grpc.StatusCode.UNAUTHENTICATED, "The token has expired. Get a new one and call again.")
+
+
+def credential_revoked() -> Refusal:
+    message = "This token or key is wrong, has expired or has been revoked. Ask for a new one."
+    return Refusal(grpc.StatusCode.UNAUTHENTICATED, message)
 
 
 def service_tokens_only(accepted: Sequence[str], setting: str) -> Authorize:
@@ -113,18 +120,19 @@ class _GuardedMethod:
             try:
                 if self._streams_requests:
                     request = received
-                    token_seconds = await self._authorize(self._method, bearer_token(context), None)
+                    while_allowed = await self._authorize(self._method, bearer_token(context), None)
                 else:
                     request = self._parse(received)
-                    token_seconds = await self._authorize(self._method, bearer_token(context), request)
+                    while_allowed = await self._authorize(self._method, bearer_token(context), request)
 
-                # A streaming call can outlast its token, so it ends when the token expires.
+                # A streaming call can outlast its token, so it ends when the token does.
+                while_allowed = while_allowed or _always_allowed
                 if self._streams_responses:
                     async with aclosing(self._handle(request, context)) as responses:
-                        await _until_token_expires(self._send_all(responses, context), token_seconds)
+                        await while_allowed(self._send_all(responses, context))
                     return None
                 if self._streams_requests:
-                    return self._to_bytes(await _until_token_expires(self._handle(request, context), token_seconds))
+                    return self._to_bytes(await while_allowed(self._handle(request, context)))
                 return self._to_bytes(await self._handle(request, context))
             except grpc.aio.BaseError:
                 raise  # The call has already ended, so no status can be sent.
@@ -180,16 +188,8 @@ def _request_parser(method: str, handler: Any) -> Callable[[bytes], object]:
     return parse
 
 
-async def _until_token_expires(work: Awaitable[object], seconds: float | None) -> object:
-    if seconds is None:
-        return await work
-    try:
-        async with asyncio.timeout(seconds) as limit:
-            return await work
-    except TimeoutError:
-        if limit.expired():
-            raise token_expired() from None
-        raise
+def _always_allowed(work: Awaitable[object]) -> Awaitable[object]:
+    return work
 
 
 def _current_task_is_cancelled() -> bool:

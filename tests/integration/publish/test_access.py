@@ -1,4 +1,4 @@
-"""Tokens, their scopes, and TLS."""
+"""Tokens and keys, their scopes, and TLS."""
 
 import asyncio
 
@@ -18,10 +18,27 @@ from tests.support.cluster import TOKEN, Caller, refusal, state
 from tests.support.ports import free_port
 
 METHODS = publish_pb2.DESCRIPTOR.services_by_name["PublishService"].methods
-READS = {"GetApp", "GetAppOutput", "GetDeployment", "ListApps", "ListDeployments", "ListVariables"}
-WATCH = READS | {"WatchApp", "WatchDeployment"}
-PUBLISH = WATCH | {"UploadSource", "CancelDeployment", "RollbackApp"}
-PUBLISH |= {"Publish", "PublishKeepingLabels", "PublishWithoutCache"}
+# For each RPC, the credentials besides the service token that may call it on an app that they reach.
+EVERYONE = "watch publish manage read"
+ALLOWED = {
+    **dict.fromkeys(("GetApp", "GetAppOutput", "GetDeployment", "GetCaller", "WatchApp", "WatchDeployment"), EVERYONE),
+    **dict.fromkeys(("ListApps", "ListDeployments", "ListVariables", "SearchApps", "SearchDeployments"), EVERYONE),
+    **dict.fromkeys(("UploadSource", "Publish", "PublishKeepingLabels", "PublishWithoutCache"), "publish manage"),
+    **dict.fromkeys(("CancelDeployment", "RollbackApp", "RollbackAppWithCurrentVariables"), "publish manage"),
+    **dict.fromkeys(("RenameApp", "UpdateVariables"), "manage"),
+    "ListAuditEntries": "manage read",
+    **dict.fromkeys(("GetLimits", "ListUsage"), "read"),
+    **dict.fromkeys(("CreateToken", "CreateKey", "ListKeys", "RevokeKey", "SetLimits", "Rekey", "Reconcile"), ""),
+    **dict.fromkeys(("RegisterApp", "UpdateApp", "DeleteApp", "PurgeApp", "ForceRollbackApp"), ""),
+    **dict.fromkeys(("SuspendApp", "ResumeApp", "FreezeApp", "UnfreezeApp"), ""),
+}
+NAME_NO_APP = {"GetCaller", "GetLimits", "ListApps", "ListUsage", "SearchApps", "UploadSource"}
+# Each kind of credential, with its scope and whether it reaches another customer's app.
+CREDENTIALS = [
+    *(("token", scope, False) for scope in ("watch", "publish")),
+    *((kind, scope, False) for kind in ("project key", "tenant key") for scope in ("watch", "publish", "manage")),
+    ("key for all apps", "read", True),
+]
 
 
 async def token_for(replica, scope, project_id="shop", **fields):
@@ -47,14 +64,16 @@ async def codes(caller, deployment):
     return found
 
 
-def test_every_rpc_has_a_rule():
-    assert set(RULES) == {method.name for method in METHODS} | {"ServerReflectionInfo"}
+def test_every_rpc_has_a_rule_and_a_row_here():
+    assert set(ALLOWED) == {method.name for method in METHODS} == set(RULES) - {"ServerReflectionInfo"}
 
 
 async def test_every_rpc_needs_a_token(replica):
     deployment = await replica.deploy()
     unsigned = jwt.encode({"sub": "shop", "scope": "publish", "aud": "shiponce", "exp": 2**40}, None, "none")
-    for token in ("", "wrong", TOKEN + "x", unsigned):
+    revoked = await replica.with_key("MANAGE", project_id="shop")
+    await replica.RevokeKey(key_id=revoked.key_id)
+    for token in ("", "wrong", TOKEN + "x", unsigned, revoked.secret, f"shiponce_read_{'0' * 64}"):
         assert set((await codes(replica.with_token(token), deployment)).values()) == {"UNAUTHENTICATED"}
 
 
@@ -70,16 +89,37 @@ async def test_only_health_needs_none(replica):
     await refusal(services([]), "UNAUTHENTICATED")
 
 
-@pytest.mark.parametrize(("scope", "allowed"), [("WATCH", WATCH), ("PUBLISH", PUBLISH)])
-async def test_a_project_token_holds_its_scope_on_its_project_alone(replica, scope, allowed):
-    own, foreign = await replica.deploy(), await replica.deploy("other")
-    caller = replica.with_token(await token_for(replica, scope))
-    assert {name for name, code in (await codes(caller, own)).items() if code != "PERMISSION_DENIED"} == allowed
-    reached = {
-        name for name, code in (await codes(caller, foreign)).items() if code not in ("PERMISSION_DENIED", "NOT_FOUND")
+@pytest.mark.parametrize(("kind", "scope", "reaches_others"), CREDENTIALS)
+async def test_a_credential_holds_its_scope_on_its_own_apps_alone(replica, kind, scope, reaches_others):
+    await replica.UpdateApp(project_id="shop", tenant="acme")
+    # This app has no tenant, but has the name of one.
+    own, foreign = await replica.deploy(), await replica.deploy("acme")
+    reach = {"project key": {"project_id": "shop"}, "tenant key": {"tenant": "acme"}}.get(kind, {})
+    if kind == "token":
+        caller = replica.with_token(await token_for(replica, scope.upper()))
+    else:
+        caller = await replica.with_key(scope.upper(), **reach)
+    allowed = {name for name, scopes in ALLOWED.items() if scope in scopes.split()}
+
+    async def reached(deployment):
+        found = await codes(caller, deployment)
+        return {name for name, code in found.items() if code not in ("PERMISSION_DENIED", "NOT_FOUND")}
+
+    assert await reached(own) == allowed
+    assert await reached(foreign) == (allowed if reaches_others else allowed & NAME_NO_APP)
+
+    visible = {"shop", "acme"} if reaches_others else {"shop"}
+    listings = [(await caller.ListApps()).apps, (await caller.SearchApps()).apps]
+    listings.append((await caller.SearchDeployments()).deployments)
+    if "ListAuditEntries" in allowed:
+        listings.append([entry for entry in (await caller.ListAuditEntries()).entries if entry.project_id])
+    assert [{item.project_id for item in listing} for listing in listings] == [visible] * len(listings)
+
+
+async def test_the_service_token_may_call_everything(replica):
+    assert not {"PERMISSION_DENIED", "UNAUTHENTICATED", "INTERNAL"} & {
+        *(await codes(replica, await replica.deploy())).values()
     }
-    assert reached == allowed & {"ListApps", "UploadSource"}
-    assert [app.project_id for app in (await caller.ListApps()).apps] == ["shop"]
 
 
 async def test_a_stream_ends_when_its_token_does(replica):

@@ -36,6 +36,7 @@ def test_each_alert_fires_when_it_should_and_only_then(tmp_path):
         "ShiponceHeartbeatLate": {"shiponce_heartbeat_age_seconds": "200x30"},
         "ShiponceClaimsExpired": {'shiponce_takeovers_total{reason="expired"}': "0+1x30"},
         "ShiponcePlatformFailures": {'shiponce_deployments_ended_total{failure_kind="PLATFORM"}': "0+1x30"},
+        "ShiponceDeploymentStuck": {"shiponce_oldest_deployment_seconds": "4000x30"},
         "ShiponceDiskLow": {'shiponce_disk_free{unit="bytes"}': "900000000x30"},
         "ShiponceWebhooksFailing": {'shiponce_webhook_attempts_total{outcome="delivered"}': "5x30"},
         "ShiponceBackgroundTaskFailing": {'shiponce_background_task_failures_total{task="stops"}': "0+1x30"},

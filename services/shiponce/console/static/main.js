@@ -35,7 +35,8 @@ function signOut(message) {
 }
 
 function showPage(session, signal) {
-  const scope = session.projectId ? `${session.projectId} · can ${session.scope}` : "All projects";
+  const reach = session.projectId ?? session.tenant ?? "All projects";
+  const scope = session.scope === "service" ? reach : `${reach} · can ${session.scope}`;
   setChildren(
     account,
     element("span.muted.scope", scope),

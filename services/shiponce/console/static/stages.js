@@ -60,7 +60,7 @@ export function stages(signal) {
     setChildren(
       node,
       states.map(stage),
-      step(hasSucceeded ? "good" : "todo", updated.operation === "delete" ? "Offline" : "Online", total),
+      step(hasSucceeded ? "good" : "todo", ["delete", "suspend"].includes(updated.operation) ? "Offline" : "Online", total),
     );
     updateTimer?.();
   }

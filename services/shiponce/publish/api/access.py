@@ -1,43 +1,42 @@
 """Decides who may call what.
 
-A service token may do anything. A project token may do what its scope allows, on its one project.
+A service token may do anything. A project token or a key may do what its scope allows, on the apps that it reaches.
 """
 
-import contextlib
-import math
-import secrets
-import time
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-import grpc
-import jwt
-
-from shiponce import keys
-from shiponce.publish.settings import DAY, PublishSettings
+from shiponce.client.key_format import scope_of_key
+from shiponce.publish.api.callers import CALLER, SERVICE_CALLER, Caller, permission_denied
+from shiponce.publish.api.credential_cache import REFRESH_SECONDS, CredentialCache
+from shiponce.publish.api.open_streams import OpenStreams
+from shiponce.publish.api.tokens import Tokens
+from shiponce.publish.periodic import Periodic
+from shiponce.publish.settings import PublishSettings
 from shiponce.publish.snapshots import get_deployment, no_such_deployment
 from shiponce.publish.store.database import Database
 from shiponce.rpc import fields
-from shiponce.rpc.errors import Refusal, failed_precondition, invalid
-from shiponce.rpc.guard import is_one_of, token_expired, unauthenticated
-from shiponce.v1.publish_pb2 import SCOPE_PUBLISH, SCOPE_WATCH, CreateTokenRequest, CreateTokenResponse
+from shiponce.rpc.guard import WhileAllowed, credential_revoked, is_one_of
 
-DEFAULT_TTL_SECONDS = 900
-MAX_TTL_SECONDS = DAY
-_AUDIENCE = "shiponce"
-_SCOPE_NAMES: dict[int, str] = {SCOPE_WATCH: "watch", SCOPE_PUBLISH: "publish"}
-
-# The scopes of the project tokens that may watch, that may publish, and that may do what only a service token may.
-WATCH = ("watch", "publish")
-PUBLISH = ("publish",)
+# The scopes that may make each kind of call. The first is the narrowest, which a refusal suggests.
+WATCH = ("watch", "publish", "manage", "read")
+PUBLISH = ("publish", "manage")
+MANAGE = ("manage",)
+AUDIT = ("manage", "read")
+REPORTS = ("read",)
 SERVICE = ()
-# For each method: the scopes that may call it, and the request's field that must belong to the token's project.
+# For each method: the scopes that may call it, and the request's field that must name what the caller reaches.
+# The handler of a listing limits it to what the caller reaches, so there the project is optional or absent.
 RULES: dict[str, tuple[tuple[str, ...], str | None]] = {
     "GetApp": (WATCH, "project_id"),
     "GetAppOutput": (WATCH, "project_id"),
+    "GetCaller": (WATCH, None),
     "GetDeployment": (WATCH, "deployment_id"),
-    "ListApps": (WATCH, None),  # Its handler lists only the token's project.
+    "ListApps": (WATCH, None),
     "ListDeployments": (WATCH, "project_id"),
     "ListVariables": (WATCH, "project_id"),
+    "SearchApps": (WATCH, None),
+    "SearchDeployments": (WATCH, "optional project_id"),
     "WatchApp": (WATCH, "project_id"),
     "WatchDeployment": (WATCH, "deployment_id"),
     "ServerReflectionInfo": (WATCH, None),
@@ -47,79 +46,83 @@ RULES: dict[str, tuple[tuple[str, ...], str | None]] = {
     "PublishWithoutCache": (PUBLISH, "project_id"),
     "CancelDeployment": (PUBLISH, "deployment_id"),
     "RollbackApp": (PUBLISH, "project_id"),
+    "RollbackAppWithCurrentVariables": (PUBLISH, "project_id"),
+    "RenameApp": (MANAGE, "project_id"),
+    "UpdateVariables": (MANAGE, "project_id"),
+    "ListAuditEntries": (AUDIT, "optional project_id"),
+    "GetLimits": (REPORTS, None),
+    "ListUsage": (REPORTS, None),
+    "CreateKey": (SERVICE, None),
     "CreateToken": (SERVICE, None),
     "DeleteApp": (SERVICE, None),
+    "ForceRollbackApp": (SERVICE, None),
+    "FreezeApp": (SERVICE, None),
+    "ListKeys": (SERVICE, None),
+    "PurgeApp": (SERVICE, None),
+    "Reconcile": (SERVICE, None),
     "RegisterApp": (SERVICE, None),
-    "RenameApp": (SERVICE, None),
-    "UpdateVariables": (SERVICE, None),
+    "Rekey": (SERVICE, None),
+    "ResumeApp": (SERVICE, None),
+    "RevokeKey": (SERVICE, None),
+    "SetLimits": (SERVICE, None),
+    "SuspendApp": (SERVICE, None),
+    "UnfreezeApp": (SERVICE, None),
+    "UpdateApp": (SERVICE, None),
 }
 
 
-class Grant(NamedTuple):
-    """What a project token allows."""
-
-    project_id: str
-    scope: str
-    expiry: int  # In seconds since the epoch.
-
-
 class Access:
-    """Makes project tokens, and checks the token of every call."""
+    """Checks the credential of every call, and that of every open stream again after a revocation."""
 
     def __init__(self, settings: PublishSettings, database: Database) -> None:
         self._database = database
         self._service_tokens = [settings.token, *settings.extra_tokens]
-        self._keys = [keys.derive(key, "tokens") for key in settings.secret_key]
+        self._streams = OpenStreams()
+        self.tokens = Tokens(settings, database)
+        self.cache = CredentialCache(database)
+        self.revocations = Periodic("revocations", REFRESH_SECONDS, self.apply_revocations)
 
-    def create_token(self, request: CreateTokenRequest) -> CreateTokenResponse:
-        fields.check_id("project_id", request.project_id)
-        if request.scope not in _SCOPE_NAMES:
-            raise invalid("scope", "must be SCOPE_WATCH or SCOPE_PUBLISH.")
-        seconds = request.ttl.seconds + request.ttl.nanos / 1e9 if request.HasField("ttl") else DEFAULT_TTL_SECONDS
-        if not 0 < seconds <= MAX_TTL_SECONDS:
-            raise invalid("ttl", "must be more than zero, and at most 24 hours.")
-        if not self._keys:
-            raise failed_precondition(
-                "Project tokens are signed. Set SHIPONCE_SECRET_KEY on the Publish service first."
-            )
-        expiry = math.ceil(time.time() + seconds)
-        claims = {"aud": _AUDIENCE, "sub": request.project_id, "scope": _SCOPE_NAMES[request.scope], "exp": expiry}
-        # The console tells agents apart by their tokens, so two that are made in the same second must differ.
-        claims["jti"] = secrets.token_urlsafe(12)
-        response = CreateTokenResponse(token=jwt.encode(claims, self._keys[0], "HS256"))
-        response.expire_time.FromSeconds(expiry)
-        return response
-
-    def grant(self, token: str) -> Grant | None:
-        """Returns None for a service token, which has no limits. Raises a Refusal if the token is not valid."""
+    async def authorize(self, method: str, token: str, request: Any) -> WhileAllowed | None:
+        """Sets CALLER, or raises a Refusal if the token may not make this call."""
         if is_one_of(token, self._service_tokens):
+            CALLER.set(SERVICE_CALLER)
             return None
-        for key in self._keys:  # A token that was signed with an older key stays valid while that key is listed.
-            with contextlib.suppress(jwt.InvalidTokenError):
-                try:
-                    required = {"require": ["sub", "scope", "exp"]}
-                    claims = jwt.decode(token, key, ["HS256"], required, audience=_AUDIENCE)  # type: ignore[arg-type]
-                except jwt.ExpiredSignatureError:
-                    raise token_expired() from None
-                return Grant(claims["sub"], claims["scope"], claims["exp"])
-        raise unauthenticated("SHIPONCE_TOKEN, or a project token")
+        check = partial(self._check, method.rpartition("/")[2], token, request)
+        CALLER.set(caller := await check())
+        return partial(self._streams.run, caller, check)
 
-    async def authorize(self, method: str, token: str, request: Any) -> float | None:
-        """Returns the seconds until the token expires, if it ever does. Raises a Refusal if it may not call."""
-        grant = self.grant(token)
-        if grant is None:
-            return None
-        name = method.rpartition("/")[2]
-        scopes, field = RULES.get(name, (SERVICE, None))
-        if grant.scope not in scopes:
-            needed = "a token with publish scope" if scopes else "the service token"
-            raise Refusal(grpc.StatusCode.PERMISSION_DENIED, f"A {grant.scope} token cannot call {name}. Use {needed}.")
-        if field == "project_id" and request.project_id != grant.project_id:
-            message = f"This token is for the project {grant.project_id}. Name that one, or get another token."
-            raise Refusal(grpc.StatusCode.PERMISSION_DENIED, message)
-        if field == "deployment_id":
+    async def apply_revocations(self) -> None:
+        await self._streams.check_again(await self.cache.refresh())
+
+    async def _check(self, method: str, token: str, request: Any) -> Caller:
+        caller = await self._authenticate(token)
+        scopes, field = RULES.get(method, (SERVICE, None))
+        if caller.scope not in scopes:
+            needed = f"one with {scopes[0]} scope" if scopes else "the service token"
+            raise permission_denied(f"A {caller.scope} token or key cannot call {method}. Use {needed}.")
+        if field == "project_id" or (field == "optional project_id" and request.project_id):
+            if not await self._reaches(caller, request.project_id):
+                reach = f"the project {caller.project_id}" if caller.project_id else f"the apps of {caller.tenant}"
+                raise permission_denied(f"This token or key is only for {reach}. Check the project, or get another.")
+        elif field == "deployment_id":
             fields.check_id(field, request.deployment_id)
-            if (await get_deployment(self._database, request.deployment_id)).project_id != grant.project_id:
+            deployment = await get_deployment(self._database, request.deployment_id)
+            if not await self._reaches(caller, deployment.project_id):
                 # PERMISSION_DENIED would tell the caller that another project has a deployment with this id.
                 raise no_such_deployment(request.deployment_id)
-        return grant.expiry - time.time()
+        return caller
+
+    async def _authenticate(self, token: str) -> Caller:
+        # A token's signature is checked first, so that a wrong one costs the database nothing.
+        from_token = None if scope_of_key(token) else self.tokens.read(token)
+        await self.cache.ensure_fresh()
+        caller = from_token or await self.cache.read_key(token)
+        if self.cache.is_older_than_a_purge(caller):
+            raise credential_revoked()
+        return caller
+
+    async def _reaches(self, caller: Caller, project_id: str) -> bool:
+        if caller.tenant:
+            fields.check_id("project_id", project_id)
+            return await self.cache.is_assigned(project_id, caller.tenant)
+        return caller.project_id in (None, project_id)

@@ -1,11 +1,14 @@
 """The RPCs of the Publish service. Each checks its request's fields, and then calls the part that does the work."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from shiponce.publish import metrics, snapshots
 from shiponce.publish.api import listings
-from shiponce.publish.api.access import Access
+from shiponce.publish.api.callers import CALLER
+from shiponce.publish.api.operator_service import OperatorService
 from shiponce.publish.api.registration import register
 from shiponce.publish.api.uploads import Uploads
 from shiponce.publish.api.variables import list_variables, update_variables
@@ -13,14 +16,14 @@ from shiponce.publish.claims.admission import Admission
 from shiponce.publish.claims.plans import Request
 from shiponce.publish.deploy.orchestrator import OrchestratorClient
 from shiponce.publish.lifecycle import Operation
-from shiponce.publish.store.database import Database
-from shiponce.publish.store.variables import VariableStore
+from shiponce.publish.store.connections import DatabaseUnavailable
+from shiponce.publish.store.variables import MissingSecretKey
 from shiponce.publish.watch.notifier import Notifier
 from shiponce.rpc import fields
-from shiponce.rpc.errors import Refusal, invalid
-from shiponce.rpc.guard import Context, bearer_token
+from shiponce.rpc.errors import Refusal, failed_precondition, invalid
+from shiponce.rpc.guard import Context
 from shiponce.v1 import publish_pb2 as wire
-from shiponce.v1.deployment_pb2 import Deployment
+from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_CANCELLED, DEPLOYMENT_STATE_FAILED, Deployment
 
 DEFAULT_OUTPUT_LINES = 200
 MAX_OUTPUT_LINES = 1000
@@ -29,25 +32,30 @@ MAX_OUTPUT_BYTES = 3 << 20  # This is under a client's default limit of 4 MiB.
 _OUTCOMES = {"ABORTED": "in_progress", "ALREADY_EXISTS": "slug_taken", "UNAVAILABLE": "unavailable"}
 _POLICIES = frozenset(wire.ConflictPolicy.values())
 
-ChangeRequest = wire.PublishRequest | wire.RollbackAppRequest | wire.RenameAppRequest | wire.DeleteAppRequest
+ChangeRequest = (
+    wire.PublishRequest
+    | wire.RollbackAppRequest
+    | wire.RenameAppRequest
+    | wire.DeleteAppRequest
+    | wire.PurgeAppRequest
+    | wire.SuspendAppRequest
+    | wire.ResumeAppRequest
+)
 
 
 @dataclass
-class PublishService:
+class PublishService(OperatorService):
     """The gRPC handlers. The token of a call has been checked, by `Access.authorize`, before any of them runs."""
 
-    access: Access
     admission: Admission
-    database: Database
     notifier: Notifier
     orchestrator: OrchestratorClient
     uploads: Uploads
-    variables: VariableStore
 
     async def UploadSource(
         self, chunks: AsyncIterator[wire.UploadSourceRequest], _: Context
     ) -> wire.UploadSourceResponse:
-        return await self.uploads.receive(aiter(chunks))
+        return await self.uploads.receive(aiter(chunks), CALLER.get())
 
     async def Publish(self, request: wire.PublishRequest, _: Context) -> wire.PublishResponse:
         if request.keep_labels:
@@ -67,7 +75,7 @@ class PublishService:
     async def _publish(
         self, request: wire.PublishRequest, keep_labels: bool, no_cache: bool = False
     ) -> wire.PublishResponse:
-        _check_common_fields(request)
+        common_fields = _common_fields(request)
         if request.slug:
             fields.check_slug("slug", request.slug)
         if request.default_slug:
@@ -77,7 +85,7 @@ class PublishService:
         if request.on_conflict not in _POLICIES:
             raise invalid("on_conflict", "is not a policy that this service knows. Use REJECT, QUEUE or REPLACE.")
         deployment_request = Request(
-            request.project_id,
+            **common_fields,
             slug=request.slug,
             source_digest=request.source.archive_digest or None,
             source_reference=request.source.reference or None,
@@ -85,8 +93,6 @@ class PublishService:
             keep_labels=keep_labels,
             default_slug=request.default_slug,
             no_cache=no_cache,
-            request_id=request.request_id,
-            requested_by=request.requested_by,
             queue=request.on_conflict in (wire.CONFLICT_POLICY_QUEUE, wire.CONFLICT_POLICY_REPLACE),
             replace=request.on_conflict == wire.CONFLICT_POLICY_REPLACE,
         )
@@ -99,11 +105,29 @@ class PublishService:
         return wire.PublishResponse(deployment=deployment, joined=joined)
 
     async def RollbackApp(self, request: wire.RollbackAppRequest, _: Context) -> wire.RollbackAppResponse:
-        if request.deployment_id:
-            fields.check_id("deployment_id", request.deployment_id)
-        return wire.RollbackAppResponse(
-            deployment=await self._admit(Operation.ROLLBACK, request, rollback_target=request.deployment_id)
-        )
+        if request.current_variables:
+            raise invalid("current_variables", "is not for RollbackApp. Call RollbackAppWithCurrentVariables.")
+        return await self._roll_back(request)
+
+    async def RollbackAppWithCurrentVariables(
+        self, request: wire.RollbackAppRequest, _: Context
+    ) -> wire.RollbackAppResponse:
+        return await self._roll_back(request, current_variables=True)
+
+    async def ForceRollbackApp(self, request: wire.RollbackAppRequest, _: Context) -> wire.RollbackAppResponse:
+        return await self._roll_back(request, current_variables=request.current_variables, force=True)
+
+    async def _roll_back(self, request: wire.RollbackAppRequest, **options: bool) -> wire.RollbackAppResponse:
+        fields.check_optional_id("deployment_id", request.deployment_id)
+        deployment = await self._admit(Operation.ROLLBACK, request, rollback_target=request.deployment_id, **options)
+        response = wire.RollbackAppResponse(deployment=deployment)
+        # A deployment that failed has lost its variables. One whose app's cannot be read has started all the same.
+        if deployment.state not in (DEPLOYMENT_STATE_FAILED, DEPLOYMENT_STATE_CANCELLED):
+            with suppress(MissingSecretKey):
+                response.changed_variables.extend(
+                    await self.variables.names_that_differ(request.project_id, deployment.id)
+                )
+        return response
 
     async def RenameApp(self, request: wire.RenameAppRequest, _: Context) -> wire.RenameAppResponse:
         fields.check_slug("slug", request.slug)
@@ -112,25 +136,41 @@ class PublishService:
     async def DeleteApp(self, request: wire.DeleteAppRequest, _: Context) -> wire.DeleteAppResponse:
         return wire.DeleteAppResponse(deployment=await self._admit(Operation.DELETE, request))
 
-    async def _admit(
-        self, operation: Operation, request: ChangeRequest, slug: str = "", rollback_target: str = ""
-    ) -> Deployment:
-        _check_common_fields(request)
-        deployment_request = Request(
-            request.project_id,
-            operation,
-            slug,
-            rollback_target=rollback_target,
-            request_id=request.request_id,
-            requested_by=request.requested_by,
-        )
+    async def PurgeApp(self, request: wire.PurgeAppRequest, _: Context) -> wire.PurgeAppResponse:
+        capabilities = await self.orchestrator.get_capabilities()
+        if capabilities and not capabilities.can_purge:
+            raise failed_precondition(
+                "Nothing changed, because the orchestrator cannot erase an app. Upgrade it and its back end, or "
+                "delete the app without purging it."
+            )
+        deployment = await self._admit(Operation.DELETE, request, purge=True)
+        with suppress(DatabaseUnavailable):  # The app's credentials are then refused a second later.
+            await self.access.cache.refresh()
+        return wire.PurgeAppResponse(deployment=deployment)
+
+    async def SuspendApp(self, request: wire.SuspendAppRequest, _: Context) -> wire.SuspendAppResponse:
+        # If the orchestrator does not answer, the app is suspended all the same, and goes offline once it does.
+        capabilities = await self.orchestrator.get_capabilities()
+        if capabilities and not capabilities.can_suspend:
+            raise failed_precondition(
+                "Nothing changed, because this back end cannot suspend an app. The command back end needs "
+                "SHIPONCE_SUSPEND_COMMAND, and any other an upgrade. Until then, freeze or delete the app."
+            )
+        return wire.SuspendAppResponse(deployment=await self._admit(Operation.SUSPEND, request, force=True))
+
+    async def ResumeApp(self, request: wire.ResumeAppRequest, _: Context) -> wire.ResumeAppResponse:
+        return wire.ResumeAppResponse(deployment=await self._admit(Operation.RESUME, request))
+
+    async def _admit(self, operation: Operation, request: ChangeRequest, **options: Any) -> Deployment:
+        deployment_request = Request(**_common_fields(request), operation=operation, **options)
         return (await self.admission.admit(deployment_request)).deployment
 
     async def CancelDeployment(
         self, request: wire.CancelDeploymentRequest, _: Context
     ) -> wire.CancelDeploymentResponse:
         fields.check_id("deployment_id", request.deployment_id)
-        return wire.CancelDeploymentResponse(deployment=await self.admission.cancel(request.deployment_id))
+        deployment = await self.admission.cancel(request.deployment_id, CALLER.get().credential)
+        return wire.CancelDeploymentResponse(deployment=deployment)
 
     def WatchDeployment(self, request: wire.WatchDeploymentRequest, _: Context) -> AsyncIterator[bytes]:
         fields.check_id("deployment_id", request.deployment_id)
@@ -149,24 +189,23 @@ class PublishService:
     async def GetApp(self, request: wire.GetAppRequest, _: Context) -> wire.GetAppResponse:
         fields.check_id("project_id", request.project_id)
         app = await snapshots.get_app(self.database, request.project_id)
-        if request.include_health and app.live_deployment_id:
+        if request.include_health and app.live_deployment_id and not app.offline:
             return wire.GetAppResponse(app=app, health=await self.orchestrator.get_health(app.project_id, app.slug))
         return wire.GetAppResponse(app=app)
 
-    async def ListApps(self, request: wire.ListAppsRequest, context: Context) -> wire.ListAppsResponse:
-        grant = self.access.grant(bearer_token(context))
-        return await listings.list_apps(self.database, request, only_project_id=grant.project_id if grant else None)
+    async def ListApps(self, request: wire.ListAppsRequest, _: Context) -> wire.ListAppsResponse:
+        return await listings.list_apps(self.database, request, CALLER.get())
 
     async def ListDeployments(self, request: wire.ListDeploymentsRequest, _: Context) -> wire.ListDeploymentsResponse:
         fields.check_id("project_id", request.project_id)
         return await listings.list_deployments(self.database, request)
 
     async def RegisterApp(self, request: wire.RegisterAppRequest, _: Context) -> wire.RegisterAppResponse:
-        return wire.RegisterAppResponse(app=await register(self.database, request))
+        return wire.RegisterAppResponse(app=await register(self.database, request, CALLER.get()))
 
     async def UpdateVariables(self, request: wire.UpdateVariablesRequest, _: Context) -> wire.UpdateVariablesResponse:
         fields.check_id("project_id", request.project_id)
-        variables = await update_variables(self.variables, request)
+        variables = await update_variables(self.variables, request, CALLER.get())
         return wire.UpdateVariablesResponse(variables=variables)
 
     async def ListVariables(self, request: wire.ListVariablesRequest, _: Context) -> wire.ListVariablesResponse:
@@ -184,10 +223,22 @@ class PublishService:
         return response
 
     async def CreateToken(self, request: wire.CreateTokenRequest, _: Context) -> wire.CreateTokenResponse:
-        return self.access.create_token(request)
+        return await self.access.tokens.create(request)
 
 
-def _check_common_fields(request: ChangeRequest) -> None:
+def _common_fields(request: ChangeRequest) -> dict[str, Any]:
+    """Checks the fields that every request for a deployment has, and returns them with the caller's credential."""
+    reason = getattr(request, "reason", "")
     fields.check_id("project_id", request.project_id)
     fields.check_text("request_id", request.request_id)
     fields.check_text("requested_by", request.requested_by)
+    fields.check_text("reason", reason)
+    caller = CALLER.get()
+    return {
+        "project_id": request.project_id,
+        "request_id": request.request_id,
+        "requested_by": request.requested_by,
+        "reason": reason,
+        "credential": caller.credential,
+        "token_generation": caller.token_generation,
+    }

@@ -10,7 +10,9 @@ import grpc
 import structlog
 
 from shiponce import disk_space
+from shiponce.publish.api.callers import Caller
 from shiponce.publish.api.tree_digests import TreeDigests
+from shiponce.publish.api.upload_slots import UploadSlots, uploader
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import uploads
 from shiponce.publish.store.database import Database
@@ -31,17 +33,27 @@ class Uploads:
     """Takes a limited number of uploads at once, each of a limited size."""
 
     def __init__(
-        self, settings: PublishSettings, database: Database, store: SourceStore, tree_digests: TreeDigests
+        self,
+        settings: PublishSettings,
+        database: Database,
+        store: SourceStore,
+        tree_digests: TreeDigests,
+        slots: UploadSlots,
     ) -> None:
         self._database = database
         self._store = store
         self._tree_digests = tree_digests
+        self._slots = slots
         self._max_bytes = settings.max_source_bytes
         self._max_uploads = settings.max_uploads
         self._in_progress = 0
 
-    async def receive(self, chunks: AsyncIterator[UploadSourceRequest]) -> UploadSourceResponse:
+    async def receive(self, chunks: AsyncIterator[UploadSourceRequest], caller: Caller) -> UploadSourceResponse:
         """Returns the archive's digest, by which a publish can name it, and its tree digest."""
+        async with self._slots.slot_for(caller):
+            return await self._receive(chunks, caller)
+
+    async def _receive(self, chunks: AsyncIterator[UploadSourceRequest], caller: Caller) -> UploadSourceResponse:
         if self._in_progress >= self._max_uploads:
             message = f"This replica is taking its limit of {self._max_uploads} uploads. Try again shortly."
             raise Refusal(grpc.StatusCode.UNAVAILABLE, message)
@@ -49,7 +61,7 @@ class Uploads:
         try:
             with tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES) as archive:
                 digest = await self._write_to_file(chunks, archive)
-                stored_tree_digest = await self._begin_upload(digest)
+                stored_tree_digest = await self._begin_upload(digest, archive.tell(), caller)
                 archive.seek(0)
                 await self._store.put(digest, archive)
                 # A digest of another `tree_digest.VERSION` cannot be compared, so it is worked out again.
@@ -88,13 +100,15 @@ class Uploads:
             raise invalid("chunk", "carried no bytes. Send a .tar.gz or .zip of the app.")
         return f"sha256:{digest.hexdigest()}"
 
-    async def _begin_upload(self, digest: str) -> str | None:
+    async def _begin_upload(self, digest: str, size: int, caller: Caller) -> str | None:
         """Returns the tree digest from an earlier upload of the same bytes, if there was one.
 
         If retention has begun to remove this same source, this waits until it has finished.
         """
         while True:
-            (source,) = await self._database.run(uploads.BEGIN_UPLOAD, digest=digest, lease=uploads.REMOVAL_LEASE)
+            (source,) = await self._database.run(
+                uploads.BEGIN_UPLOAD, digest=digest, lease=uploads.REMOVAL_LEASE, size=size, **uploader(caller)
+            )
             if not source["is_being_removed"]:
                 tree: str | None = source["tree_digest"]
                 return tree

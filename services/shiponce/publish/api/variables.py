@@ -2,7 +2,9 @@
 
 import asyncio
 
+from shiponce.publish.api.callers import Caller
 from shiponce.publish.backoff import backoff
+from shiponce.publish.store.audit import made_by
 from shiponce.publish.store.variables import VariableStore
 from shiponce.rpc import fields
 from shiponce.rpc.errors import failed_precondition, invalid
@@ -14,7 +16,7 @@ async def list_variables(store: VariableStore, project_id: str) -> list[Variable
     return _without_values((await store.of_app(project_id)).variables)
 
 
-async def update_variables(store: VariableStore, request: UpdateVariablesRequest) -> list[Variable]:
+async def update_variables(store: VariableStore, request: UpdateVariablesRequest, caller: Caller) -> list[Variable]:
     """Returns all of the app's variables as they are after the update."""
     if not store.can_encrypt:
         raise failed_precondition(
@@ -30,7 +32,10 @@ async def update_variables(store: VariableStore, request: UpdateVariablesRequest
         by_name = {variable.name: variable for variable in [*old.variables, *request.set]}
         new = [by_name[name] for name in sorted(by_name.keys() - set(request.unset))]
         fields.check_variables("set", new)  # The limits apply to all of the app's variables together.
-        if await store.replace(request.project_id, old, new):
+        set_names = " ".join(sorted(variable.name for variable in request.set))
+        unset_names = " ".join(sorted(by_name.keys() & request.unset))
+        entry = made_by(caller.credential, set=set_names, unset=unset_names)
+        if await store.replace(request.project_id, old, new, entry):
             return _without_values(new)
         # Another caller has changed the variables since they were read. The next try keeps that caller's change.
         await asyncio.sleep(next(waits))

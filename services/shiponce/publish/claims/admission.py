@@ -8,7 +8,6 @@ follows `replaced_by`.
 
 import asyncio
 import random
-import secrets
 import time
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
@@ -16,9 +15,10 @@ from typing import Any, NamedTuple
 import grpc
 from asyncpg import UniqueViolationError
 
-from shiponce.publish import metrics, snapshots
-from shiponce.publish.claims import defaults, plans
-from shiponce.publish.claims.attempts import describe_new_deployment, to_attempt
+from shiponce.publish import ids, metrics, snapshots
+from shiponce.publish.claims import defaults, plans, restrictions
+from shiponce.publish.claims.attempts import AuditNote, describe_new_deployment, to_attempt
+from shiponce.publish.claims.claim_sender import ClaimSender
 from shiponce.publish.claims.ownership import Ownership
 from shiponce.publish.claims.plans import AppState, Plan, Request
 from shiponce.publish.deploy.runner import DeploymentToRun
@@ -37,13 +37,22 @@ from shiponce.rpc.errors import Refusal, failed_precondition, invalid, not_found
 from shiponce.v1.deployment_pb2 import (
     DEPLOYMENT_STATE_CANCELLED,
     DEPLOYMENT_STATE_FAILED,
+    DEPLOYMENT_STATE_QUEUED,
     OPERATION_DELETE,
     OPERATION_RENAME,
+    OPERATION_RESUME,
+    OPERATION_SUSPEND,
     Deployment,
 )
 
 MAX_TRIES = 100
 MAX_LOST_REPLIES = 2
+_WAYS_TO_UNDO = {
+    OPERATION_DELETE: "publish the app",
+    OPERATION_RENAME: "rename it back",
+    OPERATION_SUSPEND: "resume the app",
+    OPERATION_RESUME: "suspend the app",
+}
 
 
 class Admitted(NamedTuple):
@@ -67,10 +76,11 @@ class Admission:
         self.claim_attempts: Batcher[claims.Attempt] = Batcher(
             database, claims.CLAIM, on_unseen_result=ownership.recheck_soon
         )
+        self._sender = ClaimSender(self.claim_attempts)
 
     async def admit(self, request: Request) -> Admitted:
         """Raises a Refusal if the caller loses to a running deployment, or its request cannot be met."""
-        new_id = _new_deployment_id()
+        new_id = ids.new_id("dep")
         slug = request.slug or request.default_slug
         lookup = AppLookup(request.project_id, request.request_id, slug, request.source_digest, request.keep_labels)
         retries = _Retries()
@@ -97,14 +107,14 @@ class Admission:
                     raise
             await retries.wait(AppState.from_row(row))
 
-    async def cancel(self, deployment_id: str) -> Deployment:
+    async def cancel(self, deployment_id: str, credential: str) -> Deployment:
         """Returns the cancelled deployment. Raises a Refusal if it is being released, or has ended in another way."""
         project_id = (await snapshots.get_deployment(self._database, deployment_id)).project_id
         retries = _Retries()
         while True:
             app = AppState.from_row(await self._read_app(AppLookup(project_id)))
             plan = plans.plan_cancel(app, deployment_id)
-            if plan is None or await self._apply(project_id, app, plan):
+            if plan is None or await self._apply(project_id, app, plan, AuditNote("cancel", credential)):
                 break
             await retries.wait(app)
         deployment = await snapshots.get_deployment(self._database, deployment_id)
@@ -125,6 +135,7 @@ class Admission:
 
     async def _try_to_admit(self, request: Request, row: Row, new_id: str) -> Admitted | None:
         """Returns None if the app has changed since `row` was read."""
+        restrictions.check(request, row)
         app = AppState.from_row(row)
         request = defaults.fill_in(request, app)
         if request.slug:
@@ -137,7 +148,8 @@ class Admission:
             await self._renew_source(request.source_digest)
         with self._room_for(request, app, plan):
             new_deployment = await describe_new_deployment(self._database, self._variables, request, app, plan)
-            started = await self._apply(request.project_id, app, plan, new_deployment)
+            note = AuditNote(request.action, request.credential, request.reason)
+            started = await self._apply(request.project_id, app, plan, note, new_deployment)
         return Admitted(to_deployment(started)) if started else None
 
     def _room_for(self, request: Request, app: AppState, plan: Plan) -> AbstractContextManager[None]:
@@ -160,7 +172,8 @@ class Admission:
         assert plan.returned_id
         # A join changes the claim only if the caller also replaces the running deployment with the waiting one.
         with self._room_for(request, app, plan):
-            if plan.endings and not await self._apply(request.project_id, app, plan):
+            note = AuditNote("cancel", request.credential)
+            if plan.endings and not await self._apply(request.project_id, app, plan, note):
                 return None
         if request.request_id:
             await self._database.run(
@@ -173,12 +186,12 @@ class Admission:
         return Admitted(await snapshots.get_deployment(self._database, plan.returned_id), joined=True)
 
     async def _apply(
-        self, project_id: str, app: AppState, plan: Plan, new_deployment: dict[str, Any] | None = None
+        self, project_id: str, app: AppState, plan: Plan, note: AuditNote, new_deployment: dict[str, Any] | None = None
     ) -> Row | None:
         """Runs the claim statement, and starts or stops work to match. Returns None if the attempt lost."""
         if new_deployment and new_deployment["state"] == State.RELEASING:
             self._ownership.expect_new_release(Claim(project_id, new_deployment["id"], plan.fence))
-        rows = await self.claim_attempts.submit(to_attempt(project_id, app, plan, new_deployment))
+        rows = await self._sender.send(to_attempt(project_id, app, plan, note, new_deployment), app.tenant)
         if not rows:
             return None
         (row,) = rows
@@ -228,17 +241,12 @@ class _Retries:
         await asyncio.sleep(random.uniform(0, min(0.005 + waited / 2, 0.5)))
 
 
-def _new_deployment_id() -> str:
-    """Ids start with the time, so new rows go to the same few index pages, which stay in memory."""
-    milliseconds = time.time_ns() // 1_000_000
-    return f"dep-{milliseconds:011x}{secrets.token_hex(7)}"
-
-
 def _why_too_late(deployment: Deployment) -> str:
     if deployment.state == DEPLOYMENT_STATE_FAILED:
         return "has failed, so there is nothing to stop."
-    ways_to_undo = {OPERATION_DELETE: "publish the app", OPERATION_RENAME: "rename it back"}
-    undo = ways_to_undo.get(deployment.operation, "roll back")
+    undo = _WAYS_TO_UNDO.get(deployment.operation, "roll back")
+    if deployment.state == DEPLOYMENT_STATE_QUEUED:
+        return f"was forced by an operator, and runs next. If you want to undo it afterwards, {undo}."
     if deployment.HasField("end_time"):
         return f"has succeeded. To undo it, {undo}."
     return f"is being released, and may be live. If it succeeds and you want to undo it, {undo}."

@@ -1,7 +1,7 @@
 """Turns a plan into the parameters of the claim statement."""
 
 import json
-from typing import Any, assert_never
+from typing import Any, NamedTuple, assert_never
 
 from shiponce import telemetry
 from shiponce.publish.claims.plans import AppState, Plan, Request
@@ -15,7 +15,17 @@ from shiponce.publish.store.variables import VariableStore
 from shiponce.rpc.errors import failed_precondition, invalid, not_found
 
 
-def to_attempt(project_id: str, app: AppState, plan: Plan, new_deployment: dict[str, Any] | None = None) -> Attempt:
+class AuditNote(NamedTuple):
+    """What the audit log is to say about an attempt, if it wins."""
+
+    action: str
+    credential: str
+    reason: str = ""
+
+
+def to_attempt(
+    project_id: str, app: AppState, plan: Plan, note: AuditNote, new_deployment: dict[str, Any] | None = None
+) -> Attempt:
     """`new_deployment` has the columns of the deployment that the plan starts, if it starts one."""
     # Each deployment that ends, and then the one that starts, adds one event to the app's log.
     endings = [
@@ -26,7 +36,7 @@ def to_attempt(project_id: str, app: AppState, plan: Plan, new_deployment: dict[
     # An app that is not live has the slug of its running deployment. A live one keeps its own until a release succeeds.
     app_slug = app.slug
     if new_deployment and new_deployment["id"] == plan.running_id and not app.url:
-        app_slug = new_deployment["slug"]
+        app_slug = new_deployment["slug"] or None
     return Attempt(
         project_id=project_id,
         seen_fence=app.fence,
@@ -39,6 +49,9 @@ def to_attempt(project_id: str, app: AppState, plan: Plan, new_deployment: dict[
         app_slug=app_slug,
         endings=json.dumps(endings) if endings else None,
         replaced_by=plan.returned_id,
+        action=note.action,
+        credential=note.credential,
+        reason=note.reason or None,
         **(new_deployment or {}),
     )
 
@@ -47,14 +60,15 @@ async def describe_new_deployment(
     database: Database, variables: VariableStore, request: Request, app: AppState, plan: Plan
 ) -> dict[str, Any]:
     """The columns of the deployment that the plan starts. Raises a Refusal if the app cannot meet the request."""
-    if app.slug is None and request.operation != Operation.PUBLISH:
+    # A purge also erases what a deleted app has left behind.
+    if not (request.operation == Operation.PUBLISH or app.current_slug or (request.purge and app.is_known)):
         raise no_such_app(request.project_id)
-    if not (request.slug or app.current_slug):
+    if request.operation == Operation.PUBLISH and not (request.slug or app.current_slug):
         raise invalid("slug", "is needed on an app's first publish. Choose the name that its link will have.")
     columns: dict[str, Any] = {
         "id": plan.returned_id,
         "operation": request.operation,
-        "slug": request.slug or app.current_slug,
+        "slug": request.slug or app.current_slug or "",
         "keeps_slug": not request.slug,
         "inputs": request.inputs,
         "requested_by": request.requested_by,
@@ -62,26 +76,34 @@ async def describe_new_deployment(
         "request_id": request.request_id or None,
         "fingerprint": request.fingerprint,
     }
+    runs_at_once = plan.running_id == plan.returned_id
     operation = request.operation
     if operation is Operation.PUBLISH:
         return columns | {
-            "state": State.BUILDING if plan.running_id == plan.returned_id else State.QUEUED,
+            "state": State.BUILDING if runs_at_once else State.QUEUED,
             "source_digest": request.source_digest,
             "source_reference": request.source_reference,
             "tree_digest": app.source_tree_digest,
             "labels": json.dumps(dict(request.labels)),
             "no_cache": request.no_cache,
         }
-    if operation is Operation.DELETE:
-        return columns | {"state": State.RELEASING, "labels": await _labels_for_delete(database, request, app)}
-    if operation is not Operation.ROLLBACK and operation is not Operation.RENAME:
-        assert_never(operation)
 
-    release = await _release_to_restore(database, request, app)
+    columns |= {"state": State.RELEASING if runs_at_once else State.QUEUED, "forced": request.force or None}
+    if operation is Operation.DELETE or operation is Operation.SUSPEND:
+        release = None
+    elif operation is Operation.RESUME:
+        release = await _release_to_resume(database, app)
+    elif operation is Operation.ROLLBACK or operation is Operation.RENAME:
+        release = await _release_to_restore(database, request, app)
+    else:
+        assert_never(operation)
+    if release is None:
+        return columns | {"purge": request.purge or None, "labels": await _labels_of_app(database, request, app)}
+
     # A release cannot be cancelled, so a missing secret key must be found before the deployment starts.
-    await variables.of_deployment(release)
+    await (variables.of_app(request.project_id) if request.current_variables else variables.of_deployment(release))
     return columns | {
-        "state": State.RELEASING,
+        "current_variables": request.current_variables,
         "restored_deployment_id": release.id,
         "source_digest": release.source_digest,
         "source_reference": release.source_reference,
@@ -90,8 +112,8 @@ async def describe_new_deployment(
     }
 
 
-async def _labels_for_delete(database: Database, request: Request, app: AppState) -> str:
-    """The labels, as JSON, by which the orchestrator finds what to remove.
+async def _labels_of_app(database: Database, request: Request, app: AppState) -> str:
+    """The labels, as JSON, by which the orchestrator finds what to remove or suspend.
 
     They are those of the live release. If nothing is live, they are those of the newest deployment, because a release
     that failed may have left something behind.
@@ -105,6 +127,12 @@ async def _labels_for_delete(database: Database, request: Request, app: AppState
     if row is None or (row["operation"] == Operation.DELETE and row["state"] == State.SUCCEEDED):
         return "{}"
     return str(row["labels"])
+
+
+async def _release_to_resume(database: Database, app: AppState) -> DeploymentRow | None:
+    """A resume must end the suspension even if there is nothing to serve, or the app could never be published again."""
+    live = await _read_deployment(database, app.live_deployment_id) if app.live_deployment_id else None
+    return DeploymentRow.from_row(live) if live and live["artifact"] is not None else None
 
 
 async def _release_to_restore(database: Database, request: Request, app: AppState) -> DeploymentRow:

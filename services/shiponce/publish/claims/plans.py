@@ -21,7 +21,7 @@ from shiponce.v1.errors_pb2 import PublishInProgress, SlugTaken
 
 @dataclass(frozen=True)
 class Request:
-    """What a caller asks for: a publish, a rollback, a rename or a delete."""
+    """What a caller asks for: one of the operations, on one app."""
 
     project_id: str
     operation: Operation = Operation.PUBLISH
@@ -31,14 +31,20 @@ class Request:
     rollback_target: str = ""  # A deployment's id. If it is empty, a rollback goes to the previous release.
     labels: Mapping[str, str] = field(default_factory=dict)
     no_cache: bool = False
+    purge: bool = False  # For a delete.
+    current_variables: bool = False  # For a rollback.
     # defaults.py turns these two into `labels` and `slug` before a plan is made.
     keep_labels: bool = False
     default_slug: str = ""
     request_id: str = ""
     requested_by: str = ""
+    reason: str = ""
+    credential: str = ""
+    token_generation: int | None = None  # That of the credential, if it is for one project.
     # What to do if another deployment is running. `replace` comes with `queue`, since a release must be waited for.
     queue: bool = False
     replace: bool = False
+    force: bool = False  # Replace or wait, and let no caller displace it. A suspend always has this.
 
     @cached_property
     def inputs(self) -> bytes:
@@ -53,12 +59,21 @@ class Request:
         """What `inputs` would be if the request named this archive."""
         labels = sorted(self.labels.items())
         parts = [self.operation, source_digest, self.source_reference, self.rollback_target, labels]
+        parts += [option for option in ("purge", "current_variables") if getattr(self, option)]
         return hashlib.sha256(json.dumps(parts).encode()).digest()[:16]
 
     @property
     def fingerprint(self) -> bytes:
         """Tells a repeat of a request from a different request that uses the same request id."""
-        return self.inputs + self.slug.encode() + (b" no_cache" if self.no_cache else b"")  # No slug has a space.
+        options = (b" no_cache" if self.no_cache else b"") + (b" force" if self.force else b"")  # No slug has a space.
+        return self.inputs + self.slug.encode() + options
+
+    @property
+    def action(self) -> str:
+        """Its name in the audit log."""
+        if self.force and self.operation == Operation.ROLLBACK:
+            return "force_rollback"
+        return "purge" if self.purge else self.operation.lower()
 
 
 class ActiveDeployment(NamedTuple):
@@ -73,6 +88,9 @@ class ActiveDeployment(NamedTuple):
     source_digest: str | None = None
     tree_digest: str | None = None
     no_cache: bool | None = None
+    operation: str = Operation.PUBLISH
+    forced: bool | None = None
+    purge: bool | None = None
 
     @classmethod
     def from_row(cls, row: Row, prefix: str) -> Self | None:
@@ -96,6 +114,8 @@ class AppState(NamedTuple):
     waiting: ActiveDeployment | None = None
     labels_to_keep: str | None = None  # A JSON object. It is read only for a request that keeps labels.
     source_tree_digest: str | None = None  # That of the source which the request names.
+    tenant: str | None = None
+    is_known: bool = False  # The project has a row, as it does even after a delete.
 
     @classmethod
     def from_row(cls, row: Row) -> Self:
@@ -112,6 +132,8 @@ class AppState(NamedTuple):
             waiting=ActiveDeployment.from_row(row, "waiting"),
             labels_to_keep=row["labels_to_keep"],
             source_tree_digest=row["source_tree_digest"],
+            tenant=row["tenant"],
+            is_known=row["is_known"],
         )
 
     @property
@@ -232,6 +254,10 @@ def plan_request(app: AppState, request: Request, new_id: str) -> Plan:
     running = app.running
     if running is None:
         return Plan.start(app, new_id)
+    if request.force:
+        return _plan_forced(app, running, request, new_id)
+    if protected := _protected(app, running):
+        raise in_progress(protected.id, has_same_inputs(protected, request, app), request.operation)
 
     if app.expired and can_be_interrupted(running.state):
         return Plan.abandon_expired(app, running, new_id)
@@ -253,8 +279,39 @@ def plan_request(app: AppState, request: Request, new_id: str) -> Plan:
     return Plan.join(app, newest) if can_join else Plan.queue(app, new_id)
 
 
+def _protected(app: AppState, running: ActiveDeployment) -> ActiveDeployment | None:
+    """The deployment, if there is one, that an ordinary request may neither displace nor wait behind."""
+    for deployment in (app.waiting, running):
+        if deployment and deployment.forced and can_be_interrupted(deployment.state):
+            return deployment
+    # A purge erases every other deployment of its app.
+    return running if running.purge else None
+
+
+def _plan_forced(app: AppState, running: ActiveDeployment, request: Request, new_id: str) -> Plan:
+    """A suspend or a forced rollback ends whatever builds or waits. It waits only for a release."""
+    newest = app.waiting or running
+    if newest.forced and has_same_inputs(newest, request, app):
+        return Plan.join(app, newest)
+    if obstacle := _obstacle_to_force(app, running, request):
+        raise in_progress(obstacle.id, same_inputs=False, operation=request.operation)
+    if can_be_interrupted(running.state):
+        return Plan.replace(app, running, successor_id=new_id)
+    return Plan.finish_expired_first(app, new_id) if app.expired else Plan.queue(app, new_id)
+
+
+def _obstacle_to_force(app: AppState, running: ActiveDeployment, request: Request) -> ActiveDeployment | None:
+    if request.operation == Operation.SUSPEND:  # A takedown cannot wait, so it displaces even a forced rollback.
+        return running if running.purge else None
+    if running.operation == Operation.DELETE:  # It leaves no release to roll back to.
+        return running
+    return _protected(app, running)
+
+
 def plan_cancel(app: AppState, deployment_id: str) -> Plan | None:
-    """Returns None if the deployment can no longer be cancelled."""
+    """Returns None if the deployment is forced, or can no longer be cancelled."""
+    if any(each and each.id == deployment_id and each.forced for each in (app.running, app.waiting)):
+        return None
     if deployment_id == app.waiting_id:
         return Plan.cancel_waiting(app)
     if app.running and deployment_id == app.running.id and can_be_interrupted(app.running.state):

@@ -60,9 +60,11 @@ class EventWriter:
         # When the deployment entered its present state. That is not known for one that is being resumed.
         self._state_entered_time = deployment.create_time if deployment.last_sequence == 1 else None
 
-    async def add_lines(self, lines: Sequence[str], cursor: bytes | None = None) -> None:
+    async def add_lines(
+        self, lines: Sequence[str], cursor: bytes | None = None, waiting_for_slot: bool | None = None
+    ) -> None:
         if lines:
-            await self._commit(lines, cursor=cursor)
+            await self._commit(lines, cursor=cursor, waiting_for_slot=waiting_for_slot)
 
     async def change_state(self, state: State, lines: Sequence[str] = (), **columns: Any) -> None:
         """Adds the lines and then the change of state, in one commit. `columns` are further fields of `Write`."""

@@ -7,17 +7,18 @@ import grpc
 from shiponce import telemetry
 from shiponce.client import connection
 from shiponce.problems import SetupError
+from shiponce.publish.lifecycle import Operation
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.store.rows import Claim
-from shiponce.rpc.errors import Refusal, detail_of
+from shiponce.publish.store.rows import Claim, DeploymentRow
+from shiponce.rpc.errors import Refusal, detail_of, failed_precondition
 from shiponce.v1 import orchestrator_pb2 as wire
 from shiponce.v1.deployment_pb2 import AppHealth
 from shiponce.v1.errors_pb2 import StaleFence
-from shiponce.v1.orchestrator_pb2_grpc import AppHealthServiceStub, OrchestratorServiceStub
+from shiponce.v1.orchestrator_pb2_grpc import AppAdminServiceStub, AppHealthServiceStub, OrchestratorServiceStub
 
 MAX_RESPONSE_BYTES = 64 << 20
 CALL_SECONDS = 30
-_HEALTH_SECONDS = 3
+_QUICK_CALL_SECONDS = 3
 
 WorkRequest = wire.BuildRequest | wire.ReleaseRequest | wire.RemoveRequest
 
@@ -33,12 +34,13 @@ class OrchestratorClient:
             raise SetupError(str(error)) from error
         self._stub = OrchestratorServiceStub(self._channel)
         self._health_stub = AppHealthServiceStub(self._channel)
+        self._admin_stub = AppAdminServiceStub(self._channel)
         self._metadata = (("authorization", f"Bearer {settings.orchestrator_token}"),)
 
     async def close(self) -> None:
         await self._channel.close()
 
-    def start_work(self, request: WorkRequest) -> grpc.aio.UnaryStreamCall[Any, Any]:
+    def start_work(self, request: WorkRequest, deployment: DeploymentRow) -> grpc.aio.UnaryStreamCall[Any, Any]:
         """Starts a build, release or removal, or attaches to it if it has started. The stream carries its output."""
         parent = telemetry.trace_parent()
         metadata = (*self._metadata, (telemetry.TRACE_HEADER, parent)) if parent else self._metadata
@@ -46,6 +48,10 @@ class OrchestratorClient:
             return self._stub.Build(request, metadata=metadata)
         if isinstance(request, wire.ReleaseRequest):
             return self._stub.Release(request, metadata=metadata)
+        if deployment.operation == Operation.SUSPEND:
+            return self._admin_stub.Suspend(request, metadata=metadata)
+        if deployment.purge:
+            return self._admin_stub.Purge(request, metadata=metadata)
         return self._stub.Remove(request, metadata=metadata)
 
     async def stop(self, claim: Claim) -> None:
@@ -64,7 +70,7 @@ class OrchestratorClient:
         """Returns None if the orchestrator does not report health. An outage gives a health whose state is unknown."""
         request = wire.GetHealthRequest(project_id=project_id, slug=slug)
         try:
-            response = await self._health_stub.GetHealth(request, metadata=self._metadata, timeout=_HEALTH_SECONDS)
+            response = await self._health_stub.GetHealth(request, metadata=self._metadata, timeout=_QUICK_CALL_SECONDS)
         except grpc.aio.AioRpcError as error:
             if error.code() == grpc.StatusCode.UNIMPLEMENTED:
                 return None
@@ -80,5 +86,30 @@ class OrchestratorClient:
             if error.code() == grpc.StatusCode.UNIMPLEMENTED:
                 message = "This platform keeps its apps' output elsewhere. Ask its operator."
                 raise Refusal(grpc.StatusCode.UNIMPLEMENTED, message) from None
-            message = f"The orchestrator did not answer ({error.code().name}). Try again shortly."
-            raise Refusal(grpc.StatusCode.UNAVAILABLE, message) from None
+            raise _no_answer(error) from None
+
+    async def get_capabilities(self) -> wire.GetCapabilitiesResponse | None:
+        """Returns None if the orchestrator does not answer soon."""
+        request = wire.GetCapabilitiesRequest()
+        try:
+            return await self._admin_stub.GetCapabilities(request, metadata=self._metadata, timeout=_QUICK_CALL_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            return wire.GetCapabilitiesResponse() if error.code() == grpc.StatusCode.UNIMPLEMENTED else None
+
+    async def list_served_apps(self, after_project_id: str) -> list[wire.ServedApp]:
+        """One page. Raises a Refusal that is worded for Publish's own caller."""
+        request = wire.ListServedAppsRequest(after_project_id=after_project_id)
+        try:
+            response = await self._admin_stub.ListServedApps(request, metadata=self._metadata, timeout=CALL_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                raise failed_precondition(
+                    "The orchestrator cannot list what it serves. Upgrade it and its back end, or publish every app."
+                ) from None
+            raise _no_answer(error) from None
+        return list(response.apps)
+
+
+def _no_answer(error: grpc.aio.AioRpcError) -> Refusal:
+    message = f"The orchestrator did not answer ({error.code().name}). Try again shortly."
+    return Refusal(grpc.StatusCode.UNAVAILABLE, message)

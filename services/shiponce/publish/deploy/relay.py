@@ -16,7 +16,7 @@ from shiponce.publish.deploy.outage import FailedCall, Outage
 from shiponce.publish.deploy.read_ahead import has_outcome, in_batches
 from shiponce.rpc.errors import detail_of
 from shiponce.v1.errors_pb2 import StaleFence
-from shiponce.v1.orchestrator_pb2 import BuildRequest
+from shiponce.v1.orchestrator_pb2 import BuildRequest, BuildResponse
 
 log = structlog.get_logger()
 
@@ -88,7 +88,7 @@ class Relay:
         # The cursor was committed with the last lines, so the output goes on exactly where the log ends.
         request.cursor = writer.deployment.cursor or b""
         try:
-            async with aclosing(in_batches(self._orchestrator.start_work(request))) as batches:
+            async with aclosing(in_batches(self._orchestrator.start_work(request, writer.deployment))) as batches:
                 async for responses in batches:
                     lines = _lines_of(responses)
                     has_ended = has_outcome(responses[-1])
@@ -97,7 +97,7 @@ class Relay:
                     if has_ended:
                         return FinalResponse(responses[-1], lines)
                     cursor = next((response.cursor for response in reversed(responses) if response.cursor), None)
-                    await writer.add_lines(lines, cursor)
+                    await writer.add_lines(lines, cursor, _is_waiting_for_slot(responses))
         except grpc.aio.AioRpcError as error:
             if stale := detail_of(error, StaleFence):
                 metrics.STALE_FENCES.inc()
@@ -121,6 +121,12 @@ def _lines_of(responses: list[Any]) -> list[str]:
     if max(map(len, lines), default=0) > MAX_LINE_CHARACTERS:
         return [_shortened(line) for line in lines]
     return lines
+
+
+def _is_waiting_for_slot(responses: list[Any]) -> bool | None:
+    """Returns None if the responses do not say. Only one of a build, and with lines, does."""
+    with_lines = (each for each in reversed(responses) if isinstance(each, BuildResponse) and each.lines)
+    return next((each.waiting_for_slot for each in with_lines), None)
 
 
 def _shortened(line: str) -> str:

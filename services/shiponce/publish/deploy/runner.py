@@ -8,6 +8,7 @@ import structlog
 
 from shiponce import telemetry
 from shiponce.publish.backoff import backoff
+from shiponce.publish.deploy.erasure import Eraser
 from shiponce.publish.deploy.event_writer import ClaimLost, EventWriter, LogMoved, read_claimed_deployment
 from shiponce.publish.deploy.relay import FinalResponse, GaveUp, Refused, Relay, Superseded
 from shiponce.publish.deploy.stops import Stops
@@ -41,13 +42,20 @@ class DeploymentRunner:
     """Runs deployments. It keeps nothing that the database does not have, so any replica can resume any of them."""
 
     def __init__(
-        self, database: Database, relay: Relay, variables: VariableStore, notifier: Notifier, stops: Stops
+        self,
+        database: Database,
+        relay: Relay,
+        variables: VariableStore,
+        notifier: Notifier,
+        stops: Stops,
+        eraser: Eraser,
     ) -> None:
         self._database = database
         self._relay = relay
         self._variables = variables
         self._notifier = notifier
         self._stops = stops
+        self._eraser = eraser
         self.writes: Batcher[writes.Write] = Batcher(
             database, writes.WRITE, size_of=lambda write: len(write.lines or b"")
         )
@@ -102,11 +110,15 @@ class DeploymentRunner:
 
     async def _run_remaining_steps(self, writer: EventWriter, live_slug: str | None, release_never_sent: bool) -> None:
         """Each step moves the deployment to its next state, so a resumed deployment skips the steps that are done."""
-        if writer.deployment.operation == Operation.DELETE:
-            await self._remove(writer, release_never_sent)
-            return
+        operation = writer.deployment.operation
         if writer.deployment.state == State.QUEUED:
-            await writer.change_state(State.BUILDING)
+            await writer.change_state(State.BUILDING if operation == Operation.PUBLISH else State.RELEASING)
+        if operation in (Operation.DELETE, Operation.SUSPEND):
+            await self._take_offline(writer, release_never_sent)
+            return
+        if operation == Operation.RESUME and not writer.deployment.restored_deployment_id:
+            await writer.change_state(State.SUCCEEDED, ["The suspension is over. No release is kept: publish the app."])
+            return
         variables = await self._read_variables(writer)
         if writer.deployment.state == State.BUILDING:
             await self._build(writer, variables)
@@ -139,6 +151,7 @@ class DeploymentRunner:
             source=to_source(writer.deployment),
             variables=variables,
             no_cache=bool(writer.deployment.no_cache),
+            tenant=writer.deployment.tenant or "",
         )
         outcome = await self._relay.run(writer, request)
         if outcome.response.HasField("failure"):
@@ -157,6 +170,7 @@ class DeploymentRunner:
             variables=variables,
             previous_slug=live_slug or "",
             no_cache=bool(writer.deployment.no_cache),
+            tenant=writer.deployment.tenant or "",
         )
         outcome = await self._relay.run(writer, request, never_sent)
         if outcome.response.HasField("failure"):
@@ -170,11 +184,13 @@ class DeploymentRunner:
             retained_artifacts=json.dumps(retained) if retained else None,
         )
 
-    async def _remove(self, writer: EventWriter, never_sent: bool) -> None:
+    async def _take_offline(self, writer: EventWriter, never_sent: bool) -> None:
         outcome = await self._relay.run(writer, wire.RemoveRequest(**_common_fields(writer)), never_sent)
         if outcome.response.HasField("failure"):
             await _record_failure(writer, outcome)
             return
+        if writer.deployment.purge:
+            await self._eraser.erase(writer)
         await writer.change_state(State.SUCCEEDED, outcome.lines)
 
     async def _fail_and_stop(self, writer: EventWriter, message: str, stop_fence: int) -> None:

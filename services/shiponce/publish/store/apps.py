@@ -1,10 +1,12 @@
-"""The changes to an app that are not deployments: registering it, and replacing its variables."""
+"""The changes to an app that are not deployments. Each adds its own audit entry."""
 
-from sqlalchemy import LargeBinary, select
+from sqlalchemy import Boolean, LargeBinary, func, null, select, update
 from sqlalchemy.dialects.postgresql import insert
 
+from shiponce.publish.store.audit import entry_for
 from shiponce.publish.store.expressions import key_to_lock, parameter
 from shiponce.publish.store.schema import apps, deployments, slugs
+from shiponce.publish.store.statements import SqlFile
 
 _registered = (
     insert(apps)
@@ -15,22 +17,28 @@ _registered = (
         set_={"slug": parameter("slug"), "url": parameter("url"), "fence": apps.c.fence + 1},
         where=apps.c.slug.is_(None) & apps.c.running_deployment_id.is_(None),
     )
-    .returning(apps.c.project_id, apps.c.slug)
+    .returning(apps.c.project_id, apps.c.slug, apps.c.tenant)
     .cte("registered")
 )
 # Creates a live app and reserves its slug. It changes nothing if the app exists.
 REGISTER = (
     insert(slugs)
-    .from_select(["project_id", "slug"], select(_registered))
+    .from_select(["project_id", "slug"], select(_registered.c.project_id, _registered.c.slug))
     .on_conflict_do_nothing(index_elements=["project_id", "slug"])
+    .add_cte(entry_for(_registered, "register"))
 )
 
+UPDATE_APP = SqlFile.load("update_app")
+# Gives a project a row, so that UPDATE_APP has one to lock. An app with only this row does not exist for callers.
+ADD_PROJECT = insert(apps).values(project_id=key_to_lock("project_id")).on_conflict_do_nothing()
+
+TENANT = select(apps.c.tenant).where(apps.c.project_id == parameter("project_id"))
+TOKEN_GENERATION = select(apps.c.token_generation).where(apps.c.project_id == parameter("project_id"))
 VARIABLES = select(apps.c.variables).where(apps.c.project_id == parameter("project_id"))
 DEPLOYMENT_VARIABLES = select(deployments.c.variables).where(deployments.c.id == parameter("deployment_id"))
 
 _new_variables = {name: parameter(name, LargeBinary) for name in ("variables", "variables_digest")}
-# Returns no row, and changes nothing, if the stored variables are no longer those in `seen`.
-REPLACE_VARIABLES = (
+_replaced = (
     insert(apps)
     .values(project_id=key_to_lock("project_id"), **_new_variables)
     .on_conflict_do_update(
@@ -38,5 +46,18 @@ REPLACE_VARIABLES = (
         set_=_new_variables,
         where=apps.c.variables.is_not_distinct_from(parameter("seen", LargeBinary)),
     )
-    .returning(apps.c.project_id)
+    .returning(apps.c.project_id, apps.c.tenant)
+    .cte("replaced")
 )
+# Returns no row, and changes nothing, if the stored variables are no longer those in `seen`.
+REPLACE_VARIABLES = select(_replaced).add_cte(entry_for(_replaced, "update_variables", parameter("differs", Boolean)))
+
+_the_app = update(apps).where(apps.c.project_id == key_to_lock("project_id")).returning(*apps.c["project_id", "tenant"])
+_frozen = (
+    _the_app.where(apps.c.freeze_reason.is_distinct_from(parameter("reason")), apps.c.slug.is_not(None))
+    .values(freeze_time=func.coalesce(apps.c.freeze_time, func.now()), freeze_reason=parameter("reason"))
+    .cte("frozen")
+)
+FREEZE = select(_frozen).add_cte(entry_for(_frozen, "freeze"))
+_unfrozen = _the_app.where(apps.c.freeze_time.is_not(None)).values(freeze_time=null(), freeze_reason=null()).cte()
+UNFREEZE = select(_unfrozen).add_cte(entry_for(_unfrozen, "unfreeze"))

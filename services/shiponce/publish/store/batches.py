@@ -65,6 +65,10 @@ class Batcher(Generic[Item]):
         except _SendAlone:
             pass
         # Each caller now sends its own item, so that only the one at fault waits or fails. Later batches go on.
+        return await self.submit_alone(item)
+
+    async def submit_alone(self, item: Item) -> list[Row]:
+        """Like `submit`, for an item that may well fail the statement, and so must not share it with others."""
         try:
             return await self._database.run(self._statement, **as_arrays([item]))
         except BaseException:

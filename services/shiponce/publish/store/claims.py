@@ -27,6 +27,10 @@ class Attempt(NamedTuple):
     # The deployments to end, as a JSON array of `plans.Ending`, each with the `app_sequence` of its last event.
     endings: str | None
     replaced_by: str | None
+    # For the audit log.
+    action: str
+    credential: str
+    reason: str | None
     # The deployment to start, if there is one.
     id: str | None = None
     state: str | None = None
@@ -39,6 +43,9 @@ class Attempt(NamedTuple):
     restored_deployment_id: str | None = None
     labels: str | None = None  # A JSON object.
     no_cache: bool | None = None
+    purge: bool | None = None
+    forced: bool | None = None
+    current_variables: bool | None = None
     inputs: bytes | None = None
     requested_by: str | None = None
     trace_parent: str | None = None

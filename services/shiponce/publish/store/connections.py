@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import asyncpg
 import grpc
 
-from shiponce.publish.store import urls
+from shiponce.publish.store import refusals, urls
 from shiponce.rpc.errors import Refusal
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class RowLocked(DatabaseUnavailable):
 
 @asynccontextmanager
 async def translating_errors() -> AsyncIterator[None]:
-    """Raises DatabaseUnavailable in place of every failure to reach the database."""
+    """Raises DatabaseUnavailable in place of every failure to reach the database, and a Refusal for a trigger's."""
     try:
         yield
     except asyncpg.LockNotAvailableError as error:
@@ -63,6 +63,8 @@ async def translating_errors() -> AsyncIterator[None]:
     except asyncpg.PostgresError as error:
         if error.sqlstate.startswith(_PASSING_SQLSTATES):
             raise DatabaseUnavailable(error) from error
+        if refusal := refusals.from_trigger(error):
+            raise refusal from error
         raise
     except (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
         raise DatabaseUnavailable(error) from error

@@ -6,6 +6,7 @@ from typing import Any
 
 import asyncpg
 
+from shiponce import keys
 from shiponce.publish.lifecycle import Operation
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store.connections import Connection, connect, is_pooled, session, translating_errors
@@ -16,7 +17,7 @@ Row = asyncpg.Record
 
 STATEMENT_SECONDS = 15
 # The parameters by which statements name the row that they write.
-_ROW_KEY_PARAMETERS = ("project_id", "deployment_id", "request_id", "digest")
+_ROW_KEY_PARAMETERS = ("project_id", "deployment_id", "request_id", "digest", "tenant", "key_id")
 
 # Every statement looks rows up by key. Without these settings, the planner caches a plan that scans a table while the
 # table is small, and keeps that plan as the table grows.
@@ -44,6 +45,7 @@ class Database:
             "source_retention": timedelta(seconds=settings.source_retention_seconds),
             "half_source_retention": timedelta(seconds=settings.source_retention_seconds / 2),
             "webhooks": bool(settings.webhook_url),
+            "secret_key_id": keys.derive(settings.secret_key[0], "key id")[:8] if settings.secret_key else None,
         }
 
     async def open(self) -> None:

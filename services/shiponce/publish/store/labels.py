@@ -20,8 +20,8 @@ def labels_to_keep(running: FromClause, waiting: FromClause) -> Expression:
         .limit(constant("1"))
     )
     return case(
-        # Only a publish can wait. If it waits behind a delete, it was admitted after that delete began, so its labels
-        # do not come from the deleted app.
+        # While any other operation waits, a publish is refused. If a publish waits behind a delete, it was admitted
+        # after that delete began, so its labels do not come from the deleted app.
         (waiting.c.id.is_not(None), waiting.c.labels),
         (running.c.operation == constant(Operation.PUBLISH), running.c.labels),
         (running.c.operation == constant(Operation.DELETE), null()),

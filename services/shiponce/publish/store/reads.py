@@ -27,7 +27,7 @@ class AppLookup(NamedTuple):
 
 _ACTIVE_DEPLOYMENT_COLUMNS = (
     *("id", "state", "slug", "inputs", "variables_digest", "keeps_slug"),
-    *("source_digest", "tree_digest", "no_cache"),
+    *("source_digest", "tree_digest", "no_cache", "operation", "forced", "purge"),
 )
 
 
@@ -42,6 +42,8 @@ def _app_state() -> Query:
         func.coalesce(apps.c.fence, 0).label("fence"),
         func.coalesce(apps.c.last_sequence, 0).label("last_sequence"),
         *apps.c["slug", "url", "live_deployment_id", "variables_digest"],
+        *apps.c["tenant", "token_generation", "suspend_reason", "freeze_reason", "offline"],
+        apps.c.project_id.is_not(None).label("is_known"),
         func.coalesce(expired, False).label("expired"),
         case((lookup.c.keep_labels, labels_to_keep(running, waiting))).label("labels_to_keep"),
         # These are named `running_id`, `running_state` and so on, and likewise for `waiting`.
@@ -84,26 +86,47 @@ _is_retained = and_(
     or_(apps.c.retained_artifacts.is_(None), apps.c.retained_artifacts.has_key(deployments.c.artifact)),
 )
 _variables_changed = deployments.c.variables_digest.is_distinct_from(apps.c.variables_digest)
-_deployments = select(
+all_deployments = select(
     *DEPLOYMENT_COLUMNS, _is_retained.label("retained"), _variables_changed.label("variables_changed")
 ).join_from(deployments, apps)
 
-DEPLOYMENT = _deployments.where(deployments.c.id == parameter("deployment_id"))
+DEPLOYMENT = all_deployments.where(deployments.c.id == parameter("deployment_id"))
 # An app's deployments, newest first.
 DEPLOYMENTS = (
-    _deployments.where(deployments.c.project_id == parameter("project_id"))
+    all_deployments.where(deployments.c.project_id == parameter("project_id"))
     .where(deployments.c.number < integer_parameter("before"))
     .order_by(deployments.c.number.desc())
     .limit(integer_parameter("limit"))
 )
 
-# A deleted app keeps its row, but has no slug and no running deployment.
-_apps = select(
+_last_ended = (
+    select(*deployments.c["id", "operation", "state", "failure_kind", "end_time"])
+    .where(deployments.c.project_id == apps.c.project_id, deployments.c.end_time.is_not(None))
+    .order_by(deployments.c.number.desc())
+    .limit(constant("1"))
+    .lateral("ended")
+)
+_projects = select(
     *apps.c["project_id", "slug", "url", "last_sequence"],
     *apps.c["live_deployment_id", "running_deployment_id", "waiting_deployment_id"],
-).where(or_(apps.c.slug.is_not(None), apps.c.running_deployment_id.is_not(None)))
+    *apps.c["tenant", "suspend_time", "suspend_reason", "offline", "freeze_time", "freeze_reason"],
+    *(column.label(f"ended_{column.name}") for column in _last_ended.c),
+).select_from(apps.outerjoin(_last_ended, true()))
+# A deleted app keeps its row, but has no slug and no running deployment.
+all_apps = _projects.where(or_(apps.c.slug.is_not(None), apps.c.running_deployment_id.is_not(None)))
 
-APP = _apps.where(apps.c.project_id == parameter("project_id"))
-APPS = _apps.where(apps.c.project_id > parameter("after")).order_by(apps.c.project_id).limit(integer_parameter("limit"))
+APP = all_apps.where(apps.c.project_id == parameter("project_id"))
+APPS = (
+    all_apps.where(apps.c.project_id > parameter("after")).order_by(apps.c.project_id).limit(integer_parameter("limit"))
+)
+# Like APP, but it also finds an app that is deleted, or has only been assigned to a tenant.
+PROJECT = _projects.where(apps.c.project_id == parameter("project_id"))
+
+_claimed = apps.join(deployments, deployments.c.id == apps.c.running_deployment_id)
+OLDEST_RUNNING_SECONDS = (
+    select(func.extract("epoch", func.now() - func.min(deployments.c.create_time)).label("seconds"))
+    .select_from(_claimed)
+    .where(apps.c.running_deployment_id.is_not(None))
+)
 
 PING = select(true())

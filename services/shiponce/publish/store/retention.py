@@ -3,7 +3,17 @@
 from sqlalchemy import CTE, and_, case, delete, func, or_, select, update
 
 from shiponce.publish.store.expressions import Expression, Query, ago, integer_parameter, key_to_lock
-from shiponce.publish.store.schema import apps, deliveries, deployments, events, replicas, requests, sources
+from shiponce.publish.store.schema import (
+    apps,
+    audit,
+    deliveries,
+    deployments,
+    events,
+    replicas,
+    requests,
+    revocations,
+    sources,
+)
 
 _live = deployments.alias("live")
 _deployments_with_apps = deployments.join(apps).outerjoin(_live, _live.c.id == apps.c.live_deployment_id)
@@ -51,6 +61,12 @@ REMOVE_REQUESTS = (
 
 _old_replicas = _lock_oldest(select(replicas.c.name), replicas.c.resume_time)
 REMOVE_REPLICAS = delete(replicas).where(replicas.c.name == _old_replicas.c.name).returning(replicas.c.name)
+
+_old_entries = _lock_oldest(select(audit.c.id), audit.c.time)
+REMOVE_AUDIT_ENTRIES = delete(audit).where(audit.c.id == _old_entries.c.id).returning(audit.c.id)
+
+_old_revocations = _lock_oldest(select(revocations.c.id), revocations.c.time)
+REMOVE_REVOCATIONS = delete(revocations).where(revocations.c.id == _old_revocations.c.id).returning(revocations.c.id)
 
 _its_requests = select(requests.c.request_id).where(
     requests.c.project_id == deployments.c.project_id, requests.c.deployment_id == deployments.c.id

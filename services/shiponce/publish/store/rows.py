@@ -30,13 +30,17 @@ class DeploymentRow(NamedTuple):
     restored_deployment_id: str | None
     labels: str  # A JSON object.
     no_cache: bool | None
+    purge: bool | None
     variables_digest: bytes | None
     requested_by: str
+    credential: str | None
+    tenant: str | None
     trace_parent: str | None
     create_time: datetime
     state: str
     last_sequence: int
     cursor: bytes | None
+    waiting_for_slot: bool | None
     artifact: str | None
     end_time: datetime | None
     url: str | None

@@ -7,8 +7,11 @@ from sqlalchemy import (
     Boolean,
     CheckConstraint,
     Column,
+    Date,
     DateTime,
+    Double,
     ForeignKey,
+    Identity,
     Index,
     Integer,
     LargeBinary,
@@ -50,14 +53,26 @@ apps = Table(
     Column("retained_artifacts", JSONB),  # The artifacts that a rollback can use. NULL means all of them.
     Column("variables", LargeBinary),  # They are encrypted.
     Column("variables_digest", LargeBinary),
+    # What an operator has decided. The triggers of migration 0008 enforce a suspension and a freeze.
+    Column("tenant", Key),
+    Column("token_generation", BigInteger),  # A purge raises it, which ends the credentials made before. NULL is 0.
+    Column("suspend_time", Time),
+    Column("suspend_reason", Text),
+    Column("offline", Boolean),  # True from the success of a suspend until that of any other deployment.
+    Column("freeze_time", Time),
+    Column("freeze_reason", Text),
     CheckConstraint("(running_deployment_id IS NULL) = (heartbeat_time IS NULL)", name="a_claim_has_a_heartbeat"),
     CheckConstraint("owner IS NULL OR running_deployment_id IS NOT NULL", name="an_owner_has_a_claim"),
     CheckConstraint("waiting_deployment_id IS NULL OR running_deployment_id IS NOT NULL", name="none_waits_idle"),
     Index("claims_by_owner", "owner", postgresql_where=text("running_deployment_id IS NOT NULL")),
+    Index("apps_by_tenant", "tenant", "project_id", postgresql_where=text("tenant IS NOT NULL")),
+    Index(
+        "restricted_apps", "project_id", postgresql_where=text("suspend_time IS NOT NULL OR freeze_time IS NOT NULL")
+    ),
 )
 
 # One row for each replica that is running, or ran in the last day. Replicas of the first version have none.
-# The trigger `owner_knows_operation` on `apps` (see migrations 0002 and 0005) reads `operations`. If a replica takes
+# The trigger `owner_knows_operation` on `apps` (see migrations 0002 and 0008) reads `operations`. If a replica takes
 # over a deployment that it does not know how to run, the trigger leaves the claim without an owner.
 replicas = Table(
     "replicas",
@@ -67,6 +82,7 @@ replicas = Table(
     _required("renew_time", Time),
     _required("resume_time", Time),  # Unless it renews this row by then, other replicas resume its claims.
     Column("reconnect_time", Time),  # When it last came back after a long gap between renewals.
+    Column("secret_key_id", LargeBinary),  # Tells apart the keys with which replicas encrypt. It is not secret.
 )
 
 # The slugs that each project has reserved: its own, and those that its running and waiting deployments ask for.
@@ -98,13 +114,19 @@ deployments = Table(
     _required("inputs", LargeBinary),  # A digest of the request without its slug: see `plans.Request.inputs`.
     Column("variables", LargeBinary),  # A copy of the app's variables, made when the deployment was admitted.
     Column("variables_digest", LargeBinary),
+    Column("purge", Boolean),  # True for a delete that also erases the app's history.
+    Column("forced", Boolean),  # True for a suspend or a forced rollback, which callers cannot displace.
     _required("requested_by", Text),
+    Column("credential", Text),  # As in `audit`.
+    Column("tenant", Key),  # The one that its app had when it was admitted.
     Column("trace_parent", Text),  # With this, its trace goes on in whichever replica runs it.
     _required("create_time", Time, default="now()"),
     # How far it has come.
     _required("state", Text),
     _required("last_sequence", BigInteger, default="1"),
     Column("cursor", LargeBinary),  # The place in the orchestrator's output that the log has reached.
+    Column("waiting_for_slot", Boolean),
+    Column("build_time", Time),  # When its last wait, for the claim or for a slot, ended. NULL if it has had none.
     Column("artifact", Text),  # The orchestrator's name for what the build made.
     # How it ended.
     Column("end_time", Time),
@@ -118,15 +140,29 @@ deployments = Table(
     # It is NULL while the log exists. Afterwards, it is when retention last looked at this row.
     Column("log_expire_time", Time),
     UniqueConstraint("project_id", "number", name="deployments_in_order"),
-    CheckConstraint("operation IN ('PUBLISH', 'ROLLBACK', 'RENAME', 'DELETE')", name="known_operation"),
+    CheckConstraint(
+        "operation IN ('PUBLISH', 'ROLLBACK', 'RENAME', 'DELETE', 'SUSPEND', 'RESUME')", name="known_operation"
+    ),
     CheckConstraint(
         "CASE WHEN end_time IS NULL THEN state IN ('QUEUED', 'BUILDING', 'RELEASING')"
         " ELSE state IN ('SUCCEEDED', 'FAILED', 'CANCELLED') END",
         name="ended_means_terminal",
     ),
     CheckConstraint("(state = 'FAILED') = (failure_kind IS NOT NULL)", name="a_failure_has_a_kind"),
-    CheckConstraint("(state = 'SUCCEEDED' AND operation <> 'DELETE') = (url IS NOT NULL)", name="a_success_has_a_url"),
+    CheckConstraint(
+        "(url IS NOT NULL) = (state = 'SUCCEEDED' AND operation NOT IN ('DELETE', 'SUSPEND')"
+        " AND (operation <> 'RESUME' OR restored_deployment_id IS NOT NULL))",
+        name="a_success_has_a_url",
+    ),
+    # The claim statement clears `forced` when a suspend displaces a deployment. That of the first version does not
+    # know the column, so this stops it from displacing one.
+    CheckConstraint(
+        "forced IS NOT TRUE OR (state <> 'CANCELLED' AND replaced_by IS NULL)", name="forced_is_not_displaced"
+    ),
     Index("one_at_a_time", "project_id", unique=True, postgresql_where=text("state IN ('BUILDING', 'RELEASING')")),
+    Index(
+        "builds_by_tenant", "tenant", postgresql_where=text("tenant IS NOT NULL AND state IN ('QUEUED', 'BUILDING')")
+    ),
     Index("deployments_by_source", "source_digest"),
     Index("deployments_to_stop", "id", postgresql_where=text("stop_fence IS NOT NULL")),
     Index("logs_by_age", "end_time", postgresql_where=text("end_time IS NOT NULL AND log_expire_time IS NULL")),
@@ -172,7 +208,11 @@ sources = Table(
     # It is set while retention is removing the archive, and also, to a past time, until a first upload has finished.
     Column("delete_time", Time),
     Column("tree_digest", Text),  # A hash of what it unpacks to. It is NULL if the archive has not been read.
+    Column("size", BigInteger),  # In bytes. It is NULL if the first version stored the archive.
+    Column("account", Key),  # The account that it counts against: see `limits`.
+    Column("project_id", Key),  # The project whose credential uploaded it, or whose publish gave it its account.
     Index("sources_by_age", "use_time"),
+    Index("sources_by_account", "account", "project_id", postgresql_where=text("account IS NOT NULL")),
 )
 
 # State changes that the webhook receiver has yet to acknowledge.
@@ -187,4 +227,96 @@ deliveries = Table(
     _required("attempts", Integer, default="0"),
     _required("due_time", Time, default="now()"),
     Index("deliveries_by_due_time", "due_time"),
+)
+
+# The tables below serve tenants, keys and the audit log. The claim works the same whatever they hold.
+
+# The limits that an operator has set. The triggers of migration 0007 enforce them on each *account*, which is a
+# tenant's name or, for an app that has no tenant, "~" and its project id.
+limits = Table(
+    "limits",
+    metadata,
+    Column("tenant", Key, primary_key=True),  # It is empty for the default.
+    Column("name", Key, primary_key=True),  # The name of a field of the message `Limits`.
+    _required("maximum", BigInteger),  # 0 means no limit.
+    Index("limits_by_name", "name"),
+)
+
+# The publishes of the last hour, of each account that has a limit on them.
+recent_publishes = Table(
+    "recent_publishes",
+    metadata,
+    _required("account", Key),
+    _required("time", Time, default="now()"),
+    Index("recent_publishes_by_account", "account", "time"),
+)
+
+# The uploads in progress, while any account has a limit on them. A replica renews its rows until the uploads end.
+upload_slots = Table(
+    "upload_slots",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _required("account", Key),
+    _required("expire_time", Time),
+    Index("upload_slots_by_account", "account"),
+)
+
+# The builds of each day. Every app has rows of its own, so that no app's write waits for another's.
+usage = Table(
+    "usage",
+    metadata,
+    Column("account", Key, primary_key=True),
+    Column("day", Date, primary_key=True),
+    Column("project_id", Key, primary_key=True),
+    _required("builds", BigInteger),
+    _required("build_seconds", Double),
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _required("secret_hash", LargeBinary),
+    Column("project_id", Key),
+    Column("tenant", Key),
+    _required("scope", Text),
+    _required("name", Text),
+    _required("token_generation", BigInteger),  # That of its project when it was made.
+    _required("create_time", Time, default="now()"),
+    Column("expire_time", Time),
+    Column("revoke_time", Time),
+    Column("last_use_time", Time),
+    UniqueConstraint("secret_hash", name="a_secret_has_one_key"),
+    CheckConstraint("num_nonnulls(project_id, tenant) = (scope <> 'read')::int", name="a_key_has_one_reach"),
+    Index("keys_by_project", "project_id", "id"),
+    Index("keys_by_tenant", "tenant", "id"),
+)
+
+# The recent changes that take access away. Every replica reads the new rows each second: see api/credential_cache.py.
+revocations = Table(
+    "revocations",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    _required("time", Time, default="now()"),
+    Column("key_id", Key),  # This key was revoked,
+    Column("project_id", Key),  # or this project
+    Column("token_generation", BigInteger),  # was purged, and has this generation now,
+    Column("tenant", Key),  # or has left this tenant.
+    Index("revocations_by_age", "time"),
+)
+
+# One row for each change. The statement that makes the change also adds the row.
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    _required("time", Time, default="now()"),
+    _required("action", Text),
+    _required("credential", Text),  # "service", a key's id, or "token-" and a project token's id.
+    Column("project_id", Key),
+    Column("tenant", Key),
+    _required("details", JSONB),
+    Index("audit_by_project", "project_id", "id"),
+    Index("audit_by_tenant", "tenant", "id", postgresql_where=text("tenant IS NOT NULL")),
+    Index("audit_by_age", "time"),
 )

@@ -2,11 +2,12 @@
 
 from datetime import timedelta
 
-from sqlalchemy import and_, func, null, update
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import Interval, Text, and_, case, delete, func, null, select, update
+from sqlalchemy.dialects.postgresql import ARRAY, insert
 
-from shiponce.publish.store.expressions import ago, key_to_lock, parameter
-from shiponce.publish.store.schema import sources
+from shiponce.publish.store.expressions import ago, constant, integer_parameter, key_to_lock, parameter
+from shiponce.publish.store.refusals import UNASSIGNED_PREFIX
+from shiponce.publish.store.schema import apps, sources, upload_slots
 
 # A removal that began longer ago than this counts as given up. It is passed as the parameter `lease`.
 REMOVAL_LEASE = timedelta(seconds=30)
@@ -22,13 +23,37 @@ RENEW = (
     .returning(sources.c.digest)
 )
 
+# The account of the credential that uploads, which has a project or a tenant. It is NULL for a service token.
+_account = func.coalesce(
+    parameter("uploading_tenant"),
+    select(apps.c.tenant).where(apps.c.project_id == parameter("uploading_project")).scalar_subquery(),
+    constant(UNASSIGNED_PREFIX).concat(parameter("uploading_project")),
+)
+
 # Runs before a source is put in the store, and keeps retention from beginning to remove it. Until FINISH_UPLOAD, a new
 # source looks like one whose removal was given up. So no publish can use it, and retention removes what an
 # interrupted upload leaves behind.
 BEGIN_UPLOAD = (
     insert(sources)
-    .values(digest=key_to_lock("digest"), delete_time=ago("lease"))
-    .on_conflict_do_update(index_elements=["digest"], set_={"use_time": func.now()})
+    .values(
+        digest=key_to_lock("digest"),
+        delete_time=ago("lease"),
+        size=integer_parameter("size"),
+        account=_account,
+        project_id=parameter("uploading_project"),
+    )
+    .on_conflict_do_update(
+        index_elements=["digest"],
+        # Bytes that are stored already stay with the account that has them.
+        set_={
+            "use_time": func.now(),
+            "size": integer_parameter("size"),
+            "account": func.coalesce(sources.c.account, _account),
+            "project_id": case(
+                (sources.c.account.is_(None), parameter("uploading_project")), else_=sources.c.project_id
+            ),
+        },
+    )
     .returning((sources.c.delete_time > ago("lease")).label("is_being_removed"), sources.c.tree_digest)
 )
 
@@ -40,4 +65,14 @@ FINISH_UPLOAD = (
     .on_conflict_do_update(
         index_elements=["digest"], set_={"use_time": func.now(), "delete_time": null(), "tree_digest": _tree_digest}
     )
+)
+
+_slot_expiry = func.now() + parameter("lease", Interval)
+# A trigger fails this if the account has as many uploads in progress as its limit allows.
+TAKE_SLOT = insert(upload_slots).values(id=parameter("slot_id"), account=_account, expire_time=_slot_expiry)
+FREE_SLOT = delete(upload_slots).where(upload_slots.c.id == parameter("slot_id"))
+RENEW_SLOTS = (
+    update(upload_slots)
+    .where(upload_slots.c.id == func.any(parameter("slot_ids", ARRAY(Text))))
+    .values(expire_time=_slot_expiry)
 )

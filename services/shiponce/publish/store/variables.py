@@ -2,7 +2,8 @@
 
 import hmac
 from collections.abc import Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import grpc
 from cryptography.fernet import InvalidToken
@@ -59,22 +60,41 @@ class VariableStore:
         row = await self._database.first_row(apps.DEPLOYMENT_VARIABLES, deployment_id=deployment.id)
         return self._decrypt(row["variables"] if row else None)
 
-    async def replace(self, project_id: str, old: AppVariables, new: list[Variable]) -> bool:
+    async def replace(self, project_id: str, old: AppVariables, new: list[Variable], made_by: dict[str, Any]) -> bool:
         """Returns False, and changes nothing, if another caller has changed the variables since `old` was read."""
-        encrypted = digest = None
-        if new:
-            plain = VariableList(variables=new).SerializeToString()
-            encrypted = keys.cipher(self._secret_keys).encrypt(plain)
-            # Encryption gives different bytes each time, so it takes a digest to compare two sets of variables.
-            digest = hmac.digest(keys.derive(self._secret_keys[0], "variables digest"), plain, "sha256")
         changed = await self._database.run(
             apps.REPLACE_VARIABLES,
             project_id=project_id,
             seen=old.encrypted,
-            variables=encrypted,
-            variables_digest=digest,
+            differs=new != old.variables,
+            **self._encrypt(new),
+            **made_by,
         )
         return bool(changed)
+
+    async def names_that_differ(self, project_id: str, deployment_id: str) -> list[str]:
+        """Compares the variables of a deployment with those that its app has now."""
+        row = await self._database.first_row(apps.DEPLOYMENT_VARIABLES, deployment_id=deployment_id)
+        of_deployment = {(each.name, each.value) for each in self._decrypt(row["variables"] if row else None)}
+        of_app = {(each.name, each.value) for each in (await self.of_app(project_id)).variables}
+        return sorted({name for name, _ in of_deployment ^ of_app})
+
+    def under_first_key(self, encrypted: bytes) -> dict[str, bytes | None] | None:
+        """The columns to store in place of these variables, or None if the first key has encrypted them already."""
+        with suppress(InvalidToken):
+            keys.cipher(self._secret_keys[:1]).decrypt(encrypted)
+            return None
+        return self._encrypt(self._decrypt(encrypted))
+
+    def _encrypt(self, variables: list[Variable]) -> dict[str, bytes | None]:
+        if not variables:
+            return {"variables": None, "variables_digest": None}
+        plain = VariableList(variables=variables).SerializeToString()
+        return {
+            "variables": keys.cipher(self._secret_keys).encrypt(plain),
+            # Encryption gives different bytes each time, so it takes a digest to compare two sets of variables.
+            "variables_digest": hmac.digest(keys.derive(self._secret_keys[0], "variables digest"), plain, "sha256"),
+        }
 
     def _decrypt(self, encrypted: bytes | None) -> list[Variable]:
         if encrypted is None:

@@ -17,6 +17,7 @@ class Write(NamedTuple):
     last_sequence: int
     lines: bytes | None = None  # A JSON array in UTF-8.
     cursor: bytes | None = None  # The orchestrator's name for the place in its output that these lines reach.
+    waiting_for_slot: bool | None = None  # Whether the build waits for a slot as of the last of these lines.
     state: str | None = None
     artifact: str | None = None
     # The outcome, which only a deployment's last write has.

@@ -1,4 +1,4 @@
-"""Removes old logs, request ids, deployments and sources, so that the database and the source store stop growing."""
+"""Removes old logs, deployments, audit entries and sources, so that the database and the source store stop growing."""
 
 import asyncio
 from datetime import timedelta
@@ -9,6 +9,7 @@ from shiponce.publish.periodic import Periodic
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import retention
 from shiponce.publish.store.database import Database
+from shiponce.publish.store.keys import REVOCATION_RETENTION
 from shiponce.publish.store.statements import Statement
 from shiponce.publish.store.uploads import REMOVAL_LEASE
 from shiponce.sources.store import SourceStore, StoreError
@@ -26,7 +27,10 @@ class Retention(Periodic):
 
     def __init__(self, settings: PublishSettings, database: Database, store: SourceStore) -> None:
         shortest_period = min(
-            settings.log_retention_seconds, settings.history_retention_seconds, settings.source_retention_seconds
+            settings.log_retention_seconds,
+            settings.history_retention_seconds,
+            settings.source_retention_seconds,
+            settings.audit_retention_seconds,
         )
         super().__init__("retention", min(SWEEP_SECONDS, shortest_period / 2), self.sweep)
         self._settings = settings
@@ -38,6 +42,9 @@ class Retention(Periodic):
         await self._remove_rows(retention.REMOVE_REQUESTS, REQUEST_RETENTION)
         await self._remove_rows(retention.REMOVE_REPLICAS, REPLICA_RETENTION)
         await self._remove_rows(retention.REMOVE_HISTORY, timedelta(seconds=self._settings.history_retention_seconds))
+        audit_retention = timedelta(seconds=self._settings.audit_retention_seconds)
+        await self._remove_rows(retention.REMOVE_AUDIT_ENTRIES, audit_retention)
+        await self._remove_rows(retention.REMOVE_REVOCATIONS, REVOCATION_RETENTION)
         more_are_due = True
         while more_are_due:
             more_are_due = await self._remove_some_sources()

@@ -2,7 +2,8 @@
 --
 -- The caller has read an app and made a plan for it (claims/plans.py). This statement applies the plan, but only if
 -- the app is still as the caller read it. The claim, the deployments that end or start, the slug, the request id, the
--- events and the webhooks all commit together or not at all.
+-- events, the webhooks and the audit entry all commit together or not at all. Triggers fail the statement if it would
+-- break a suspension, a freeze or a tenant's limit (migrations 0007 and 0008).
 --
 -- One execution serves a batch of callers, so each parameter in `attempt` is an array with one element per caller.
 -- It returns one row for each attempt that won. An attempt that lost changes nothing, and its caller reads again.
@@ -30,6 +31,10 @@ attempt AS (
         -- The deployments to end, as a JSON array, and the deployment that takes their place.
         unnest(:endings::text[]) AS endings,
         unnest(:replaced_by::text[]) AS replaced_by,
+        -- For the audit log.
+        unnest(:action::text[]) AS action,
+        unnest(:credential::text[]) AS credential,
+        unnest(:reason::text[]) AS reason,
         -- The deployment to start. These are NULL if the plan starts none, as for a cancel.
         unnest(:id::text[]) AS id,
         unnest(:state::text[]) AS state,
@@ -42,6 +47,9 @@ attempt AS (
         unnest(:restored_deployment_id::text[]) AS restored_deployment_id,
         unnest(:labels::text[]) AS labels,
         unnest(:no_cache::boolean[]) AS no_cache,
+        unnest(:purge::boolean[]) AS purge,
+        unnest(:forced::boolean[]) AS forced,
+        unnest(:current_variables::boolean[]) AS current_variables,
         unnest(:inputs::bytea[]) AS inputs,
         unnest(:requested_by::text[]) AS requested_by,
         unnest(:trace_parent::text[]) AS trace_parent,
@@ -92,10 +100,22 @@ existing_app AS (
             WHEN claimable.running_deployment_id IS NULL THEN NULL
             WHEN claimable.fence = apps.fence THEN apps.heartbeat_time
             ELSE now()
+        END,
+        -- A suspend, a resume and a purge each take effect on other callers now, and not only when they have run.
+        suspend_time = CASE claimable.operation
+            WHEN 'SUSPEND' THEN coalesce(apps.suspend_time, now()) WHEN 'RESUME' THEN NULL ELSE apps.suspend_time
+        END,
+        suspend_reason = CASE claimable.operation
+            WHEN 'SUSPEND' THEN coalesce(claimable.reason, apps.suspend_reason, '')
+            WHEN 'RESUME' THEN NULL
+            ELSE apps.suspend_reason
+        END,
+        token_generation = CASE
+            WHEN claimable.purge THEN coalesce(apps.token_generation, 0) + 1 ELSE apps.token_generation
         END
     FROM claimable
     WHERE apps.project_id = claimable.project_id
-    RETURNING claimable.*, apps.variables, apps.variables_digest
+    RETURNING claimable.*, apps.variables, apps.variables_digest, apps.tenant, apps.token_generation
 ),
 
 -- On a first publish there is no row to lock, so the primary key decides who wins.
@@ -105,14 +125,14 @@ new_app AS (
     FROM plan
     WHERE seen_fence = 0 AND NOT EXISTS (SELECT FROM shiponce.apps WHERE apps.project_id = plan.project_id)
     ON CONFLICT (project_id) DO NOTHING
-    RETURNING project_id, variables, variables_digest
+    RETURNING project_id, variables, variables_digest, tenant, token_generation
 ),
 
 -- The attempts that won, each with its app's variables. Every later step works on these alone.
 won AS (
     SELECT * FROM existing_app
     UNION ALL
-    SELECT plan.*, new_app.variables, new_app.variables_digest
+    SELECT plan.*, new_app.variables, new_app.variables_digest, new_app.tenant, new_app.token_generation
     FROM new_app JOIN plan ON plan.project_id = new_app.project_id
 ),
 
@@ -126,7 +146,8 @@ ended AS (
         replaced_by = won.replaced_by,
         end_time = now(),
         last_sequence = deployments.last_sequence + 1,
-        variables = NULL
+        variables = NULL,
+        forced = NULL  -- See the constraint `forced_is_not_displaced`.
     FROM won, jsonb_to_recordset(won.endings::jsonb) AS ending (
         id text, app_sequence bigint, state text, failure_kind text, failure_message text, stop_fence bigint
     )
@@ -134,20 +155,22 @@ ended AS (
     RETURNING deployments.project_id, deployments.id, deployments.last_sequence, deployments.state, ending.app_sequence
 ),
 
--- Step 4: start the new deployment. A rollback or rename copies the release that it restores.
+-- Step 4: start the new deployment. A rollback, rename or resume copies the release that it restores.
 started AS (
     INSERT INTO shiponce.deployments (
         id, project_id, number, state, operation, slug, keeps_slug,
         source_digest, source_reference, tree_digest, labels, no_cache, inputs, requested_by, trace_parent,
+        purge, forced, credential, tenant,
         restored_deployment_id, artifact, previous_deployment_id, variables, variables_digest
     )
     SELECT
         won.id, won.project_id, won.last_sequence, won.state, won.operation, won.slug, won.keeps_slug,
         won.source_digest, won.source_reference, won.tree_digest, won.labels::jsonb, won.no_cache, won.inputs,
         won.requested_by, won.trace_parent,
+        won.purge, won.forced, won.credential, won.tenant,
         won.restored_deployment_id, restored.artifact, restored.previous_deployment_id,
-        CASE WHEN restored.id IS NULL THEN won.variables ELSE restored.variables END,
-        CASE WHEN restored.id IS NULL THEN won.variables_digest ELSE restored.variables_digest END
+        CASE WHEN restored.id IS NULL OR won.current_variables THEN won.variables ELSE restored.variables END,
+        CASE WHEN restored.id IS NULL OR won.current_variables THEN won.variables_digest ELSE restored.variables_digest END
     FROM won
     LEFT JOIN shiponce.deployments AS restored ON restored.id = won.restored_deployment_id
     WHERE won.id IS NOT NULL
@@ -158,13 +181,13 @@ started AS (
         id, project_id, number, operation, slug, source_digest, source_reference, restored_deployment_id, labels,
         variables_digest, requested_by, trace_parent, create_time, state, last_sequence, cursor, artifact, end_time,
         url, failure_kind, failure_message, release_lost, replaced_by, previous_deployment_id, log_expire_time,
-        tree_digest, no_cache
+        tree_digest, no_cache, purge, credential, tenant, waiting_for_slot
 ),
 
 -- Step 5: reserve the slug. If another project has it, `slug_has_one_project` fails the whole statement.
 reserved_slug AS (
     INSERT INTO shiponce.slugs (project_id, slug)
-    SELECT project_id, slug FROM started
+    SELECT project_id, slug FROM started WHERE slug <> ''  -- The purge of a deleted app has no slug.
     ON CONFLICT (project_id, slug) DO NOTHING
 ),
 
@@ -198,6 +221,35 @@ logged_events AS (
 queued_webhooks AS (
     INSERT INTO shiponce.deliveries (deployment_id, sequence, state, app_sequence)
     SELECT id, last_sequence, state, app_sequence FROM state_change WHERE :webhooks::boolean
+),
+
+-- The remaining steps play no part in who wins. They record who made the change,
+audited AS (
+    INSERT INTO shiponce.audit (action, credential, project_id, tenant, details)
+    SELECT action, credential, project_id, tenant, jsonb_strip_nulls(jsonb_build_object(
+        'deployment_id', coalesce(id, endings::jsonb -> 0 ->> 'id'),  -- A cancel names the deployment that it ends.
+        'slug', nullif(slug, ''), 'requested_by', nullif(requested_by, ''), 'reason', reason
+    ))
+    FROM won
+),
+
+-- count a source that has no account yet against that of the first app to publish it,
+counted_source AS (
+    UPDATE shiponce.sources
+    SET account = coalesce(won.tenant, '~' || won.project_id), project_id = won.project_id
+    FROM won
+    WHERE sources.digest = won.source_digest AND sources.account IS NULL AND won.operation = 'PUBLISH'
+),
+
+-- and end the keys and tokens of an app that is being purged.
+revoked_keys AS (
+    UPDATE shiponce.keys SET revoke_time = now()
+    FROM won WHERE won.purge AND keys.project_id = won.project_id AND keys.revoke_time IS NULL
+),
+
+revoked_tokens AS (
+    INSERT INTO shiponce.revocations (project_id, token_generation)
+    SELECT project_id, token_generation FROM won WHERE purge
 )
 
 -- The deployment's columns are NULL for a winner that started none.

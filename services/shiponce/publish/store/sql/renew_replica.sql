@@ -2,8 +2,8 @@
 --
 -- The replica works out its own `resume_time`, so replicas with different settings judge each other correctly.
 
-INSERT INTO shiponce.replicas (name, operations, renew_time, resume_time)
-VALUES (:replica::text, :known_operations::text[], now(), now() + :resume_after::interval)
+INSERT INTO shiponce.replicas (name, operations, secret_key_id, renew_time, resume_time)
+VALUES (:replica::text, :known_operations::text[], :secret_key_id::bytea, now(), now() + :resume_after::interval)
 ON CONFLICT (name) DO UPDATE
 SET renew_time = excluded.renew_time,
     resume_time = excluded.resume_time,

@@ -26,6 +26,7 @@ write AS (
         -- What to record. NULL leaves a thing as it is.
         unnest(:lines::bytea[]) AS lines,
         unnest(:cursor::bytea[]) AS cursor,
+        unnest(:waiting_for_slot::boolean[]) AS waiting_for_slot,
         unnest(:state::text[]) AS state,
         unnest(:artifact::text[]) AS artifact,
         -- The outcome, which only a deployment's last write has.
@@ -50,6 +51,12 @@ fenced AS (
     JOIN shiponce.apps ON apps.project_id = write.project_id
     -- With `=` in place of IS NOT DISTINCT FROM, the planner may search all running claims instead of using the key.
     WHERE apps.running_deployment_id IS NOT DISTINCT FROM write.deployment_id AND apps.fence = write.fence
+        -- The locked row is the newest, but the later steps see other rows as they were when the statement began. If a
+        -- caller has queued since then, a delete would miss that deployment's variables. So a change of state applies
+        -- only if both views of the app agree. Otherwise its owner sends it again.
+        AND (write.state IS NULL OR apps.last_sequence = (
+            SELECT at_start.last_sequence FROM shiponce.apps AS at_start WHERE at_start.project_id = write.project_id
+        ))
     -- A locked app is skipped, so that it delays no other. Its owner sends the write again.
     FOR NO KEY UPDATE OF apps SKIP LOCKED
 ),
@@ -60,6 +67,11 @@ written AS (
     SET last_sequence = fenced.last_sequence,
         state = coalesce(fenced.state, deployments.state),
         cursor = coalesce(fenced.cursor, deployments.cursor),
+        waiting_for_slot = coalesce(fenced.waiting_for_slot, deployments.waiting_for_slot),
+        -- Usage counts a build's time from the end of its last wait.
+        build_time = CASE
+            WHEN fenced.state = 'BUILDING' OR deployments.waiting_for_slot THEN now() ELSE deployments.build_time
+        END,
         artifact = coalesce(fenced.artifact, deployments.artifact),
         url = fenced.url,
         failure_kind = fenced.failure_kind,
@@ -69,7 +81,7 @@ written AS (
         end_time = CASE WHEN fenced.ends THEN now() END,
         -- After its end, only a deployment that went live needs its variables, in case of a rollback to it.
         variables = CASE WHEN NOT fenced.ends OR fenced.url IS NOT NULL THEN deployments.variables END,
-        -- A queued publish that named no slug takes the one that the app has when the wait ends.
+        -- A queued deployment that named no slug takes the one that the app has when the wait ends.
         slug = CASE
             WHEN deployments.state = 'QUEUED' AND deployments.keeps_slug
             THEN coalesce(fenced.app_slug, deployments.slug)
@@ -84,6 +96,9 @@ written AS (
     WHERE deployments.id = fenced.deployment_id AND deployments.last_sequence = fenced.after
     RETURNING fenced.*, deployments.slug,
         fenced.succeeds AND deployments.operation = 'DELETE' AS deletes_app,
+        fenced.succeeds AND deployments.operation = 'SUSPEND' AS suspends_app,
+        -- A suspend leaves the record of what is live as it is, so that a resume can serve that again.
+        fenced.succeeds AND deployments.operation <> 'SUSPEND' AS changes_release,
         CASE WHEN fenced.release_lost THEN deployments.artifact END AS lost_artifact
 ),
 
@@ -104,18 +119,18 @@ changed_app AS (
         -- A success changes what is live. An app that is not live yet has the slug of its running deployment.
         slug = CASE
             WHEN written.deletes_app THEN NULL
-            WHEN written.succeeds OR apps.url IS NULL THEN written.slug
+            WHEN written.succeeds OR apps.url IS NULL THEN nullif(written.slug, '')
             ELSE apps.slug
         END,
-        url = CASE WHEN written.succeeds THEN written.url ELSE apps.url END,
+        url = CASE WHEN written.changes_release THEN written.url ELSE apps.url END,
         live_deployment_id = CASE
-            WHEN written.deletes_app THEN NULL
-            WHEN written.succeeds THEN written.deployment_id
-            ELSE apps.live_deployment_id
+            WHEN NOT written.changes_release THEN apps.live_deployment_id
+            WHEN written.url IS NOT NULL THEN written.deployment_id
         END,
         retained_artifacts = CASE
-            WHEN written.succeeds THEN written.retained_artifacts::jsonb ELSE apps.retained_artifacts
+            WHEN written.changes_release THEN written.retained_artifacts::jsonb ELSE apps.retained_artifacts
         END,
+        offline = CASE WHEN written.succeeds THEN written.suspends_app ELSE apps.offline END,
         variables = CASE WHEN NOT written.deletes_app THEN apps.variables END,
         variables_digest = CASE WHEN NOT written.deletes_app THEN apps.variables_digest END
     FROM written

@@ -1,0 +1,38 @@
+"""The short descriptions of apps and deployments that tables show."""
+
+import time
+
+from shiponce.cli.printer import format_duration
+from shiponce.client import App, Deployment, failure_name, operation_name, state_name
+from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_FAILED
+
+
+def app_state(app: App) -> str:
+    if app.HasField("suspension"):
+        return "suspended" if app.offline else "suspending"
+    if app.running_deployment_id:
+        return "publishing"
+    state = "live" if app.url and not app.offline else "not live"
+    return f"{state}, frozen" if app.HasField("freeze") else state
+
+
+def last_outcome(app: App) -> str:
+    if not app.HasField("last_outcome"):
+        return ""
+    last = app.last_outcome
+    kind = f" ({failure_name(last.failure_kind)})" if last.state == DEPLOYMENT_STATE_FAILED else ""
+    return f"{operation_name(last.operation)} {state_name(last.state)}{kind}"
+
+
+def deployment_state(deployment: Deployment) -> str:
+    return "waiting for a slot" if deployment.waiting_for_slot else state_name(deployment.state)
+
+
+def deployment_operation(deployment: Deployment) -> str:
+    return "purge" if deployment.purge else operation_name(deployment.operation)
+
+
+def duration(deployment: Deployment) -> str:
+    """How long it took or, if it has not ended, has taken so far."""
+    end = deployment.end_time.ToMilliseconds() / 1000 if deployment.HasField("end_time") else time.time()
+    return format_duration(max(end - deployment.create_time.ToMilliseconds() / 1000, 0))

@@ -1,0 +1,48 @@
+"""The options and value types that several commands share."""
+
+import re
+from datetime import timedelta
+
+import click
+
+from shiponce.cli.client_command import Command, with_client
+
+REQUESTED_BY = "cli"
+_SECONDS_BY_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+reason_option = click.option("--reason", default="", help="Why, for the audit log.")
+
+
+def starts_a_deployment(command: Command) -> Command:
+    """Like `with_client`, and also adds --request-id and --no-wait."""
+    request_id = click.option(
+        "--request-id", default="", help="Repeating the command with this id cannot run it twice."
+    )
+    no_wait = click.option("--no-wait", is_flag=True, help="Return once it has started.")
+    return request_id(no_wait(with_client(command)))
+
+
+def name_option(*names: str, help: str) -> Command:
+    """An optional project or tenant. Without it, the command acts on all of them, so an empty one is refused."""
+
+    def not_empty(_: click.Context, __: click.Parameter, value: str | None) -> str:
+        if value == "":
+            raise click.BadParameter("It is empty. Give a name, or leave the option out.")
+        return value or ""
+
+    return click.option(*names, metavar="ID", callback=not_empty, help=help)
+
+
+def parse_labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise click.BadParameter("Write it as KEY=VALUE, such as region=eu.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def parse_duration(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,9})([smhd]?)", text.strip().lower())
+    if match is None:
+        raise click.BadParameter("Write it as a number of seconds, or as in 90s, 10m, 2h or 30d.")
+    return timedelta(seconds=int(match[1]) * _SECONDS_BY_UNIT[match[2]])

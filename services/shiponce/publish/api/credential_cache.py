@@ -1,0 +1,108 @@
+"""What a replica remembers about credentials, so that checking one rarely needs the database.
+
+Whatever takes access away adds a row to `revocations`, in the same statement. Each replica reads the new rows every
+second, and forgets what they touch. One that has not read them lately trusts nothing until it has.
+"""
+
+import time
+from datetime import datetime, timedelta
+
+from shiponce.publish.api.callers import Caller
+from shiponce.publish.api.keys import hash_of
+from shiponce.publish.store import apps, keys
+from shiponce.publish.store.database import Database, Row
+from shiponce.rpc.guard import credential_revoked
+
+REFRESH_SECONDS = 1
+TRUSTED_SECONDS = 3
+# Forgetting everything this often bounds the memory, and has each key's last use recorded again.
+FORGET_SECONDS = 60
+# A row's time is when its statement began, and not when it committed. So each read goes back further than a statement
+# can last. That also corrects a lookup that read the old state, but was remembered only after the revocation was seen.
+_OVERLAP = timedelta(seconds=20)
+
+
+class CredentialCache:
+    """Remembers valid keys, the tenants of apps, and recent purges."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._keys_by_hash: dict[bytes, Caller] = {}
+        self._tenants_by_project: dict[str, str] = {}
+        self._purges_by_project: dict[str, Row] = {}
+        self._read_until: datetime | None = None  # By the database's clock.
+        self._trusted_until = 0.0
+        self._forget_time = 0.0
+        self.uploads_are_limited = False  # The same read finds this out, which saves each upload a round trip.
+
+    async def ensure_fresh(self) -> None:
+        if time.monotonic() > self._trusted_until:
+            await self.refresh()
+
+    async def refresh(self) -> list[Row]:
+        """Returns the recent revocations. Call it after making one, so that it holds at once on this replica."""
+        began = time.monotonic()
+        since = self._read_until - _OVERLAP if self._read_until else None
+        rows = await self._database.run(keys.REVOCATIONS, since=since, retention=keys.REVOCATION_RETENTION)
+        now = rows[0]["now"]
+        revocations = [row for row in rows if row["id"] is not None]
+        self._apply(revocations)
+        if began > self._forget_time:
+            self._forget(now)
+            self._forget_time = began + FORGET_SECONDS
+        self._read_until = now
+        self._trusted_until = max(self._trusted_until, began + TRUSTED_SECONDS)
+        self.uploads_are_limited = rows[0]["uploads_are_limited"]
+        return revocations
+
+    async def read_key(self, secret: str) -> Caller:
+        """Raises a Refusal unless the key is valid."""
+        secret_hash = hash_of(secret)
+        caller = self._keys_by_hash.get(secret_hash)
+        if caller is None:
+            key = await self._database.first_row(keys.USE, secret_hash=secret_hash)
+            if key is None:
+                raise credential_revoked()
+            caller = self._keys_by_hash[secret_hash] = Caller(
+                credential=key["id"],
+                scope=key["scope"],
+                project_id=key["project_id"],
+                tenant=key["tenant"],
+                expiry=key["expire_time"].timestamp() if key["expire_time"] else None,
+                token_generation=key["token_generation"] if key["project_id"] else None,
+            )
+        if caller.expiry and caller.expiry <= time.time():
+            raise credential_revoked()
+        return caller
+
+    def is_older_than_a_purge(self, caller: Caller) -> bool:
+        purge = self._purges_by_project.get(caller.project_id or "")
+        return purge is not None and caller.token_generation < purge["token_generation"]
+
+    async def is_assigned(self, project_id: str, tenant: str) -> bool:
+        """Only a yes comes from memory, so that an assignment holds at once on every replica."""
+        if self._tenants_by_project.get(project_id) == tenant:
+            return True
+        app = await self._database.first_row(apps.TENANT, project_id=project_id)
+        if app is None or app["tenant"] != tenant:
+            return False
+        self._tenants_by_project[project_id] = tenant
+        return True
+
+    def _apply(self, revocations: list[Row]) -> None:
+        if revoked_ids := {row["key_id"] for row in revocations if row["key_id"]}:
+            remembered = self._keys_by_hash.items()
+            self._keys_by_hash = {known: key for known, key in remembered if key.credential not in revoked_ids}
+        for row in revocations:
+            if row["tenant"]:
+                self._tenants_by_project.pop(row["project_id"], None)
+            if row["token_generation"]:
+                known = self._purges_by_project.get(row["project_id"], row)
+                self._purges_by_project[row["project_id"]] = max(known, row, key=lambda purge: purge["time"])
+
+    def _forget(self, now: datetime) -> None:
+        self._keys_by_hash.clear()
+        self._tenants_by_project.clear()
+        oldest = now - keys.REVOCATION_RETENTION
+        purges = self._purges_by_project.items()
+        self._purges_by_project = {project_id: purge for project_id, purge in purges if purge["time"] > oldest}

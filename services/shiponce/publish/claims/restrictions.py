@@ -1,0 +1,28 @@
+"""Refuses the requests that an operator has ruled out, by suspending, freezing or purging an app.
+
+The database enforces a suspension and a freeze too, for a request that races the operator's.
+"""
+
+from shiponce.publish.claims.plans import Request
+from shiponce.publish.lifecycle import Operation
+from shiponce.publish.store.database import Row
+from shiponce.publish.store.refusals import app_frozen, app_suspended
+from shiponce.rpc.errors import failed_precondition
+from shiponce.rpc.guard import credential_revoked
+
+_ALLOWED_WHILE_SUSPENDED = (Operation.SUSPEND, Operation.RESUME, Operation.DELETE)
+
+
+def check(request: Request, app: Row) -> None:
+    """Takes a row of `reads.APP_STATE`."""
+    # Other calls learn of a purge within seconds. That would be too late here, since the app could be made again.
+    if request.token_generation is not None and request.token_generation < (app["token_generation"] or 0):
+        raise credential_revoked()
+    is_suspended = app["suspend_reason"] is not None
+    if is_suspended and request.operation not in _ALLOWED_WHILE_SUSPENDED:
+        raise app_suspended(app["suspend_reason"])
+    if app["freeze_reason"] is not None and request.operation == Operation.PUBLISH:
+        raise app_frozen(app["freeze_reason"])
+    # An app stays offline if its resume has failed, and can then be resumed again.
+    if request.operation == Operation.RESUME and app["slug"] and not (is_suspended or app["offline"]):
+        raise failed_precondition("This app is not suspended, so there is nothing to resume.")

@@ -1,0 +1,109 @@
+"""The statements that filter apps and deployments.
+
+Each filter's parameter is NULL if the caller sets no such condition. There is a statement for each index that can
+narrow a search. One that has no such index reads a range of keys, whose end another statement finds first, so that no
+search does unlimited work.
+"""
+
+from sqlalchemy import Interval, Text, and_, case, func, or_, select
+from sqlalchemy.dialects.postgresql import JSONB, array
+from sqlalchemy.sql.selectable import FromClause
+
+from shiponce.publish.lifecycle import State
+from shiponce.publish.store.expressions import Expression, Query, ago, constant, integer_parameter, parameter
+from shiponce.publish.store.reads import all_apps, all_deployments
+from shiponce.publish.store.schema import apps, deployments
+
+_is_tenants = apps.c.tenant == parameter("tenant")
+_is_project = apps.c.project_id == parameter("project_id")
+_has_claim = apps.c.running_deployment_id.is_not(None)
+_is_restricted = or_(apps.c.suspend_time.is_not(None), apps.c.freeze_time.is_not(None))
+
+
+def _if_given(name: str, condition: Expression, sql_type: object = Text) -> Expression:
+    return or_(parameter(name, sql_type).is_(None), condition)
+
+
+def _has_text(table: FromClause) -> Expression:
+    """The caller passes the text in lower case."""
+    names = func.lower(table.c.project_id).concat(constant(" ")).concat(func.coalesce(table.c.slug, constant("")))
+    return _if_given("text", func.strpos(names, parameter("text")) > 0)
+
+
+def _of_deployment(deployment_id: Expression, column: str) -> Expression:
+    other = deployments.alias()
+    return select(other.c[column]).where(other.c.id == deployment_id).scalar_subquery()
+
+
+def _apps_where(*conditions: Expression) -> Query:
+    last = deployments.alias()
+    last_state = select(last.c.state).where(last.c.project_id == apps.c.project_id, last.c.end_time.is_not(None))
+    is_live = and_(apps.c.url.is_not(None), apps.c.offline.is_not(True))
+    by_condition = {
+        "LIVE": is_live,
+        "NOT_LIVE": ~is_live,
+        "PUBLISHING": _has_claim,
+        "FAILED": last_state.order_by(last.c.number.desc()).limit(1).scalar_subquery() == constant(State.FAILED),
+        "SUSPENDED": apps.c.suspend_time.is_not(None),
+        "FROZEN": apps.c.freeze_time.is_not(None),
+    }
+    has_condition = case(*((parameter("condition") == constant(name), holds) for name, holds in by_condition.items()))
+    has_labels = _of_deployment(apps.c.live_deployment_id, "labels").op("@>", is_comparison=True)
+    is_slow = _of_deployment(apps.c.running_deployment_id, "create_time") < ago("longer_than")
+    return (
+        all_apps.where(*conditions, apps.c.project_id > parameter("after"), _has_text(apps))
+        .where(_if_given("tenant", _is_tenants), _if_given("condition", has_condition))
+        .where(_if_given("labels", has_labels(parameter("labels", JSONB)), JSONB))
+        .where(_if_given("longer_than", is_slow, Interval))
+        .order_by(apps.c.project_id)
+        .limit(integer_parameter("limit"))
+    )
+
+
+def _ids_of(column: Expression, *conditions: Expression) -> Expression:
+    """The values as one array, so that the planner finds them first, and then looks each up by key."""
+    return func.any(func.array(select(column).where(*conditions).correlate(None).scalar_subquery()))
+
+
+_app_range_end = (
+    select(apps.c.project_id)
+    .where(apps.c.project_id > parameter("after"))
+    .order_by(apps.c.project_id)
+    .offset(integer_parameter("rows"))
+    .limit(1)
+)
+_in_app_range = apps.c.project_id <= parameter("last")
+APP_RANGE_END = _app_range_end
+APPS_IN_RANGE = _apps_where(_in_app_range)
+TENANTS_APP_RANGE_END = _app_range_end.where(_is_tenants)
+TENANTS_APPS_IN_RANGE = _apps_where(_in_app_range, _is_tenants)
+RUNNING_APPS = _apps_where(apps.c.project_id == _ids_of(apps.c.project_id, _has_claim))
+RESTRICTED_APPS = _apps_where(_is_restricted)
+PROJECTS_APP = _apps_where(_is_project)
+
+
+def _deployments_where(*conditions: Expression) -> Query:
+    is_slow = and_(deployments.c.end_time.is_(None), deployments.c.create_time < ago("longer_than"))
+    return (
+        all_deployments.where(*conditions, deployments.c.id < parameter("before"), _has_text(deployments))
+        .where(_if_given("tenant", _is_tenants), _if_given("state", deployments.c.state == parameter("state")))
+        .where(_if_given("labels", deployments.c.labels.contains(parameter("labels", JSONB)), JSONB))
+        .where(_if_given("longer_than", is_slow, Interval))
+        .order_by(deployments.c.id.desc())  # An id starts with the time.
+        .limit(integer_parameter("limit"))
+    )
+
+
+DEPLOYMENT_RANGE_END = (
+    select(deployments.c.id)
+    .where(deployments.c.id < parameter("before"))
+    .order_by(deployments.c.id.desc())
+    .offset(integer_parameter("rows"))
+    .limit(1)
+)
+DEPLOYMENTS_IN_RANGE = _deployments_where(deployments.c.id >= parameter("last"))
+_active_id = func.unnest(array([apps.c.running_deployment_id, apps.c.waiting_deployment_id]))
+ACTIVE_DEPLOYMENTS = _deployments_where(deployments.c.id == _ids_of(_active_id, _has_claim))
+_of_its_app = deployments.c.project_id == apps.c.project_id
+TENANTS_DEPLOYMENTS = _deployments_where(deployments.c.id == _ids_of(deployments.c.id, _of_its_app, _is_tenants))
+PROJECTS_DEPLOYMENTS = _deployments_where(deployments.c.id == _ids_of(deployments.c.id, _of_its_app, _is_project))

@@ -113,6 +113,7 @@ async def test_after_a_rekey_the_old_key_can_go(cluster, replica, orchestrator, 
     assert "another key" in await refusal(both.Rekey(), "FAILED_PRECONDITION")
     await replica.stop()
     await stranger.stop()
+    await cluster.sql("UPDATE replicas SET resume_time = now() WHERE name <> $1", both.parts.name)
     async with AsyncClient(both.address, token=TOKEN) as client:
         done = await client.rekey()
         assert (done.reencrypted, done.unreadable_project_ids) == (6, ("unreadable",))

@@ -70,4 +70,5 @@ async def test_no_statement_walks_a_large_table(cluster, replica, upkeep):
         for scan in await scans_of(replica, statement)
         if "Index Cond" not in scan and scan.get("Index Name", scan["Relation Name"]) not in short
     ]
-    assert STATEMENTS and not walks
+    assert STATEMENTS
+    assert not walks

@@ -46,6 +46,7 @@ def test_each_alert_fires_when_it_should_and_only_then(tmp_path):
         'shiponce_disk_free{unit="bytes"}': "2000000000x30",
         'shiponce_disk_free{unit="inodes"}': "60000x30",
         "shiponce_claim_ttl_seconds": "300x30",
+        "shiponce_oldest_deployment_seconds": "900x30",
         "shiponce_heartbeat_age_seconds": "30x30",
         'shiponce_takeovers_total{reason="handed_over"}': "0+1x30",
         'shiponce_deployments_ended_total{failure_kind="BUILD"}': "0+9x30",

@@ -61,5 +61,6 @@ async def _check_replicas(database: Database, variables: VariableStore) -> None:
     if others := await database.run(rekeying.OTHER_REPLICAS):
         raise failed_precondition(
             f"The replica {others[0]['name']} encrypts with another key than this one. Put the new key first in "
-            "SHIPONCE_SECRET_KEY on every replica, restart them, and run this again."
+            "SHIPONCE_SECRET_KEY on every replica, restart them, and run this again. If that replica has just "
+            "stopped, wait a few seconds."
         )

@@ -29,33 +29,27 @@ _account = func.coalesce(
     select(apps.c.tenant).where(apps.c.project_id == parameter("uploading_project")).scalar_subquery(),
     constant(UNASSIGNED_PREFIX).concat(parameter("uploading_project")),
 )
+_new_source = insert(sources).values(
+    digest=key_to_lock("digest"),
+    delete_time=ago("lease"),
+    size=integer_parameter("size"),
+    account=_account,
+    project_id=parameter("uploading_project"),
+)
 
 # Runs before a source is put in the store, and keeps retention from beginning to remove it. Until FINISH_UPLOAD, a new
 # source looks like one whose removal was given up. So no publish can use it, and retention removes what an
 # interrupted upload leaves behind.
-BEGIN_UPLOAD = (
-    insert(sources)
-    .values(
-        digest=key_to_lock("digest"),
-        delete_time=ago("lease"),
-        size=integer_parameter("size"),
-        account=_account,
-        project_id=parameter("uploading_project"),
-    )
-    .on_conflict_do_update(
-        index_elements=["digest"],
-        # Bytes that are stored already stay with the account that has them.
-        set_={
-            "use_time": func.now(),
-            "size": integer_parameter("size"),
-            "account": func.coalesce(sources.c.account, _account),
-            "project_id": case(
-                (sources.c.account.is_(None), parameter("uploading_project")), else_=sources.c.project_id
-            ),
-        },
-    )
-    .returning((sources.c.delete_time > ago("lease")).label("is_being_removed"), sources.c.tree_digest)
-)
+BEGIN_UPLOAD = _new_source.on_conflict_do_update(
+    index_elements=["digest"],
+    # Bytes that are stored already stay with the account that has them.
+    set_={
+        "use_time": func.now(),
+        "size": _new_source.excluded.size,
+        "account": func.coalesce(sources.c.account, _new_source.excluded.account),
+        "project_id": case((sources.c.account.is_(None), _new_source.excluded.project_id), else_=sources.c.project_id),
+    },
+).returning((sources.c.delete_time > ago("lease")).label("is_being_removed"), sources.c.tree_digest)
 
 # An upload that got no tree digest keeps the one that a simultaneous upload of the same bytes has stored.
 _tree_digest = func.coalesce(parameter("tree_digest"), sources.c.tree_digest)

@@ -105,7 +105,7 @@ def _compare(app: ServedApp | None, row: Row | None) -> tuple[wire.DifferenceKin
     if row and row["running_deployment_id"]:
         return _BUSY
     live_id = row["served_id"] if row else None
-    is_behind = app is not None and app.fence > (row["fence"] if row else 0)
+    is_behind = app is not None and (row is None or app.fence > row["fence"] or row["lost_commits"])
     if app and app.deployment_id and app.deployment_id != live_id:
         # A resume that had no release to serve leaves the neutral page up, with nothing live in the database.
         if app.suspended and not live_id and not is_behind:

@@ -48,12 +48,12 @@ _is_usable = (
     keys.c.token_generation == _generation_of(keys.c.project_id),
 )
 # A locked key is skipped, so that no call waits only to record its use.
-_unlocked = select(keys.c.id).where(*_is_usable).with_for_update(of=keys, skip_locked=True).cte("unlocked")
+_unlocked = select(keys.c.id).where(*_is_usable).with_for_update(of=keys, skip_locked=True).correlate(None)
 # Returns the key that has this secret, if it is still valid, and records its use.
 USE = (
     select(keys)
     .where(*_is_usable)
-    .add_cte(update(keys).where(keys.c.id == _unlocked.c.id).values(last_use_time=func.now()).cte("used"))
+    .add_cte(update(keys).where(keys.c.id == _unlocked.scalar_subquery()).values(last_use_time=func.now()).cte("used"))
 )
 
 

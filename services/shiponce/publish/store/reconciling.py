@@ -12,7 +12,7 @@ _adopted_id = case((deployments.c.operation == constant(Operation.PUBLISH), depl
 
 APPS = (
     select(
-        *apps.c["project_id", "fence", "last_sequence", "slug", "running_deployment_id"],
+        *apps.c["project_id", "fence", "last_sequence", "lost_commits", "slug", "running_deployment_id"],
         func.coalesce(_adopted_id, deployments.c.id).label("served_id"),
         deployments.c.labels,
     )

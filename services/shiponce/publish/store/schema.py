@@ -46,6 +46,8 @@ apps = Table(
     Column("waiting_deployment_id", Key),
     # The head of the app's log. It rises by one with each change of state of any of the app's deployments.
     _required("last_sequence", BigInteger, default="0"),
+    # True if the fence has caught up with the orchestrator's after a restore, but reconcile has not moved the sequence.
+    Column("lost_commits", Boolean),
     # What is online.
     Column("slug", Key),  # It is NULL before the first publish, and after a delete.
     Column("url", Text),

@@ -15,6 +15,7 @@ changed AS (
         -- Nothing says how many events were lost. The time in milliseconds is past all of them, even if an earlier
         -- reconcile was lost too.
         last_sequence = greatest(last_sequence + 1, (extract(epoch FROM now()) * 1000)::bigint),
+        lost_commits = NULL,
         slug = CASE :operation::text WHEN 'PUBLISH' THEN :slug::text WHEN 'DELETE' THEN NULL ELSE slug END,
         url = CASE WHEN :operation::text IS NULL THEN url ELSE :url::text END,
         live_deployment_id = CASE :operation::text

@@ -244,7 +244,7 @@ counted_source AS (
 -- and end the keys and tokens of an app that is being purged.
 revoked_keys AS (
     UPDATE shiponce.keys SET revoke_time = now()
-    FROM won WHERE won.purge AND keys.project_id = won.project_id AND keys.revoke_time IS NULL
+    WHERE project_id = ANY (ARRAY(SELECT project_id FROM won WHERE purge)) AND revoke_time IS NULL
 ),
 
 revoked_tokens AS (

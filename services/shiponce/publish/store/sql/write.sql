@@ -116,6 +116,7 @@ changed_app AS (
         -- After the database has been restored, `stop_fence` brings the fence up to the orchestrator's.
         fence = greatest(apps.fence, written.stop_fence)
             + CASE WHEN written.ends AND apps.waiting_deployment_id IS NOT NULL THEN 1 ELSE 0 END,
+        lost_commits = CASE WHEN written.stop_fence > apps.fence THEN true ELSE apps.lost_commits END,
         -- A success changes what is live. An app that is not live yet has the slug of its running deployment.
         slug = CASE
             WHEN written.deletes_app THEN NULL

@@ -1,0 +1,39 @@
+"""A released replica knows nothing of suspensions, freezes and forced deployments, and still cannot break them."""
+
+from shiponce.v1.deployment_pb2 import Variable
+from tests.support.cluster import refusal, state
+
+
+async def test_the_database_refuses_a_released_replica(replicas, cluster, orchestrator):
+    both = await replicas.start_both()
+    released, today = both["released"], both["today"]
+    for project in ("shop", "forced", "frozen"):
+        await released.deploy(project)
+        await released.deploy(project, "v2")
+    await today.FreezeApp(project_id="frozen")
+    orchestrator.hold_releases = True
+    for project in ("shop", "forced"):
+        await cluster.release_of(await released.publish(project, "v3"))
+    suspend = (await today.SuspendApp(project_id="shop")).deployment
+    forced = (await today.ForceRollbackApp(project_id="forced")).deployment
+
+    await refusal(released.publish("frozen", "v3"), "INTERNAL")
+    for waiting in (suspend, forced):
+        await refusal(released.publish(waiting.project_id, "v4", on_conflict="CONFLICT_POLICY_REPLACE"), "INTERNAL")
+        await refusal(released.CancelDeployment(deployment_id=waiting.id), "INTERNAL")
+
+    # The released replica ends its releases, and the claims pass to deployments that it must not run.
+    orchestrator.let_go()
+    assert state(await today.ended(suspend.id)) == state(await today.ended(forced.id)) == "SUCCEEDED"
+    assert suspend.id in orchestrator.suspensions and suspend.id not in orchestrator.releases
+    assert not {suspend.id, forced.id} & orchestrator.builds.keys()
+    for change in (
+        released.publish("shop", "v4"),
+        released.RollbackApp(project_id="shop"),
+        released.RenameApp(project_id="shop", slug="other"),
+        released.UpdateVariables(project_id="shop", set=[Variable(name="KEY", value="x")]),
+    ):
+        await refusal(change, "INTERNAL")
+    assert (await today.app()).last_outcome.deployment_id == suspend.id
+
+    assert state(await released.run("DeleteApp")) == state(await released.deploy()) == "SUCCEEDED"

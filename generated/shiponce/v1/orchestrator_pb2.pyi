@@ -640,7 +640,9 @@ class ServedApp(_message.Message):
     """The highest fence that it has seen."""
     deployment_id: _builtins.str
     """The deployment of the last Release that succeeded. This field and the next
-    three are empty if there has been none since the app was last removed.
+    three are empty if there has been none since the app was last removed. The slug
+    alone is set for an app that is suspended with no release, or whose release an
+    earlier version made and did not record.
     """
     slug: _builtins.str
     url: _builtins.str

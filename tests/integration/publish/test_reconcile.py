@@ -16,6 +16,7 @@ async def test_reconcile_pages_through_both_sides_and_applies_only_what_is_safe(
     for number in range(5):
         await replica.RegisterApp(project_id=f"d-{number}", slug=f"d-{number}", url="https://elsewhere.example")
     del orchestrator.fences["a-lost"], orchestrator.fences["z-lost"]
+    orchestrator.served["c-same"] = {"slug": "c-same"}  # The first version may not know which deployment it serves.
     orchestrator.hold_builds = True
     await replica.publish("busy", "v2")
     orchestrator.fences["new"] = 7

@@ -112,7 +112,7 @@ def _compare(app: ServedApp | None, row: Row | None) -> tuple[wire.DifferenceKin
             return None
         known = f"has {live_id} as live" if live_id else "has nothing live"
         return wire.DIFFERENCE_KIND_OTHER_RELEASE, f"{app.url} serves {app.deployment_id}, but the database {known}."
-    if live_id and not (app and app.deployment_id):
+    if live_id and not (app and app.slug):
         if is_behind:
             return wire.DIFFERENCE_KIND_REMOVED, f"It has been deleted, but the database has {live_id} as live."
         return wire.DIFFERENCE_KIND_NOT_SERVED, f"The orchestrator does not serve {live_id}. Publish the app again."

@@ -106,6 +106,8 @@ class OrchestratorClient:
                 raise failed_precondition(
                     "The orchestrator cannot list what it serves. Upgrade it and its back end, or publish every app."
                 ) from None
+            if error.code() in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.DATA_LOSS):
+                raise failed_precondition(f"The orchestrator cannot list its apps. {error.details()}") from None
             raise _no_answer(error) from None
         return list(response.apps)
 

@@ -212,6 +212,7 @@ class Deployment(_message.Message):
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
     PURGE_FIELD_NUMBER: _builtins.int
+    FORCED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     project_id: _builtins.str
     slug: _builtins.str
@@ -256,6 +257,10 @@ class Deployment(_message.Message):
     """The tenant that its app had when it started; empty if it had none."""
     purge: _builtins.bool
     """True for a delete that also erases the app's logs, history and sources."""
+    forced: _builtins.bool
+    """True for a suspend or a forced rollback. An operator meant it to stop the
+    changes that it displaced, so do not send those again unasked.
+    """
     @_builtins.property
     def source(self) -> Global___Source: ...
     @_builtins.property
@@ -299,10 +304,11 @@ class Deployment(_message.Message):
         credential: _builtins.str = ...,
         tenant: _builtins.str = ...,
         purge: _builtins.bool = ...,
+        forced: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "credential", b"credential", "end_time", b"end_time", "failure", b"failure", "id", b"id", "labels", b"labels", "last_sequence", b"last_sequence", "log_expired", b"log_expired", "no_cache", b"no_cache", "operation", b"operation", "project_id", b"project_id", "purge", b"purge", "replaced_by", b"replaced_by", "requested_by", b"requested_by", "restored_deployment_id", b"restored_deployment_id", "retained", b"retained", "slug", b"slug", "source", b"source", "state", b"state", "tenant", b"tenant", "tree_digest", b"tree_digest", "url", b"url", "variables_changed", b"variables_changed", "waiting_for_slot", b"waiting_for_slot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "credential", b"credential", "end_time", b"end_time", "failure", b"failure", "forced", b"forced", "id", b"id", "labels", b"labels", "last_sequence", b"last_sequence", "log_expired", b"log_expired", "no_cache", b"no_cache", "operation", b"operation", "project_id", b"project_id", "purge", b"purge", "replaced_by", b"replaced_by", "requested_by", b"requested_by", "restored_deployment_id", b"restored_deployment_id", "retained", b"retained", "slug", b"slug", "source", b"source", "state", b"state", "tenant", b"tenant", "tree_digest", b"tree_digest", "url", b"url", "variables_changed", b"variables_changed", "waiting_for_slot", b"waiting_for_slot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

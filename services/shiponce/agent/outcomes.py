@@ -18,6 +18,7 @@ from shiponce.client import (
     operation_name,
     same_files,
 )
+from shiponce.client.advice import OPERATOR_STEPPED_IN
 from shiponce.v1 import deployment_pb2 as pb
 from shiponce.v1.publish_pb2 import App
 
@@ -26,7 +27,7 @@ MAX_PLATFORM_FAILURES = 3
 
 _DO_NOT_UNDO = "Someone may have meant that, so tell the user, and publish again only if it is still wanted."
 _APP_WAS_DELETED = NextAction(Action.STOP, f"The app was deleted, and is offline. {_DO_NOT_UNDO}")
-_APP_IS_OFFLINE = NextAction(Action.STOP, "An operator has suspended the app, so it is offline. Tell the user.")
+_APP_IS_OFFLINE = NextAction(Action.STOP, "The app is suspended, or offline after a suspension. Tell the user.")
 _SEND_AGAIN: dict[Change, NextAction] = {
     "publish": NextAction(
         Action.PUBLISH_AGAIN, "This deployment does not have your last change. Call publish again to deploy that."
@@ -57,7 +58,7 @@ async def describe(client: AsyncClient, deployment: Deployment, memory: Memory) 
             answer.next_action = _advice_if_owner_is_unknown(deployment, answer.next_action)
 
     if memory.missing_change:
-        answer.next_action = _SEND_AGAIN[memory.missing_change]
+        answer.next_action = OPERATOR_STEPPED_IN if deployment.forced else _SEND_AGAIN[memory.missing_change]
     elif advice := await _advice_if_another_callers(client, deployment, memory):
         answer.same_inputs = False
         answer.next_action = advice

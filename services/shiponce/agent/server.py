@@ -145,12 +145,14 @@ def add_shared_tools(server: AgentServer) -> None:
         return await server.answer(context, lambda tools: tools.cancel(deployment_id))
 
     @server.tool(annotations=DESTRUCTIVE)
-    async def rollback(context: Context, deployment_id: DeploymentId = "") -> CallToolResult:
+    async def rollback(
+        context: Context, deployment_id: DeploymentId = "", current_variables: bool = False
+    ) -> CallToolResult:
         """Go back to the release before the live one, or to that of the deployment that you name. Then call `wait`.
 
         Safe to repeat: to go back a second time, name a deployment.
         """
-        return await server.answer(context, lambda tools: tools.rollback(deployment_id))
+        return await server.answer(context, lambda tools: tools.rollback(deployment_id, current_variables))
 
     @server.tool(annotations=READ_ONLY)
     async def list_variables(context: Context) -> CallToolResult:

@@ -58,14 +58,25 @@ class Tools:
         """`find_source` runs in a thread. It raises if the agent has named no usable source."""
         return await self._publish(await asyncio.to_thread(find_source), slug, no_cache)
 
-    async def rollback(self, deployment_id: str) -> Answer:
+    async def rollback(self, deployment_id: str, current_variables: bool = False) -> Answer:
         newest = await self._get_newest()
-        if repeats.is_repeated_rollback(newest, deployment_id):
+        is_repeat = repeats.is_repeated_rollback(newest, deployment_id)
+        if is_repeat and current_variables and newest.variables_changed:
+            deployment_id = newest.restored_deployment_id  # It stays on the same release, and does not go further back.
+        elif is_repeat:
             further = "To go further back, name a deployment from the history that `status` gives."
             sentence = f"The app is rolled back already, so nothing was deployed. {further}"
             return self._answer_for_repeat(newest, "rollback", sentence)
-        request_id = repeats.request_id(newest, "rollback", deployment_id)
-        result = await self.client.rollback(self.project_id, deployment_id, request_id=request_id, requested_by="agent")
+        request_id = repeats.request_id(
+            newest, "rollback with variables" if current_variables else "rollback", deployment_id
+        )
+        result = await self.client.rollback(
+            self.project_id,
+            deployment_id,
+            current_variables=current_variables,
+            request_id=request_id,
+            requested_by="agent",
+        )
         return await self._answer_for_result(result, "rollback")
 
     async def wait(self, deployment_id: str, seconds: float, on_progress: OnProgress) -> Answer:
@@ -226,7 +237,9 @@ class Tools:
             answer.status = "started"
         if result.changed_variables:  # A variable's name has only letters, digits and underscores.
             names = shorten(", ".join(result.changed_variables), MAX_MESSAGE_CHARACTERS)
-            warning = f"This release has older values of {names}. Tell the user: a publish applies today's."
+            warning = (
+                f"This release has older values of {names}. For today's, then call rollback with current_variables."
+            )
             answer.next_action = NextAction(answer.next_action.action, f"{answer.next_action.sentence} {warning}")
         return answer
 

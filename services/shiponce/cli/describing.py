@@ -9,7 +9,7 @@ from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_FAILED
 
 def app_state(app: App) -> str:
     if app.HasField("suspension"):
-        return "suspended" if app.offline else "suspending"
+        return "suspended" if app.offline else "suspended, not yet offline"
     if app.running_deployment_id:
         return "publishing"
     state = "live" if app.url and not app.offline else "not live"

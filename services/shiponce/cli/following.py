@@ -126,7 +126,8 @@ def _print_outcome(client: Client, printer: Printer, outcome: Outcome) -> None:
             f"{state_name(ended.state)}.",
             "yellow",
         )
-        printer.message("Run this again. With `shiponce publish --queue`, a publish waits for its turn.")
+        again = "Run this again. With `shiponce publish --queue`, a publish waits for its turn."
+        printer.message(next_action(outcome).sentence if ended.forced else again)
     elif not outcome.succeeded:
         printer.message(f"Failed: {ended.failure.message}" if ended.HasField("failure") else "Cancelled.", "red")
         if ended.HasField("failure"):

@@ -1,5 +1,7 @@
 """The commands by which an operator restricts an app: suspend, resume, freeze and unfreeze."""
 
+from contextlib import suppress
+
 import click
 
 from shiponce.cli.client_command import project_argument, with_client
@@ -7,7 +9,7 @@ from shiponce.cli.exit_codes import ExitCode
 from shiponce.cli.following import report_result
 from shiponce.cli.options import REQUESTED_BY, reason_option, starts_a_deployment
 from shiponce.cli.printer import Printer
-from shiponce.client import Client
+from shiponce.client import Client, ShiponceError
 
 _public_reason_option = click.option("--reason", default="", help="Why. Callers who are refused are shown this.")
 
@@ -19,6 +21,9 @@ _public_reason_option = click.option("--reason", default="", help="Why. Callers 
 def suspend(client: Client, printer: Printer, project: str, reason: str, request_id: str, no_wait: bool) -> ExitCode:
     """Take an app offline with a neutral page, and refuse changes to it. It keeps its slug and its releases."""
     result = client.suspend(project, reason=reason, request_id=request_id, requested_by=REQUESTED_BY)
+    with suppress(ShiponceError):  # The suspend has started, and must be reported even if this call fails.
+        if (app := client.get_app(project)).url and not app.live_deployment_id:
+            printer.warning(f"This app was only registered. Unless the back end serves it, {app.url} stays online.")
     return report_result(client, printer, project, result, wait=not no_wait)
 
 

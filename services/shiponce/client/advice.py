@@ -34,6 +34,11 @@ class NextAction:
     sentence: str
 
 
+OPERATOR_STEPPED_IN = NextAction(
+    Action.STOP,
+    "An operator has rolled the app back or suspended it, so your changes are not live. Ask before you resend them.",
+)
+
 _BY_FAILURE_KIND = {
     pb.FAILURE_KIND_BUILD: NextAction(
         Action.FIX_SOURCE, "The build failed. Read the end of its log, fix the source, then publish again."
@@ -58,7 +63,7 @@ _BY_ERROR: list[tuple[type[errors.ShiponceError], Action, str]] = [
     (errors.LogExpired, Action.READ_STATUS, "The log is no longer kept. Read the status instead."),
     (errors.AppSuspended, Action.STOP, "An operator has suspended the app. Do not edit files or retry. Tell the user."),
     (errors.AppFrozen, Action.STOP, "An operator has frozen the app. Do not edit files or retry. Tell the user."),
-    (errors.TenantLimitReached, Action.STOP, "The account is at a limit, and waiting does not help. Tell the user."),
+    (errors.TenantLimitReached, Action.STOP, "The account is at a limit. Do not retry. Tell the user what it is."),
     (errors.OutOfRange, Action.READ_STATUS, "The log has no such sequence. Read the status, and watch from there."),
     (errors.FailedPrecondition, Action.READ_STATUS, "The app's state does not allow this. Read its status first."),
     (errors.Unauthenticated, Action.GET_TOKEN, "The token is wrong or has expired. Get a new one, then try again."),
@@ -101,6 +106,8 @@ def next_action(
                 f"Another change is already being published, and nothing failed. Wait for deployment "
                 f"{subject.deployment_id}. Do not edit files and do not retry until it ends; then send yours again.",
             )
+        case Outcome(same_inputs=False) if subject.deployment.forced:
+            return OPERATOR_STEPPED_IN
         case Outcome(same_inputs=False):
             return NextAction(
                 Action.PUBLISH_AGAIN,
@@ -131,6 +138,7 @@ def _for_state(current: pb.Deployment | pb.StateChange) -> NextAction:
                     "That release is lost, so do not repeat this. Publish its source, or choose a release that the "
                     "app's history still shows as kept.",
                 )
+            verb = "Purge" if current.purge else verb
             return NextAction(Action.RETRY, f"The platform failed, not the app. {verb} again, as a new request.")
         return NextAction(Action.PUBLISH_AGAIN, "The platform failed, not the app. Publish again unchanged.")
     if isinstance(current, pb.Deployment) and current.waiting_for_slot:

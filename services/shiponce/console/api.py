@@ -35,6 +35,7 @@ class _PublishBody(_StartBody):
 
 class _RollbackBody(_StartBody):
     deployment_id: str = ""
+    current_variables: bool = False
 
 
 async def list_apps(request: Request) -> JSONResponse:
@@ -89,6 +90,7 @@ async def rollback(request: Request) -> JSONResponse:
     result = await client.rollback(
         request.path_params["project"],
         body.deployment_id,
+        current_variables=body.current_variables,
         request_id=body.request_id,
         requested_by=body.requested_by,
     )

@@ -10,6 +10,7 @@ from shiponce.client import (
     Deployment,
     DeploymentEvent,
     Result,
+    Started,
     failure_name,
     operation_name,
     safe_text,
@@ -67,7 +68,10 @@ def event(event: DeploymentEvent) -> Json:
 
 
 def result(result: Result) -> Json:
-    return {"started": result.started, "deploymentId": result.deployment_id, "sameInputs": result.same_inputs}
+    fields: Json = {"started": result.started, "deploymentId": result.deployment_id, "sameInputs": result.same_inputs}
+    if isinstance(result, Started) and result.changed_variables:
+        fields["changedVariables"] = result.changed_variables
+    return fields
 
 
 def _state_fields(current: Deployment | pb.StateChange) -> Json:

@@ -76,6 +76,7 @@ def to_deployment(row: Row) -> Deployment:
         operation=_OPERATIONS.get(deployment.operation, deployment_pb2.OPERATION_UNSPECIFIED),
         labels=json.loads(deployment.labels),
         no_cache=bool(deployment.no_cache),
+        forced=bool(deployment.forced),
         purge=bool(deployment.purge),
         waiting_for_slot=bool(deployment.waiting_for_slot) and deployment.state == State.BUILDING,
         credential=deployment.credential or "",

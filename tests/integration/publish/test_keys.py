@@ -74,6 +74,18 @@ async def test_a_replica_that_has_not_read_revocations_lately_trusts_no_remember
     await refusal(caller.ListApps(), "UNAUTHENTICATED")
 
 
+async def test_a_stream_ends_even_if_another_call_was_first_to_read_the_revocation(cluster, replica):
+    stalled = await cluster.replica()
+    await stalled.parts.tasks.stop("revocations")
+    caller = await stalled.with_key("READ")
+    watch = await open_watch(caller)
+    await replica.RevokeKey(key_id=caller.key_id)
+    await stalled.parts.access.cache.refresh()
+    await cluster.sql("UPDATE revocations SET time = time - interval '1 min'")  # As after a long outage.
+    await stalled.parts.access.apply_revocations()
+    await refusal(watch, "UNAUTHENTICATED")
+
+
 async def test_a_key_expires_on_an_open_stream_too(replica):
     caller = await replica.with_key("WATCH", project_id="shop", ttl={"seconds": 2})
     assert "expired" in await refusal(await open_watch(caller), "UNAUTHENTICATED")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shiponce.client import AsyncClient
+from shiponce.client import AsyncClient, next_action
 from shiponce.publish.api import rekey
 from shiponce.publish.claims import restrictions
 from shiponce.v1.deployment_pb2 import Variable
@@ -31,6 +31,8 @@ async def test_a_forced_rollback_cancels_what_builds_and_waits(replica, orchestr
     forced = await replica.run("ForceRollbackApp")
     assert (state(forced), forced.restored_deployment_id) == ("SUCCEEDED", good.id)
     assert [state(await replica.get(each.id)) for each in others] == ["CANCELLED"] * 2
+    async with AsyncClient(replica.address, token=TOKEN) as client:
+        assert next_action(await client.follow(others[0].id)).action == "stop"
 
 
 async def test_a_forced_rollback_waits_for_a_release_and_cannot_be_displaced(cluster, replica, orchestrator):

@@ -64,9 +64,17 @@ async def test_a_suspend_ends_what_builds_and_waits(cluster, replica, orchestrat
 
     resumed = await replica.run("ResumeApp")
     assert (state(resumed), resumed.url, (await replica.app()).live_deployment_id) == ("SUCCEEDED", "", "")
-    await refusal(replica.ResumeApp(project_id="shop"), "FAILED_PRECONDITION")
     orchestrator.let_go()
     assert state(await replica.deploy()) == "SUCCEEDED"
+    await refusal(replica.ResumeApp(project_id="shop"), "FAILED_PRECONDITION")
+
+
+async def test_a_registered_app_keeps_its_url_through_a_suspension(replica):
+    await replica.RegisterApp(project_id="shop", slug="shop", url="https://shop.example")
+    await replica.run("SuspendApp")
+    await replica.run("ResumeApp")
+    app = await replica.app()
+    assert (app.url, app.offline, app.HasField("suspension")) == ("https://shop.example", True, False)
 
 
 async def test_a_suspend_waits_for_a_release_and_nothing_displaces_it(cluster, replica, orchestrator):
@@ -126,13 +134,16 @@ async def test_an_orchestrator_that_cannot_suspend_or_purge_changes_nothing(repl
     assert await replica.app() == before
 
 
-async def test_a_suspension_commits_while_the_orchestrator_is_down(replica, orchestrator):
+@pytest.mark.parametrize(("can_suspend", "outcome"), [(True, "SUCCEEDED"), (False, "FAILED")])
+async def test_a_suspension_commits_while_the_orchestrator_is_down(replica, orchestrator, can_suspend, outcome):
     await replica.deploy()
     await orchestrator.stop()
     suspend = (await replica.SuspendApp(project_id="shop")).deployment
     await refusal(replica.publish(source="v2"), "FAILED_PRECONDITION", AppSuspended)
+    orchestrator.has_admin_service = can_suspend
     await orchestrator.start()
-    assert state(await replica.ended(suspend.id)) == "SUCCEEDED"
+    assert state(await replica.ended(suspend.id)) == outcome
+    assert state(await replica.run("ResumeApp")) == "SUCCEEDED"
 
 
 @pytest.mark.parametrize("deleted_before", [False, True])

@@ -181,3 +181,22 @@ async def test_a_failed_delete_is_not_told_to_publish(console, browser, orchestr
     await replica.ended((await replica.DeleteApp(project_id="shop")).deployment.id)
     tab = await open_tab(browser, f"{console.url}/apps/shop")
     await expect(tab.get_by_role("alert")).to_contain_text("not your app. Try the delete again.")
+
+
+async def test_with_a_key_a_rollback_offers_todays_variables(console, browser, orchestrator, replica, sdk):
+    await replica.UpdateApp(project_id="shop", tenant="acme")
+    first = await replica.deploy(source="v1")
+    await replica.UpdateVariables(project_id="shop", set=[{"name": "KEY", "value": "rotated"}])
+    await replica.deploy(source="v2")
+    key = await replica.with_key("PUBLISH", tenant="acme")
+    tab = await open_tab(browser, f"{console.url}/apps/shop", key.secret)
+    await expect(tab.locator(".scope")).to_have_text("acme · can publish")
+
+    await button(tab, f"Roll back to {first.id[-7:]}").click()
+    await tab.get_by_role("dialog").get_by_role("button", name="Roll back").click()
+    await expect(tab.locator(".notice")).to_contain_text("older values of KEY")
+    await shows(tab, (await nth_deployment(sdk, "shop", 3)).id, "succeeded")
+    await button(tab, "Use today's variables").click()
+    again = await replica.ended((await nth_deployment(sdk, "shop", 4)).id)
+    assert (again.restored_deployment_id, again.credential) == (first.id, key.key_id)
+    assert orchestrator.releases[again.id].request.variables[0].value == "rotated"

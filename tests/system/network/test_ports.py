@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 import signal
+from contextlib import suppress
 
 import httpx2
 
@@ -59,6 +60,8 @@ async def test_a_server_that_listens_on_its_port_late_gets_its_requests_there(se
         [server] = processes("probe.py")
         port = (await get("/port")).text  # It is read first, because the change of port resets open connections.
         server.send_signal(signal.SIGUSR1)
+        with suppress(httpx2.RemoteProtocolError):  # The change happens once, and may cut off the request in flight.
+            await serves(get, f":{port}")
         await serves(get, f":{port}")
 
 

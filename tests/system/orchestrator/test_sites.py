@@ -145,7 +145,8 @@ async def test_the_gateway_is_adopted_restarted_and_never_shared(local_settings,
     def gateways():
         children = psutil.Process(os.getpid()).children()
         live = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
-        return [child for child in live if str(local_settings.data_dir) in " ".join(child.cmdline())]
+        caddies = [child for child in live if child.name() == "caddy"]  # Other children can name the folder too.
+        return [child for child in caddies if str(local_settings.data_dir) in " ".join(child.cmdline())]
 
     async with running(local_settings):
         await caller.publish(1, await scripted(""))

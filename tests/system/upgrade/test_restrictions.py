@@ -11,6 +11,11 @@ async def test_the_database_refuses_a_released_replica(replicas, cluster, orches
         await released.deploy(project)
         await released.deploy(project, "v2")
     await today.FreezeApp(project_id="frozen")
+    await today.UpdateApp(project_id="limited", tenant="acme")
+    await today.SetLimits(tenant="acme", set={"publishes_per_hour": 1})
+    await released.deploy("limited")
+    await refusal(released.publish("limited"), "INTERNAL")
+    assert (await today.ListUsage(tenant="acme")).usage[0].builds == 1
     orchestrator.hold_releases = True
     for project in ("shop", "forced"):
         await cluster.release_of(await released.publish(project, "v3"))

@@ -152,12 +152,23 @@ export function appActions(projectId, onAnswer) {
   async function rollback({ id }) {
     const text = `Visitors will get release ${shortId(id)} again, with the variables that it had. Nothing is built.`;
     if (!(await askToConfirm("Roll back?", text, "Roll back"))) return;
+    await sendRollback({ deploymentId: id });
+  }
+
+  function oldVariablesNotice(deploymentId, names) {
+    const text = `It has its own, older values of ${names.join(", ")}.`;
+    const offer = button("Use today's variables", () => sendRollback({ deploymentId, currentVariables: true }));
+    return notice("info", "This release has other variables", text, offer, dismissButton());
+  }
+
+  async function sendRollback(asked) {
     scrollTo({ top: 0 });
     try {
-      const body = { deploymentId: id, requestId: newRequestId() };
+      const body = { ...asked, requestId: newRequestId() };
       const result = await requestWithRetries(`${appPath(projectId)}/rollback`, { body });
       onAnswer();
-      if (result.started) showNotice(() => null);
+      if (result.changedVariables) showNotice(() => oldVariablesNotice(asked.deploymentId, result.changedVariables));
+      else if (result.started) showNotice(() => null);
       else if (result.sameInputs)
         showNotice(() => alreadyPublishingNotice(result.deploymentId, "The same rollback is already running."));
       else showInfo("Another deployment came first", "Nothing was rolled back. Try again once it has ended.");

@@ -88,13 +88,19 @@ class Access:
             CALLER.set(SERVICE_CALLER)
             return None
         check = partial(self._check, method.rpartition("/")[2], token, request)
-        CALLER.set(caller := await check())
-        return partial(self._streams.run, caller, check)
+        caller, project_id = await check()
+        CALLER.set(caller)
+        return partial(self._streams.run, caller, project_id, check)
 
     async def apply_revocations(self) -> None:
-        await self._streams.check_again(await self.cache.refresh())
+        await self.cache.refresh()
+        revocations = list(self.cache.unchecked_revocations.values())
+        await self._streams.check_again(revocations)
+        for checked in revocations:
+            self.cache.unchecked_revocations.pop(checked["id"], None)
 
-    async def _check(self, method: str, token: str, request: Any) -> Caller:
+    async def _check(self, method: str, token: str, request: Any) -> tuple[Caller, str | None]:
+        """Returns the caller, and the project that its request is about, if it is about one."""
         caller = await self._authenticate(token)
         scopes, field = RULES.get(method, (SERVICE, None))
         if caller.scope not in scopes:
@@ -104,13 +110,15 @@ class Access:
             if not await self._reaches(caller, request.project_id):
                 reach = f"the project {caller.project_id}" if caller.project_id else f"the apps of {caller.tenant}"
                 raise permission_denied(f"This token or key is only for {reach}. Check the project, or get another.")
-        elif field == "deployment_id":
+            return caller, request.project_id
+        if field == "deployment_id":
             fields.check_id(field, request.deployment_id)
             deployment = await get_deployment(self._database, request.deployment_id)
             if not await self._reaches(caller, deployment.project_id):
                 # PERMISSION_DENIED would tell the caller that another project has a deployment with this id.
                 raise no_such_deployment(request.deployment_id)
-        return caller
+            return caller, deployment.project_id
+        return caller, None
 
     async def _authenticate(self, token: str) -> Caller:
         # A token's signature is checked first, so that a wrong one costs the database nothing.

@@ -30,6 +30,8 @@ class CredentialCache:
         self._keys_by_hash: dict[bytes, Caller] = {}
         self._tenants_by_project: dict[str, str] = {}
         self._purges_by_project: dict[str, Row] = {}
+        # By id. They stay here until the open streams have been checked against them, whoever has read them.
+        self.unchecked_revocations: dict[int, Row] = {}
         self._read_until: datetime | None = None  # By the database's clock.
         self._trusted_until = 0.0
         self._forget_time = 0.0
@@ -39,21 +41,21 @@ class CredentialCache:
         if time.monotonic() > self._trusted_until:
             await self.refresh()
 
-    async def refresh(self) -> list[Row]:
-        """Returns the recent revocations. Call it after making one, so that it holds at once on this replica."""
+    async def refresh(self) -> None:
+        """Reads the recent revocations. Call it after making one, so that it holds at once on this replica."""
         began = time.monotonic()
         since = self._read_until - _OVERLAP if self._read_until else None
         rows = await self._database.run(keys.REVOCATIONS, since=since, retention=keys.REVOCATION_RETENTION)
         now = rows[0]["now"]
         revocations = [row for row in rows if row["id"] is not None]
         self._apply(revocations)
+        self.unchecked_revocations |= {row["id"]: row for row in revocations}
         if began > self._forget_time:
             self._forget(now)
             self._forget_time = began + FORGET_SECONDS
         self._read_until = now
         self._trusted_until = max(self._trusted_until, began + TRUSTED_SECONDS)
         self.uploads_are_limited = rows[0]["uploads_are_limited"]
-        return revocations
 
     async def read_key(self, secret: str) -> Caller:
         """Raises a Refusal unless the key is valid."""

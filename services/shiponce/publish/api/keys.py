@@ -8,7 +8,7 @@ from shiponce.publish import ids
 from shiponce.publish.api import paging
 from shiponce.publish.api.callers import Caller
 from shiponce.publish.messages import to_timestamp
-from shiponce.publish.store import keys
+from shiponce.publish.store import apps, keys
 from shiponce.publish.store.audit import made_by
 from shiponce.publish.store.database import Database, Row
 from shiponce.rpc import fields
@@ -41,6 +41,8 @@ async def create(database: Database, request: wire.CreateKeyRequest, caller: Cal
             raise invalid("ttl", "must be more than zero, and at most ten years.")
         ttl = request.ttl.ToTimedelta()
 
+    if request.project_id:  # This lets a purge find the project, and end the key, even if it is never published.
+        await database.run(apps.ADD_PROJECT, project_id=request.project_id)
     key_id = ids.new_id("key")
     secret = f"shiponce_{scope}_{secrets.token_hex(32)}"  # client/key_format.py reads this form.
     (key,) = await database.run(

@@ -15,6 +15,7 @@ from shiponce.rpc.guard import token_expired
 @dataclass(eq=False)
 class _Stream:
     caller: Caller
+    project_id: str | None  # The project that it watches. An upload has none.
     check_access: Callable[[], Awaitable[object]]  # It raises a Refusal if the call would no longer be allowed.
     deadline: asyncio.Timeout
     refusal: Refusal | None = None
@@ -27,9 +28,15 @@ class OpenStreams:
         self._streams: set[_Stream] = set()
 
     async def run(
-        self, caller: Caller, check_access: Callable[[], Awaitable[object]], work: Awaitable[object]
+        self,
+        caller: Caller,
+        project_id: str | None,
+        check_access: Callable[[], Awaitable[object]],
+        work: Awaitable[object],
     ) -> object:
-        stream = _Stream(caller, check_access, asyncio.timeout(caller.expiry - time.time() if caller.expiry else None))
+        stream = _Stream(
+            caller, project_id, check_access, asyncio.timeout(caller.expiry - time.time() if caller.expiry else None)
+        )
         try:
             async with stream.deadline:
                 self._streams.add(stream)
@@ -47,10 +54,11 @@ class OpenStreams:
             return
         key_ids = {row["key_id"] for row in revocations}
         purged_projects = {row["project_id"] for row in revocations if row["token_generation"]}
-        tenants = {row["tenant"] for row in revocations if row["tenant"]}
+        moves = {(row["project_id"], row["tenant"]) for row in revocations if row["tenant"]}
         for stream in list(self._streams):
             caller = stream.caller
-            if caller.credential in key_ids or caller.project_id in purged_projects or caller.tenant in tenants:
+            has_moved = (stream.project_id, caller.tenant) in moves
+            if caller.credential in key_ids or caller.project_id in purged_projects or has_moved:
                 await self._check(stream)
 
     async def _check(self, stream: _Stream) -> None:

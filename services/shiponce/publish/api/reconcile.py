@@ -24,6 +24,7 @@ _OPERATIONS: dict[int, Operation | None] = {
     wire.DIFFERENCE_KIND_REMOVED: Operation.DELETE,
     wire.DIFFERENCE_KIND_FENCE_BEHIND: None,
 }
+_AFTER_ADOPTION = " Check its variables and tenant, and publish it before you rename, resume or roll back to it."
 _BUSY = (wire.DIFFERENCE_KIND_BUSY, "A deployment is running, so it cannot be compared. Run this again afterwards.")
 
 
@@ -95,6 +96,8 @@ class Reconciler:
             changed = []  # A running deployment of another app has the slug.
         if changed:
             difference.applied = True
+            if adopts:
+                difference.description += _AFTER_ADOPTION
             self._notifier.app_changed(app.project_id)
         else:
             difference.description += " A deployment got in the way: run this again once it has ended."
@@ -107,9 +110,6 @@ def _compare(app: ServedApp | None, row: Row | None) -> tuple[wire.DifferenceKin
     live_id = row["served_id"] if row else None
     is_behind = app is not None and (row is None or app.fence > row["fence"] or row["lost_commits"])
     if app and app.deployment_id and app.deployment_id != live_id:
-        # A resume that had no release to serve leaves the neutral page up, with nothing live in the database.
-        if app.suspended and not live_id and not is_behind:
-            return None
         known = f"has {live_id} as live" if live_id else "has nothing live"
         return wire.DIFFERENCE_KIND_OTHER_RELEASE, f"{app.url} serves {app.deployment_id}, but the database {known}."
     if live_id and not (app and app.slug):

@@ -47,7 +47,8 @@ async def rekey(database: Database, variables: VariableStore, request: RekeyRequ
         if columns and await database.run(replace, seen=row["variables"], **columns, **{key_name: row["key"]}):
             response.reencrypted += 1
 
-    if len(rows) == ROWS_PER_CALL:
+    # A deployment that started during this call may have copied one of these rows before it was replaced.
+    if len(rows) == ROWS_PER_CALL or response.reencrypted:
         response.next_page_token = f"{table}/{rows[-1]['key']}"
     elif table == "apps":
         response.next_page_token = "deployments/"

@@ -59,7 +59,7 @@ async def search_deployments(
         statement = searches.PROJECTS_DEPLOYMENTS
     elif (state and state not in TERMINAL_STATES) or given["longer_than"] is not None:
         statement = searches.ACTIVE_DEPLOYMENTS
-    elif given["tenant"]:
+    elif given["tenant"] and not await database.first_row(searches.TENANT_HAS_MANY, **given, rows=ROWS_PER_PAGE):
         statement = searches.TENANTS_DEPLOYMENTS
     else:
         statement = searches.DEPLOYMENTS_IN_RANGE

@@ -14,6 +14,8 @@ from shiponce.publish.deploy.event_writer import EventWriter
 from shiponce.publish.deploy.orchestrator import OrchestratorClient, WorkRequest
 from shiponce.publish.deploy.outage import FailedCall, Outage
 from shiponce.publish.deploy.read_ahead import has_outcome, in_batches
+from shiponce.publish.lifecycle import Operation
+from shiponce.publish.store.rows import DeploymentRow
 from shiponce.rpc.errors import detail_of
 from shiponce.v1.errors_pb2 import StaleFence
 from shiponce.v1.orchestrator_pb2 import BuildRequest, BuildResponse
@@ -69,7 +71,8 @@ class Relay:
                     return result
                 if result.is_refusal and isinstance(request, BuildRequest):
                     raise GaveUp(_report_refusal(request, result))
-                if result.is_refusal and never_sent and not outage.call_was_answered:
+                is_first_call = never_sent and not outage.call_was_answered
+                if result.is_refusal and (is_first_call or _cannot_be_done(writer.deployment, result)):
                     raise Refused(_report_refusal(request, result))
                 never_sent = False
 
@@ -104,6 +107,12 @@ class Relay:
                 raise Superseded(stale.current_fence) from None
             return FailedCall(error.code(), error.details() or "")
         return FailedCall(grpc.StatusCode.UNKNOWN, "the stream ended without an outcome")
+
+
+def _cannot_be_done(deployment: DeploymentRow, call: FailedCall) -> bool:
+    """Whether the back end lacks this call. Retrying would hold the claim for ever, and both are safe to fail."""
+    is_optional = deployment.operation == Operation.SUSPEND or bool(deployment.purge)
+    return is_optional and call.code == grpc.StatusCode.UNIMPLEMENTED
 
 
 def _report_refusal(request: WorkRequest, call: FailedCall) -> str:

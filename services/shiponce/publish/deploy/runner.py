@@ -100,7 +100,7 @@ class DeploymentRunner:
         except Superseded as superseded:
             # Usually another replica has taken the claim, and then the fence refuses this write. If the write applies,
             # the database believes in a claim that the orchestrator knows to be old, so the database has lost commits.
-            verb = VERBS[writer.deployment.operation]
+            verb = "purge" if writer.deployment.purge else VERBS[writer.deployment.operation]
             message = f"The database was behind the orchestrator, as after a restore. It has caught up: {verb} again."
             # The Stop must carry a fence above any that the lost commits used. The app's fence rises to it too.
             await self._fail_and_stop(writer, message, stop_fence=superseded.current_fence + 1)

@@ -31,6 +31,7 @@ class DeploymentRow(NamedTuple):
     labels: str  # A JSON object.
     no_cache: bool | None
     purge: bool | None
+    forced: bool | None
     variables_digest: bytes | None
     requested_by: str
     credential: str | None

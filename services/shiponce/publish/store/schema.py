@@ -60,7 +60,7 @@ apps = Table(
     Column("token_generation", BigInteger),  # A purge raises it, which ends the credentials made before. NULL is 0.
     Column("suspend_time", Time),
     Column("suspend_reason", Text),
-    Column("offline", Boolean),  # True from the success of a suspend until that of any other deployment.
+    Column("offline", Boolean),  # True from the success of a suspend until a release is served again.
     Column("freeze_time", Time),
     Column("freeze_reason", Text),
     CheckConstraint("(running_deployment_id IS NULL) = (heartbeat_time IS NULL)", name="a_claim_has_a_heartbeat"),

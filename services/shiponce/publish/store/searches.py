@@ -107,3 +107,5 @@ ACTIVE_DEPLOYMENTS = _deployments_where(deployments.c.id == _ids_of(_active_id, 
 _of_its_app = deployments.c.project_id == apps.c.project_id
 TENANTS_DEPLOYMENTS = _deployments_where(deployments.c.id == _ids_of(deployments.c.id, _of_its_app, _is_tenants))
 PROJECTS_DEPLOYMENTS = _deployments_where(deployments.c.id == _ids_of(deployments.c.id, _of_its_app, _is_project))
+# It returns a row if the tenant has more than `rows` deployments.
+TENANT_HAS_MANY = select(deployments.c.id).where(_of_its_app, _is_tenants).offset(integer_parameter("rows")).limit(1)

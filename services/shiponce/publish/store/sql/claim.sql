@@ -181,7 +181,7 @@ started AS (
         id, project_id, number, operation, slug, source_digest, source_reference, restored_deployment_id, labels,
         variables_digest, requested_by, trace_parent, create_time, state, last_sequence, cursor, artifact, end_time,
         url, failure_kind, failure_message, release_lost, replaced_by, previous_deployment_id, log_expire_time,
-        tree_digest, no_cache, purge, credential, tenant, waiting_for_slot
+        tree_digest, no_cache, purge, forced, credential, tenant, waiting_for_slot
 ),
 
 -- Step 5: reserve the slug. If another project has it, `slug_has_one_project` fails the whole statement.

@@ -97,8 +97,8 @@ written AS (
     RETURNING fenced.*, deployments.slug,
         fenced.succeeds AND deployments.operation = 'DELETE' AS deletes_app,
         fenced.succeeds AND deployments.operation = 'SUSPEND' AS suspends_app,
-        -- A suspend leaves the record of what is live as it is, so that a resume can serve that again.
-        fenced.succeeds AND deployments.operation <> 'SUSPEND' AS changes_release,
+        -- A suspend leaves the record of what is live as it is, and so does a resume that has no release to serve.
+        fenced.succeeds AND (fenced.url IS NOT NULL OR deployments.operation = 'DELETE') AS changes_release,
         CASE WHEN fenced.release_lost THEN deployments.artifact END AS lost_artifact
 ),
 
@@ -131,7 +131,7 @@ changed_app AS (
         retained_artifacts = CASE
             WHEN written.changes_release THEN written.retained_artifacts::jsonb ELSE apps.retained_artifacts
         END,
-        offline = CASE WHEN written.succeeds THEN written.suspends_app ELSE apps.offline END,
+        offline = CASE WHEN written.suspends_app THEN true WHEN written.changes_release THEN NULL ELSE apps.offline END,
         variables = CASE WHEN NOT written.deletes_app THEN apps.variables END,
         variables_digest = CASE WHEN NOT written.deletes_app THEN apps.variables_digest END
     FROM written

@@ -90,6 +90,19 @@ LIMIT_PUBLISHES_TRIGGER = """
     FOR EACH STATEMENT EXECUTE FUNCTION limit_publishes()
 """
 
+# A replica of the first release gives a deployment neither a credential nor a tenant.
+FILL_IN_TENANT = """
+    CREATE FUNCTION fill_in_tenant() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+    BEGIN
+        NEW.tenant := (SELECT tenant FROM apps WHERE project_id = NEW.project_id);
+        RETURN NEW;
+    END $$
+"""
+FILL_IN_TENANT_TRIGGER = """
+    CREATE TRIGGER fill_in_tenant BEFORE INSERT ON deployments FOR EACH ROW
+    WHEN (NEW.credential IS NULL) EXECUTE FUNCTION fill_in_tenant()
+"""
+
 LIMIT_APPS = """
     CREATE FUNCTION limit_apps() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
     DECLARE
@@ -165,6 +178,10 @@ COUNT_BUILD = """
         IF OLD.waiting_for_slot AND NEW.state <> 'RELEASING' AND NEW.failure_kind IS DISTINCT FROM 'BUILD' THEN
             RETURN NULL;
         END IF;
+        -- Nor has one that the platform failed before the orchestrator had sent a line of it.
+        IF NEW.failure_kind = 'PLATFORM' AND coalesce(OLD.cursor, '') = '' THEN
+            RETURN NULL;
+        END IF;
         INSERT INTO usage (account, day, project_id, builds, build_seconds)
         VALUES (
             coalesce(NEW.tenant, '~' || NEW.project_id), now() AT TIME ZONE 'UTC', NEW.project_id, 1,
@@ -185,7 +202,7 @@ def upgrade() -> None:
     _add_columns()
     _add_tables()
     for statement in (
-        *(LOCK_LIMIT, REFUSE),
+        *(LOCK_LIMIT, REFUSE, FILL_IN_TENANT, FILL_IN_TENANT_TRIGGER),
         *(LIMIT_PUBLISHES, LIMIT_PUBLISHES_TRIGGER, LIMIT_APPS, LIMIT_APPS_TRIGGER),
         *(LIMIT_UPLOADS, LIMIT_UPLOADS_TRIGGER, LIMIT_BYTES, LIMIT_BYTES_INSERT_TRIGGER, LIMIT_BYTES_UPDATE_TRIGGER),
         *(COUNT_BUILD, COUNT_BUILD_TRIGGER),

@@ -194,7 +194,7 @@ async def test_with_a_key_a_rollback_offers_todays_variables(console, browser, o
 
     await button(tab, f"Roll back to {first.id[-7:]}").click()
     await tab.get_by_role("dialog").get_by_role("button", name="Roll back").click()
-    await expect(tab.locator(".notice")).to_contain_text("older values of KEY")
+    await expect(tab.locator(".notice.info")).to_contain_text("older values of KEY")
     await shows(tab, (await nth_deployment(sdk, "shop", 3)).id, "succeeded")
     await button(tab, "Use today's variables").click()
     again = await replica.ended((await nth_deployment(sdk, "shop", 4)).id)

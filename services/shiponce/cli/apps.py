@@ -17,7 +17,7 @@ from shiponce.client.operator_methods import APP_CONDITIONS, DEPLOYMENT_STATES
 
 
 def _filter_options(states: Iterable[str]) -> Callable[[Command], Command]:
-    """The command gets these under the names that the SDK's searches take."""
+    """Adds the filter options. They are named like the arguments of the SDK's searches, and are passed on as is."""
     options = [
         name_option("--tenant", help="Only this tenant's."),
         click.option(

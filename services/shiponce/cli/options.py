@@ -23,7 +23,10 @@ def starts_a_deployment(command: Command) -> Command:
 
 
 def name_option(*names: str, help: str) -> Command:
-    """An optional project or tenant. Without it, the command acts on all of them, so an empty one is refused."""
+    """An option that names a project or a tenant.
+
+    Without it, most commands act on all of them. So an empty value, as from an unset shell variable, is refused.
+    """
 
     def not_empty(_: click.Context, __: click.Parameter, value: str | None) -> str:
         if value == "":

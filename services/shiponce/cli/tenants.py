@@ -49,7 +49,7 @@ def _parse_limit(_: click.Context, __: click.Parameter, text: str | None) -> int
         return text and "default"
     if word == "none":
         return 0
-    # The service takes 0 for no limit. Someone who types it may well mean the opposite.
+    # 0 is refused, because the service reads it as "no limit", while someone who types it may mean "allow none".
     if not (word.isascii() and word.isdigit() and len(word) < 19 and int(word)):
         raise click.BadParameter("Give a whole number from 1 up, `none` for no limit, or `default`.")
     return int(word)

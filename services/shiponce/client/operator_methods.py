@@ -26,7 +26,10 @@ LIMIT_NAMES = tuple(tenants_pb2.Limits.DESCRIPTOR.fields_by_name)
 
 
 class OperatorMethods:
-    """`SharedMethods` inherits these. A method that lists things fetches every page, or as many as `limit` needs."""
+    """The client methods for keys, tenants, the audit log, searches and maintenance. `SharedMethods` inherits them.
+
+    A method that lists things fetches every page, or as many as `limit` needs.
+    """
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
@@ -80,7 +83,7 @@ class OperatorMethods:
     ) -> pb.App:
         """Assigns an app, which need not exist yet, to a tenant, or corrects a registered app's URL.
 
-        None leaves a thing as it is, and an empty `tenant` removes the app's.
+        An argument that is None changes nothing. An empty `tenant` takes the app away from its tenant.
         """
         request = pb.UpdateAppRequest(project_id=project_id, tenant=tenant, url=url, reason=reason)
         response: pb.UpdateAppResponse = await call_with_retries(self._transport, "UpdateApp", request)

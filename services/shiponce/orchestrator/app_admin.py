@@ -18,7 +18,7 @@ _MAX_PAGE_BYTES = 3 << 20
 
 @runtime_checkable
 class DeclaresCapabilities(Protocol):
-    """A Backend may have this method. One without it declares nothing."""
+    """A back end that says which calls of AppAdminService it supports. One without this method supports none."""
 
     def capabilities(self) -> pb.GetCapabilitiesResponse: ...
 

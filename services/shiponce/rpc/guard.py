@@ -20,8 +20,8 @@ log = structlog.get_logger()
 
 Context = grpc.aio.ServicerContext[Any, Any]
 # Takes a method's path, the caller's token, and the request (None if the method takes a stream of requests).
-# Raises a Refusal, or returns None if the token can never end. Otherwise it returns a function that awaits the work of
-# a streaming call, and raises a Refusal if the token expires or is revoked first.
+# Raises a Refusal, or returns None if the token can neither expire nor be revoked. Otherwise it returns a function
+# that awaits the work of a streaming call, and raises a Refusal if the token expires or is revoked first.
 WhileAllowed = Callable[[Awaitable[object]], Awaitable[object]]
 Authorize = Callable[[str, str, Any], Awaitable[WhileAllowed | None]]
 

@@ -43,7 +43,7 @@ class Job:
         self.slug = request.slug
         self.other_apps_slugs: set[str] = set()  # The runner sets these, and `old_slugs` leaves them out.
         self.is_purge = False  # The runner sets this in a removal that also erases the app's data.
-        # The customer whose turn a build or release takes. It is empty if the app takes turns by itself.
+        # The app's tenant, by which builds and releases are queued fairly. It is empty if the app has none.
         self.tenant = "" if isinstance(request, pb.RemoveRequest) else request.tenant
         self.labels = dict(request.labels)
         self.source = Source() if isinstance(request, pb.RemoveRequest) else request.source

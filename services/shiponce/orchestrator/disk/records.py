@@ -77,7 +77,7 @@ class DeploymentRecord(BaseModel):
 
 
 class LastRelease(BaseModel):
-    """An app's last successful release. It is stored apart from its deployment, which later ones may displace."""
+    """An app's last successful release. It is stored separately, because only recent deployments are kept."""
 
     deployment_id: str = ""
     url: str = ""
@@ -99,7 +99,10 @@ class AppRecord(BaseModel):
 
     @model_validator(mode="after")
     def _find_last_release(self) -> Self:
-        """The released version stored no `last_release`. Its deployment has the id and URL, if it is still recorded."""
+        """Fills in `last_release` for a record from an earlier version of shiponce, which did not store it.
+
+        The id and URL come from the release's deployment, and stay empty if that is no longer in the record.
+        """
         if self.released and not self.last_release:
             self.last_release = LastRelease()
             for deployment_id, deployment in self.deployments.items():

@@ -162,7 +162,8 @@ class Runner:
     async def _remove(self) -> JobResult:
         if not self.job.resumed:
             await self._commit_to_switch()
-        # A plain removal that names no slug is passed on as it is, which is what released hostings expect.
+        # A plain removal that names no slug still reaches the hosting, with an empty slug. Hostings that were written
+        # for an earlier version of shiponce expect that.
         if not self.job.slug or self._choose_own_slug():
             await self.hosting.remove(self.job)
         self.app.record.mark_removed(self.job.deployment_id)

@@ -107,7 +107,10 @@ class BuildSlots:
         await self.grant()
 
     async def grant(self, unless_within_seconds: float = 0) -> None:
-        """Gives away the free slots, also to builds that have no open call. Simultaneous callers share the work."""
+        """Gives the free slots to waiting builds, including those that have no open Build call.
+
+        It does nothing if another complete pass began after this call, or up to `unless_within_seconds` before it.
+        """
         asked = time.monotonic()
         async with self._lock:
             if self._last_granted < asked - unless_within_seconds:

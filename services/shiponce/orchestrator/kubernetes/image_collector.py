@@ -93,7 +93,7 @@ class ImageCollector:
         except RequestRejected:
             return f"{images}, because the orchestrator may not read builds.pushSecret"
         except ClusterUnavailable:
-            raise  # The caller calls again.
+            raise  # Publish retries the Purge call, so this is not reported as images that are left.
         except Exception as error:
             self._log_once(error, name)
             if isinstance(error, httpx2.HTTPStatusError):

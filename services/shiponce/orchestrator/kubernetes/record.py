@@ -210,7 +210,7 @@ class ClusterAppRecord(BaseModel):
             self.suspended_offline = True
             work.succeed([])
             return
-        # No old release is named, so that the app's pods are deleted at once and get no time to drain.
+        # `old_release` is left empty, so that the app's pods are deleted at once and get no time to drain.
         work.pending_switch = PendingSwitch(time=time.time(), old_release="", old_slug="", old_released=self.released)
         self.live, self.draining, work.slug = work.name, {}, self.slug
         work.outcome = WorkOutcome(retained=self.released)

@@ -142,7 +142,7 @@ class LocalHosting(Hosting):
         await self._remove(job, {job.slug, *job.old_slugs, *self._servers.slugs(job.project_id)} - {""})
 
     async def suspend(self, job: Job) -> None:
-        # The routes are asked too, because an earlier rename may have failed to remove its old slug.
+        # The routes on disk are read too, because an earlier rename may have failed to remove its old slug.
         old_slugs = (job.old_slugs | await in_thread(self._routes.slugs_of, job.project_id)) - {job.slug}
         await in_thread(self._routes.suspend, job.project_id, job.slug, old_slugs)
         await self._confirmation.suspended(job, old_slugs)

@@ -25,8 +25,8 @@ MANAGE = ("manage",)
 AUDIT = ("manage", "read")
 REPORTS = ("read",)
 SERVICE = ()
-# For each method: the scopes that may call it, and the request's field that must name what the caller reaches.
-# The handler of a listing limits it to what the caller reaches, so there the project is optional or absent.
+# For each method: the scopes that may call it, and the request field that names the app or deployment whose access is
+# checked. A listing needs no such field, because its handler returns only the apps that the caller may see.
 RULES: dict[str, tuple[tuple[str, ...], str | None]] = {
     "GetApp": (WATCH, "project_id"),
     "GetAppOutput": (WATCH, "project_id"),
@@ -93,6 +93,7 @@ class Access:
         return partial(self._streams.run, caller, project_id, check)
 
     async def apply_revocations(self) -> None:
+        """Reads the recent revocations, and ends the open streams that have lost their access."""
         await self.cache.refresh()
         revocations = list(self.cache.unchecked_revocations.values())
         await self._streams.check_again(revocations)

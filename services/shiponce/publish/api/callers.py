@@ -9,15 +9,17 @@ from shiponce.rpc.errors import Refusal
 
 
 class Caller(NamedTuple):
-    """A service token, a project token or a key."""
+    """The identity and the rights behind a call's credential: a service token, a project token or a key."""
 
     credential: str  # Its name in the audit log.
     scope: str  # "service", "watch", "publish", "manage" or "read".
-    # It reaches one project, or one tenant's apps. With neither, it reaches all apps.
+    # The caller has access to one project, or to one tenant's apps. If both are None, it has access to all apps.
     project_id: str | None = None
     tenant: str | None = None
     expiry: float | None = None  # In seconds since the epoch.
-    token_generation: int | None = None  # That of its project when it was made. A purge raises the project's.
+    # The project's `token_generation` when the credential was made. A purge increments the project's, which revokes
+    # every credential with a lower one. It is None unless the credential is for one project.
+    token_generation: int | None = None
 
     def narrow(self, project_id: str, tenant: str) -> tuple[str | None, str | None]:
         """The project and the tenant to which a listing is limited, given those that its request names."""

@@ -1,7 +1,8 @@
 """What a replica remembers about credentials, so that checking one rarely needs the database.
 
 Whatever takes access away adds a row to `revocations`, in the same statement. Each replica reads the new rows every
-second, and forgets what they touch. One that has not read them lately trusts nothing until it has.
+second, and drops the cache entries that they affect. If its last read is older than TRUSTED_SECONDS, it must read them
+again before it accepts any key or project token.
 """
 
 import time
@@ -15,7 +16,8 @@ from shiponce.rpc.guard import credential_revoked
 
 REFRESH_SECONDS = 1
 TRUSTED_SECONDS = 3
-# Forgetting everything this often bounds the memory, and has each key's last use recorded again.
+# Cached keys and tenants are dropped this often. That bounds the memory, and makes the next use of each key go to the
+# database, which updates its `last_use_time`.
 FORGET_SECONDS = 60
 # A row's time is when its statement began, and not when it committed. So each read goes back further than a statement
 # can last. That also corrects a lookup that read the old state, but was remembered only after the revocation was seen.
@@ -30,19 +32,21 @@ class CredentialCache:
         self._keys_by_hash: dict[bytes, Caller] = {}
         self._tenants_by_project: dict[str, str] = {}
         self._purges_by_project: dict[str, Row] = {}
-        # By id. They stay here until the open streams have been checked against them, whoever has read them.
+        # Revocations by id. Any call may run `refresh`, so they are kept here until `Access.apply_revocations` has
+        # checked the open streams against them.
         self.unchecked_revocations: dict[int, Row] = {}
         self._read_until: datetime | None = None  # By the database's clock.
         self._trusted_until = 0.0
         self._forget_time = 0.0
-        self.uploads_are_limited = False  # The same read finds this out, which saves each upload a round trip.
+        # Whether any limit on uploads is set. It is read with the revocations, which saves each upload a round trip.
+        self.uploads_are_limited = False
 
     async def ensure_fresh(self) -> None:
         if time.monotonic() > self._trusted_until:
             await self.refresh()
 
     async def refresh(self) -> None:
-        """Reads the recent revocations. Call it after making one, so that it holds at once on this replica."""
+        """Reads the recent revocations. Call it after making one, so that it applies at once on this replica."""
         began = time.monotonic()
         since = self._read_until - _OVERLAP if self._read_until else None
         rows = await self._database.run(keys.REVOCATIONS, since=since, retention=keys.REVOCATION_RETENTION)
@@ -82,7 +86,7 @@ class CredentialCache:
         return purge is not None and caller.token_generation < purge["token_generation"]
 
     async def is_assigned(self, project_id: str, tenant: str) -> bool:
-        """Only a yes comes from memory, so that an assignment holds at once on every replica."""
+        """Only a positive answer is cached, so that a new assignment takes effect at once on every replica."""
         if self._tenants_by_project.get(project_id) == tenant:
             return True
         app = await self._database.first_row(apps.TENANT, project_id=project_id)

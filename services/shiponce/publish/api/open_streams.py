@@ -22,7 +22,7 @@ class _Stream:
 
 
 class OpenStreams:
-    """The streaming calls of every credential but the service token."""
+    """Tracks the streaming calls that use a key or a project token, so that a revocation can end them."""
 
     def __init__(self) -> None:
         self._streams: set[_Stream] = set()
@@ -34,6 +34,7 @@ class OpenStreams:
         check_access: Callable[[], Awaitable[object]],
         work: Awaitable[object],
     ) -> object:
+        """Awaits `work`. Cancels it, and raises a Refusal, if the credential expires or loses its access first."""
         stream = _Stream(
             caller, project_id, check_access, asyncio.timeout(caller.expiry - time.time() if caller.expiry else None)
         )

@@ -15,7 +15,7 @@ MAX_PAGE_SIZE = 1000
 MAX_DEPLOYMENTS_PER_PAGE = 200
 # A page ends early at this size, so that it stays under a client's default limit of 4 MiB however large its items are.
 MAX_PAGE_BYTES = 3 << 20
-# These come after every id, and after every number, so they bound a listing that has no bound of its own.
+# These sort after every id and every number. A statement that needs an upper bound gets one if the caller gives none.
 AFTER_EVERY_ID = "\x7f"
 AFTER_EVERY_NUMBER = 2**63 - 1
 
@@ -27,7 +27,7 @@ def page_size(requested: int, largest: int = MAX_PAGE_SIZE) -> int:
 
 
 def that_fit(items: Iterable[Item]) -> list[Item]:
-    """The first of the items, up to the one that takes the page past its size in bytes."""
+    """Returns the leading items, up to and including the one that takes their total size past MAX_PAGE_BYTES."""
     page: list[Item] = []
     page_bytes = 0
     for item in items:

@@ -18,7 +18,8 @@ from shiponce.v1 import maintenance_pb2 as wire
 from shiponce.v1.orchestrator_pb2 import ServedApp
 
 APPS_PER_CALL = 1000
-# The differences that can be applied, each with the operation by which the app's history records that.
+# The differences that `apply` can correct. Each maps to the operation of the deployment that the correction adds to
+# the app's history, or to None if it adds no deployment.
 _OPERATIONS: dict[int, Operation | None] = {
     wire.DIFFERENCE_KIND_OTHER_RELEASE: Operation.PUBLISH,
     wire.DIFFERENCE_KIND_REMOVED: Operation.DELETE,
@@ -29,7 +30,10 @@ _BUSY = (wire.DIFFERENCE_KIND_BUSY, "A deployment is running, so it cannot be co
 
 
 class Reconciler:
-    """Works through the apps in the order of their project ids. The page token is the last one that was compared."""
+    """Serves the Reconcile RPC: it compares one page of apps for each call, and corrects the database if asked to.
+
+    Apps are compared in the order of their project ids. The page token is the last id that was compared.
+    """
 
     def __init__(self, database: Database, orchestrator: OrchestratorClient, notifier: Notifier) -> None:
         self._database = database
@@ -48,7 +52,8 @@ class Reconciler:
         }
         served = await self._served_apps(after)
 
-        # Each page may end before the others do. Only the apps up to the earliest such end are in all of them.
+        # The three reads may stop at different project ids. Only the apps up to the lowest of those ids are covered by
+        # all three, so the others are left for the next call.
         pages = (served_before, served, stored if len(stored) == APPS_PER_CALL else {})
         last = min((max(page) for page in pages if page), default="")
         response = wire.ReconcileResponse(next_page_token=last)

@@ -17,7 +17,7 @@ from shiponce.rpc.errors import failed_precondition
 from shiponce.v1.maintenance_pb2 import RekeyRequest, RekeyResponse
 
 ROWS_PER_CALL = 500
-# For each table: the statements that read and replace, and the name of the second one's parameter for the row's key.
+# For each table: the statement that reads a page, the one that replaces a row's variables, and the primary key's name.
 _TABLES = {
     "apps": (rekeying.APPS, rekeying.REPLACE_APPS, "project_id"),
     "deployments": (rekeying.DEPLOYMENTS, rekeying.REPLACE_DEPLOYMENTS, "id"),
@@ -25,7 +25,7 @@ _TABLES = {
 
 
 async def rekey(database: Database, variables: VariableStore, request: RekeyRequest, caller: Caller) -> RekeyResponse:
-    """The page token is a table's name, "/", and the last key that has been looked at in it."""
+    """The page token is a table's name, "/", and the primary key of the last row that was read from it."""
     table, _, after = (request.page_token or "apps/").partition("/")
     if table not in _TABLES:
         raise paging.foreign_token()
@@ -47,7 +47,8 @@ async def rekey(database: Database, variables: VariableStore, request: RekeyRequ
         if columns and await database.run(replace, seen=row["variables"], **columns, **{key_name: row["key"]}):
             response.reencrypted += 1
 
-    # A deployment that started during this call may have copied one of these rows before it was replaced.
+    # A deployment that started during this call may have copied one of these rows before it was replaced. So if any
+    # row was replaced, one more call follows, which finds such a deployment.
     if len(rows) == ROWS_PER_CALL or response.reencrypted:
         response.next_page_token = f"{table}/{rows[-1]['key']}"
     elif table == "apps":

@@ -121,7 +121,8 @@ class PublishService(OperatorService):
         fields.check_optional_id("deployment_id", request.deployment_id)
         deployment = await self._admit(Operation.ROLLBACK, request, rollback_target=request.deployment_id, **options)
         response = wire.RollbackAppResponse(deployment=deployment)
-        # A deployment that failed has lost its variables. One whose app's cannot be read has started all the same.
+        # A failed or cancelled deployment no longer stores its variables, so there is nothing to compare. If no key can
+        # decrypt the app's variables, the rollback has still started, so the call must not fail.
         if deployment.state not in (DEPLOYMENT_STATE_FAILED, DEPLOYMENT_STATE_CANCELLED):
             with suppress(MissingSecretKey):
                 response.changed_variables.extend(
@@ -144,7 +145,7 @@ class PublishService(OperatorService):
                 "delete the app without purging it."
             )
         deployment = await self._admit(Operation.DELETE, request, purge=True)
-        with suppress(DatabaseUnavailable):  # The app's credentials are then refused a second later.
+        with suppress(DatabaseUnavailable):  # The periodic refresh then revokes the app's credentials instead.
             await self.access.cache.refresh()
         return wire.PurgeAppResponse(deployment=deployment)
 

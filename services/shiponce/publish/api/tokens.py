@@ -25,7 +25,7 @@ _SCOPE_NAMES: dict[int, str] = {SCOPE_WATCH: "watch", SCOPE_PUBLISH: "publish"}
 
 
 class Tokens:
-    """Signs with the first of the secret keys, and accepts any of them."""
+    """Creates and verifies project tokens. It signs with the first secret key, and accepts a signature by any."""
 
     def __init__(self, settings: PublishSettings, database: Database) -> None:
         self._database = database

@@ -1,4 +1,4 @@
-"""Limits each account's uploads in progress, across replicas."""
+"""Limits the uploads that each account (a tenant, or an app that has none) has in progress, across replicas."""
 
 import secrets
 from collections.abc import AsyncIterator
@@ -39,7 +39,7 @@ class UploadSlots(Periodic):
             yield
         finally:
             self._held.remove(slot_id)
-            with suppress(DatabaseUnavailable):  # The lease then frees it.
+            with suppress(DatabaseUnavailable):  # The slot is then freed when its lease expires.
                 await self._database.run(uploads.FREE_SLOT, slot_id=slot_id)
 
     async def _renew(self) -> None:

@@ -1,6 +1,7 @@
 """Keeps a tenant that is at one of its limits from slowing the claims of others.
 
-The database refuses such a claim by failing the statement, and every other caller in the batch must then send its own.
+Claim attempts are sent in batches. The database refuses one that is over a limit by failing the whole statement, and
+every other attempt in that batch must then be sent again by itself.
 """
 
 import time
@@ -10,6 +11,7 @@ from shiponce.publish.store.claims import Attempt
 from shiponce.publish.store.database import Row
 from shiponce.publish.store.refusals import UNASSIGNED_PREFIX, OverLimit
 
+# After a refusal, an account's attempts are sent outside the batches for up to this long.
 ALONE_SECONDS = 60
 
 

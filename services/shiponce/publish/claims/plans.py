@@ -40,11 +40,13 @@ class Request:
     requested_by: str = ""
     reason: str = ""
     credential: str = ""
-    token_generation: int | None = None  # That of the credential, if it is for one project.
+    token_generation: int | None = None  # See `Caller.token_generation`.
     # What to do if another deployment is running. `replace` comes with `queue`, since a release must be waited for.
     queue: bool = False
     replace: bool = False
-    force: bool = False  # Replace or wait, and let no caller displace it. A suspend always has this.
+    # True for a suspend or a forced rollback. It replaces a build or waits for a release, and an ordinary request
+    # cannot replace or cancel it.
+    force: bool = False
 
     @cached_property
     def inputs(self) -> bytes:
@@ -284,12 +286,12 @@ def _protected(app: AppState, running: ActiveDeployment) -> ActiveDeployment | N
     for deployment in (app.waiting, running):
         if deployment and deployment.forced and can_be_interrupted(deployment.state):
             return deployment
-    # A purge erases every other deployment of its app.
+    # Nothing may queue behind a purge, because a purge erases every other deployment of its app.
     return running if running.purge else None
 
 
 def _plan_forced(app: AppState, running: ActiveDeployment, request: Request, new_id: str) -> Plan:
-    """A suspend or a forced rollback ends whatever builds or waits. It waits only for a release."""
+    """A suspend or a forced rollback ends any building or queued deployment, and waits only for a release."""
     newest = app.waiting or running
     if newest.forced and has_same_inputs(newest, request, app):
         return Plan.join(app, newest)

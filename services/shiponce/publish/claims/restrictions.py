@@ -14,8 +14,9 @@ _ALLOWED_WHILE_SUSPENDED = (Operation.SUSPEND, Operation.RESUME, Operation.DELET
 
 
 def check(request: Request, app: Row) -> None:
-    """Takes a row of `reads.APP_STATE`."""
-    # Other calls learn of a purge within seconds. That would be too late here, since the app could be made again.
+    """Raises a Refusal if a suspension, a freeze or a purge forbids the request. `app` is from `reads.APP_STATE`."""
+    # The credential cache may learn of a purge a few seconds late. In that time a revoked credential could publish the
+    # app again, so the generation is also checked against the app's row.
     if request.token_generation is not None and request.token_generation < (app["token_generation"] or 0):
         raise credential_revoked()
     is_suspended = app["suspend_reason"] is not None

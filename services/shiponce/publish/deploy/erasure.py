@@ -19,14 +19,17 @@ ROWS_PER_STATEMENT = 20
 
 
 class Eraser:
-    """Every step can be repeated, so another replica can resume a purge at any point."""
+    """Erases a purged app's sources and history. Every step can be repeated, so another replica can resume it."""
 
     def __init__(self, database: Database, store: SourceStore) -> None:
         self._database = database
         self._store = store
 
     async def erase(self, writer: EventWriter) -> None:
-        """Tries for as long as that takes. Once the claim is lost it erases nothing, and the next write fails."""
+        """Retries until everything is erased.
+
+        If the claim has been lost, it returns without erasing more, and the caller's next write fails.
+        """
         waits = backoff()
         has_reported_store = False
         while True:

@@ -110,7 +110,7 @@ class Relay:
 
 
 def _cannot_be_done(deployment: DeploymentRow, call: FailedCall) -> bool:
-    """Whether the back end lacks this call. Retrying would hold the claim for ever, and both are safe to fail."""
+    """Whether the back end lacks Suspend or Purge. Either is safe to fail, and retrying would never free the claim."""
     is_optional = deployment.operation == Operation.SUSPEND or bool(deployment.purge)
     return is_optional and call.code == grpc.StatusCode.UNIMPLEMENTED
 
@@ -133,7 +133,7 @@ def _lines_of(responses: list[Any]) -> list[str]:
 
 
 def _is_waiting_for_slot(responses: list[Any]) -> bool | None:
-    """Returns None if the responses do not say. Only one of a build, and with lines, does."""
+    """Returns `waiting_for_slot` of the last build response that has lines, or None if there is no such response."""
     with_lines = (each for each in reversed(responses) if isinstance(each, BuildResponse) and each.lines)
     return next((each.waiting_for_slot for each in with_lines), None)
 

@@ -11,7 +11,7 @@ from shiponce.publish.store.schema import audit
 
 
 def entry_for(changed: CTE, action: str, *conditions: Expression) -> CTE:
-    """A step that adds an entry for each row of `changed`, which has a project id, a tenant or both.
+    """A CTE that adds an audit entry for each row of `changed`, which has a project id, a tenant or both.
 
     Its statement takes the parameters that `made_by` returns.
     """
@@ -22,7 +22,7 @@ def entry_for(changed: CTE, action: str, *conditions: Expression) -> CTE:
 
 
 def made_by(credential: str, /, **details: str) -> dict[str, Any]:
-    """The parameters for an entry. Empty details are left out."""
+    """Returns the statement parameters for an audit entry. Empty details are left out."""
     return {"credential": credential, "details": json.dumps({name: text for name, text in details.items() if text})}
 
 

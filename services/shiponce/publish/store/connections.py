@@ -55,7 +55,7 @@ class RowLocked(DatabaseUnavailable):
 
 @asynccontextmanager
 async def translating_errors() -> AsyncIterator[None]:
-    """Raises DatabaseUnavailable in place of every failure to reach the database, and a Refusal for a trigger's."""
+    """Turns a failure to reach the database into DatabaseUnavailable, and a trigger's refusal into a Refusal."""
     try:
         yield
     except asyncpg.LockNotAvailableError as error:

@@ -1,4 +1,4 @@
-"""The statements for keys, and for the revocations that tell other replicas of their end."""
+"""The statements for keys, and for the revocations that tell other replicas when a credential has lost access."""
 
 from datetime import timedelta
 
@@ -70,5 +70,6 @@ _now = select(
     func.now().label("now"), exists().where(limits.c.name == "uploads_at_once").label("uploads_are_limited")
 ).subquery()
 _since = func.coalesce(parameter("since", Time), func.now() - parameter("retention", Interval))
-# The revocations after `since`, or all of them if that is NULL. If there are none, one row has the other columns.
+# The revocations after `since`, or all within `retention` if that is NULL. Every row also has `now` and
+# `uploads_are_limited`. If there are no revocations, it returns one row with only those two set.
 REVOCATIONS = select(_now, revocations).select_from(_now.outerjoin(revocations, revocations.c.time > _since))

@@ -7,7 +7,8 @@ from shiponce.publish.store.expressions import constant, integer_parameter, para
 from shiponce.publish.store.schema import apps, deployments
 from shiponce.publish.store.statements import SqlFile
 
-# A release that was adopted has a new id, and names the deployment that the orchestrator knows it by.
+# Reconcile records a release that only the orchestrator knew as a publish with a new id (see sql/catch_up.sql). The id
+# that the orchestrator has for it is stored in `restored_deployment_id`, which no other publish sets.
 _adopted_id = case((deployments.c.operation == constant(Operation.PUBLISH), deployments.c.restored_deployment_id))
 
 APPS = (

@@ -9,7 +9,8 @@ import grpc
 from shiponce.rpc.errors import Refusal
 from shiponce.v1.errors_pb2 import AppFrozen, AppSuspended, TenantLimitReached
 
-# The account of an app that has no tenant is this and its project id. No tenant's name starts with it.
+# Limits and usage apply to an account, which is a tenant's name or, for an app that has no tenant, this prefix and the
+# project id. No tenant's name can start with the prefix.
 UNASSIGNED_PREFIX = "~"
 
 # For each limit: what it counts, and what makes room.

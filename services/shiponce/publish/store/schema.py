@@ -46,7 +46,8 @@ apps = Table(
     Column("waiting_deployment_id", Key),
     # The head of the app's log. It rises by one with each change of state of any of the app's deployments.
     _required("last_sequence", BigInteger, default="0"),
-    # True if the fence has caught up with the orchestrator's after a restore, but reconcile has not moved the sequence.
+    # True if a deployment found the orchestrator's fence ahead of this one, as after a restore, and raised this one.
+    # The fences then no longer show that commits were lost, so this tells reconcile, which clears it.
     Column("lost_commits", Boolean),
     # What is online.
     Column("slug", Key),  # It is NULL before the first publish, and after a delete.
@@ -57,7 +58,7 @@ apps = Table(
     Column("variables_digest", LargeBinary),
     # What an operator has decided. The triggers of migration 0008 enforce a suspension and a freeze.
     Column("tenant", Key),
-    Column("token_generation", BigInteger),  # A purge raises it, which ends the credentials made before. NULL is 0.
+    Column("token_generation", BigInteger),  # A purge increments it, which revokes older credentials. NULL means 0.
     Column("suspend_time", Time),
     Column("suspend_reason", Text),
     Column("offline", Boolean),  # True from the success of a suspend until a release is served again.
@@ -156,8 +157,8 @@ deployments = Table(
         " AND (operation <> 'RESUME' OR restored_deployment_id IS NOT NULL))",
         name="a_success_has_a_url",
     ),
-    # The claim statement clears `forced` when a suspend displaces a deployment. That of the first version does not
-    # know the column, so this stops it from displacing one.
+    # The claim statement clears `forced` when a suspend displaces a deployment. A replica of the first version does
+    # not know the column and leaves it set, so this constraint stops that replica from displacing a forced deployment.
     CheckConstraint(
         "forced IS NOT TRUE OR (state <> 'CANCELLED' AND replaced_by IS NULL)", name="forced_is_not_displaced"
     ),
@@ -231,7 +232,8 @@ deliveries = Table(
     Index("deliveries_by_due_time", "due_time"),
 )
 
-# The tables below serve tenants, keys and the audit log. The claim works the same whatever they hold.
+# The tables below serve tenants, keys and the audit log. They play no part in deciding who wins a claim, though a
+# limit can refuse the winner.
 
 # The limits that an operator has set. The triggers of migration 0007 enforce them on each *account*, which is a
 # tenant's name or, for an app that has no tenant, "~" and its project id.
@@ -274,6 +276,7 @@ usage = Table(
     _required("build_seconds", Double),
 )
 
+# One row for each key, including the revoked and expired ones. Only a hash of the secret is stored.
 keys = Table(
     "keys",
     metadata,
@@ -283,7 +286,7 @@ keys = Table(
     Column("tenant", Key),
     _required("scope", Text),
     _required("name", Text),
-    _required("token_generation", BigInteger),  # That of its project when it was made.
+    _required("token_generation", BigInteger),  # Its project's `token_generation` when the key was made.
     _required("create_time", Time, default="now()"),
     Column("expire_time", Time),
     Column("revoke_time", Time),
@@ -295,15 +298,19 @@ keys = Table(
 )
 
 # The recent changes that take access away. Every replica reads the new rows each second: see api/credential_cache.py.
+# A row is one of three kinds:
+# - A key was revoked: `key_id` is set.
+# - A project was purged: `project_id` and its new `token_generation` are set.
+# - A project has left a tenant: `project_id` and that `tenant` are set.
 revocations = Table(
     "revocations",
     metadata,
     Column("id", BigInteger, Identity(), primary_key=True),
     _required("time", Time, default="now()"),
-    Column("key_id", Key),  # This key was revoked,
-    Column("project_id", Key),  # or this project
-    Column("token_generation", BigInteger),  # was purged, and has this generation now,
-    Column("tenant", Key),  # or has left this tenant.
+    Column("key_id", Key),
+    Column("project_id", Key),
+    Column("token_generation", BigInteger),
+    Column("tenant", Key),
     Index("revocations_by_age", "time"),
 )
 

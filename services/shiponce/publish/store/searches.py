@@ -1,8 +1,8 @@
 """The statements that filter apps and deployments.
 
 Each filter's parameter is NULL if the caller sets no such condition. There is a statement for each index that can
-narrow a search. One that has no such index reads a range of keys, whose end another statement finds first, so that no
-search does unlimited work.
+narrow a search. A search that no index can narrow reads only a range of primary keys, so that its work is limited. A
+`*_RANGE_END` statement first finds where that range ends.
 """
 
 from sqlalchemy import Interval, Text, and_, case, func, or_, select

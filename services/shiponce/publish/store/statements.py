@@ -1,6 +1,6 @@
 """Turns a statement into the SQL and parameters that the driver takes.
 
-The statements that take, renew and check claims are written by hand, in `sql/`.
+The statements that take, renew and check claims, and others that have several steps, are written by hand, in `sql/`.
 The ordinary ones are SQLAlchemy expressions.
 """
 

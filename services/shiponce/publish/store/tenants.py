@@ -1,4 +1,4 @@
-"""The statements for tenants' limits and usage. The triggers of migration 0007 enforce the one and count the other."""
+"""The statements for tenants' limits and usage. Triggers (migration 0007) enforce the limits and count builds."""
 
 from sqlalchemy import select
 

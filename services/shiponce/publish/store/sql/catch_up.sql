@@ -5,15 +5,15 @@
 -- receivers learn of the change. It returns a row if it applied.
 
 WITH settings AS (
-    -- The second keeps the triggers for limits and suspensions from refusing what has already happened.
+    -- `is_maintenance` keeps the triggers for limits and suspensions from refusing what has already happened.
     SELECT set_config('lock_timeout', '100ms', true), set_config('shiponce_statement.is_maintenance', 'on', true)
 ),
 
 changed AS (
     UPDATE shiponce.apps
     SET fence = greatest(fence, :fence::bigint) + 1,
-        -- Nothing says how many events were lost. The time in milliseconds is past all of them, even if an earlier
-        -- reconcile was lost too.
+        -- The number of lost events is unknown, so the sequence jumps to the Unix time in milliseconds. That is higher
+        -- than any lost sequence, even if the jump of an earlier reconcile was lost too.
         last_sequence = greatest(last_sequence + 1, (extract(epoch FROM now()) * 1000)::bigint),
         lost_commits = NULL,
         slug = CASE :operation::text WHEN 'PUBLISH' THEN :slug::text WHEN 'DELETE' THEN NULL ELSE slug END,
@@ -37,8 +37,8 @@ changed AS (
     RETURNING project_id, tenant, slug, last_sequence
 ),
 
--- It has no source and no artifact, because the variables that its release was given are lost. Serving it again with
--- others could break it.
+-- The new deployment has no source and no artifact, so it cannot be restored later. The variables that its release was
+-- given are lost, and serving it again with other variables could break it.
 recorded AS (
     INSERT INTO shiponce.deployments (
         id, project_id, number, operation, slug, keeps_slug, restored_deployment_id, labels, inputs, requested_by,

@@ -223,7 +223,7 @@ queued_webhooks AS (
     SELECT id, last_sequence, state, app_sequence FROM state_change WHERE :webhooks::boolean
 ),
 
--- The remaining steps play no part in who wins. They record who made the change,
+-- The remaining steps play no part in who wins. This one records who made the change.
 audited AS (
     INSERT INTO shiponce.audit (action, credential, project_id, tenant, details)
     SELECT action, credential, project_id, tenant, jsonb_strip_nulls(jsonb_build_object(
@@ -233,7 +233,7 @@ audited AS (
     FROM won
 ),
 
--- count a source that has no account yet against that of the first app to publish it,
+-- A source that has no account yet counts against the account of the first app to publish it.
 counted_source AS (
     UPDATE shiponce.sources
     SET account = coalesce(won.tenant, '~' || won.project_id), project_id = won.project_id
@@ -241,7 +241,7 @@ counted_source AS (
     WHERE sources.digest = won.source_digest AND sources.account IS NULL AND won.operation = 'PUBLISH'
 ),
 
--- and end the keys and tokens of an app that is being purged.
+-- These two steps revoke the keys and tokens of an app that is being purged.
 revoked_keys AS (
     UPDATE shiponce.keys SET revoke_time = now()
     WHERE project_id = ANY (ARRAY(SELECT project_id FROM won WHERE purge)) AND revoke_time IS NULL

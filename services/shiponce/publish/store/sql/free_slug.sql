@@ -1,4 +1,5 @@
--- free_slug: takes a slug from the project that had it in the backup, because the orchestrator serves another under it.
+-- free_slug: takes a slug away from the project that had it in the restored backup. Reconcile runs it when the
+-- orchestrator serves another project under that slug.
 
 WITH lock_timeout AS (
     SELECT set_config('lock_timeout', '100ms', true)

@@ -1,6 +1,7 @@
 -- update_app: assigns an app to a tenant, or corrects its URL. A parameter that is NULL leaves its column as it is.
 --
--- It returns one row, which says whether the app can be given a URL. If one is asked for and it cannot, nothing changes.
+-- It returns one row, which says whether the app is only registered. Only such an app can be given a URL. If `url` is
+-- set for any other app, nothing changes, not even the tenant.
 
 WITH lock_timeout AS (
     SELECT set_config('lock_timeout', '100ms', true)

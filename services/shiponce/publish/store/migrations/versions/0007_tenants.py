@@ -2,7 +2,7 @@
 
 A limit spans many apps, so no app's claim can protect it. Each trigger runs after its statement has made the change.
 It locks the account, counts, and fails the statement if the count is over the limit. Where no limit is set, it takes
-no lock. schema.py says what an account is.
+no lock. An account is a tenant's name or, for an app that has no tenant, "~" and its project id.
 """
 
 import sqlalchemy as sa
@@ -33,7 +33,7 @@ LOCK_LIMIT = """
     END $$
 """
 
-# store/refusals.py turns this error into the caller's.
+# store/refusals.py turns this error into the Refusal that the caller gets.
 REFUSE = """
     CREATE FUNCTION refuse_over_limit(account text, limit_name text, maximum bigint, wait interval DEFAULT NULL)
     RETURNS void LANGUAGE plpgsql AS $$
@@ -174,11 +174,12 @@ LIMIT_BYTES_UPDATE_TRIGGER = """
 COUNT_BUILD = """
     CREATE FUNCTION count_build() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
     BEGIN
-        -- A quick build can get its slot and end within one write. Any other that was waiting has never begun.
+        -- A build that ends while it waits for a slot never began, so it is not counted. But a quick build can get its
+        -- slot and end within one write, so one that succeeded or failed by its own fault is counted.
         IF OLD.waiting_for_slot AND NEW.state <> 'RELEASING' AND NEW.failure_kind IS DISTINCT FROM 'BUILD' THEN
             RETURN NULL;
         END IF;
-        -- Nor has one that the platform failed before the orchestrator had sent a line of it.
+        -- A build is not counted either if the platform failed it before the orchestrator had sent any of its output.
         IF NEW.failure_kind = 'PLATFORM' AND coalesce(OLD.cursor, '') = '' THEN
             RETURN NULL;
         END IF;

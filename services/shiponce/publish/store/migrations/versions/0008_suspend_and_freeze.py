@@ -33,7 +33,7 @@ CHECK_OWNER = """
     END $$
 """
 
-# store/refusals.py turns these errors into the caller's.
+# store/refusals.py turns these errors into the Refusals that the caller gets.
 CHECK_RESTRICTIONS = """
     CREATE FUNCTION check_restrictions() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
     DECLARE

@@ -11,7 +11,7 @@ from shiponce import client
 from shiponce.client.errors import translate
 from shiponce.v1.deployment_pb2 import DeploymentState
 from shiponce.v1.publish_pb2 import WatchAppRequest, WatchDeploymentRequest
-from tests.chaos.history import TERMINAL, Call, Event, Watch
+from tests.chaos.history import SERVICE, TERMINAL, Call, Event, Revocation, Watch
 
 # A caller leaves a silent replica after this long, and its call may still take effect.
 SILENCE_SECONDS = 4
@@ -23,6 +23,7 @@ class Callers:
     def __init__(self, world, random):
         self._world, self._history, self._random = world, world.history, random
         self._metadata = (("authorization", f"Bearer {world.stack.token}"),)
+        self._secrets = {SERVICE: world.stack.token}  # by credential
         self._numbers = itertools.count(1)
         self.deployments = set()  # that callers were given
 
@@ -31,20 +32,38 @@ class Callers:
         return f"{kind}-{next(self._numbers):07}"
 
     async def upload(self, edit, archive):
+        source = await self._until_answered(lambda sdk: sdk.upload(archive))
+        self._history.edits[source.archive_digest] = edit
+        return source
+
+    async def create_key(self, project):
+        """Returns the key's id, which a call can name as its `credential`."""
+        created = await self._until_answered(lambda sdk: sdk.create_key("manage", project_id=project))
+        self._secrets[created.key.id] = created.secret
+        return created.key.id
+
+    async def revoke_key(self, key_id):
+        self._history.revocations[key_id] = Revocation(began := time.time())
+        await self._until_answered(lambda sdk: sdk.revoke_key(key_id))
+        self._history.revocations[key_id] = Revocation(began, time.time())
+
+    async def _until_answered(self, send):
         while True:
             try:
                 async with asyncio.timeout(SILENCE_SECONDS):
-                    source = await self._any().client.upload(archive)
+                    return await send(self._any().client(self._secrets[SERVICE]))
             except (client.Unavailable, TimeoutError):
                 await asyncio.sleep(RETRY_SECONDS)
-            else:
-                self._history.edits[source.archive_digest] = edit
-                return source
 
-    async def request(self, method, project, **details):
+    async def request_everywhere(self, method, project, **details):
+        """Makes a separate request of each replica, and returns the calls that were answered."""
+        requests = (self.request(method, project, replica, **details) for replica in self._world.replicas)
+        return await asyncio.gather(*requests)
+
+    async def request(self, method, project, replica=None, **details):
         """Tries with one request id until there is an answer, and returns that call."""
         details.setdefault("request_id", self.name("request"))
-        while (call := await self.call(self._any(), method, project, **details)).answer == "unknown":
+        while (call := await self.call(replica or self._any(), method, project, **details)).answer == "unknown":
             await asyncio.sleep(RETRY_SECONDS)
         return call
 
@@ -54,11 +73,15 @@ class Callers:
         self._history.calls.append(call)
         try:
             async with asyncio.timeout(seconds):
-                await self._send(replica.client, call, source)
+                await self._send(replica.client(self._secrets[call.credential]), call, source)
         except (client.Unavailable, TimeoutError):
             return call
         except client.SlugTaken:
             call.answer = "slug taken"
+        except client.AppSuspended:
+            call.answer = "suspended"
+        except client.Unauthenticated:
+            call.answer = "unauthenticated"
         except (client.FailedPrecondition, client.NotFound, client.InvalidArgument):
             call.answer = "rejected"
         call.ended = time.time()
@@ -70,6 +93,12 @@ class Callers:
             case "cancel":
                 call.state, call.answer = STATES[(await sdk.cancel(call.deployment)).state], "accepted"
                 return
+            case "read":
+                await sdk.list_variables(call.project)
+                call.answer = "read"
+                return
+            case "rollback":
+                result = await sdk.rollback(call.project, force=call.policy == "force", **who)
             case "publish":
                 labels = {"region": call.region} if call.region else {}
                 options = {"on_conflict": call.policy, "labels": labels, "keep_labels": call.region is None}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from itertools import pairwise
 from math import inf
 
-from tests.chaos import host, resuming
+from tests.chaos import credentials, host, resuming, takedowns
 from tests.chaos.history import TERMINAL, Commit
 from tests.chaos.webhooks import webhooks
 
@@ -16,6 +16,9 @@ MAY_FOLLOW = {
     "BUILDING": {"RELEASING", "FAILED", "CANCELLED"},
     "RELEASING": {"SUCCEEDED", "FAILED"},
 }
+# A suspend or a forced rollback has no build.
+MAY_FOLLOW_IF_FORCED = MAY_FOLLOW | {"": {"QUEUED", "RELEASING"}, "QUEUED": {"RELEASING", "FAILED", "CANCELLED"}}
+REFUSALS = ("refused", "slug taken", "suspended", "unauthenticated", "rejected")
 
 
 def one_at_a_time(history):
@@ -45,7 +48,7 @@ def one_at_a_time(history):
 
     for deployment in {seen.deployment for seen in history.sightings} - {"", *history.deployments}:
         yield f"{deployment} reached the orchestrator, but never had the claim"
-    turned_down = {call.id for call in history.calls if call.answer in ("refused", "slug taken", "rejected")}
+    turned_down = {call.id for call in history.calls if call.answer in REFUSALS}
     for deployment in history.deployments.values():
         if deployment.requested_by in turned_down:
             yield f"{deployment.requested_by} was refused, yet started {deployment.id}"
@@ -53,6 +56,7 @@ def one_at_a_time(history):
 
 def true_answers(history):
     seen_to_end = {watch.key: watch.ended for watch in sorted(history.watches, key=lambda watch: -watch.ended)}
+    forced = history.forced_ids()
     for call in history.calls:
         named = history.deployments.get(call.deployment)
         same = named and _does_what_was_asked(history, call, named)
@@ -60,18 +64,27 @@ def true_answers(history):
             others = (project for project in history.commits if project != call.project)
             if not any(call.slug in commit.slugs for other in others for commit in _visible(history, other, call)):
                 yield f"{call.id} was told that {call.slug} is taken, and no other project had it"
+        elif call.answer == "suspended":
+            if not any(commit.is_suspended for commit in _visible(history, call.project, call)):
+                yield f"{call.id} was told that {call.project} is suspended, and it was not"
         elif call.answer == "refused":
-            holders = {commit.running for commit in _visible(history, call.project, call)}
+            commits = _visible(history, call.project, call)
+            # A caller also loses to a forced deployment that is waiting for the claim.
+            holders = {commit.running for commit in commits} | ({commit.waiting for commit in commits} & forced)
             if not named or named.id not in holders or seen_to_end.get(named.id, inf) < call.began:
                 yield f"{call.id} lost to {call.deployment!r}, which did not hold the claim"
             # A call that names a slug or keeps the label may differ in that, which `same` does not compare.
             elif call.same_inputs != same and (call.same_inputs or not (call.slug or call.region is None)):
                 yield f"{call.id} was told that same_inputs is {call.same_inputs} of {named.id}"
         elif call.method == "cancel":
-            if call.answer != "unknown" and (call.answer == "accepted") != (named.state == "CANCELLED"):
+            # A forced rollback refuses a cancel, and may still be cancelled by a suspend.
+            is_judged = call.answer == "accepted" or (call.answer != "unknown" and named.id not in forced)
+            if is_judged and (call.answer == "accepted") != (named.state == "CANCELLED"):
                 yield f"the cancel of {named.id} was {call.answer}, and it ended {named.state}"
         elif call.answer in ("accepted", "joined") and named and not (same and named.project == call.project):
             yield f"{call.id} was given {named.id}, which has other inputs"
+        elif (call.answer, call.policy) == ("accepted", "force") and named and named.id not in forced:
+            yield f"{call.id} was given {named.id}, which is not forced"
     yield from _repeated_requests(history)
     yield from _misplaced_blame(history)
     yield from _wrongly_kept_labels(history)
@@ -97,6 +110,8 @@ def _region_to_keep(history, new):
     """Replays the app's log up to the new deployment's first event."""
     states = {event.text: event.state for event in history.app_logs[new.project] if event.sequence < new.number}
     newest_first = [history.deployments[name] for name in reversed(states)]
+    # A suspend, or a resume with no release, only copies labels, and must not bring them back from before a delete.
+    newest_first = [one for one in newest_first if one.has_release or one.operation == "DELETE"]
     # Those that the new deployment replaced end just before its first event, but were in line when it was planned.
     in_line = [one for one in newest_first if states[one.id] not in TERMINAL or one.replaced_by == new.id]
     candidates = [one for one in in_line if one.operation in ("PUBLISH", "DELETE")]
@@ -135,7 +150,8 @@ def _misplaced_blame(history):
 
 def alive_keeps_dead_loses(history):
     cancels = {call.deployment for call in history.calls if call.method == "cancel"}
-    replaces = _by(lambda call: call.project, (call for call in history.calls if call.policy == "replace"))
+    replacing = (call for call in history.calls if call.policy in ("replace", "force"))
+    replaces = _by(lambda call: call.project, replacing)
     for project, commits in history.commits.items():
         for old, new in pairwise(commits):
             holder = history.deployments.get(old.running)
@@ -156,8 +172,10 @@ def alive_keeps_dead_loses(history):
             if not is_allowed:
                 yield f"{holder.id} lost its claim {new.time - old.heartbeat:.2f} s after a heartbeat"
 
+    # A forced deployment keeps its place in the queue, even if the claim expires.
+    protected = {name for name in history.forced_ids() if _states(history.deployments[name])[0] == "QUEUED"}
     for call in history.calls:
-        if (call.method, call.answer) == ("publish", "refused"):
+        if (call.method, call.answer) == ("publish", "refused") and call.deployment not in protected:
             claims = _visible(history, call.project, call)
             if claims and all(claim.owner and call.began - claim.heartbeat > history.ttl for claim in claims):
                 yield f"{call.id} was refused for a claim that had expired"
@@ -233,9 +251,11 @@ def gapless(history):
 
 
 def final(history):
+    forced = history.forced_ids()
     for one in history.deployments.values():
+        may_follow = MAY_FOLLOW_IF_FORCED if one.id in forced else MAY_FOLLOW
         for old, new in pairwise(["", *_states(one)]):
-            if new not in MAY_FOLLOW.get(old, ()):
+            if new not in may_follow.get(old, ()):
                 yield f"{one.id} went from {old or 'nothing'} to {new}"
         if any(event.state in TERMINAL for event in one.events[:-1]):
             yield f"{one.id} has events after its end"
@@ -269,13 +289,13 @@ def always_ends(history):
 
 
 def stays_online(history):
-    """A slug must answer from the moment that it is live, until its app begins a rename or delete that succeeds."""
+    """A slug must answer from the moment that it is live, until a rename, delete or suspend that succeeds begins."""
     online = defaultdict(list)
-    for releases in _releases(history):
+    for releases in history.successes():
         since = inf
         for one, following in pairwise([*releases, None]):
-            since = inf if one.operation == "DELETE" else min(since, one.entered("SUCCEEDED"))
-            if not following or following.operation == "DELETE" or following.slug != one.slug:
+            since = min(since, one.entered("SUCCEEDED")) if one.has_release else inf
+            if not following or not following.has_release or following.slug != one.slug:
                 online[one.slug].append((since, following.entered("RELEASING") if following else inf))
                 since = inf
     for visit in history.visits:
@@ -298,6 +318,11 @@ CHECKERS = {
     "Survives restarts": host.survives_restarts,
     "Survives a full disk": host.survives_a_full_disk,
     "Webhooks": webhooks,
+    "Suspended apps admit nothing": takedowns.admits_nothing,
+    "Suspended apps are not served": takedowns.is_not_served,
+    "Forced is not displaced": takedowns.forced_is_not_displaced,
+    "Revoked keys": credentials.revoked_keys,
+    "Audited": credentials.audited,
 }
 
 
@@ -314,18 +339,12 @@ def _visible(history, project, call):
     return commits[max(first - 2, 0) : last]
 
 
-def _releases(history):
-    """Each app's successes, in order."""
-    succeeded = (one for one in history.deployments.values() if one.state == "SUCCEEDED")
-    return _by(lambda one: one.project, sorted(succeeded, key=lambda one: one.number)).values()
-
-
 def _terms(history):
     """Where and when each page may be served: from the start of its release to the end of the next."""
     terms = defaultdict(list)
-    for releases in _releases(history):
+    for releases in history.successes():
         for one, following in pairwise([*releases, None]):
-            if one.operation != "DELETE":
+            if one.has_release:
                 term = one.slug, one.entered("RELEASING"), following.entered("SUCCEEDED") if following else inf
                 terms[history.edits[one.source].name].append(term)
     return terms

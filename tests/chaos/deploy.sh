@@ -1,6 +1,7 @@
 #!/bin/sh
 # The operator's script for runs on the `command` back end. Its hosting is the folder $HOSTING, in which <slug> links to
-# a copy of an app's front page. It writes to $SIGHTINGS as it starts, and as it moves traffic.
+# a copy of an app's front page, or to a folder with the file `suspended`, for which the web server answers 503.
+# It writes to $SIGHTINGS as it starts, and as it moves traffic.
 set -eu
 note() {
   echo "[\"$1\", $(date +%s.%N), \"$SHIPONCE_STEP\", \"$SHIPONCE_PROJECT_ID\", \"$SHIPONCE_DEPLOYMENT_ID\"]" >> "$SIGHTINGS"
@@ -13,6 +14,12 @@ take_offline() {
   for slug in "$@"; do
     case $(readlink "$HOSTING/$slug") in ".pages/$SHIPONCE_PROJECT_ID/"*) rm "$HOSTING/$slug" ;; esac
   done
+}
+serve() {
+  note moved
+  ln -sfn ".pages/$SHIPONCE_PROJECT_ID/$1" "$HOSTING/.link-$SHIPONCE_PROJECT_ID"
+  mv -T "$HOSTING/.link-$SHIPONCE_PROJECT_ID" "$HOSTING/$SHIPONCE_SLUG"
+  take_offline $SHIPONCE_OLD_SLUGS
 }
 
 note ran
@@ -27,10 +34,11 @@ release)
   read_settings
   [ "$start" != "exit 1" ] || exit 65
   [ -z "$start" ] || sleep 0.5 # A server takes a while to start, so faults meet its release.
-  note moved
-  ln -sfn ".pages/$SHIPONCE_PROJECT_ID/$SHIPONCE_ARTIFACT" "$HOSTING/.link-$SHIPONCE_PROJECT_ID"
-  mv -T "$HOSTING/.link-$SHIPONCE_PROJECT_ID" "$HOSTING/$SHIPONCE_SLUG"
-  take_offline $SHIPONCE_OLD_SLUGS ;;
+  serve "$SHIPONCE_ARTIFACT" ;;
+suspend)
+  mkdir -p "$HOSTING/.pages/$SHIPONCE_PROJECT_ID/suspension"
+  touch "$HOSTING/.pages/$SHIPONCE_PROJECT_ID/suspension/suspended"
+  serve suspension ;;
 remove)
   note moved
   take_offline $SHIPONCE_SLUG $SHIPONCE_OLD_SLUGS ;;

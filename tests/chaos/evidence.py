@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from itertools import groupby
 
-from tests.chaos.history import Commit, Deployment, Event, Renewal, Sighting
+from tests.chaos.history import AuditEntry, Commit, Deployment, Event, Renewal, Sighting
 
 # Every change to an app happens under its row's lock, so `n` is the order of an app's commits.
 TRIGGERS = """
@@ -20,7 +20,8 @@ TRIGGERS = """
     CREATE FUNCTION chaos.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         IF TG_TABLE_NAME = 'apps' THEN
             INSERT INTO chaos.changes (project_id, what, fields) VALUES (NEW.project_id, 'claim', json_build_array(
-                NEW.running_deployment_id, NEW.fence, NEW.owner, extract(epoch FROM NEW.heartbeat_time)
+                NEW.running_deployment_id, NEW.fence, NEW.owner, extract(epoch FROM NEW.heartbeat_time),
+                NEW.waiting_deployment_id, NEW.suspend_time IS NOT NULL
             ));
         ELSIF TG_TABLE_NAME = 'replicas' THEN
             INSERT INTO chaos.renewals (resume_time) VALUES (extract(epoch FROM NEW.resume_time));
@@ -38,6 +39,11 @@ TRIGGERS = """
     CREATE TRIGGER note AFTER INSERT ON shiponce.events FOR EACH ROW EXECUTE FUNCTION chaos.note();
     CREATE TRIGGER note AFTER INSERT OR DELETE ON shiponce.slugs FOR EACH ROW EXECUTE FUNCTION chaos.note();
 """
+# A cancel's entry names the deployment that it ends.
+STARTS_IN_AUDIT_LOG = """
+    SELECT details ->> 'deployment_id', project_id, action, credential, time FROM shiponce.audit
+    WHERE details ? 'deployment_id' AND action <> 'cancel' ORDER BY id
+"""
 
 
 async def read_database(connection, history):
@@ -46,7 +52,9 @@ async def read_database(connection, history):
         events = await connection.fetch("SELECT * FROM shiponce.events ORDER BY deployment_id, last_sequence")
         changes = await connection.fetch("SELECT * FROM chaos.changes ORDER BY project_id, n")
         renewals = await connection.fetch("SELECT * FROM chaos.renewals ORDER BY replica, time")
+        audit = await connection.fetch(STARTS_IN_AUDIT_LOG)
 
+    history.audit = [AuditEntry(*row[:-1], row["time"].timestamp()) for row in audit]
     history.renewals = {
         replica: [Renewal(row["time"], row["resume_time"]) for row in rows]
         for replica, rows in groupby(renewals, lambda row: row["replica"])
@@ -69,6 +77,7 @@ async def read_database(connection, history):
             *(row[name] or "" for name in details),
             region=json.loads(row["labels"]).get("region", ""),
             url=row["url"] or "",
+            credential=row["credential"],
         )
         for row in deployments
     }
@@ -87,8 +96,9 @@ def _commits(changes, names):
         commit = commit._replace(time=rows[0]["time"], replica=rows[0]["replica"], events=())
         for row in rows:
             match row["what"], json.loads(row["fields"]):
-                case "claim", [running, fence, owner, beat]:
+                case "claim", [running, fence, owner, beat, waiting, is_suspended]:
                     commit = commit._replace(running=running or "", fence=fence, owner=names[owner], heartbeat=beat)
+                    commit = commit._replace(waiting=waiting or "", is_suspended=is_suspended)
                 case "event", event:
                     commit = commit._replace(events=(*commit.events, tuple(event)))
                 case "slug", [freed, taken]:

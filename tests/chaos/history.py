@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 TERMINAL = ("SUCCEEDED", "FAILED", "CANCELLED")
+SERVICE = "service"  # The credential of a call that uses the service token.
 
 
 class Edit(NamedTuple):
@@ -21,15 +22,17 @@ class Call:
     """One try of a request, on one replica. A deployment that it starts has its `id` as `requested_by`."""
 
     id: str
-    method: str  # publish, rollback, rename, delete or cancel
+    method: str  # publish, rollback, rename, delete, suspend, resume, cancel or read
     project: str
     began: float
     request_id: str = ""
     source: str = ""
     slug: str = ""
-    policy: str = "reject"
+    policy: str = "reject"  # reject, queue or replace. It is "force" for a suspend or a forced rollback.
+    credential: str = SERVICE  # or the id of a key
     region: str | None = ""  # The value of a publish's one label. It is empty for no label, and None to keep it.
-    # accepted, joined, refused, slug taken, rejected (any other definite no), or unknown
+    # accepted, joined, refused, slug taken, suspended, unauthenticated, rejected (any other definite no), read,
+    # or unknown
     answer: str = "unknown"
     deployment: str = ""  # that the answer names, or that is to be cancelled
     state: str = ""  # of the snapshot in the answer
@@ -81,6 +84,12 @@ class Deployment:
     replaced_by: str = ""
     region: str = ""
     url: str = ""
+    credential: str = SERVICE
+
+    @property
+    def has_release(self):
+        """Whether its success puts a release online. The resume of an app that was never live does not."""
+        return self.operation not in ("DELETE", "SUSPEND") and (self.operation != "RESUME" or bool(self.source))
 
     def entered(self, *states):
         return next((event.time for event in self.events if event.state in states), float("inf"))
@@ -98,6 +107,8 @@ class Commit(NamedTuple):
     heartbeat: float
     slugs: frozenset[str] = frozenset()
     events: tuple[tuple[str, int], ...] = ()  # each row's deployment and last sequence
+    waiting: str = ""
+    is_suspended: bool = False
 
 
 class Renewal(NamedTuple):
@@ -115,7 +126,7 @@ class Sighting(NamedTuple):
 
     what: str
     time: float
-    step: str = ""  # build, release or remove
+    step: str = ""  # build, release, remove or suspend
     project: str = ""
     deployment: str = ""
     fence: int = 0
@@ -130,6 +141,23 @@ class Delivery(NamedTuple):
     payload: dict
     is_signed: bool = True
     is_accepted: bool = True
+
+
+class Revocation(NamedTuple):
+    """When an operator first asked to revoke a key, and when a try was answered."""
+
+    began: float
+    ended: float = float("inf")
+
+
+class AuditEntry(NamedTuple):
+    """An entry of the audit log that says that a deployment was started."""
+
+    deployment: str
+    project: str
+    action: str
+    credential: str
+    time: float
 
 
 class Fault(NamedTuple):
@@ -148,6 +176,7 @@ class History:
     watches: list[Watch] = field(default_factory=list)
     app_watches: list[Watch] = field(default_factory=list)
     visits: list[Visit] = field(default_factory=list)
+    revocations: dict[str, Revocation] = field(default_factory=dict)  # by the key's id
     faults: list[Fault] = field(default_factory=list)
     deliveries: list[Delivery] | None = None  # This is None if webhooks are off.
     # Deployments whose callers ran out of patience.
@@ -158,3 +187,17 @@ class History:
     commits: dict[str, list[Commit]] = field(default_factory=dict)  # by app, in order
     renewals: dict[str, list[Renewal]] = field(default_factory=dict)  # by process, in order
     sightings: list[Sighting] = field(default_factory=list)
+    audit: list[AuditEntry] = field(default_factory=list)
+
+    def forced_ids(self):
+        """The suspends and forced rollbacks. The calls say which they are, so a wrong column cannot excuse one."""
+        forcing = {call.id for call in self.calls if call.policy == "force"}
+        return {one.id for one in self.deployments.values() if one.requested_by in forcing}
+
+    def successes(self):
+        """For each app, its deployments that succeeded, in order."""
+        by_app = {}
+        for one in sorted(self.deployments.values(), key=lambda one: one.number):
+            if one.state == "SUCCEEDED":
+                by_app.setdefault(one.project, []).append(one)
+        return by_app.values()

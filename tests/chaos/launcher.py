@@ -43,7 +43,7 @@ def witness(path, sabotage=None):
     if sabotage:
         globals()[sabotage]()
     note("started")
-    for step in ("build", "release", "remove"):
+    for step in ("build", "release", "remove", "suspend"):
         setattr(DiskBackend, step, note_calls(step, getattr(DiskBackend, step)))
         for hosting in (LocalHosting, CommandHosting):
             setattr(hosting, step, note_work(step, getattr(hosting, step)))

@@ -16,6 +16,8 @@ CADDYFILE = """{
 http://:PORT {
     bind 127.0.0.1
     root * www/{labels.1}
+    @suspended file /suspended
+    respond @suspended "This site is unavailable." 503
     file_server
 }
 """
@@ -23,7 +25,7 @@ http://:PORT {
 
 def settings(folder, sightings):
     command = shlex.join(["env", f"HOSTING={folder / 'www'}", f"SIGHTINGS={sightings}", "sh", str(SCRIPT)])
-    commands = {f"{step}_command": command for step in ("build", "release", "remove")}
+    commands = {f"{step}_command": command for step in ("build", "release", "remove", "suspend")}
     return {"backend": "command", "app_url": "http://{slug}.localhost", **commands}
 
 

@@ -7,8 +7,9 @@ from itertools import pairwise
 from random import Random
 from typing import NamedTuple
 
-from tests.chaos import faults, host, resuming
+from tests.chaos import credentials, faults, host, resuming
 from tests.chaos.callers import Callers
+from tests.chaos.history import SERVICE
 from tests.chaos.teams import SHARED_SLUGS, Team
 from tests.chaos.visitors import visiting
 from tests.chaos.world import running_world
@@ -75,9 +76,17 @@ def summary(history):
     resumed = [(old, new) for old, new in steps if old.running and old.running == new.running and old.fence < new.fence]
     pages = {edit.name: "a server" if edit.is_process else "a site" for edit in history.edits.values()}
     starts = [seen.time for seen in history.sightings if seen.what == "started"]
+    forced = [history.deployments[name] for name in history.forced_ids()]
     counts = {
         "Deployments": [f"{one.state} ({one.failure})" if one.failure else one.state for one in ended],
         "Operations": [one.operation for one in ended],
+        "Forced deployments": [
+            f"{one.operation} {one.state}{', after a wait' * (one.events[0].state == 'QUEUED')}" for one in forced
+        ],
+        "Credentials of deployments": ["a key" if one.credential != SERVICE else "the service token" for one in ended],
+        "Calls with a key whose revoke had to be in effect": [
+            f"late {call.method}: {call.answer}" for call in credentials.late_calls(history)
+        ],
         "Faults": [f"{fault.target}: {fault.kind}" for fault in history.faults],
         "Claims resumed": [_why_resumed(history, old, new) for old, new in resumed],
         "Build commands that ran on through a restart of the orchestrator": [

@@ -1,14 +1,19 @@
 """The people and agents who work on one app. They act in rounds, and a round is over when its deployments are."""
 
 import asyncio
+import time
 import uuid
 
 from tests.chaos import edits
+from tests.chaos.credentials import REVOKE_SECONDS
+from tests.chaos.history import SERVICE
 from tests.chaos.world import PATIENCE_SECONDS, TTL_SECONDS
 
 SHARED_SLUGS = ("shared-a", "shared-b", "shared-c")
 POLICIES = ("reject", "queue", "replace")
 REGIONS = ("", "eu", "us", None, None)  # None keeps the label.
+# An app stays suspended for long enough that a visitor is likely to come by.
+SUSPENDED_SECONDS = 1
 
 
 class Team:
@@ -16,15 +21,21 @@ class Team:
         self.project, self.slugs = project, (project, f"{project}-new")
         self._callers, self._history, self._random, self._runs_processes = callers, history, random, runs_processes
         self._has_slug = False
+        self._key = None
         self._awaited = set()
 
     async def work(self, is_done):
         rounds = {self._publish: 8, self._press_at_once: 3, self._race: 5, self._insist: 3, self._cancel: 2}
         rounds |= {self._roll_back: 2, self._rename: 1.5, self._delete: 0.5}
+        rounds |= {self._suspend: 1.5, self._force: 2, self._resume: 0.5, self._revoke: 0.5}
+        # Even a short run needs the operator's actions, so each team begins with one. A rollback needs two releases.
+        operator_round = self._random.choice([self._suspend, self._force, self._revoke])
+        first_rounds = [self._create_key, self._publish, self._publish, operator_round]
         while not is_done():
             try:
                 async with asyncio.timeout(PATIENCE_SECONDS):
-                    await self._random.choices(list(rounds), list(rounds.values()))[0]()
+                    [chosen] = self._random.choices(list(rounds), list(rounds.values()))
+                    await (first_rounds.pop(0) if first_rounds else chosen)()
             except TimeoutError:
                 self._history.given_up += self._awaited or [f"a request for {self.project}"]
 
@@ -44,6 +55,8 @@ class Team:
         others = [self._publish(self._random.choice(POLICIES)) for _ in range(self._random.randint(2, 3))]
         if self._random.random() < 0.3:
             others.append(self._random.choice([self._roll_back, self._rename, self._delete, self._cancel])())
+        if self._random.random() < 0.15:
+            others.append(self._random.choice([self._take_down, self._force_rollback])())
         await _together(self._soon(other) for other in others)
 
     async def _insist(self):
@@ -57,22 +70,85 @@ class Team:
     async def _cancel(self):
         call = await self._start("queue")
         if call.deployment:
-            cancel = self._callers.request("cancel", self.project, deployment=call.deployment)
+            cancel = self._callers.request("cancel", self.project, deployment=call.deployment, **self._who())
             await _together([self._follow(call), self._soon(cancel)])
 
     async def _roll_back(self):
-        await self._follow(await self._callers.request("rollback", self.project))
+        await self._follow(await self._callers.request("rollback", self.project, **self._who()))
 
     async def _rename(self):
-        await self._follow(await self._callers.request("rename", self.project, slug=self._new_slug()))
+        await self._follow(await self._callers.request("rename", self.project, slug=self._new_slug(), **self._who()))
 
     async def _delete(self):
         await self._follow(await self._callers.request("delete", self.project))
         self._has_slug = False
 
+    async def _suspend(self):
+        await self._during_other_work(self._take_down)
+
+    async def _force(self):
+        await self._during_other_work(self._force_rollback)
+
+    async def _during_other_work(self, action):
+        """A publish gives the operator a build to end. The others start in RELEASING, and so must be waited for."""
+        method = self._random.choices(["publish", "rollback", "delete"], [5, 4, 1])[0]
+        first = await (self._start("queue") if method == "publish" else self._callers.request(method, self.project))
+        await _together([self._follow(first), action(), self._soon(self._publish("replace"))])
+
+    async def _force_rollback(self):
+        """Others then try to displace it, which only a suspend may do."""
+        call = await self._callers.request("rollback", self.project, policy="force")
+        others = [self._publish("replace"), self._try_to_cancel(call)]
+        if self._random.random() < 0.25:
+            others.append(self._take_down())
+        await _together([self._follow(call), *others])
+
+    async def _take_down(self):
+        """Suspends the app, tries to change it meanwhile, and then resumes or deletes it."""
+        call = await self._callers.request("suspend", self.project, policy="force")
+        await _together([self._follow(call), self._try_to_cancel(call), self._publish(self._random.choice(POLICIES))])
+        forced = self._callers.request("rollback", self.project, policy="force")
+        await _together([self._roll_back(), self._rename(), forced, asyncio.sleep(SUSPENDED_SECONDS)])
+        if self._random.random() < 0.2:
+            await self._delete()
+        await _together([self._resume(), self._soon(self._publish("queue"))])
+
+    async def _resume(self):
+        while (call := await self._callers.request("resume", self.project)).answer == "refused":
+            await self._follow(call)
+        await self._follow(call)
+
+    async def _try_to_cancel(self, call):
+        if call.deployment:
+            await self._callers.request("cancel", self.project, deployment=call.deployment)
+
+    async def _create_key(self):
+        self._key = await self._callers.create_key(self.project)
+
+    async def _revoke(self):
+        """Uses the key on every replica before it is revoked, meanwhile, and until every replica must refuse it."""
+        key, source = self._key, await self._edit()
+
+        async def use():
+            details = {"source": source, "slug": self._slug(), "policy": "queue", "credential": key}
+            await self._callers.request_everywhere("read", self.project, credential=key)
+            return await self._callers.request_everywhere("publish", self.project, **details)
+
+        calls = await use()
+        await _together([self._callers.revoke_key(key), use()])
+        while time.time() <= self._history.revocations[key].ended + REVOKE_SECONDS:
+            calls += await use()
+            await asyncio.sleep(REVOKE_SECONDS / 10)
+        calls += await use()
+        await _together([self._create_key(), *map(self._follow, calls)])
+
+    def _who(self):
+        return {"credential": self._random.choice([SERVICE, self._key])}
+
     async def _start(self, policy, source=None, **details):
         details.setdefault("slug", self._slug())
         details.setdefault("region", self._random.choice(REGIONS))
+        details |= self._who()
         source = source or await self._edit()
         call = await self._callers.request("publish", self.project, source=source, policy=policy, **details)
         self._has_slug = bool(call.deployment)

@@ -30,7 +30,7 @@ def webhooks(history):
 
 
 def _had_slug(history, data, slug):
-    """A queued publish that names no slug shows its app's, and takes the one that the app has when the wait ends."""
+    """A queued deployment that names no slug shows its app's, and takes the one that the app has when the wait ends."""
     named_none = any(call.id == data["requested_by"] and not call.slug for call in history.calls)
     commits = (commit for commit in history.commits[data["project_id"]] if (data["deployment_id"], 1) in commit.events)
     return data["state"] == "QUEUED" and named_none and any(slug in commit.slugs for commit in commits)
@@ -53,7 +53,7 @@ def _changes(history):
                 "requested_by": one.requested_by,
                 "labels": {"region": one.region} if one.region else {},
             }
-            if event.state == "SUCCEEDED" and one.operation != "DELETE":
+            if event.state == "SUCCEEDED" and one.has_release:
                 data["url"] = one.url
             if event.state == "FAILED":
                 data["failure"] = {"kind": one.failure, "message": one.message}

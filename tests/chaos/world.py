@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import asyncpg
+import grpc
 
 from shiponce.client import AsyncClient, connection
 from shiponce.dev.postgres import Postgres
@@ -63,11 +64,14 @@ class Replica:
     database: Link
     orchestrator: Link
     callers: Link
-    client: AsyncClient
-    stub: PublishServiceStub
+    channel: grpc.aio.Channel
 
     def __post_init__(self):
         self._url, self._lives = self.service.environment["SHIPONCE_DATABASE_URL"], itertools.count(1)
+        self.stub = PublishServiceStub(self.channel)
+
+    def client(self, token):
+        return AsyncClient(channel=self.channel, token=token, retry_seconds=0)
 
     def start(self):
         """Each process has a name of its own, by which the database's triggers know it."""
@@ -147,11 +151,7 @@ async def running_world(
             callers = await link(service.address)
             channel = connection.open_async_channel(callers.address, connection.Tls())
             on_exit.push_async_callback(channel.close)
-            client = AsyncClient(channel=channel, token=stack.token, retry_seconds=0)
-            stub = PublishServiceStub(channel)
-            world.replicas.append(
-                Replica(f"publish-{number}", service, to_database, to_orchestrator, callers, client, stub)
-            )
+            world.replicas.append(Replica(f"publish-{number}", service, to_database, to_orchestrator, callers, channel))
         await migrate(PublishSettings(database_url=stack.database_url))
         async with world.connect() as opened:
             await opened.execute(evidence.TRIGGERS)

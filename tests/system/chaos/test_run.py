@@ -35,5 +35,7 @@ def test_every_kind_of_fault_breaks_no_guarantee(backend):
     # A run in which nothing happened would have no violation either.
     happened = ["SUCCEEDED", "CANCELLED", "FAILED (BUILD)", "ROLLBACK", "RENAME", "refused", "a site", "a server"]
     happened += ["accepted", "not accepted", "DELETE SUCCEEDED", "PUBLISH PLATFORM"]
+    happened += ["SUSPEND SUCCEEDED", "RESUME", "suspended", "status 503", "ROLLBACK SUCCEEDED", "a key"]
+    happened += ["late publish: unauthenticated", "late read: unauthenticated"]
     for word in [*happened, *(f"{target}: {kind}" for target, kind in DECK)]:
         assert f"  {word}\n" in summary

@@ -6,6 +6,7 @@ import pytest
 
 from tests.chaos.checkers import CHECKERS, check
 from tests.chaos.history import (
+    AuditEntry,
     Call,
     Commit,
     Delivery,
@@ -15,11 +16,13 @@ from tests.chaos.history import (
     Fault,
     History,
     Renewal,
+    Revocation,
     Sighting,
     Visit,
     Watch,
 )
 from tests.chaos.host import LOST_OUTPUT
+from tests.chaos.takedowns import NEUTRAL_PAGE
 
 TTL = 10
 FULL = "The platform's disk is full."
@@ -60,6 +63,7 @@ def sound():
             call("refused", start + 0.5, deployment=name),
             call("slug taken", start + 0.5, project="blog", slug="shop"),
         ]
+        history.audit.append(AuditEntry(name, "shop", "publish", "service", start))
         history.watches.append(Watch(name, 0, list(events), start + 2))
         history.visits.append(Visit("shop", start + 3, start + 4, 200, f"page {number}"))
     history.visits.append(Visit("shop", 100, 101, 404, ""))
@@ -179,6 +183,62 @@ def together(*changes):
     return lambda history: [change(history) for change in changes]
 
 
+def then(name, operation, start, *states, forced=False, **fields):
+    """One more deployment, which enters a state each second. It has no commits, webhooks or watchers."""
+    forced = forced or operation == "SUSPEND"
+    states = states or ("RELEASING", "SUCCEEDED")
+    fields = {"slug": "shop", "source": "" if operation in ("SUSPEND", "DELETE") else "s2"} | fields
+
+    def change(history):
+        events = [Event(n + 1, state, "", start + n) for n, state in enumerate(states)]
+        history.deployments[name] = Deployment(
+            name, "shop", 0, states[-1], len(events), events, operation, requested_by=f"for {name}", **fields
+        )
+        asked = Call(f"for {name}", operation.lower(), "shop", start, answer="accepted", deployment=name)
+        asked.source, asked.policy = fields["source"], "force" if forced else "reject"
+        history.calls.append(asked)
+        action = "force_rollback" if forced and operation == "ROLLBACK" else operation.lower()
+        history.audit.append(AuditEntry(name, "shop", action, "service", start))
+        history.deliveries, history.app_watches = None, []
+
+        deployments = history.deployments.values()
+        changes = sorted((each.time, one.id, each.state) for one in deployments for each in one.events if each.state)
+        history.app_logs["shop"] = log = [Event(n, state, text) for n, (_, text, state) in enumerate(changes, 1)]
+        for one in deployments:
+            one.number = next(event.sequence for event in log if event.text == one.id)
+
+    return change
+
+
+suspended = then("d3", "SUSPEND", 300)
+forced_waits = then("d3", "ROLLBACK", 201.5, "QUEUED", "RELEASING", "SUCCEEDED", forced=True)
+forced_gives_way = then("d3", "ROLLBACK", 300, "QUEUED", "CANCELLED", forced=True, replaced_by="d4")
+label_outlives_a_delete = together(
+    then("d3", "DELETE", 300),
+    then("d4", "SUSPEND", 300.5, "QUEUED", "RELEASING", "SUCCEEDED", region="eu"),
+    then("d5", "RESUME", 310, source="", region="eu"),
+    then("d6", "PUBLISH", 320, region="eu"),
+    kept_label("for d6"),
+)
+
+
+def revoked(time):
+    """The second deployment's call used the key."""
+
+    def change(history):
+        history.revocations["key-1"] = Revocation(time - 1, time)
+        next(call for call in history.calls if call.id == "c2").credential = "key-1"
+        changed(credential="key-1")(history)
+        audited(credential="key-1")(history)
+
+    return change
+
+
+def audited(**fields):
+    """In place of the second deployment's entry."""
+    return lambda history: history.audit.append(history.audit.pop()._replace(**fields))
+
+
 MADE_UP = {
     "One at a time": [
         (overlap, "ran ['d1', 'd2'] at once"),
@@ -186,6 +246,10 @@ MADE_UP = {
         (sighted(("began", "build", "d2")), "d2 was built twice"),
         (sighted(("admitted", "build", "d3")), "never had the claim"),
         (changed(requested_by="other"), "was refused, yet started d2"),
+        *(
+            (lambda history, answer=answer: setattr(history.calls[0], "answer", answer), "was refused, yet started d1")
+            for answer in ("suspended", "unauthenticated")
+        ),
     ],
     "True answers": [
         (called("refused", 200.5, deployment=""), "did not hold the claim"),
@@ -198,6 +262,14 @@ MADE_UP = {
         (together(changed("d1", region="eu"), kept_label("c2")), "d2 kept the label '', where the app had 'eu'"),
         (called("slug taken", 150, slug="shop"), "no other project had it"),
         (called("slug taken", 50, project="blog", slug="shop"), "no other project had it"),
+        (label_outlives_a_delete, "d6 kept the label 'eu', where the app had ''"),
+        (called("suspended", 150), "told that shop is suspended, and it was not"),
+        (together(committed(4, waiting="d1"), called("refused", 201.5, deployment="d1")), "did not hold the claim"),
+        (
+            together(then("d3", "ROLLBACK", 300), called("accepted", 300, "rollback", policy="force", deployment="d3")),
+            "d3, which is not forced",
+        ),
+        (together(changed(state="CANCELLED"), called("rejected", 201, "cancel", deployment="d2")), "was rejected"),
         (called("joined", 200.5, deployment="d2"), "has other inputs"),
         (called("accepted", 200.5, "cancel", deployment="d2"), "the cancel of d2 was accepted"),
         (called("accepted", 200.5, deployment="d2", source="s2", request_id="r1"), "r1 was given two"),
@@ -247,6 +319,8 @@ MADE_UP = {
     ],
     "Final": [
         (logged((1, "BUILDING"), (2, "CANCELLED"), (3, "RELEASING")), "from CANCELLED to RELEASING"),
+        (then("d3", "ROLLBACK", 300, "QUEUED", "RELEASING", "SUCCEEDED"), "from QUEUED to RELEASING"),
+        (then("d3", "SUSPEND", 300, "QUEUED", "BUILDING", "FAILED"), "from QUEUED to BUILDING"),
         (logged((1, "BUILDING"), (2, "FAILED"), (3, "", "late")), "has events after its end"),
         (called("accepted", 201, deployment="d2", state="FAILED"), "was seen FAILED"),
         (changed(state="CANCELLED"), "d2 moved traffic, and ended CANCELLED"),
@@ -263,6 +337,9 @@ MADE_UP = {
         (visited(201.5, 502), "answered 502"),
         (visited(150, 404), "answered 404"),
         (visited(300, 0), "answered 0"),
+        (together(suspended, visited(299, *NEUTRAL_PAGE)), "answered 503"),
+        (together(suspended, then("d4", "RESUME", 400), visited(402, *NEUTRAL_PAGE)), "answered 503"),
+        (together(then("d3", "SUSPEND", 300, "RELEASING", "FAILED"), visited(302, *NEUTRAL_PAGE)), "answered 503"),
         (together(faulted("disk"), visited(203, 502)), "answered 502"),
         (together(faulted("data folder"), visited(206, 404)), "answered 404"),
         (together(faulted("data folder"), visited(230, 502)), "answered 502"),
@@ -290,6 +367,54 @@ MADE_UP = {
         (lambda history: history.deliveries[-1].payload["data"].pop("url"), "d2-4 said"),
         (lambda history: history.deliveries[-1].payload.update(timestamp="2026-01-01T00:00:00Z"), "d2-4 is stamped"),
     ],
+    "Suspended apps admit nothing": [
+        *(
+            (together(suspended, then("d4", operation, 310)), f"d4 ({operation}) was admitted while d3")
+            for operation in ("PUBLISH", "ROLLBACK", "RENAME")
+        ),
+        (together(suspended, then("d4", "ROLLBACK", 300.5, "QUEUED", forced=True)), "d4 (ROLLBACK) was admitted"),
+        (together(suspended, then("d4", "DELETE", 310), then("d5", "PUBLISH", 310.5, "QUEUED")), "d5 (PUBLISH) was"),
+        (together(suspended, then("d4", "DELETE", 310, "RELEASING", "FAILED"), then("d5", "RENAME", 320)), "d5 ("),
+        (together(then("d4", "DELETE", 299.5), suspended, then("d5", "PUBLISH", 320)), "d5 (PUBLISH) was admitted"),
+        (then("d3", "SUSPEND", 200.5, "QUEUED"), "d2 went on to RELEASING after d3"),
+    ],
+    "Suspended apps are not served": [
+        (together(suspended, visited(302, 200, "page 2")), "shop served page 2"),
+        (together(suspended, visited(302, 200, "page 1", slug="old")), "old served page 1"),
+        (together(suspended, faulted("data folder", ended=400), visited(302, 200, "page 2")), "shop served page 2"),
+        (together(suspended, then("d4", "SUSPEND", 310), visited(310.5, 200, "page 2")), "shop served page 2"),
+        (together(suspended, then("d4", "RESUME", 310, "RELEASING", "FAILED"), visited(312, 200, "page 2")), "served"),
+        (together(suspended, visited(302, 404)), "answered 404"),
+        (together(suspended, visited(302, 503, "Suspended for phishing.")), "answered 503"),
+        (together(suspended, then("d4", "RESUME", 310, source="")), "d4 resumed nothing"),
+        (together(suspended, then("d4", "RESUME", 310, source="s1")), "d4 resumed s1"),
+    ],
+    "Forced is not displaced": [
+        (then("d3", "ROLLBACK", 300, "QUEUED", "CANCELLED", forced=True), "displaced by a cancel"),
+        (together(forced_gives_way, then("d4", "PUBLISH", 301)), "d3 (ROLLBACK) was displaced by d4"),
+        (together(forced_gives_way, then("d4", "ROLLBACK", 301, forced=True)), "d3 (ROLLBACK) was displaced by d4"),
+        (then("d3", "SUSPEND", 300, "QUEUED", "FAILED", failure="ABANDONED"), "d3 (SUSPEND) was displaced"),
+        (
+            together(then("d3", "SUSPEND", 300, "QUEUED", "CANCELLED", replaced_by="d4"), then("d4", "SUSPEND", 301)),
+            "d3 (SUSPEND) was displaced by d4",
+        ),
+    ],
+    "Revoked keys": [
+        (revoked(194), "d2 was started 6.0 s after key-1"),
+        (together(revoked(300), called("read", 305.1, "read", credential="key-1")), "5.1 s after key-1 was revoked"),
+        (together(revoked(300), called("rejected", 306, credential="key-1")), "and was rejected"),
+        (together(revoked(300), called("unauthenticated", 250, credential="key-1")), "nobody had revoked it"),
+        (called("unauthenticated", 250), "nobody had revoked it"),
+    ],
+    "Audited": [
+        (lambda history: history.audit.pop(), "d2 has 0 audit entries"),
+        (lambda history: history.audit.append(history.audit[-1]), "d2 has 2 audit entries"),
+        (audited(deployment="d9"), "names d9, which was never admitted"),
+        (audited(credential="key-1"), "the audit entry of d2"),
+        (audited(action="rename"), "the audit entry of d2"),
+        (audited(time=201), "the audit entry of d2"),
+        (changed(credential="key-1"), "d2 records the credential key-1"),
+    ],
 }
 
 
@@ -315,6 +440,14 @@ def test_a_violation_is_reported(guarantee, change, words):
         lambda history: history.deliveries.extend(reversed(history.deliveries[:])),
         together(faulted("data folder"), visited(203, 404), visited(210, 502), sighted(("ran", "release", "d2"))),
         sighted(("started", "", ""), ("began", "build", "d2")),
+        together(suspended, visited(300.5, 200, "page 2"), visited(300.5, *NEUTRAL_PAGE), visited(302, *NEUTRAL_PAGE)),
+        together(suspended, then("d4", "RESUME", 310), then("d5", "RENAME", 320), visited(310.5, 200, "page 2")),
+        together(suspended, then("d4", "DELETE", 310), then("d5", "PUBLISH", 320, "BUILDING", "CANCELLED")),
+        together(committed(5, is_suspended=True), called("suspended", 300)),
+        together(forced_waits, committed(4, waiting="d3"), called("refused", 201.6, deployment="d3")),
+        together(forced_gives_way, then("d4", "SUSPEND", 301), called("rejected", 300, "cancel", deployment="d3")),
+        together(revoked(196), called("unauthenticated", 196, credential="key-1")),
+        together(revoked(300), called("unknown", 310, credential="key-1")),
     ],
 )
 def test_what_is_allowed_is_not(change):

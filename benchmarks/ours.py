@@ -21,8 +21,8 @@ SERVER_PID = int(os.environ["SERVER_PID"])
 SOURCE = Source(reference="commit")
 
 
-async def start(client: AsyncClient, **labels: object) -> str:
-    app = uuid.uuid4().hex
+async def start(client: AsyncClient, app: str = "", **labels: object) -> str:
+    app = app or uuid.uuid4().hex
     result = await client.publish(app, SOURCE, slug=app, labels={name: str(value) for name, value in labels.items()})
     assert result.started
     return result.deployment_id
@@ -33,12 +33,12 @@ async def succeeds(client: AsyncClient, deployment_id: str) -> None:
     assert events[-1].state_change.state == DEPLOYMENT_STATE_SUCCEEDED, events[-1]
 
 
-async def deploy(client: AsyncClient) -> None:
-    await succeeds(client, await start(client))
+async def deploy(client: AsyncClient, app: str = "") -> None:
+    await succeeds(client, await start(client, app))
 
 
-async def losers(client: AsyncClient) -> Figures:
-    app = uuid.uuid4().hex
+async def losers(client: AsyncClient, app: str = "") -> Figures:
+    app = app or uuid.uuid4().hex
     publish = partial(client.publish, app, SOURCE, slug=app, labels={"held": ""})
     winner = await publish()
 
@@ -56,8 +56,10 @@ async def lines_of(client: AsyncClient, deployment_id: str) -> AsyncIterator[str
                 yield text
 
 
-async def stream(owner: AsyncClient, watched: AsyncClient, lines: int, gap: float, watchers: int, delay=0) -> Figures:
-    deployment_id = await start(owner, lines=lines, gap=gap, delay=delay)
+async def stream(
+    owner: AsyncClient, watched: AsyncClient, lines: int, gap: float, watchers: int, delay=0, app: str = ""
+) -> Figures:
+    deployment_id = await start(owner, app, lines=lines, gap=gap, delay=delay)
     return await Receipts(lines).collect([lines_of(watched, deployment_id) for _ in range(watchers)])
 
 

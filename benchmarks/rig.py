@@ -12,8 +12,9 @@ from typing import Self
 from urllib.parse import urlsplit
 
 import asyncpg
+import grpc
 
-from shiponce.client import AsyncClient
+from shiponce.client import AsyncClient, connection
 from shiponce.dev.service import SHIPONCE, is_healthy
 from shiponce.orchestrator.local import shut_down
 from tests.support.ports import free_address
@@ -81,6 +82,11 @@ class Rig:
         self._on_exit.push_async_callback((client := AsyncClient(replica.address, token=self.token)).close)
         return client
 
+    def channel(self, replica: Process) -> grpc.aio.Channel:
+        channel = connection.open_async_channel(replica.address, connection.Tls())
+        self._on_exit.push_async_callback(channel.close)
+        return channel
+
     async def sql(self, query: str) -> object:
         return await sql(self.database_url, query)
 
@@ -96,8 +102,8 @@ class Rig:
 
 
 async def sql(url: str, query: str) -> object:
-    connection = await asyncpg.connect(url)
+    session = await asyncpg.connect(url)
     try:
-        return await connection.fetchval(query)
+        return await session.fetchval(query)
     finally:
-        await connection.close()
+        await session.close()

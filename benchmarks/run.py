@@ -1,6 +1,6 @@
-"""`make bench`: shiponce, DBOS and Temporal on the same workloads, then the release, scale, networks and edits.
+"""`make bench`: shiponce, DBOS and Temporal on the same workloads, then the release, tenants, scale and the rest.
 
-Usage: python run.py [compare] [release] [scale] [network] [edit] [kubernetes] [--app NAME]... [--rounds N]
+Usage: python run.py [compare] [release] [tenants] [scale] [network] [edit] [listings] [kubernetes] [OPTION]...
 
 It prints the tables, and writes results.json and chart.png to results/.
 """
@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -32,6 +32,8 @@ from tests.support.released import TODAY
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results"
 TEMPORAL = programs.Program("temporalio-cli", "1", "1")
+# The share of each rate that must be left with a key, tenants and limits.
+TENANTS_TARGET = 0.9
 
 
 class Row(NamedTuple):
@@ -67,18 +69,24 @@ ROWS = [
 
 
 def measure(
-    script: str, workloads: list[str], reps: int, server_pid: int, database_url: str = "", python: Path = TODAY.python
+    script: str,
+    workloads: list[str],
+    reps: int,
+    server_pid: int,
+    database_url: str = "",
+    python: Path = TODAY.python,
+    **variables: str,
 ) -> dict:
     print(f"Measuring {script}", file=sys.stderr)
     environment = os.environ | {"SERVER_PID": str(server_pid), "DATABASE_URL": database_url, "REPS": str(reps)}
     environment |= {"PYTHONPATH": str(HERE.parent), "GRPC_ENABLE_FORK_SUPPORT": "0", "GRPC_VERBOSITY": "ERROR"}
-    environment |= {"TODAYS_PYTHON": sys.executable}
+    environment |= {"TODAYS_PYTHON": sys.executable, **variables}
     return json.loads(subprocess.check_output([python, HERE / script, *workloads], env=environment))
 
 
-def on_postgres(script: str, workloads: list[str], reps: int, python: Path = TODAY.python) -> dict:
+def on_postgres(script: str, workloads: list[str], reps: int, python: Path = TODAY.python, **variables: str) -> dict:
     with tempfile.TemporaryDirectory() as folder, Postgres(Path(folder)) as postgres:
-        return measure(script, workloads, reps, postgres.process.pid, postgres.url(), python)
+        return measure(script, workloads, reps, postgres.process.pid, postgres.url(), python, **variables)
 
 
 @contextmanager
@@ -149,27 +157,54 @@ def draw(results: dict) -> None:
     figure.savefig(RESULTS / "chart.png", dpi=110)
 
 
+def in_turns(sides: dict[str, Callable[[list[str]], dict]], rows: list[Row], rounds: int) -> dict:
+    """Each side's runs of each workload. The sides swap places in each round, and a side's last run in it counts."""
+    names = [row.workloads["shiponce"][0] for row in rows]
+    runs, order = {side: {name: [] for name in names} for side in sides}, list(sides)
+    for _ in range(rounds):
+        for side in order:
+            found = sides[side](names)
+            for name in names:
+                runs[side][name].append(found[name]["runs"][-1])
+        order.reverse()
+    return runs
+
+
+def ratio_cells(row: Row, runs: dict) -> tuple[float, str]:
+    """The median of the rounds' ratios of the first side to the second, and the table's cells for this workload."""
+    first, second = ([run[row.figure] for run in side[row.workloads["shiponce"][0]]] for side in runs.values())
+    ratios = [ours / theirs for ours, theirs in zip(first, second, strict=True)]
+    figures = f"{_number(median(first))} | {_number(median(second))} | {median(ratios):.2f}"
+    return median(ratios), f"{row.title} | {figures} | {', '.join(f'{ratio:.2f}' for ratio in ratios)}"
+
+
 def release() -> dict:
-    """Today's SDK and Publish service against the release's. They take turns, and swap places in each round."""
-    names = [row.workloads["shiponce"][0] for row in ROWS]
+    """Today's SDK and Publish service against the release's."""
     with tempfile.TemporaryDirectory() as folder:
         released.install(old := released.Environment(Path(folder)))
-        versions = [("today", TODAY.python), ("released", old.python)]
-        runs = {version: {name: [] for name in names} for version, _ in versions}
-        for _ in range(2 * REPS):
-            for version, python in versions:
-                found = on_postgres("ours.py", names, 2, python)
-                for name in names:
-                    runs[version][name].append(found[name]["runs"][-1])
-            versions.reverse()
+        pythons = {"today": TODAY.python, "released": old.python}
+        sides = {version: partial(on_postgres, "ours.py", reps=2, python=path) for version, path in pythons.items()}
+        runs = in_turns(sides, ROWS, 2 * REPS)
 
     print(f"\n| Workload | Today | {released.COMMIT[:7]} | Ratio | In each round |\n|---|--:|--:|--:|--:|")
-    for row, name in zip(ROWS, names, strict=True):
-        new, before = ([run[row.figure] for run in runs[version][name]] for version in ("today", "released"))
-        ratios = [ours / theirs for ours, theirs in zip(new, before, strict=True)]
-        figures = f"{_number(median(new))} | {_number(median(before))} | {median(ratios):.2f}"
-        print(f"| {row.title} | {figures} | {', '.join(f'{ratio:.2f}' for ratio in ratios)} |")
+    for row in ROWS:
+        print(f"| {ratio_cells(row, runs)[1]} |")
     return {"release": runs}
+
+
+def tenants(count: int, rounds: int) -> dict:
+    """The rates with tenants' keys and limits, against those with the service token and no tenants."""
+    rows = [row for row in ROWS if not row.lower_is_better]
+    counts = {"tenants": count, "plain": 0}
+    sides = {side: partial(on_postgres, "tenants.py", reps=2, TENANTS=str(number)) for side, number in counts.items()}
+    runs = in_turns(sides, rows, rounds)
+
+    print("\n| Workload | Key, tenants and limits | Service token | Ratio | In each round | Target | Holds |")
+    print("|---|--:|--:|--:|--:|--:|---|")
+    for row in rows:
+        ratio, cells = ratio_cells(row, runs)
+        print(f"| {cells} | {TENANTS_TARGET:.2f} | {'yes' if ratio >= TENANTS_TARGET else 'NO'} |")
+    return {"tenants": runs}
 
 
 def scale() -> dict:
@@ -178,8 +213,28 @@ def scale() -> dict:
     for name, result in results.items():
         if isinstance(result, dict):
             shown = {key: value for key, value in result["median"].items() if key not in ("load1", "other_cores")}
-            print(f"| {name} |", ", ".join(f"{key} {_number(value)}" for key, value in shown.items()), "|")
+            figures = (f"{key} {_number(value)}" for key, value in shown.items() if not key.startswith("search/"))
+            print(f"| {name} |", ", ".join(figures), "|")
+    print_searches(results["stored_1000000"]["median"])
     return {"scale": results}
+
+
+def listings() -> dict:
+    """The filtered listings that `scale` also measures, without the rest of it."""
+    results = on_postgres("listings.py", [], REPS)
+    print_searches(results["listings"]["median"])
+    return {"listings": results}
+
+
+def print_searches(figures: dict) -> None:
+    """A search's figures have names such as "search/apps/a tenant/whole_ms"."""
+    searches: dict[tuple[str, ...], list[str]] = {}
+    for key, value in figures.items():
+        if key.startswith("search/"):
+            searches.setdefault(tuple(key.split("/")[1:3]), []).append(_number(value))
+    print("\n| Listing | Filter | Matches | First page, ms | Whole search, ms | Pages |\n|---|---|--:|--:|--:|--:|")
+    for names, cells in searches.items():
+        print(f"| {' | '.join([*names, *cells])} |")
 
 
 def network() -> dict:
@@ -226,18 +281,24 @@ def _number(value: float) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="make bench ARGS=")
-    parser.add_argument("parts", nargs="*", help="compare, release, scale, network, edit (the defaults), or kubernetes")
+    parser.add_argument(
+        "parts",
+        nargs="*",
+        help="compare, release, tenants, scale, network, edit (the defaults), listings or kubernetes",
+    )
     parser.add_argument("--app", action="append", choices=CASES, default=[], help="an app for edit. Default: all")
-    parser.add_argument("--rounds", type=int, default=2 * REPS, help="the rounds of edit. Default: %(default)s")
+    parser.add_argument("--rounds", type=int, default=2 * REPS, help="for edit and tenants. Default: %(default)s")
+    parser.add_argument("--tenants", type=int, default=1, help="how many share the apps. Default: %(default)s")
     arguments = parser.parse_args()
-    parts = {"compare": compare, "release": release, "scale": scale, "network": network}
-    parts["edit"] = partial(edit, arguments.app, arguments.rounds)
+    parts = {"compare": compare, "release": release, "tenants": partial(tenants, arguments.tenants, arguments.rounds)}
+    parts |= {"scale": scale, "network": network, "edit": partial(edit, arguments.app, arguments.rounds)}
     chosen = arguments.parts or list(parts)
+    parts["listings"] = listings  # It is no default, because scale includes it.
     parts["kubernetes"] = kubernetes  # It is no default, because it needs root and the programs of .ci/install.
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"There is no part {min(unknown)!r}. Choose from {', '.join(parts)}.")
-    if arguments.rounds < 1:
-        parser.error("--rounds must be at least 1.")
+    if min(arguments.rounds, arguments.tenants) < 1:
+        parser.error("--rounds and --tenants must each be at least 1.")
     RESULTS.mkdir(exist_ok=True)
     found = {}
     for name in chosen:

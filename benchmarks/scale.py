@@ -8,7 +8,6 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -16,49 +15,20 @@ import httpx2
 import psutil
 import uvloop
 
-from harness import REPS, Figures, closed_loop, report
+from filler import fill
+from harness import REPS, Figures, by_callers, closed_loop, report
+from listings import time_searches
 from ours import SERVER_PID, deploy, lines_of, start, stream, succeeds
-from rig import ORCHESTRATOR, Rig, peak_mb, sql
+from rig import ORCHESTRATOR, Rig, peak_mb
 from shiponce.dev.service import SHIPONCE
 
 SHORT_CLAIMS = {"heartbeat_seconds": 3, "claim_ttl_seconds": 10}
-# The names are spread evenly over those that callers then make up, and go in sorted, which is quicker.
-FILL = """
-    WITH numbers AS (
-        SELECT lpad(to_hex(n * (4294967295 / {0})), 8, '0') || left(md5(n::text), 24) AS app,
-            'dep-' || lpad(to_hex(n), 25, '0') AS id
-        FROM generate_series(1, {0}) n),
-    apps AS (
-        INSERT INTO shiponce.apps (project_id, fence, last_sequence, slug, url, live_deployment_id)
-        SELECT app, 1, 3, app, 'http://' || app, id FROM numbers),
-    slugs AS (INSERT INTO shiponce.slugs SELECT app, app FROM numbers),
-    requests AS (INSERT INTO shiponce.requests SELECT app, app, '', id FROM numbers),
-    events AS (
-        INSERT INTO shiponce.events (deployment_id, last_sequence, state, project_id, app_sequence)
-        SELECT id, n, state, app, n
-        FROM numbers, unnest('{{BUILDING,RELEASING,SUCCEEDED}}'::text[]) WITH ORDINALITY AS states (state, n))
-    INSERT INTO shiponce.deployments (id, project_id, number, operation, slug, keeps_slug, source_reference, labels,
-        inputs, requested_by, state, last_sequence, artifact, end_time, url)
-    SELECT id, app, 1, 'PUBLISH', app, false, 'commit', '{{}}', '', '', 'SUCCEEDED', 3, 'built', now(), 'http://' || app
-    FROM numbers
-"""
 UPLOAD = """
 import sys
 from shiponce.client import Client
 Client().upload(sys.argv[1])
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
-
-
-async def by_callers(calls: Iterable[Callable[[], Awaitable[object]]], callers: int = 32) -> list:
-    waiting, results = iter(calls), []
-
-    async def caller() -> None:
-        for call in waiting:
-            results.append(await call())
-
-    await asyncio.gather(*(caller() for _ in range(callers)))
-    return results
 
 
 async def running(count: int) -> Figures:
@@ -106,17 +76,15 @@ async def stored(count: int) -> Figures:
     """Turns on an empty database and a full one alternate, so that both meet the same noise. It fills once."""
     async with Rig(heartbeat_seconds=0.1) as empty, Rig(heartbeat_seconds=0.1) as full:
         clients = {rig: rig.client(await rig.replica()) for rig in (empty, full)}
-        # The filler's rows agree with each other, and checking their foreign keys would take minutes.
-        await sql(f"{full.database_url}?session_replication_role=replica", FILL.format(count))
-        for statement in ("VACUUM ANALYZE", "CHECKPOINT"):
-            await full.sql(statement)
+        await fill(full, count)
         publish, recovery = [], []
         for _ in range(REPS):
             rates = [(await closed_loop(partial(deploy, clients[rig]), 32, SERVER_PID))["per_s"] for rig in clients]
             seconds = [await recovery_seconds(rig) for rig in clients]
             publish.append(rates[0] / rates[1])
             recovery.append(seconds[1] / seconds[0])
-        return {"publish_slowdown": statistics.median(publish), "recovery_slowdown": statistics.median(recovery)}
+        figures = {"publish_slowdown": statistics.median(publish), "recovery_slowdown": statistics.median(recovery)}
+        return figures | await time_searches(full, await full.replica(), count)
 
 
 async def replay(lines: int) -> Figures:

@@ -1507,6 +1507,7 @@ class SearchFilter(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     RUNNING_LONGER_THAN_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
+    """The tenant that the app has now, which may differ from Deployment.tenant."""
     text: _builtins.str
     """Part of the project id or the slug, in any letter case."""
     @_builtins.property

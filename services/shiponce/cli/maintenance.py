@@ -22,7 +22,7 @@ def rekey(client: Client, printer: Printer) -> ExitCode:
         )
     else:
         printer.message(
-            "The database needs only the first key now, unless a replica of the first release is still running. "
+            "The database needs only the first key now, unless a replica of an earlier version is still running. "
             "Older backups still need the older keys.\n"
             f"You can drop those after {done.tokens_expire_time.astimezone():%Y-%m-%d %H:%M}, when the last project "
             "token that they signed has expired.\nRestart the orchestrator with the new key first, if you have not."

@@ -152,6 +152,14 @@ async def test_a_source_counts_against_its_uploader_or_else_its_first_publisher(
     assert await usage_of(replica, tenant="acme") == {"acme": (1, 0)}
 
 
+async def test_a_source_that_a_tenants_key_uploaded_moves_with_the_app_that_published_it(replica):
+    await assign(replica, "shop")
+    caller = await replica.with_key("PUBLISH", tenant="acme")
+    await caller.deploy(source=await caller.upload(b"a" * 100))
+    await assign(replica, "shop", tenant="rival")
+    assert await usage_of(replica) == {"acme": (1, 0), "rival": (0, 100)}
+
+
 async def test_a_build_that_waits_for_a_slot_says_so_and_the_wait_is_not_billed(cluster, replica, orchestrator):
     await assign(replica, "shop", "blog")
     orchestrator.hold_builds = orchestrator.slots_are_full = True
@@ -171,7 +179,7 @@ async def test_a_build_that_waits_for_a_slot_says_so_and_the_wait_is_not_billed(
     orchestrator.slots_are_full = False
     build.say("Starting")
     await eventually(lambda: is_waiting(waited, False))
-    await cluster.sql("UPDATE deployments SET build_time = build_time - interval '100 s'")
+    await cluster.sql("UPDATE deployments SET build_start_time = build_start_time - interval '100 s'")
     build.fail()
     await replica.ended(waited.id)
     (usage,) = (await replica.ListUsage()).usage

@@ -28,7 +28,7 @@ T = TypeVar("T")
 _SECONDS_TO_CATCH_UP = 30
 
 
-class _LeftToNext(Exception):
+class _HandedOver(Exception):
     """The orchestrator is shutting down, and the next one goes on with the job."""
 
 
@@ -64,7 +64,7 @@ class Runner:
     def shut_down(self) -> None:
         """Leaves the job to the next orchestrator if that can go on with it, and otherwise makes it fail."""
         if self.hosting.survives_restarts or not self.record.has_started():
-            self._interrupt(_LeftToNext())
+            self._interrupt(_HandedOver())
         else:
             self.stop(outcomes.INTERRUPTED)
 
@@ -86,7 +86,7 @@ class Runner:
             try:
                 async with self._held_turn:
                     self._set_outcome(await self._execute(earlier))
-            except _LeftToNext:
+            except _HandedOver:
                 return
         elif not self.record.outcome:  # The first call raised while it was handling the job's failure.
             self._set_outcome(outcomes.of_error(outcomes.internal_failure(self.step), self.step, self.job))
@@ -109,7 +109,7 @@ class Runner:
                     for other in earlier:
                         await other.ended.wait()
             return await steps[self.step]()
-        except _LeftToNext:
+        except _HandedOver:
             raise
         except (Exception, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and is_being_cancelled():

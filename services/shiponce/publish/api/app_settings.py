@@ -5,7 +5,7 @@ from shiponce.publish.api.registration import check_url
 from shiponce.publish.messages import to_app
 from shiponce.publish.snapshots import get_app, no_such_app
 from shiponce.publish.store import apps, reads
-from shiponce.publish.store.audit import made_by
+from shiponce.publish.store.audit import entry_parameters
 from shiponce.publish.store.database import Database
 from shiponce.rpc import fields
 from shiponce.rpc.errors import failed_precondition, invalid
@@ -25,7 +25,7 @@ async def update(database: Database, request: UpdateAppRequest, caller: Caller) 
     else:
         await database.run(apps.ADD_PROJECT, project_id=request.project_id)
 
-    entry = made_by(
+    entry = entry_parameters(
         caller.credential, tenant="(none)" if tenant == "" else request.tenant, url=request.url, reason=request.reason
     )
     (app,) = await database.run(apps.UPDATE_APP, project_id=request.project_id, new_tenant=tenant, url=url, **entry)
@@ -39,7 +39,7 @@ async def update(database: Database, request: UpdateAppRequest, caller: Caller) 
 
 async def freeze(database: Database, request: FreezeAppRequest, caller: Caller) -> App:
     _check_common_fields(request)
-    entry = made_by(caller.credential, reason=request.reason)
+    entry = entry_parameters(caller.credential, reason=request.reason)
     await database.run(apps.FREEZE, project_id=request.project_id, reason=request.reason, **entry)
     app = await get_app(database, request.project_id)
     if not app.HasField("freeze"):
@@ -50,7 +50,7 @@ async def freeze(database: Database, request: FreezeAppRequest, caller: Caller) 
 async def unfreeze(database: Database, request: UnfreezeAppRequest, caller: Caller) -> App:
     """A freeze outlasts a delete, so this also works on an app that no longer exists."""
     _check_common_fields(request)
-    entry = made_by(caller.credential, reason=request.reason)
+    entry = entry_parameters(caller.credential, reason=request.reason)
     await database.run(apps.UNFREEZE, project_id=request.project_id, **entry)
     return await _get_project(database, request.project_id)
 

@@ -20,7 +20,7 @@ async def list_entries(
     size = paging.page_size(request.page_size)
     before = paging.number_from_token(request.page_token)
     rows = await database.run(statement, project_id=project_id, tenant=tenant, before=before, limit=size + 1)
-    page = paging.that_fit(map(_to_entry, rows[:size]))
+    page = paging.truncate_to_page_bytes(map(_to_entry, rows[:size]))
     next_token = str(rows[len(page) - 1]["id"]) if len(rows) > len(page) else ""
     return ListAuditEntriesResponse(entries=page, next_page_token=next_token)
 

@@ -9,7 +9,7 @@ from shiponce.publish.api import paging
 from shiponce.publish.api.callers import Caller
 from shiponce.publish.messages import to_timestamp
 from shiponce.publish.store import apps, keys
-from shiponce.publish.store.audit import made_by
+from shiponce.publish.store.audit import entry_parameters
 from shiponce.publish.store.database import Database, Row
 from shiponce.rpc import fields
 from shiponce.rpc.errors import invalid, not_found
@@ -54,7 +54,7 @@ async def create(database: Database, request: wire.CreateKeyRequest, caller: Cal
         scope=scope,
         name=request.name,
         ttl=ttl,
-        **made_by(caller.credential, key_id=key_id, scope=scope, name=request.name),
+        **entry_parameters(caller.credential, key_id=key_id, scope=scope, name=request.name),
     )
     return wire.CreateKeyResponse(key=_to_key(key), secret=secret)
 
@@ -76,7 +76,7 @@ async def revoke(database: Database, request: wire.RevokeKeyRequest, caller: Cal
         raise invalid("key_id", 'must be the id of a key, which starts with "key-". List the keys to find it.')
     fields.check_id("key_id", request.key_id)
     fields.check_text("reason", request.reason)
-    entry = made_by(caller.credential, key_id=request.key_id, reason=request.reason)
+    entry = entry_parameters(caller.credential, key_id=request.key_id, reason=request.reason)
     await database.run(keys.REVOKE, key_id=request.key_id, **entry)
     key = await database.first_row(keys.KEY, key_id=request.key_id)
     if key is None:

@@ -35,6 +35,6 @@ async def list_deployments(database: Database, request: ListDeploymentsRequest) 
     rows = await database.run(reads.DEPLOYMENTS, project_id=request.project_id, before=before, limit=size + 1)
     if not rows and not request.page_token:
         await get_app(database, request.project_id)  # This raises NOT_FOUND if the app does not exist.
-    page = paging.that_fit(map(to_deployment, rows[:size]))
+    page = paging.truncate_to_page_bytes(map(to_deployment, rows[:size]))
     next_token = str(rows[len(page) - 1]["number"]) if len(rows) > len(page) else ""
     return ListDeploymentsResponse(deployments=page, next_page_token=next_token)

@@ -26,7 +26,7 @@ def page_size(requested: int, largest: int = MAX_PAGE_SIZE) -> int:
     return min(requested or DEFAULT_PAGE_SIZE, largest)
 
 
-def that_fit(items: Iterable[Item]) -> list[Item]:
+def truncate_to_page_bytes(items: Iterable[Item]) -> list[Item]:
     """Returns the leading items, up to and including the one that takes their total size past MAX_PAGE_BYTES."""
     page: list[Item] = []
     page_bytes = 0
@@ -46,9 +46,9 @@ def id_from_token(token: str) -> str:
 def number_from_token(token: str) -> int:
     """For a listing that goes from high numbers to low ones."""
     if token and not (token.isascii() and token.isdigit() and len(token) < 19):  # 18 digits always fit a bigint.
-        raise foreign_token()
+        raise invalid_page_token()
     return int(token) if token else AFTER_EVERY_NUMBER
 
 
-def foreign_token() -> Refusal:
+def invalid_page_token() -> Refusal:
     return invalid("page_token", "is not from a page of this list. Leave it empty to start again.")

@@ -10,7 +10,7 @@ from shiponce.publish.api.callers import Caller
 from shiponce.publish.deploy.orchestrator import OrchestratorClient
 from shiponce.publish.lifecycle import Operation
 from shiponce.publish.store import apps, reconciling
-from shiponce.publish.store.audit import made_by
+from shiponce.publish.store.audit import entry_parameters
 from shiponce.publish.store.database import Database, Row
 from shiponce.publish.watch.notifier import Notifier
 from shiponce.rpc import fields
@@ -95,7 +95,7 @@ class Reconciler:
                 url=app.url if adopts else None,
                 labels=json.dumps(dict(app.labels)) if app.labels else (row and row["labels"]) or "{}",
                 suspended=app.suspended,
-                **made_by(caller.credential, difference=difference.description, reason=reason),
+                **entry_parameters(caller.credential, difference=difference.description, reason=reason),
             )
         except UniqueViolationError:
             changed = []  # A running deployment of another app has the slug.

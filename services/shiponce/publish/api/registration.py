@@ -9,7 +9,7 @@ from shiponce.publish.api.callers import Caller
 from shiponce.publish.claims.plans import slug_taken
 from shiponce.publish.messages import to_app
 from shiponce.publish.store import apps, reads
-from shiponce.publish.store.audit import made_by
+from shiponce.publish.store.audit import entry_parameters
 from shiponce.publish.store.database import Database
 from shiponce.rpc import fields
 from shiponce.rpc.errors import Refusal, invalid
@@ -24,7 +24,7 @@ async def register(database: Database, request: RegisterAppRequest, caller: Call
     fields.check_id("project_id", request.project_id)
     fields.check_slug("slug", request.slug)
     check_url(request.url)
-    entry = made_by(caller.credential, slug=request.slug, url=request.url)
+    entry = entry_parameters(caller.credential, slug=request.slug, url=request.url)
     try:
         await database.run(apps.REGISTER, project_id=request.project_id, slug=request.slug, url=request.url, **entry)
     except UniqueViolationError:

@@ -10,7 +10,7 @@ from shiponce.publish.api import paging
 from shiponce.publish.api.callers import Caller
 from shiponce.publish.api.tokens import MAX_TTL_SECONDS
 from shiponce.publish.store import rekeying
-from shiponce.publish.store.audit import made_by
+from shiponce.publish.store.audit import entry_parameters
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.variables import MissingSecretKey, VariableStore
 from shiponce.rpc.errors import failed_precondition
@@ -28,11 +28,11 @@ async def rekey(database: Database, variables: VariableStore, request: RekeyRequ
     """The page token is a table's name, "/", and the primary key of the last row that was read from it."""
     table, _, after = (request.page_token or "apps/").partition("/")
     if table not in _TABLES:
-        raise paging.foreign_token()
+        raise paging.invalid_page_token()
     paging.id_from_token(after)
     await _check_replicas(database, variables)
     if not request.page_token:
-        await database.run(rekeying.RECORD, **made_by(caller.credential))
+        await database.run(rekeying.RECORD, **entry_parameters(caller.credential))
 
     read, replace, key_name = _TABLES[table]
     rows = await database.run(read, after=after, limit=ROWS_PER_CALL)

@@ -28,19 +28,19 @@ async def search_apps(database: Database, request: wire.SearchAppsRequest, calle
 
     range_end = None
     if given["project_id"]:
-        statement = searches.PROJECTS_APP
+        statement = searches.APP_OF_PROJECT
     elif condition == "PUBLISHING" or given["longer_than"] is not None:
         statement = searches.RUNNING_APPS
     elif condition in ("SUSPENDED", "FROZEN"):
         statement = searches.RESTRICTED_APPS
     else:
-        find_end = searches.TENANTS_APP_RANGE_END if given["tenant"] else searches.APP_RANGE_END
-        statement = searches.TENANTS_APPS_IN_RANGE if given["tenant"] else searches.APPS_IN_RANGE
+        find_end = searches.APP_RANGE_END_OF_TENANT if given["tenant"] else searches.APP_RANGE_END
+        statement = searches.APPS_OF_TENANT_IN_RANGE if given["tenant"] else searches.APPS_IN_RANGE
         if end := await database.first_row(find_end, **given, rows=ROWS_PER_PAGE):
             range_end = end["project_id"]
 
     rows = await database.run(statement, **given, last=range_end or paging.AFTER_EVERY_ID)
-    page = paging.that_fit(map(to_app, rows[:size]))
+    page = paging.truncate_to_page_bytes(map(to_app, rows[:size]))
     next_token = page[-1].project_id if len(rows) > len(page) else range_end
     return wire.SearchAppsResponse(apps=page, next_page_token=next_token or "")
 
@@ -56,18 +56,18 @@ async def search_deployments(
 
     range_end = None
     if given["project_id"]:
-        statement = searches.PROJECTS_DEPLOYMENTS
+        statement = searches.DEPLOYMENTS_OF_PROJECT
     elif (state and state not in TERMINAL_STATES) or given["longer_than"] is not None:
         statement = searches.ACTIVE_DEPLOYMENTS
     elif given["tenant"] and not await database.first_row(searches.TENANT_HAS_MANY, **given, rows=ROWS_PER_PAGE):
-        statement = searches.TENANTS_DEPLOYMENTS
+        statement = searches.DEPLOYMENTS_OF_TENANT
     else:
         statement = searches.DEPLOYMENTS_IN_RANGE
         if end := await database.first_row(searches.DEPLOYMENT_RANGE_END, before=before, rows=ROWS_PER_PAGE):
             range_end = end["id"]
 
     rows = await database.run(statement, **given, last=range_end or "")
-    page = paging.that_fit(map(to_deployment, rows[:size]))
+    page = paging.truncate_to_page_bytes(map(to_deployment, rows[:size]))
     next_token = page[-1].id if len(rows) > len(page) else range_end
     return wire.SearchDeploymentsResponse(deployments=page, next_page_token=next_token or "")
 

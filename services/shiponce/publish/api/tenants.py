@@ -6,7 +6,7 @@ from datetime import date
 from shiponce.publish.api import paging
 from shiponce.publish.api.callers import Caller
 from shiponce.publish.store import tenants
-from shiponce.publish.store.audit import made_by
+from shiponce.publish.store.audit import entry_parameters
 from shiponce.publish.store.database import Database, Row
 from shiponce.publish.store.refusals import UNASSIGNED_PREFIX
 from shiponce.rpc import fields
@@ -32,7 +32,7 @@ async def set_limits(database: Database, request: wire.SetLimitsRequest, caller:
         tenant=request.tenant,
         maximums=json.dumps(maximums),
         unset=list(request.unset),
-        **made_by(caller.credential, reason=request.reason, **changes),
+        **entry_parameters(caller.credential, reason=request.reason, **changes),
     )
     limits = await get_limits(database, request.tenant)
     return wire.SetLimitsResponse(own=limits.own, effective=limits.effective)

@@ -4,7 +4,7 @@ import asyncio
 
 from shiponce.publish.api.callers import Caller
 from shiponce.publish.backoff import backoff
-from shiponce.publish.store.audit import made_by
+from shiponce.publish.store.audit import entry_parameters
 from shiponce.publish.store.variables import VariableStore
 from shiponce.rpc import fields
 from shiponce.rpc.errors import failed_precondition, invalid
@@ -34,7 +34,7 @@ async def update_variables(store: VariableStore, request: UpdateVariablesRequest
         fields.check_variables("set", new)  # The limits apply to all of the app's variables together.
         set_names = " ".join(sorted(variable.name for variable in request.set))
         unset_names = " ".join(sorted(by_name.keys() & request.unset))
-        entry = made_by(caller.credential, set=set_names, unset=unset_names)
+        entry = entry_parameters(caller.credential, set=set_names, unset=unset_names)
         if await store.replace(request.project_id, old, new, entry):
             return _without_values(new)
         # Another caller has changed the variables since they were read. The next try keeps that caller's change.

@@ -12,7 +12,7 @@ from shiponce.publish.store.database import Row
 from shiponce.publish.store.refusals import UNASSIGNED_PREFIX, OverLimit
 
 # After a refusal, an account's attempts are sent outside the batches for up to this long.
-ALONE_SECONDS = 60
+UNBATCHED_SECONDS = 60
 
 
 class ClaimSender:
@@ -33,6 +33,6 @@ class ClaimSender:
             return await self._batcher.submit(attempt)
         except OverLimit:
             if not self._refused_accounts:
-                self._forget_time = time.monotonic() + ALONE_SECONDS
+                self._forget_time = time.monotonic() + UNBATCHED_SECONDS
             self._refused_accounts.add(account)
             raise

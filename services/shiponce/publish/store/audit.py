@@ -13,7 +13,7 @@ from shiponce.publish.store.schema import audit
 def entry_for(changed: CTE, action: str, *conditions: Expression) -> CTE:
     """A CTE that adds an audit entry for each row of `changed`, which has a project id, a tenant or both.
 
-    Its statement takes the parameters that `made_by` returns.
+    Its statement takes the parameters that `entry_parameters` returns.
     """
     subject = [changed.c.get(name, null()) for name in ("project_id", "tenant")]
     entry = select(constant(action), parameter("credential"), *subject, parameter("details", JSONB))
@@ -21,7 +21,7 @@ def entry_for(changed: CTE, action: str, *conditions: Expression) -> CTE:
     return insert(audit).from_select(columns, entry.select_from(changed).where(*conditions)).cte("audited")
 
 
-def made_by(credential: str, /, **details: str) -> dict[str, Any]:
+def entry_parameters(credential: str, /, **details: str) -> dict[str, Any]:
     """Returns the statement parameters for an audit entry. Empty details are left out."""
     return {"credential": credential, "details": json.dumps({name: text for name, text in details.items() if text})}
 

@@ -129,7 +129,9 @@ deployments = Table(
     _required("last_sequence", BigInteger, default="1"),
     Column("cursor", LargeBinary),  # The place in the orchestrator's output that the log has reached.
     Column("waiting_for_slot", Boolean),
-    Column("build_time", Time),  # When its last wait, for the claim or for a slot, ended. NULL if it has had none.
+    Column(
+        "build_start_time", Time
+    ),  # When its last wait, for the claim or for a slot, ended. NULL if it has had none.
     Column("artifact", Text),  # The orchestrator's name for what the build made.
     # How it ended.
     Column("end_time", Time),
@@ -213,7 +215,7 @@ sources = Table(
     Column("tree_digest", Text),  # A hash of what it unpacks to. It is NULL if the archive has not been read.
     Column("size", BigInteger),  # In bytes. It is NULL if the first version stored the archive.
     Column("account", Key),  # The account that it counts against: see `limits`.
-    Column("project_id", Key),  # The project whose credential uploaded it, or whose publish gave it its account.
+    Column("project_id", Key),  # The project whose credential uploaded it, or else the first to publish it.
     Index("sources_by_age", "use_time"),
     Index("sources_by_account", "account", "project_id", postgresql_where=text("account IS NOT NULL")),
 )

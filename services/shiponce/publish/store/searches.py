@@ -75,11 +75,11 @@ _app_range_end = (
 _in_app_range = apps.c.project_id <= parameter("last")
 APP_RANGE_END = _app_range_end
 APPS_IN_RANGE = _apps_where(_in_app_range)
-TENANTS_APP_RANGE_END = _app_range_end.where(_is_tenants)
-TENANTS_APPS_IN_RANGE = _apps_where(_in_app_range, _is_tenants)
+APP_RANGE_END_OF_TENANT = _app_range_end.where(_is_tenants)
+APPS_OF_TENANT_IN_RANGE = _apps_where(_in_app_range, _is_tenants)
 RUNNING_APPS = _apps_where(apps.c.project_id == _ids_of(apps.c.project_id, _has_claim))
 RESTRICTED_APPS = _apps_where(_is_restricted)
-PROJECTS_APP = _apps_where(_is_project)
+APP_OF_PROJECT = _apps_where(_is_project)
 
 
 def _deployments_where(*conditions: Expression) -> Query:
@@ -105,7 +105,7 @@ DEPLOYMENTS_IN_RANGE = _deployments_where(deployments.c.id >= parameter("last"))
 _active_id = func.unnest(array([apps.c.running_deployment_id, apps.c.waiting_deployment_id]))
 ACTIVE_DEPLOYMENTS = _deployments_where(deployments.c.id == _ids_of(_active_id, _has_claim))
 _of_its_app = deployments.c.project_id == apps.c.project_id
-TENANTS_DEPLOYMENTS = _deployments_where(deployments.c.id == _ids_of(deployments.c.id, _of_its_app, _is_tenants))
-PROJECTS_DEPLOYMENTS = _deployments_where(deployments.c.id == _ids_of(deployments.c.id, _of_its_app, _is_project))
+DEPLOYMENTS_OF_TENANT = _deployments_where(deployments.c.id == _ids_of(deployments.c.id, _of_its_app, _is_tenants))
+DEPLOYMENTS_OF_PROJECT = _deployments_where(deployments.c.id == _ids_of(deployments.c.id, _of_its_app, _is_project))
 # It returns a row if the tenant has more than `rows` deployments.
 TENANT_HAS_MANY = select(deployments.c.id).where(_of_its_app, _is_tenants).offset(integer_parameter("rows")).limit(1)

@@ -60,7 +60,9 @@ class VariableStore:
         row = await self._database.first_row(apps.DEPLOYMENT_VARIABLES, deployment_id=deployment.id)
         return self._decrypt(row["variables"] if row else None)
 
-    async def replace(self, project_id: str, old: AppVariables, new: list[Variable], made_by: dict[str, Any]) -> bool:
+    async def replace(
+        self, project_id: str, old: AppVariables, new: list[Variable], entry_parameters: dict[str, Any]
+    ) -> bool:
         """Returns False, and changes nothing, if another caller has changed the variables since `old` was read."""
         changed = await self._database.run(
             apps.REPLACE_VARIABLES,
@@ -68,7 +70,7 @@ class VariableStore:
             seen=old.encrypted,
             differs=new != old.variables,
             **self._encrypt(new),
-            **made_by,
+            **entry_parameters,
         )
         return bool(changed)
 

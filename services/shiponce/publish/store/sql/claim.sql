@@ -238,7 +238,9 @@ counted_source AS (
     UPDATE shiponce.sources
     SET account = coalesce(won.tenant, '~' || won.project_id), project_id = won.project_id
     FROM won
-    WHERE sources.digest = won.source_digest AND sources.account IS NULL AND won.operation = 'PUBLISH'
+    WHERE sources.digest = won.source_digest AND won.operation = 'PUBLISH'
+        -- One that the tenant's own key uploaded has its account, and only gets its project.
+        AND (sources.account IS NULL OR (sources.account = won.tenant AND sources.project_id IS NULL))
 ),
 
 -- These two steps revoke the keys and tokens of an app that is being purged.

@@ -69,8 +69,8 @@ written AS (
         cursor = coalesce(fenced.cursor, deployments.cursor),
         waiting_for_slot = coalesce(fenced.waiting_for_slot, deployments.waiting_for_slot),
         -- Usage counts a build's time from the end of its last wait.
-        build_time = CASE
-            WHEN fenced.state = 'BUILDING' OR deployments.waiting_for_slot THEN now() ELSE deployments.build_time
+        build_start_time = CASE
+            WHEN fenced.state = 'BUILDING' OR deployments.waiting_for_slot THEN now() ELSE deployments.build_start_time
         END,
         artifact = coalesce(fenced.artifact, deployments.artifact),
         url = fenced.url,

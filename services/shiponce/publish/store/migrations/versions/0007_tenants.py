@@ -186,7 +186,7 @@ COUNT_BUILD = """
         INSERT INTO usage (account, day, project_id, builds, build_seconds)
         VALUES (
             coalesce(NEW.tenant, '~' || NEW.project_id), now() AT TIME ZONE 'UTC', NEW.project_id, 1,
-            greatest(extract(epoch FROM now() - coalesce(NEW.build_time, NEW.create_time)), 0)
+            greatest(extract(epoch FROM now() - coalesce(NEW.build_start_time, NEW.create_time)), 0)
         )
         ON CONFLICT (account, day, project_id) DO UPDATE
         SET builds = usage.builds + 1, build_seconds = usage.build_seconds + excluded.build_seconds;
@@ -217,7 +217,7 @@ def _add_columns() -> None:
 
     op.add_column("deployments", sa.Column("tenant", KEY))
     op.add_column("deployments", sa.Column("waiting_for_slot", sa.Boolean()))
-    op.add_column("deployments", sa.Column("build_time", TIME))
+    op.add_column("deployments", sa.Column("build_start_time", TIME))
     is_building = sa.text("tenant IS NOT NULL AND state IN ('QUEUED', 'BUILDING')")
     op.create_index("builds_by_tenant", "deployments", ["tenant"], postgresql_where=is_building)
 

@@ -69,6 +69,18 @@ async def test_a_suspend_ends_what_builds_and_waits(cluster, replica, orchestrat
     await refusal(replica.ResumeApp(project_id="shop"), "FAILED_PRECONDITION")
 
 
+async def test_a_suspend_behind_a_delete_keeps_neither_the_slug_nor_the_labels(replica, orchestrator):
+    await replica.deploy(labels={"region": "eu"})
+    orchestrator.hold_releases = True
+    await replica.DeleteApp(project_id="shop")
+    suspend = (await replica.SuspendApp(project_id="shop")).deployment
+    orchestrator.let_go()
+    assert state(await replica.ended(suspend.id)) == "SUCCEEDED"
+    assert not orchestrator.suspensions[suspend.id].request.slug
+    await replica.run("ResumeApp")
+    assert not (await replica.run("PublishKeepingLabels", source={"reference": "v2"})).labels
+
+
 async def test_a_registered_app_keeps_its_url_through_a_suspension(replica):
     await replica.RegisterApp(project_id="shop", slug="shop", url="https://shop.example")
     await replica.run("SuspendApp")

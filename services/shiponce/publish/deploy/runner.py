@@ -114,7 +114,7 @@ class DeploymentRunner:
         if writer.deployment.state == State.QUEUED:
             await writer.change_state(State.BUILDING if operation == Operation.PUBLISH else State.RELEASING)
         if operation in (Operation.DELETE, Operation.SUSPEND):
-            await self._take_offline(writer, release_never_sent)
+            await self._take_offline(writer, live_slug, release_never_sent)
             return
         if operation == Operation.RESUME and not writer.deployment.restored_deployment_id:
             await writer.change_state(State.SUCCEEDED, ["The suspension is over. No release is kept: publish the app."])
@@ -184,8 +184,13 @@ class DeploymentRunner:
             retained_artifacts=json.dumps(retained) if retained else None,
         )
 
-    async def _take_offline(self, writer: EventWriter, never_sent: bool) -> None:
-        outcome = await self._relay.run(writer, wire.RemoveRequest(**_common_fields(writer)), never_sent)
+    async def _take_offline(self, writer: EventWriter, live_slug: str | None, never_sent: bool) -> None:
+        request = wire.RemoveRequest(**_common_fields(writer))
+        if writer.deployment.operation == Operation.SUSPEND:
+            # The orchestrator keeps this slug until the app's next release. An app that is not live can give its slug
+            # up without one, so none is sent for it.
+            request.slug = live_slug or ""
+        outcome = await self._relay.run(writer, request, never_sent)
         if outcome.response.HasField("failure"):
             await _record_failure(writer, outcome)
             return

@@ -16,6 +16,8 @@ def labels_to_keep(running: FromClause, waiting: FromClause) -> Expression:
     of_last = (
         select(case((~deleted_the_app, last.c.labels)))
         .where(last.c.project_id == apps.c.project_id)
+        # These two only copy labels, and one that waited behind a delete has those from before it.
+        .where(last.c.operation.not_in([constant(Operation.SUSPEND), constant(Operation.RESUME)]))
         .order_by(last.c.number.desc())
         .limit(constant("1"))
     )

@@ -85,4 +85,3 @@ def test_a_container_serves_on_its_exposed_port_and_gets_sigterm_through_its_she
         assert platform.ended(platform.client.delete(project)).outcome == "SUCCEEDED"
         assert platform.get(project).status_code == 404
     assert "finished" in output.result().stdout
-    assert "next command" not in output.result().stdout

@@ -53,7 +53,8 @@ kill -TERM $servers
 for pid in $servers; do
   while look_at "$pid" && [ "$state" != Z ]; do sleep 1; done
 done
-# A suspended shell acts on this as soon as it continues, so it does not go on to its next command.
+# A suspended shell acts on this as soon as it continues, so it does not go on to its next command. A shell that is
+# the container's first process does go on, because the kernel drops these signals when they come from inside it.
 kill -TERM $shells
 kill -CONT $shells
 exit 0

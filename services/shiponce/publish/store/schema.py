@@ -252,10 +252,15 @@ limits = Table(
 recent_publishes = Table(
     "recent_publishes",
     metadata,
-    _required("account", Key),
+    Column("account", Key, primary_key=True),
+    Column("number", BigInteger, primary_key=True),  # An account's rows are numbered, so that none has to be counted.
     _required("time", Time, default="now()"),
-    Index("recent_publishes_by_account", "account", "time"),
+    Index("recent_publishes_by_age", "time"),
 )
+
+# An upper bound on the apps of each tenant that has a limit on them. It rises with each new app, and does not fall with
+# a delete. The apps themselves are counted only when it passes the limit.
+app_counts = Table("app_counts", metadata, Column("tenant", Key, primary_key=True), _required("at_most", BigInteger))
 
 # The uploads in progress, while any account has a limit on them. A replica renews its rows until the uploads end.
 upload_slots = Table(

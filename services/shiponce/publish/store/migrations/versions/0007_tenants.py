@@ -51,7 +51,8 @@ LIMIT_PUBLISHES = """
     DECLARE
         added record;
         maximum bigint;
-        oldest timestamptz;
+        newest bigint;
+        free_time timestamptz;
     BEGIN
         IF NOT EXISTS (SELECT FROM limits) THEN
             RETURN NULL;
@@ -72,14 +73,14 @@ LIMIT_PUBLISHES = """
 
             maximum := lock_limit(added.account, 'publishes_per_hour');
             CONTINUE WHEN maximum IS NULL;
-            DELETE FROM recent_publishes WHERE account = added.account AND time <= now() - interval '1 hour';
-            INSERT INTO recent_publishes (account) SELECT added.account FROM generate_series(1, added.publishes);
-            SELECT time INTO oldest FROM recent_publishes WHERE account = added.account
-            ORDER BY time DESC OFFSET maximum LIMIT 1;
-            IF FOUND THEN
-                PERFORM refuse_over_limit(
-                    added.account, 'publishes_per_hour', maximum, oldest + interval '1 hour' - now()
-                );
+            newest := coalesce((SELECT max(number) FROM recent_publishes WHERE account = added.account), 0);
+            INSERT INTO recent_publishes (account, number)
+            SELECT added.account, newest + generate_series(1, added.publishes);
+            -- The account is over its limit if the publish that came `maximum` before its newest is within the hour.
+            SELECT time + interval '1 hour' INTO free_time FROM recent_publishes
+            WHERE account = added.account AND number = newest + added.publishes - maximum;
+            IF free_time > now() THEN
+                PERFORM refuse_over_limit(added.account, 'publishes_per_hour', maximum, free_time - now());
             END IF;
         END LOOP;
         RETURN NULL;
@@ -107,15 +108,22 @@ LIMIT_APPS = """
     CREATE FUNCTION limit_apps() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
     DECLARE
         maximum bigint := lock_limit(NEW.tenant, 'apps');
+        app_count bigint;
     BEGIN
-        -- Reconcile sets this, because it only records apps that are served already.
-        IF maximum IS NULL OR current_setting('shiponce_statement.is_maintenance', true) = 'on' THEN
+        IF maximum IS NULL THEN
+            DELETE FROM app_counts WHERE tenant = NEW.tenant;  -- It would be too low if a limit were set again.
             RETURN NULL;
         END IF;
-        IF maximum < (
-            SELECT count(*) FROM apps
-            WHERE tenant = NEW.tenant AND (slug IS NOT NULL OR running_deployment_id IS NOT NULL)
-        ) THEN
+        UPDATE app_counts SET at_most = at_most + 1 WHERE tenant = NEW.tenant RETURNING at_most INTO app_count;
+        IF app_count <= maximum THEN
+            RETURN NULL;
+        END IF;
+
+        SELECT count(*) INTO app_count FROM apps
+        WHERE tenant = NEW.tenant AND (slug IS NOT NULL OR running_deployment_id IS NOT NULL);
+        INSERT INTO app_counts VALUES (NEW.tenant, app_count) ON CONFLICT (tenant) DO UPDATE SET at_most = app_count;
+        -- Reconcile sets `is_maintenance`, because it only records apps that are served already.
+        IF app_count > maximum AND current_setting('shiponce_statement.is_maintenance', true) IS DISTINCT FROM 'on' THEN
             PERFORM refuse_over_limit(NEW.tenant, 'apps', maximum);
         END IF;
         RETURN NULL;
@@ -238,9 +246,13 @@ def _add_tables() -> None:
     )
     op.create_table(
         "recent_publishes",
-        sa.Column("account", KEY, nullable=False),
+        sa.Column("account", KEY, primary_key=True),
+        sa.Column("number", sa.BigInteger(), primary_key=True),
         sa.Column("time", TIME, nullable=False, server_default=sa.text("now()")),
-        sa.Index("recent_publishes_by_account", "account", "time"),
+        sa.Index("recent_publishes_by_age", "time"),
+    )
+    op.create_table(
+        "app_counts", sa.Column("tenant", KEY, primary_key=True), sa.Column("at_most", sa.BigInteger(), nullable=False)
     )
     op.create_table(
         "upload_slots",

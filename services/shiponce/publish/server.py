@@ -98,6 +98,7 @@ class Replica:
     def start_background_tasks(self) -> None:
         batchers: dict[str, Callable[[], Awaitable[None]]] = {
             "app reads": self.admission.app_reads.run,
+            "tenant reads": self.access.cache.tenant_reads.run,
             "claims": self.admission.claim_attempts.run,
             "writes": self.runner.writes.run,
             "deployment log reads": self.notifier.deployments.reads.run,

@@ -15,6 +15,7 @@ FILL = """
     requests AS (INSERT INTO requests SELECT n, n, '', n FROM numbers),
     audit AS (INSERT INTO audit (action, credential, project_id, details) SELECT '', '', n, '{}' FROM numbers),
     revocations AS (INSERT INTO revocations (key_id, time) SELECT n, now() - interval '1 hour' FROM numbers),
+    recent_publishes AS (INSERT INTO recent_publishes SELECT n, 1 FROM numbers),
     events AS (
         INSERT INTO events (deployment_id, last_sequence, state, project_id, app_sequence)
         SELECT n, 1, 'SUCCEEDED', n, 1 FROM numbers),

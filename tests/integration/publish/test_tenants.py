@@ -61,7 +61,9 @@ async def test_losing_joining_and_repeating_cost_no_allowance(cluster, replica, 
     assert 300 < reached.retry_delay.seconds <= 600
     assert state(await replica.run("RollbackApp")) == state(await replica.deploy("blog")) == "SUCCEEDED"
     await cluster.sql(f"UPDATE recent_publishes SET time = time - interval '{reached.retry_delay.seconds} s'")
+    await replica.parts.retention.sweep()
     assert state(await replica.deploy(source="v3")) == "SUCCEEDED"
+    await over_limit(replica.publish(source="v4"))
 
 
 async def test_an_app_counts_once_towards_builds_and_a_refusal_cancels_nothing(replica, orchestrator):
@@ -94,6 +96,8 @@ async def test_the_limit_on_apps_counts_those_that_exist(replica):
     assert state(await replica.deploy()) == "SUCCEEDED"
     limits = await replica.SetLimits(tenant="acme", unset=["apps"])
     assert not limits.own.HasField("apps") and limits.effective.apps == 1
+    await replica.SetLimits(tenant="acme", set={"apps": 2})  # The app that was made under no limit counts.
+    await over_limit(replica.UpdateApp(project_id="unassigned", tenant="acme"))
     for bad in ({"unset": ["bandwidth"]}, {"set": {"apps": 2**63}}, {"set": {"apps": 1}, "unset": ["apps"]}):
         await refusal(replica.SetLimits(**bad), "INVALID_ARGUMENT")
 

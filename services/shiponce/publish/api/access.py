@@ -13,7 +13,7 @@ from shiponce.publish.api.open_streams import OpenStreams
 from shiponce.publish.api.tokens import Tokens
 from shiponce.publish.periodic import Periodic
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.snapshots import get_deployment, no_such_deployment
+from shiponce.publish.snapshots import no_such_deployment
 from shiponce.publish.store.database import Database
 from shiponce.rpc import fields
 from shiponce.rpc.guard import WhileAllowed, credential_revoked, is_one_of
@@ -75,7 +75,6 @@ class Access:
     """Checks the credential of every call, and that of every open stream again after a revocation."""
 
     def __init__(self, settings: PublishSettings, database: Database) -> None:
-        self._database = database
         self._service_tokens = [settings.token, *settings.extra_tokens]
         self._streams = OpenStreams()
         self.tokens = Tokens(settings, database)
@@ -114,11 +113,11 @@ class Access:
             return caller, request.project_id
         if field == "deployment_id":
             fields.check_id(field, request.deployment_id)
-            deployment = await get_deployment(self._database, request.deployment_id)
-            if not await self._reaches(caller, deployment.project_id):
+            project_id = await self.cache.project_of(request.deployment_id)
+            if not await self._reaches(caller, project_id):
                 # PERMISSION_DENIED would tell the caller that another project has a deployment with this id.
                 raise no_such_deployment(request.deployment_id)
-            return caller, deployment.project_id
+            return caller, project_id
         return caller, None
 
     async def _authenticate(self, token: str) -> Caller:

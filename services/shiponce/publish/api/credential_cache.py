@@ -10,9 +10,12 @@ from datetime import datetime, timedelta
 
 from shiponce.publish.api.callers import Caller
 from shiponce.publish.api.keys import hash_of
+from shiponce.publish.snapshots import get_deployment
 from shiponce.publish.store import apps, keys
+from shiponce.publish.store.batches import Batcher
 from shiponce.publish.store.database import Database, Row
 from shiponce.rpc.guard import credential_revoked
+from shiponce.v1.deployment_pb2 import Deployment
 
 REFRESH_SECONDS = 1
 TRUSTED_SECONDS = 3
@@ -31,6 +34,8 @@ class CredentialCache:
         self._database = database
         self._keys_by_hash: dict[bytes, Caller] = {}
         self._tenants_by_project: dict[str, str] = {}
+        self._projects_by_deployment: dict[str, str] = {}
+        self.tenant_reads: Batcher[apps.TenantLookup] = Batcher(database, apps.TENANTS)
         self._purges_by_project: dict[str, Row] = {}
         # Revocations by id. Any call may run `refresh`, so they are kept here until `Access.apply_revocations` has
         # checked the open streams against them.
@@ -89,11 +94,23 @@ class CredentialCache:
         """Only a positive answer is cached, so that a new assignment takes effect at once on every replica."""
         if self._tenants_by_project.get(project_id) == tenant:
             return True
-        app = await self._database.first_row(apps.TENANT, project_id=project_id)
-        if app is None or app["tenant"] != tenant:
+        rows = await self.tenant_reads.submit(apps.TenantLookup(project_id))
+        if not rows or rows[0]["tenant"] != tenant:
             return False
         self._tenants_by_project[project_id] = tenant
         return True
+
+    async def project_of(self, deployment_id: str) -> str:
+        """Raises a Refusal if there is no such deployment."""
+        if project_id := self._projects_by_deployment.get(deployment_id):
+            return project_id
+        deployment = await get_deployment(self._database, deployment_id)
+        self.remember_project(deployment)
+        return deployment.project_id
+
+    def remember_project(self, deployment: Deployment) -> None:
+        """Call it for a deployment that a caller is likely to ask about next. Its project never changes."""
+        self._projects_by_deployment[deployment.id] = deployment.project_id
 
     def _apply(self, revocations: list[Row]) -> None:
         if revoked_ids := {row["key_id"] for row in revocations if row["key_id"]}:
@@ -109,6 +126,7 @@ class CredentialCache:
     def _forget(self, now: datetime) -> None:
         self._keys_by_hash.clear()
         self._tenants_by_project.clear()
+        self._projects_by_deployment.clear()
         oldest = now - keys.REVOCATION_RETENTION
         purges = self._purges_by_project.items()
         self._purges_by_project = {project_id: purge for project_id, purge in purges if purge["time"] > oldest}

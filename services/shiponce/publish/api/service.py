@@ -102,6 +102,7 @@ class PublishService(OperatorService):
             metrics.PUBLISHES.labels(_OUTCOMES.get(refusal.code.name, "refused")).inc()
             raise
         metrics.PUBLISHES.labels("joined" if joined else "accepted").inc()
+        self.access.cache.remember_project(deployment)  # The caller watches it next.
         return wire.PublishResponse(deployment=deployment, joined=joined)
 
     async def RollbackApp(self, request: wire.RollbackAppRequest, _: Context) -> wire.RollbackAppResponse:

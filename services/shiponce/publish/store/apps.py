@@ -1,10 +1,12 @@
 """The changes to an app that are not deployments. Each adds its own audit entry."""
 
+from typing import NamedTuple
+
 from sqlalchemy import Boolean, LargeBinary, func, null, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from shiponce.publish.store.audit import entry_for
-from shiponce.publish.store.expressions import key_to_lock, parameter
+from shiponce.publish.store.expressions import batch_of, key_to_lock, parameter
 from shiponce.publish.store.schema import apps, deployments, slugs
 from shiponce.publish.store.statements import SqlFile
 
@@ -32,7 +34,15 @@ UPDATE_APP = SqlFile.load("update_app")
 # Gives a project a row, so that UPDATE_APP has one to lock. An app with only this row does not exist for callers.
 ADD_PROJECT = insert(apps).values(project_id=key_to_lock("project_id")).on_conflict_do_nothing()
 
-TENANT = select(apps.c.tenant).where(apps.c.project_id == parameter("project_id"))
+
+class TenantLookup(NamedTuple):
+    """An app whose tenant is to be read."""
+
+    project_id: str
+
+
+_lookup = batch_of(TenantLookup)
+TENANTS = select(_lookup.c.n, apps.c.tenant).join_from(_lookup, apps, apps.c.project_id == _lookup.c.project_id)
 TOKEN_GENERATION = select(apps.c.token_generation).where(apps.c.project_id == parameter("project_id"))
 VARIABLES = select(apps.c.variables).where(apps.c.project_id == parameter("project_id"))
 DEPLOYMENT_VARIABLES = select(deployments.c.variables).where(deployments.c.id == parameter("deployment_id"))

@@ -9,6 +9,7 @@ from shiponce.publish.store.schema import (
     deliveries,
     deployments,
     events,
+    recent_publishes,
     replicas,
     requests,
     revocations,
@@ -67,6 +68,14 @@ REMOVE_AUDIT_ENTRIES = delete(audit).where(audit.c.id == _old_entries.c.id).retu
 
 _old_revocations = _lock_oldest(select(revocations.c.id), revocations.c.time)
 REMOVE_REVOCATIONS = delete(revocations).where(revocations.c.id == _old_revocations.c.id).returning(revocations.c.id)
+
+_publishes = recent_publishes.c
+_old_publishes = _lock_oldest(select(_publishes.account, _publishes.number), _publishes.time)
+REMOVE_RECENT_PUBLISHES = (
+    delete(recent_publishes)
+    .where(_publishes.account == _old_publishes.c.account, _publishes.number == _old_publishes.c.number)
+    .returning(_publishes.number)
+)
 
 _its_requests = select(requests.c.request_id).where(
     requests.c.project_id == deployments.c.project_id, requests.c.deployment_id == deployments.c.id

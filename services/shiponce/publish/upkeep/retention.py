@@ -45,6 +45,7 @@ class Retention(Periodic):
         audit_retention = timedelta(seconds=self._settings.audit_retention_seconds)
         await self._remove_rows(retention.REMOVE_AUDIT_ENTRIES, audit_retention)
         await self._remove_rows(retention.REMOVE_REVOCATIONS, REVOCATION_RETENTION)
+        await self._remove_rows(retention.REMOVE_RECENT_PUBLISHES, timedelta(hours=1))
         more_are_due = True
         while more_are_due:
             more_are_due = await self._remove_some_sources()

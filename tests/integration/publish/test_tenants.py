@@ -118,6 +118,8 @@ async def test_uploads_at_once_are_limited_across_replicas(cluster, replica):
         return call
 
     call = await start_slow_upload()
+    await cluster.sql("UPDATE upload_slots SET expire_time = now()")
+    await replica.parts.upload_slots._renew()
     assert (await over_limit(same_tenant.upload(b"second"))).limit == "uploads_at_once"
     await (await other.with_key("PUBLISH", tenant="rival")).upload(b"rival's")
     await other.upload(b"the service token's")

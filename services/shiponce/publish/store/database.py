@@ -17,7 +17,7 @@ Row = asyncpg.Record
 
 STATEMENT_SECONDS = 15
 # The parameters by which statements name the row that they write.
-_ROW_KEY_PARAMETERS = ("project_id", "deployment_id", "request_id", "digest", "tenant", "key_id")
+_ROW_KEY_PARAMETERS = ("project_id", "deployment_id", "request_id", "digest", "tenant", "key_id", "slot_id")
 
 # Every statement looks rows up by key. Without these settings, the planner caches a plan that scans a table while the
 # table is small, and keeps that plan as the table grows.

@@ -19,7 +19,7 @@ def _generation_of(project_id: Expression) -> Expression:
 _created = (
     insert(keys)
     .values(
-        id=parameter("key_id"),
+        id=key_to_lock("key_id"),
         secret_hash=parameter("secret_hash", LargeBinary),
         **{name: parameter(name) for name in ("project_id", "tenant", "scope", "name")},
         token_generation=_generation_of(parameter("project_id")),

@@ -38,5 +38,5 @@ OTHER_REPLICAS = select(replicas.c.name).where(
     replicas.c.secret_key_id.is_distinct_from(parameter("secret_key_id", LargeBinary)),
 )
 RECORD = insert(audit).values(
-    action=constant("rekey"), credential=parameter("credential"), details=parameter("details", JSONB)
+    action=constant("rekey"), credential=key_to_lock("credential"), details=parameter("details", JSONB)
 )

@@ -63,10 +63,8 @@ FINISH_UPLOAD = (
 
 _slot_expiry = func.now() + parameter("lease", Interval)
 # A trigger fails this if the account has as many uploads in progress as its limit allows.
-TAKE_SLOT = insert(upload_slots).values(id=parameter("slot_id"), account=_account, expire_time=_slot_expiry)
-FREE_SLOT = delete(upload_slots).where(upload_slots.c.id == parameter("slot_id"))
-RENEW_SLOTS = (
-    update(upload_slots)
-    .where(upload_slots.c.id == func.any(parameter("slot_ids", ARRAY(Text))))
-    .values(expire_time=_slot_expiry)
-)
+TAKE_SLOT = insert(upload_slots).values(id=key_to_lock("slot_id"), account=_account, expire_time=_slot_expiry)
+FREE_SLOT = delete(upload_slots).where(upload_slots.c.id == key_to_lock("slot_id"))
+_held = select(upload_slots.c.id).where(upload_slots.c.id == func.any(parameter("slot_ids", ARRAY(Text))))
+_unlocked = func.array(_held.with_for_update(skip_locked=True).correlate(None).scalar_subquery())
+RENEW_SLOTS = update(upload_slots).where(upload_slots.c.id == func.any(_unlocked)).values(expire_time=_slot_expiry)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from shiponce.publish.claims import plans
-from shiponce.publish.claims.attempts import to_attempt
+from shiponce.publish.claims.attempts import AuditNote, to_attempt
 from shiponce.publish.lifecycle import NEXT_STATES, TERMINAL_STATES
 from shiponce.publish.schema_setup import prepare_schema
 from shiponce.publish.settings import PublishSettings
@@ -96,7 +96,7 @@ class Store(RuleBasedStateMachine):
 
     def claim(self, replica, seen, plan, **new):
         app = self.app
-        attempt = to_attempt(self.project, seen, plan, new)
+        attempt = to_attempt(self.project, seen, plan, AuditNote("publish", "service"), new)
         is_current = (seen.fence, seen.last_sequence) == (app.fence, len(app.changes))
         wins = is_current and (not app.running or app.is_expired or plan.despite_owner)
         assert len(self.run(replica, claims.CLAIM, attempt, attempt)) == wins  # a twin in the batch adds nothing

@@ -29,8 +29,12 @@ def admits_nothing(history):
 
 
 def is_not_served(history):
-    """From a suspend's success until the next release or delete begins, its slug has only the neutral page."""
+    """From a suspend's success until the next release or delete begins, its slug has only the neutral page.
+
+    An app that was not live has no page to replace, so its slug may go on answering 404.
+    """
     projects = {history.edits[one.source].name: one.project for one in history.deployments.values() if one.source}
+    of_live_apps = {one.id for one, live in _with_live_source(history) if live}
     by_slug, by_project = defaultdict(list), defaultdict(list)
     for suspend, began, ended in _offline_periods(history):
         by_slug[suspend.slug].append((suspend, began, ended))
@@ -43,6 +47,7 @@ def is_not_served(history):
         is_neutral = (visit.status, visit.page) == NEUTRAL_PAGE
         for suspend, began, ended in () if is_neutral else by_slug[visit.slug]:
             is_excused = visit.status != 200 and host.may_be_offline(history, visit)
+            is_excused = is_excused or (visit.status == 404 and suspend.id not in of_live_apps)
             if began <= visit.began and visit.ended <= ended and not is_excused:
                 answer = f"{visit.status} {visit.page[:80]!r}"
                 yield f"{visit.slug} was suspended by {suspend.id} at {visit.began:.3f}, and answered {answer}"
@@ -59,11 +64,17 @@ def _offline_periods(history):
 
 def _wrong_resumes(history):
     """Without this, a resume that served nothing would excuse its app from staying online."""
+    for one, live in _with_live_source(history):
+        if one.operation == "RESUME" and one.source != live:
+            yield f"{one.id} resumed {one.source or 'nothing'}, and the live release was {live or 'nothing'}"
+
+
+def _with_live_source(history):
+    """Each success, with the source that was live before it."""
     for successes in history.successes():
         live = ""
         for one in successes:
-            if one.operation == "RESUME" and one.source != live:
-                yield f"{one.id} resumed {one.source or 'nothing'}, and the live release was {live or 'nothing'}"
+            yield one, live
             if one.operation != "SUSPEND":
                 live = one.source
 

@@ -51,7 +51,7 @@ class McpRoute:
             return await refusal(scope, receive, send)
         if not isinstance(project_id, str):
             raise PermissionDenied(
-                "MCP over HTTP takes a project's token or key, which names the app. Get one: `shiponce token`."
+                "MCP over HTTP takes a project token or key, which names the app. Get one: `shiponce token`."
             )
         memory = self._memory_for(request)
         body = await _read_body(request, memory)

@@ -19,7 +19,7 @@ from shiponce.console import uploads as console_uploads
 from shiponce.console.mcp_route import MAX_REQUEST_BYTES
 from shiponce.console.server import running
 from shiponce.console.settings import ConsoleSettings
-from shiponce.publish.api import access
+from shiponce.publish.api import tokens as project_tokens
 from shiponce.v1.publish_pb2 import SCOPE_PUBLISH, SCOPE_WATCH
 from tests.support.cluster import TOKEN
 from tests.support.ports import free_address
@@ -172,7 +172,7 @@ async def test_a_console_that_stops_answers_the_waits_that_are_open(replica, orc
 async def test_two_tokens_of_one_project_scope_and_second_share_no_memory(replica, url, monkeypatch):
     now = time.time()
     with monkeypatch.context() as frozen:
-        frozen.setattr(access, "time", SimpleNamespace(time=lambda: now))
+        frozen.setattr(project_tokens, "time", SimpleNamespace(time=lambda: now))
         tokens = [await token_for(replica) for _ in range(2)]
     async with remote_agent(url, tokens[0]) as refused, remote_agent(url, tokens[1]) as other:
         assert (await refused.publish())["status"] == "error"

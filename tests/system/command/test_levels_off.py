@@ -21,7 +21,7 @@ COMMANDS = {
 # Deleting an app clears its logs and artifacts, which would hide their growth. So one app is never deleted.
 APPS = ("long-lived", "recreated")
 ROUNDS = int(os.environ.get("LEVELS_OFF_ROUNDS", "8"))  # Of about 26 deployments each.
-TIMES = {"deployments": "end_time", "requests": "create_time", "sources": "use_time"}
+TIMES = {"deployments": "end_time", "requests": "create_time", "sources": "use_time", "audit": "time"}
 
 
 def deploy_every_kind(client, app, folder, turn, noise):
@@ -64,6 +64,8 @@ def use(stack):
     def swept():
         for table, time in TIMES.items():
             execute_sql(stack.database_url, f"UPDATE shiponce.{table} SET {time} = {time} - interval '31 days'")
+        if count("audit"):
+            return False
         return not count("events") and count("deployments") <= 4 * len(APPS) and count("sources") <= 3 * len(APPS)
 
     until(swept, interval=0.2)
@@ -85,7 +87,8 @@ def use(stack):
 @pytest.mark.parametrize("backend", ["command", "local"])
 def test_use_levels_off(make_stack, tmp_path, monkeypatch, backend):
     monkeypatch.setenv("HOSTING", str(tmp_path / "hosting"))
-    stack = make_stack(backend=backend, retained_releases=3, history_retention_seconds=0.2, **COMMANDS)
+    retention = {"retained_releases": 3, "history_retention_seconds": 0.2, "audit_retention_seconds": 30 * 86400}
+    stack = make_stack(backend=backend, **retention, **COMMANDS)
     noise, uses = random.Random(0), []
     with stack.client() as client:
         for turn in range(ROUNDS):

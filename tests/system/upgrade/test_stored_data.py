@@ -1,5 +1,6 @@
 """A database and data folder that the release filled open whole under today's code."""
 
+import copy
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -121,7 +122,11 @@ def test_apps_history_logs_and_variables_read_the_same(upgrade):
     assert len(before["history", "logs"]) == 6
     assert "built one" in [event.log_line.text for event in before["history", "logs"][-1]]
     assert "serving server-one with ***" in before["output"]
-    assert upgrade.records_after == before
+    after = copy.deepcopy(upgrade.records_after)
+    for app in after["apps"]:  # The release did not have this field.
+        assert app.last_outcome.deployment_id == next((one.id for one in before[app.project_id, "history"]), "")
+        app.ClearField("last_outcome")
+    assert after == before
 
 
 async def test_the_orchestrator_lists_what_the_release_had_served(upgrade):

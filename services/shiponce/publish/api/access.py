@@ -16,6 +16,7 @@ from shiponce.publish.settings import PublishSettings
 from shiponce.publish.snapshots import no_such_deployment
 from shiponce.publish.store.database import Database
 from shiponce.rpc import fields
+from shiponce.rpc.errors import Refusal
 from shiponce.rpc.guard import WhileAllowed, credential_revoked, is_one_of
 
 # The scopes that may make each kind of call. The first is the narrowest, which a refusal suggests.
@@ -104,12 +105,13 @@ class Access:
         caller = await self._authenticate(token)
         scopes, field = RULES.get(method, (SERVICE, None))
         if caller.scope not in scopes:
-            needed = f"one with {scopes[0]} scope" if scopes else "the service token"
-            raise permission_denied(f"A {caller.scope} token or key cannot call {method}. Use {needed}.")
+            raise _scope_too_narrow(caller, method, scopes)
         if field == "project_id" or (field == "optional project_id" and request.project_id):
             if not await self._reaches(caller, request.project_id):
                 reach = f"the project {caller.project_id}" if caller.project_id else f"the apps of {caller.tenant}"
-                raise permission_denied(f"This token or key is only for {reach}. Check the project, or get another.")
+                raise permission_denied(
+                    f"This {caller.kind} is for {reach}. Check the project, or get another {caller.kind}."
+                )
             return caller, request.project_id
         if field == "deployment_id":
             fields.check_id(field, request.deployment_id)
@@ -134,3 +136,12 @@ class Access:
             fields.check_id("project_id", project_id)
             return await self.cache.is_assigned(project_id, caller.tenant)
         return caller.project_id in (None, project_id)
+
+
+def _scope_too_narrow(caller: Caller, method: str, scopes: tuple[str, ...]) -> Refusal:
+    needed = "the service token"
+    if "publish" in scopes:
+        needed = f"a {caller.kind} with publish scope"
+    elif scopes:  # Only a key can have the other scopes.
+        needed = f"a key with {scopes[0]} scope, or the service token"
+    return permission_denied(f"A {caller.scope} {caller.kind} cannot call {method}. Use {needed}.")

@@ -21,6 +21,11 @@ class Caller(NamedTuple):
     # every credential with a lower one. It is None unless the credential is for one project.
     token_generation: int | None = None
 
+    @property
+    def kind(self) -> str:
+        """What messages call the credential."""
+        return "key" if self.credential.startswith("key-") else "token"
+
     def narrow(self, project_id: str, tenant: str) -> tuple[str | None, str | None]:
         """The project and the tenant to which a listing is limited, given those that its request names."""
         if self.tenant and tenant and tenant != self.tenant:

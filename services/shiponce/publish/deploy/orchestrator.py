@@ -40,7 +40,9 @@ class OrchestratorClient:
     async def close(self) -> None:
         await self._channel.close()
 
-    def start_work(self, request: WorkRequest, deployment: DeploymentRow) -> grpc.aio.UnaryStreamCall[Any, Any]:
+    def start_work(
+        self, request: WorkRequest, deployment: DeploymentRow | None = None
+    ) -> grpc.aio.UnaryStreamCall[Any, Any]:
         """Starts a build, release or removal, or attaches to it if it has started. The stream carries its output."""
         parent = telemetry.trace_parent()
         metadata = (*self._metadata, (telemetry.TRACE_HEADER, parent)) if parent else self._metadata
@@ -48,9 +50,9 @@ class OrchestratorClient:
             return self._stub.Build(request, metadata=metadata)
         if isinstance(request, wire.ReleaseRequest):
             return self._stub.Release(request, metadata=metadata)
-        if deployment.operation == Operation.SUSPEND:
+        if deployment and deployment.operation == Operation.SUSPEND:
             return self._admin_stub.Suspend(request, metadata=metadata)
-        if deployment.purge:
+        if deployment and deployment.purge:
             return self._admin_stub.Purge(request, metadata=metadata)
         return self._stub.Remove(request, metadata=metadata)
 

@@ -55,7 +55,11 @@ async def test_each_reads_the_requests_variables_tokens_and_uploads_of_the_other
         deployment = await reader.with_token(token).deploy(project, source, request_id="once", labels={"a": "é"})
         assert state(deployment) == "SUCCEEDED"
         assert list(orchestrator.builds[deployment.id].request.variables) == [secret]
-        assert await writer.publish(project, source, request_id="once", labels={"a": "é"}) == deployment
+        repeated = await writer.publish(project, source, request_id="once", labels={"a": "é"})
+        if second == "today":
+            assert deployment.credential.startswith("token-")
+            deployment.ClearField("credential")  # A released replica's answer does not have this field.
+        assert repeated == deployment
 
 
 async def test_each_queues_behind_replaces_and_cancels_the_builds_of_the_other(replicas, cluster, orchestrator):

@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing, redirect_stdout, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -182,15 +182,17 @@ def compare(case: Case, stack: Stack, work: Path) -> list[Figures]:
 def main() -> None:
     # With this set, an editable install would compile the command's code at every start. A user's install does not.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # Only the results may reach stdout. An app's generator prints there too, so the descriptor itself is redirected.
+    real_stdout = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     results = {}
     for name in sys.argv[1:] or CASES:
         with (
             tempfile.TemporaryDirectory() as folder,
-            redirect_stdout(sys.stderr),
             Stack(Path(folder), os.environ["DATABASE_URL"], database_schema=name.replace("-", "_")) as stack,
         ):
             results[name] = compare(CASES[name], stack, Path(folder))
-    print(json.dumps(results))
+    print(json.dumps(results), file=real_stdout, flush=True)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from google.protobuf.message import Message
 
+from shiponce.publish.store.reads import NO_NUMBER_LIMIT
 from shiponce.rpc import fields
 from shiponce.rpc.errors import Refusal, invalid
 
@@ -15,9 +16,8 @@ MAX_PAGE_SIZE = 1000
 MAX_DEPLOYMENTS_PER_PAGE = 200
 # A page ends early at this size, so that it stays under a client's default limit of 4 MiB however large its items are.
 MAX_PAGE_BYTES = 3 << 20
-# These sort after every id and every number. A statement that needs an upper bound gets one if the caller gives none.
+# This sorts after every id. A statement that needs an upper bound gets it if the caller gives none.
 AFTER_EVERY_ID = "\x7f"
-AFTER_EVERY_NUMBER = 2**63 - 1
 
 
 def page_size(requested: int, largest: int = MAX_PAGE_SIZE) -> int:
@@ -47,7 +47,7 @@ def number_from_token(token: str) -> int:
     """For a listing that goes from high numbers to low ones."""
     if token and not (token.isascii() and token.isdigit() and len(token) < 19):  # 18 digits always fit a bigint.
         raise invalid_page_token()
-    return int(token) if token else AFTER_EVERY_NUMBER
+    return int(token) if token else NO_NUMBER_LIMIT
 
 
 def invalid_page_token() -> Refusal:

@@ -3,6 +3,7 @@
 import json
 from datetime import date
 
+from shiponce.client.operator_methods import LIMIT_NAMES
 from shiponce.publish.api import paging
 from shiponce.publish.api.callers import Caller
 from shiponce.publish.store import tenants
@@ -13,7 +14,6 @@ from shiponce.rpc import fields
 from shiponce.rpc.errors import invalid
 from shiponce.v1 import tenants_pb2 as wire
 
-LIMIT_NAMES = tuple(wire.Limits.DESCRIPTOR.fields_by_name)
 LARGEST_LIMIT = 10**18
 
 

@@ -96,3 +96,12 @@ def make_stack(tmp_path, request):
 @pytest.fixture
 def stack(make_stack):
     return make_stack()
+
+
+@pytest.fixture
+def dns_server():
+    """A test that adds or lists domains gives its `address` to Publish, so that no real DNS server is asked."""
+    from tests.support.dns_server import DnsServer
+
+    with DnsServer() as server:
+        yield server

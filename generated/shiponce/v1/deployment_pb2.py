@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cshiponce/v1/deployment.proto\x12\x0bshiponce.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd6\x05\n\nDeployment\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nproject_id\x18\x02 \x01(\t\x12\x0c\n\x04slug\x18\x03 \x01(\t\x12#\n\x06source\x18\x04 \x01(\x0b\x32\x13.shiponce.v1.Source\x12+\n\x05state\x18\x05 \x01(\x0e\x32\x1c.shiponce.v1.DeploymentState\x12\x15\n\rlast_sequence\x18\x06 \x01(\x04\x12\x0b\n\x03url\x18\x07 \x01(\t\x12%\n\x07\x66\x61ilure\x18\x08 \x01(\x0b\x32\x14.shiponce.v1.Failure\x12\x14\n\x0crequested_by\x18\t \x01(\t\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0breplaced_by\x18\x0c \x01(\t\x12)\n\toperation\x18\r \x01(\x0e\x32\x16.shiponce.v1.Operation\x12\x33\n\x06labels\x18\x0e \x03(\x0b\x32#.shiponce.v1.Deployment.LabelsEntry\x12\x1e\n\x16restored_deployment_id\x18\x0f \x01(\t\x12\x10\n\x08retained\x18\x10 \x01(\x08\x12\x13\n\x0blog_expired\x18\x11 \x01(\x08\x12\x19\n\x11variables_changed\x18\x12 \x01(\x08\x12\x13\n\x0btree_digest\x18\x13 \x01(\t\x12\x10\n\x08no_cache\x18\x14 \x01(\x08\x12\x18\n\x10waiting_for_slot\x18\x15 \x01(\x08\x12\x12\n\ncredential\x18\x16 \x01(\t\x12\x0e\n\x06tenant\x18\x17 \x01(\t\x12\r\n\x05purge\x18\x18 \x01(\x08\x12\x0e\n\x06\x66orced\x18\x19 \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"?\n\x06Source\x12\x18\n\x0e\x61rchive_digest\x18\x01 \x01(\tH\x00\x12\x13\n\treference\x18\x02 \x01(\tH\x00\x42\x06\n\x04kind\"X\n\x07\x46\x61ilure\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.shiponce.v1.FailureKind\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x14\n\x0crelease_lost\x18\x03 \x01(\x08\"\xc3\x01\n\x0f\x44\x65ploymentEvent\x12\x10\n\x08\x65vent_id\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x0cstate_change\x18\x04 \x01(\x0b\x32\x18.shiponce.v1.StateChangeH\x00\x12(\n\x08log_line\x18\x05 \x01(\x0b\x32\x14.shiponce.v1.LogLineH\x00\x42\x06\n\x04kind\"\x83\x01\n\x0bStateChange\x12+\n\x05state\x18\x01 \x01(\x0e\x32\x1c.shiponce.v1.DeploymentState\x12\x0b\n\x03url\x18\x02 \x01(\t\x12%\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x14.shiponce.v1.Failure\x12\x13\n\x0breplaced_by\x18\x04 \x01(\t\"\x17\n\x07LogLine\x12\x0c\n\x04text\x18\x01 \x01(\t\"9\n\x08Variable\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x10\n\x08unmasked\x18\x03 \x01(\x08\"s\n\tAppHealth\x12\'\n\x05state\x18\x01 \x01(\x0e\x32\x18.shiponce.v1.HealthState\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\x16\n\x0e\x63rash_restarts\x18\x03 \x01(\r\x12\x15\n\rhang_restarts\x18\x04 \x01(\r*\xae\x01\n\tOperation\x12\x19\n\x15OPERATION_UNSPECIFIED\x10\x00\x12\x15\n\x11OPERATION_PUBLISH\x10\x01\x12\x16\n\x12OPERATION_ROLLBACK\x10\x02\x12\x14\n\x10OPERATION_DELETE\x10\x03\x12\x14\n\x10OPERATION_RENAME\x10\x04\x12\x15\n\x11OPERATION_SUSPEND\x10\x05\x12\x14\n\x10OPERATION_RESUME\x10\x06*\xec\x01\n\x0f\x44\x65ploymentState\x12 \n\x1c\x44\x45PLOYMENT_STATE_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x44\x45PLOYMENT_STATE_QUEUED\x10\x01\x12\x1d\n\x19\x44\x45PLOYMENT_STATE_BUILDING\x10\x02\x12\x1e\n\x1a\x44\x45PLOYMENT_STATE_RELEASING\x10\x03\x12\x1e\n\x1a\x44\x45PLOYMENT_STATE_SUCCEEDED\x10\x04\x12\x1b\n\x17\x44\x45PLOYMENT_STATE_FAILED\x10\x05\x12\x1e\n\x1a\x44\x45PLOYMENT_STATE_CANCELLED\x10\x06*\x96\x01\n\x0b\x46\x61ilureKind\x12\x1c\n\x18\x46\x41ILURE_KIND_UNSPECIFIED\x10\x00\x12\x16\n\x12\x46\x41ILURE_KIND_BUILD\x10\x01\x12\x1a\n\x16\x46\x41ILURE_KIND_UNHEALTHY\x10\x02\x12\x19\n\x15\x46\x41ILURE_KIND_PLATFORM\x10\x03\x12\x1a\n\x16\x46\x41ILURE_KIND_ABANDONED\x10\x04*\xea\x01\n\x0bHealthState\x12\x1c\n\x18HEALTH_STATE_UNSPECIFIED\x10\x00\x12\x17\n\x13HEALTH_STATE_STATIC\x10\x01\x12\x18\n\x14HEALTH_STATE_RUNNING\x10\x02\x12\x18\n\x14HEALTH_STATE_WAITING\x10\x03\x12\x19\n\x15HEALTH_STATE_STARTING\x10\x04\x12\x1e\n\x1aHEALTH_STATE_NOT_ANSWERING\x10\x05\x12\x1b\n\x17HEALTH_STATE_RESTARTING\x10\x06\x12\x18\n\x14HEALTH_STATE_MISSING\x10\x07\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cshiponce/v1/deployment.proto\x12\x0bshiponce.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe5\x05\n\nDeployment\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nproject_id\x18\x02 \x01(\t\x12\x0c\n\x04slug\x18\x03 \x01(\t\x12#\n\x06source\x18\x04 \x01(\x0b\x32\x13.shiponce.v1.Source\x12+\n\x05state\x18\x05 \x01(\x0e\x32\x1c.shiponce.v1.DeploymentState\x12\x15\n\rlast_sequence\x18\x06 \x01(\x04\x12\x0b\n\x03url\x18\x07 \x01(\t\x12%\n\x07\x66\x61ilure\x18\x08 \x01(\x0b\x32\x14.shiponce.v1.Failure\x12\x14\n\x0crequested_by\x18\t \x01(\t\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0breplaced_by\x18\x0c \x01(\t\x12)\n\toperation\x18\r \x01(\x0e\x32\x16.shiponce.v1.Operation\x12\x33\n\x06labels\x18\x0e \x03(\x0b\x32#.shiponce.v1.Deployment.LabelsEntry\x12\x1e\n\x16restored_deployment_id\x18\x0f \x01(\t\x12\x10\n\x08retained\x18\x10 \x01(\x08\x12\x13\n\x0blog_expired\x18\x11 \x01(\x08\x12\x19\n\x11variables_changed\x18\x12 \x01(\x08\x12\x13\n\x0btree_digest\x18\x13 \x01(\t\x12\x10\n\x08no_cache\x18\x14 \x01(\x08\x12\x18\n\x10waiting_for_slot\x18\x15 \x01(\x08\x12\x12\n\ncredential\x18\x16 \x01(\t\x12\x0e\n\x06tenant\x18\x17 \x01(\t\x12\r\n\x05purge\x18\x18 \x01(\x08\x12\x0e\n\x06\x66orced\x18\x19 \x01(\x08\x12\r\n\x05route\x18\x1a \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"?\n\x06Source\x12\x18\n\x0e\x61rchive_digest\x18\x01 \x01(\tH\x00\x12\x13\n\treference\x18\x02 \x01(\tH\x00\x42\x06\n\x04kind\"v\n\x07\x46\x61ilure\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.shiponce.v1.FailureKind\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x14\n\x0crelease_lost\x18\x03 \x01(\x08\x12\x1c\n\x14release_step_cut_off\x18\x04 \x01(\x08\"\xc3\x01\n\x0f\x44\x65ploymentEvent\x12\x10\n\x08\x65vent_id\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x0cstate_change\x18\x04 \x01(\x0b\x32\x18.shiponce.v1.StateChangeH\x00\x12(\n\x08log_line\x18\x05 \x01(\x0b\x32\x14.shiponce.v1.LogLineH\x00\x42\x06\n\x04kind\"\x83\x01\n\x0bStateChange\x12+\n\x05state\x18\x01 \x01(\x0e\x32\x1c.shiponce.v1.DeploymentState\x12\x0b\n\x03url\x18\x02 \x01(\t\x12%\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x14.shiponce.v1.Failure\x12\x13\n\x0breplaced_by\x18\x04 \x01(\t\"\x17\n\x07LogLine\x12\x0c\n\x04text\x18\x01 \x01(\t\"O\n\x08Variable\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x10\n\x08unmasked\x18\x03 \x01(\x08\x12\x14\n\x0c\x66or_previews\x18\x04 \x01(\x08\"s\n\tAppHealth\x12\'\n\x05state\x18\x01 \x01(\x0e\x32\x18.shiponce.v1.HealthState\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\x16\n\x0e\x63rash_restarts\x18\x03 \x01(\r\x12\x15\n\rhang_restarts\x18\x04 \x01(\r*\xcc\x02\n\tOperation\x12\x19\n\x15OPERATION_UNSPECIFIED\x10\x00\x12\x15\n\x11OPERATION_PUBLISH\x10\x01\x12\x16\n\x12OPERATION_ROLLBACK\x10\x02\x12\x14\n\x10OPERATION_DELETE\x10\x03\x12\x14\n\x10OPERATION_RENAME\x10\x04\x12\x15\n\x11OPERATION_SUSPEND\x10\x05\x12\x14\n\x10OPERATION_RESUME\x10\x06\x12\x15\n\x11OPERATION_PREVIEW\x10\x07\x12\x15\n\x11OPERATION_PROMOTE\x10\x08\x12\x1c\n\x18OPERATION_REMOVE_PREVIEW\x10\t\x12\x18\n\x14OPERATION_ADD_DOMAIN\x10\n\x12\x1b\n\x17OPERATION_REMOVE_DOMAIN\x10\x0b\x12\x19\n\x15OPERATION_IMPORT_DATA\x10\x0c*\xec\x01\n\x0f\x44\x65ploymentState\x12 \n\x1c\x44\x45PLOYMENT_STATE_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x44\x45PLOYMENT_STATE_QUEUED\x10\x01\x12\x1d\n\x19\x44\x45PLOYMENT_STATE_BUILDING\x10\x02\x12\x1e\n\x1a\x44\x45PLOYMENT_STATE_RELEASING\x10\x03\x12\x1e\n\x1a\x44\x45PLOYMENT_STATE_SUCCEEDED\x10\x04\x12\x1b\n\x17\x44\x45PLOYMENT_STATE_FAILED\x10\x05\x12\x1e\n\x1a\x44\x45PLOYMENT_STATE_CANCELLED\x10\x06*\x96\x01\n\x0b\x46\x61ilureKind\x12\x1c\n\x18\x46\x41ILURE_KIND_UNSPECIFIED\x10\x00\x12\x16\n\x12\x46\x41ILURE_KIND_BUILD\x10\x01\x12\x1a\n\x16\x46\x41ILURE_KIND_UNHEALTHY\x10\x02\x12\x19\n\x15\x46\x41ILURE_KIND_PLATFORM\x10\x03\x12\x1a\n\x16\x46\x41ILURE_KIND_ABANDONED\x10\x04*\xea\x01\n\x0bHealthState\x12\x1c\n\x18HEALTH_STATE_UNSPECIFIED\x10\x00\x12\x17\n\x13HEALTH_STATE_STATIC\x10\x01\x12\x18\n\x14HEALTH_STATE_RUNNING\x10\x02\x12\x18\n\x14HEALTH_STATE_WAITING\x10\x03\x12\x19\n\x15HEALTH_STATE_STARTING\x10\x04\x12\x1e\n\x1aHEALTH_STATE_NOT_ANSWERING\x10\x05\x12\x1b\n\x17HEALTH_STATE_RESTARTING\x10\x06\x12\x18\n\x14HEALTH_STATE_MISSING\x10\x07\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,30 +24,30 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_DEPLOYMENT_LABELSENTRY']._options = None
   _globals['_DEPLOYMENT_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_OPERATION']._serialized_start=1496
-  _globals['_OPERATION']._serialized_end=1670
-  _globals['_DEPLOYMENTSTATE']._serialized_start=1673
-  _globals['_DEPLOYMENTSTATE']._serialized_end=1909
-  _globals['_FAILUREKIND']._serialized_start=1912
-  _globals['_FAILUREKIND']._serialized_end=2062
-  _globals['_HEALTHSTATE']._serialized_start=2065
-  _globals['_HEALTHSTATE']._serialized_end=2299
+  _globals['_OPERATION']._serialized_start=1563
+  _globals['_OPERATION']._serialized_end=1895
+  _globals['_DEPLOYMENTSTATE']._serialized_start=1898
+  _globals['_DEPLOYMENTSTATE']._serialized_end=2134
+  _globals['_FAILUREKIND']._serialized_start=2137
+  _globals['_FAILUREKIND']._serialized_end=2287
+  _globals['_HEALTHSTATE']._serialized_start=2290
+  _globals['_HEALTHSTATE']._serialized_end=2524
   _globals['_DEPLOYMENT']._serialized_start=79
-  _globals['_DEPLOYMENT']._serialized_end=805
-  _globals['_DEPLOYMENT_LABELSENTRY']._serialized_start=760
-  _globals['_DEPLOYMENT_LABELSENTRY']._serialized_end=805
-  _globals['_SOURCE']._serialized_start=807
-  _globals['_SOURCE']._serialized_end=870
-  _globals['_FAILURE']._serialized_start=872
-  _globals['_FAILURE']._serialized_end=960
-  _globals['_DEPLOYMENTEVENT']._serialized_start=963
-  _globals['_DEPLOYMENTEVENT']._serialized_end=1158
-  _globals['_STATECHANGE']._serialized_start=1161
-  _globals['_STATECHANGE']._serialized_end=1292
-  _globals['_LOGLINE']._serialized_start=1294
-  _globals['_LOGLINE']._serialized_end=1317
-  _globals['_VARIABLE']._serialized_start=1319
-  _globals['_VARIABLE']._serialized_end=1376
-  _globals['_APPHEALTH']._serialized_start=1378
-  _globals['_APPHEALTH']._serialized_end=1493
+  _globals['_DEPLOYMENT']._serialized_end=820
+  _globals['_DEPLOYMENT_LABELSENTRY']._serialized_start=775
+  _globals['_DEPLOYMENT_LABELSENTRY']._serialized_end=820
+  _globals['_SOURCE']._serialized_start=822
+  _globals['_SOURCE']._serialized_end=885
+  _globals['_FAILURE']._serialized_start=887
+  _globals['_FAILURE']._serialized_end=1005
+  _globals['_DEPLOYMENTEVENT']._serialized_start=1008
+  _globals['_DEPLOYMENTEVENT']._serialized_end=1203
+  _globals['_STATECHANGE']._serialized_start=1206
+  _globals['_STATECHANGE']._serialized_end=1337
+  _globals['_LOGLINE']._serialized_start=1339
+  _globals['_LOGLINE']._serialized_end=1362
+  _globals['_VARIABLE']._serialized_start=1364
+  _globals['_VARIABLE']._serialized_end=1443
+  _globals['_APPHEALTH']._serialized_start=1445
+  _globals['_APPHEALTH']._serialized_end=1560
 # @@protoc_insertion_point(module_scope)

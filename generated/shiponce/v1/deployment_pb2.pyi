@@ -33,6 +33,14 @@ class _OperationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Operation.V
     OPERATION_RENAME: _Operation.ValueType  # 4
     OPERATION_SUSPEND: _Operation.ValueType  # 5
     OPERATION_RESUME: _Operation.ValueType  # 6
+    OPERATION_PREVIEW: _Operation.ValueType  # 7
+    """Builds a source and serves it at an address of its own. It never goes live."""
+    OPERATION_PROMOTE: _Operation.ValueType  # 8
+    """Makes a preview's build the live release."""
+    OPERATION_REMOVE_PREVIEW: _Operation.ValueType  # 9
+    OPERATION_ADD_DOMAIN: _Operation.ValueType  # 10
+    OPERATION_REMOVE_DOMAIN: _Operation.ValueType  # 11
+    OPERATION_IMPORT_DATA: _Operation.ValueType  # 12
 
 class Operation(_Operation, metaclass=_OperationEnumTypeWrapper):
     """What a deployment does. Every operation takes the app's claim, which is the
@@ -46,6 +54,14 @@ OPERATION_DELETE: Operation.ValueType  # 3
 OPERATION_RENAME: Operation.ValueType  # 4
 OPERATION_SUSPEND: Operation.ValueType  # 5
 OPERATION_RESUME: Operation.ValueType  # 6
+OPERATION_PREVIEW: Operation.ValueType  # 7
+"""Builds a source and serves it at an address of its own. It never goes live."""
+OPERATION_PROMOTE: Operation.ValueType  # 8
+"""Makes a preview's build the live release."""
+OPERATION_REMOVE_PREVIEW: Operation.ValueType  # 9
+OPERATION_ADD_DOMAIN: Operation.ValueType  # 10
+OPERATION_REMOVE_DOMAIN: Operation.ValueType  # 11
+OPERATION_IMPORT_DATA: Operation.ValueType  # 12
 Global___Operation: _TypeAlias = Operation  # noqa: Y015
 
 class _DeploymentState:
@@ -213,6 +229,7 @@ class Deployment(_message.Message):
     TENANT_FIELD_NUMBER: _builtins.int
     PURGE_FIELD_NUMBER: _builtins.int
     FORCED_FIELD_NUMBER: _builtins.int
+    ROUTE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     project_id: _builtins.str
     slug: _builtins.str
@@ -223,8 +240,8 @@ class Deployment(_message.Message):
     to watch only later events.
     """
     url: _builtins.str
-    """Set when the state is SUCCEEDED, unless the deployment leaves nothing online,
-    as a delete or a suspend does.
+    """Set when the state is SUCCEEDED, if the deployment put a release online. For a
+    preview it is the preview's own address, and not the app's.
     """
     requested_by: _builtins.str
     """Free text from the request that says who made it, such as "button" or "agent"."""
@@ -232,7 +249,7 @@ class Deployment(_message.Message):
     """Set when a newer deployment ended this one: follow that one instead."""
     operation: Global___Operation.ValueType
     restored_deployment_id: _builtins.str
-    """For a rollback or rename, the deployment whose release it serves."""
+    """For a rollback, rename or promote, the deployment whose release it serves."""
     retained: _builtins.bool
     """True if it succeeded and its release is still kept, so that RollbackApp can
     restore it.
@@ -261,6 +278,8 @@ class Deployment(_message.Message):
     """True for a suspend or a forced rollback. An operator meant it to stop the
     changes that it displaced, so do not send those again unasked.
     """
+    route: _builtins.str
+    """The custom domain, or the name of the preview, that it adds or removes."""
     @_builtins.property
     def source(self) -> Global___Source: ...
     @_builtins.property
@@ -305,10 +324,11 @@ class Deployment(_message.Message):
         tenant: _builtins.str = ...,
         purge: _builtins.bool = ...,
         forced: _builtins.bool = ...,
+        route: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "credential", b"credential", "end_time", b"end_time", "failure", b"failure", "forced", b"forced", "id", b"id", "labels", b"labels", "last_sequence", b"last_sequence", "log_expired", b"log_expired", "no_cache", b"no_cache", "operation", b"operation", "project_id", b"project_id", "purge", b"purge", "replaced_by", b"replaced_by", "requested_by", b"requested_by", "restored_deployment_id", b"restored_deployment_id", "retained", b"retained", "slug", b"slug", "source", b"source", "state", b"state", "tenant", b"tenant", "tree_digest", b"tree_digest", "url", b"url", "variables_changed", b"variables_changed", "waiting_for_slot", b"waiting_for_slot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "credential", b"credential", "end_time", b"end_time", "failure", b"failure", "forced", b"forced", "id", b"id", "labels", b"labels", "last_sequence", b"last_sequence", "log_expired", b"log_expired", "no_cache", b"no_cache", "operation", b"operation", "project_id", b"project_id", "purge", b"purge", "replaced_by", b"replaced_by", "requested_by", b"requested_by", "restored_deployment_id", b"restored_deployment_id", "retained", b"retained", "route", b"route", "slug", b"slug", "source", b"source", "state", b"state", "tenant", b"tenant", "tree_digest", b"tree_digest", "url", b"url", "variables_changed", b"variables_changed", "waiting_for_slot", b"waiting_for_slot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -357,6 +377,7 @@ class Failure(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     RELEASE_LOST_FIELD_NUMBER: _builtins.int
+    RELEASE_STEP_CUT_OFF_FIELD_NUMBER: _builtins.int
     kind: Global___FailureKind.ValueType
     message: _builtins.str
     """What went wrong and what to do next."""
@@ -365,16 +386,22 @@ class Failure(_message.Message):
     PLATFORM, but a rollback or rename would fail again: publish the source. The
     deployments that served that release are no longer `retained`.
     """
+    release_step_cut_off: _builtins.bool
+    """True if the app's release step began and was cut off, by its deadline or by the
+    platform, so that a migration may be half done. Whatever the kind is, a person
+    must check the app's data before anyone publishes or promotes again.
+    """
     def __init__(
         self,
         *,
         kind: Global___FailureKind.ValueType = ...,
         message: _builtins.str = ...,
         release_lost: _builtins.bool = ...,
+        release_step_cut_off: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "message", b"message", "release_lost", b"release_lost"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "message", b"message", "release_lost", b"release_lost", "release_step_cut_off", b"release_step_cut_off"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -436,9 +463,7 @@ class StateChange(_message.Message):
     REPLACED_BY_FIELD_NUMBER: _builtins.int
     state: Global___DeploymentState.ValueType
     url: _builtins.str
-    """Set when the state is SUCCEEDED, unless the deployment leaves nothing online,
-    as a delete or a suspend does.
-    """
+    """As in Deployment. If the deployment is a preview, this is not the app's address."""
     replaced_by: _builtins.str
     """Set when a newer deployment ended this one: follow that one instead."""
     @_builtins.property
@@ -491,22 +516,26 @@ class Variable(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     VALUE_FIELD_NUMBER: _builtins.int
     UNMASKED_FIELD_NUMBER: _builtins.int
+    FOR_PREVIEWS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Letters, digits and underscores, not starting with a digit."""
     value: _builtins.str
     """Never returned by the Publish service."""
     unmasked: _builtins.bool
     """True for a value that is not secret. Other values are masked in logs."""
+    for_previews: _builtins.bool
+    """True for a secret that previews get too. They always get the unmasked variables."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         value: _builtins.str = ...,
         unmasked: _builtins.bool = ...,
+        for_previews: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "unmasked", b"unmasked", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["for_previews", b"for_previews", "name", b"name", "unmasked", b"unmasked", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -13,27 +13,32 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
+from shiponce.v1 import domains_pb2 as shiponce_dot_v1_dot_domains__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18shiponce/v1/errors.proto\x12\x0bshiponce.v1\x1a\x1egoogle/protobuf/duration.proto\"?\n\x11PublishInProgress\x12\x15\n\rdeployment_id\x18\x01 \x01(\t\x12\x13\n\x0bsame_inputs\x18\x02 \x01(\x08\"\x19\n\tSlugTaken\x12\x0c\n\x04slug\x18\x01 \x01(\t\"#\n\nStaleFence\x12\x15\n\rcurrent_fence\x18\x01 \x01(\x04\"\x0c\n\nLogExpired\"t\n\x12TenantLimitReached\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\r\n\x05limit\x18\x02 \x01(\t\x12\x0f\n\x07maximum\x18\x03 \x01(\x04\x12.\n\x0bretry_delay\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x1e\n\x0c\x41ppSuspended\x12\x0e\n\x06reason\x18\x01 \x01(\t\"\x1b\n\tAppFrozen\x12\x0e\n\x06reason\x18\x01 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18shiponce/v1/errors.proto\x12\x0bshiponce.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x19shiponce/v1/domains.proto\"?\n\x11PublishInProgress\x12\x15\n\rdeployment_id\x18\x01 \x01(\t\x12\x13\n\x0bsame_inputs\x18\x02 \x01(\x08\"\x19\n\tSlugTaken\x12\x0c\n\x04slug\x18\x01 \x01(\t\"#\n\nStaleFence\x12\x15\n\rcurrent_fence\x18\x01 \x01(\x04\"\x0c\n\nLogExpired\"t\n\x12TenantLimitReached\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\r\n\x05limit\x18\x02 \x01(\t\x12\x0f\n\x07maximum\x18\x03 \x01(\x04\x12.\n\x0bretry_delay\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x1e\n\x0c\x41ppSuspended\x12\x0e\n\x06reason\x18\x01 \x01(\t\"\x1b\n\tAppFrozen\x12\x0e\n\x06reason\x18\x01 \x01(\t\"\x1b\n\x0b\x44omainTaken\x12\x0c\n\x04host\x18\x01 \x01(\t\"I\n\x11\x44omainNotVerified\x12\x0c\n\x04host\x18\x01 \x01(\t\x12&\n\x06record\x18\x02 \x01(\x0b\x32\x16.shiponce.v1.DnsRecordb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shiponce.v1.errors_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_PUBLISHINPROGRESS']._serialized_start=73
-  _globals['_PUBLISHINPROGRESS']._serialized_end=136
-  _globals['_SLUGTAKEN']._serialized_start=138
-  _globals['_SLUGTAKEN']._serialized_end=163
-  _globals['_STALEFENCE']._serialized_start=165
-  _globals['_STALEFENCE']._serialized_end=200
-  _globals['_LOGEXPIRED']._serialized_start=202
-  _globals['_LOGEXPIRED']._serialized_end=214
-  _globals['_TENANTLIMITREACHED']._serialized_start=216
-  _globals['_TENANTLIMITREACHED']._serialized_end=332
-  _globals['_APPSUSPENDED']._serialized_start=334
-  _globals['_APPSUSPENDED']._serialized_end=364
-  _globals['_APPFROZEN']._serialized_start=366
-  _globals['_APPFROZEN']._serialized_end=393
+  _globals['_PUBLISHINPROGRESS']._serialized_start=100
+  _globals['_PUBLISHINPROGRESS']._serialized_end=163
+  _globals['_SLUGTAKEN']._serialized_start=165
+  _globals['_SLUGTAKEN']._serialized_end=190
+  _globals['_STALEFENCE']._serialized_start=192
+  _globals['_STALEFENCE']._serialized_end=227
+  _globals['_LOGEXPIRED']._serialized_start=229
+  _globals['_LOGEXPIRED']._serialized_end=241
+  _globals['_TENANTLIMITREACHED']._serialized_start=243
+  _globals['_TENANTLIMITREACHED']._serialized_end=359
+  _globals['_APPSUSPENDED']._serialized_start=361
+  _globals['_APPSUSPENDED']._serialized_end=391
+  _globals['_APPFROZEN']._serialized_start=393
+  _globals['_APPFROZEN']._serialized_end=420
+  _globals['_DOMAINTAKEN']._serialized_start=422
+  _globals['_DOMAINTAKEN']._serialized_end=449
+  _globals['_DOMAINNOTVERIFIED']._serialized_start=451
+  _globals['_DOMAINNOTVERIFIED']._serialized_end=524
 # @@protoc_insertion_point(module_scope)

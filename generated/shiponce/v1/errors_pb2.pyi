@@ -6,6 +6,7 @@ isort:skip_file
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
+from shiponce.v1 import domains_pb2 as _domains_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -200,3 +201,51 @@ class AppFrozen(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AppFrozen: _TypeAlias = AppFrozen  # noqa: Y015
+
+@_typing.final
+class DomainTaken(_message.Message):
+    """Sent with ALREADY_EXISTS when another project has this custom domain."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DomainTaken: _TypeAlias = DomainTaken  # noqa: Y015
+
+@_typing.final
+class DomainNotVerified(_message.Message):
+    """Sent with FAILED_PRECONDITION when the caller has yet to prove that it controls a
+    custom domain. Create the record, and then send the request again.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    RECORD_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    @_builtins.property
+    def record(self) -> _domains_pb2.DnsRecord: ...
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        record: _domains_pb2.DnsRecord | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "record", b"record"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DomainNotVerified: _TypeAlias = DomainNotVerified  # noqa: Y015

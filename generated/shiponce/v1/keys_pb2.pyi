@@ -31,14 +31,18 @@ class _KeyScopeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_KeyScope.Val
     KEY_SCOPE_WATCH: _KeyScope.ValueType  # 1
     """Read snapshots, history and output, and watch."""
     KEY_SCOPE_PUBLISH: _KeyScope.ValueType  # 2
-    """Everything that WATCH allows, and also upload, publish, cancel and roll back."""
+    """Everything that PREVIEW allows, and also publish, promote, cancel and roll back."""
     KEY_SCOPE_MANAGE: _KeyScope.ValueType  # 3
-    """Everything that PUBLISH allows, and also change an app's variables and slug,
-    and read its audit log.
+    """Everything that PUBLISH allows, and also change an app's variables, slug and
+    domains, export and import its data, and read its audit log.
     """
     KEY_SCOPE_READ: _KeyScope.ValueType  # 4
     """Everything that WATCH allows, on all apps, and also read usage, limits and the
     audit log. Such a key has neither a project nor a tenant.
+    """
+    KEY_SCOPE_PREVIEW: _KeyScope.ValueType  # 5
+    """Everything that WATCH allows, and also upload, and create, cancel and remove
+    previews. It cannot change what is live.
     """
 
 class KeyScope(_KeyScope, metaclass=_KeyScopeEnumTypeWrapper):
@@ -48,14 +52,18 @@ KEY_SCOPE_UNSPECIFIED: KeyScope.ValueType  # 0
 KEY_SCOPE_WATCH: KeyScope.ValueType  # 1
 """Read snapshots, history and output, and watch."""
 KEY_SCOPE_PUBLISH: KeyScope.ValueType  # 2
-"""Everything that WATCH allows, and also upload, publish, cancel and roll back."""
+"""Everything that PREVIEW allows, and also publish, promote, cancel and roll back."""
 KEY_SCOPE_MANAGE: KeyScope.ValueType  # 3
-"""Everything that PUBLISH allows, and also change an app's variables and slug,
-and read its audit log.
+"""Everything that PUBLISH allows, and also change an app's variables, slug and
+domains, export and import its data, and read its audit log.
 """
 KEY_SCOPE_READ: KeyScope.ValueType  # 4
 """Everything that WATCH allows, on all apps, and also read usage, limits and the
 audit log. Such a key has neither a project nor a tenant.
+"""
+KEY_SCOPE_PREVIEW: KeyScope.ValueType  # 5
+"""Everything that WATCH allows, and also upload, and create, cancel and remove
+previews. It cannot change what is live.
 """
 Global___KeyScope: _TypeAlias = KeyScope  # noqa: Y015
 

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from shiponce.v1 import deployment_pb2 as _deployment_pb2
+from shiponce.v1 import domains_pb2 as _domains_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -79,6 +80,7 @@ class BuildRequest(_message.Message):
     SLUG_FIELD_NUMBER: _builtins.int
     NO_CACHE_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
+    OPERATION_FIELD_NUMBER: _builtins.int
     deployment_id: _builtins.str
     cursor: _builtins.bytes
     """The last cursor that the caller stored; empty starts from the first line."""
@@ -92,6 +94,8 @@ class BuildRequest(_message.Message):
     """The customer whose app this is. Slots go to tenants in turn. If it is empty,
     the app takes turns by itself, apart from any tenant with the same name.
     """
+    operation: _deployment_pb2.Operation.ValueType
+    """The deployment's. It is unspecified if Publish predates this field."""
     @_builtins.property
     def claim(self) -> Global___Claim: ...
     @_builtins.property
@@ -112,10 +116,11 @@ class BuildRequest(_message.Message):
         slug: _builtins.str = ...,
         no_cache: _builtins.bool = ...,
         tenant: _builtins.str = ...,
+        operation: _deployment_pb2.Operation.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "cursor", b"cursor", "deployment_id", b"deployment_id", "labels", b"labels", "no_cache", b"no_cache", "slug", b"slug", "source", b"source", "tenant", b"tenant", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "cursor", b"cursor", "deployment_id", b"deployment_id", "labels", b"labels", "no_cache", b"no_cache", "operation", b"operation", "slug", b"slug", "source", b"source", "tenant", b"tenant", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -201,14 +206,16 @@ class ReleaseRequest(_message.Message):
     PREVIOUS_SLUG_FIELD_NUMBER: _builtins.int
     NO_CACHE_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
+    OPERATION_FIELD_NUMBER: _builtins.int
+    KEPT_PREVIEWS_FIELD_NUMBER: _builtins.int
     deployment_id: _builtins.str
     slug: _builtins.str
     """The slug to serve the app under. If it is live under another slug, that route
     is removed when traffic moves.
     """
     artifact: _builtins.str
-    """The artifact that Build returned for this deployment or, in a rollback or
-    rename, for an earlier one.
+    """The artifact that Build returned for this deployment or, in a rollback,
+    rename or promote, for an earlier one.
     """
     cursor: _builtins.bytes
     """The last cursor that the caller stored; empty starts from the first line."""
@@ -220,6 +227,11 @@ class ReleaseRequest(_message.Message):
     """
     tenant: _builtins.str
     """As in BuildRequest."""
+    operation: _deployment_pb2.Operation.ValueType
+    """The deployment's. The app's release step runs only for PUBLISH, PROMOTE and PREVIEW.
+    If Publish predates this field, it is unspecified, and the deployment is a publish
+    if it has had a Build.
+    """
     @_builtins.property
     def claim(self) -> Global___Claim: ...
     @_builtins.property
@@ -229,6 +241,10 @@ class ReleaseRequest(_message.Message):
     @_builtins.property
     def source(self) -> _deployment_pb2.Source:
         """What the artifact was built from."""
+
+    @_builtins.property
+    def kept_previews(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For ServePreview: the names of the app's other previews that stay."""
 
     def __init__(
         self,
@@ -244,10 +260,12 @@ class ReleaseRequest(_message.Message):
         previous_slug: _builtins.str = ...,
         no_cache: _builtins.bool = ...,
         tenant: _builtins.str = ...,
+        operation: _deployment_pb2.Operation.ValueType = ...,
+        kept_previews: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "claim", b"claim", "cursor", b"cursor", "deployment_id", b"deployment_id", "labels", b"labels", "no_cache", b"no_cache", "previous_slug", b"previous_slug", "slug", b"slug", "source", b"source", "tenant", b"tenant", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "claim", b"claim", "cursor", b"cursor", "deployment_id", b"deployment_id", "kept_previews", b"kept_previews", "labels", b"labels", "no_cache", b"no_cache", "operation", b"operation", "previous_slug", b"previous_slug", "slug", b"slug", "source", b"source", "tenant", b"tenant", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -336,6 +354,8 @@ Global___StopResponse: _TypeAlias = StopResponse  # noqa: Y015
 
 @_typing.final
 class RemoveRequest(_message.Message):
+    """The request of Remove, and of all other work that has no artifact."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
@@ -363,14 +383,32 @@ class RemoveRequest(_message.Message):
     SLUG_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    OPERATION_FIELD_NUMBER: _builtins.int
+    KEPT_PREVIEWS_FIELD_NUMBER: _builtins.int
+    DOMAINS_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
     deployment_id: _builtins.str
     slug: _builtins.str
     cursor: _builtins.bytes
     """The last cursor that the caller stored; empty starts from the first line."""
+    operation: _deployment_pb2.Operation.ValueType
+    """As in BuildRequest."""
     @_builtins.property
     def claim(self) -> Global___Claim: ...
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def kept_previews(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For RemovePreviews: the names of the previews that stay."""
+
+    @_builtins.property
+    def domains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For SetDomains: all of the app's custom domains, each in the form of Domain.host."""
+
+    @_builtins.property
+    def source(self) -> _deployment_pb2.Source:
+        """For ImportData: the archive."""
+
     def __init__(
         self,
         *,
@@ -379,10 +417,14 @@ class RemoveRequest(_message.Message):
         slug: _builtins.str = ...,
         cursor: _builtins.bytes = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        operation: _deployment_pb2.Operation.ValueType = ...,
+        kept_previews: _abc.Iterable[_builtins.str] | None = ...,
+        domains: _abc.Iterable[_builtins.str] | None = ...,
+        source: _deployment_pb2.Source | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "cursor", b"cursor", "deployment_id", b"deployment_id", "labels", b"labels", "slug", b"slug"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "cursor", b"cursor", "deployment_id", b"deployment_id", "domains", b"domains", "kept_previews", b"kept_previews", "labels", b"labels", "operation", b"operation", "slug", b"slug", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -397,7 +439,7 @@ class RemoveResponse(_message.Message):
     FAILURE_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
     removed: _builtins.bool
-    """Set to true once the app is offline."""
+    """Set to true once the app is offline or, for other work, once that is done."""
     cursor: _builtins.bytes
     """An opaque position after these lines. Store it atomically with the lines,
     and send it in the next call to continue from there.
@@ -542,19 +584,38 @@ class GetCapabilitiesResponse(_message.Message):
     CAN_SUSPEND_FIELD_NUMBER: _builtins.int
     CAN_PURGE_FIELD_NUMBER: _builtins.int
     CAN_LIST_SERVED_APPS_FIELD_NUMBER: _builtins.int
+    CAN_PREVIEW_FIELD_NUMBER: _builtins.int
+    CAN_SERVE_DOMAINS_FIELD_NUMBER: _builtins.int
+    CAN_KEEP_DATA_FIELD_NUMBER: _builtins.int
+    RUNS_RELEASE_STEP_FIELD_NUMBER: _builtins.int
+    OWN_DOMAINS_FIELD_NUMBER: _builtins.int
     can_suspend: _builtins.bool
     can_purge: _builtins.bool
     can_list_served_apps: _builtins.bool
+    can_preview: _builtins.bool
+    can_serve_domains: _builtins.bool
+    can_keep_data: _builtins.bool
+    runs_release_step: _builtins.bool
+    """True if it runs the release step that an app's source names."""
+    @_builtins.property
+    def own_domains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The platform's own domains. No custom domain may be one of them, or under one."""
+
     def __init__(
         self,
         *,
         can_suspend: _builtins.bool = ...,
         can_purge: _builtins.bool = ...,
         can_list_served_apps: _builtins.bool = ...,
+        can_preview: _builtins.bool = ...,
+        can_serve_domains: _builtins.bool = ...,
+        can_keep_data: _builtins.bool = ...,
+        runs_release_step: _builtins.bool = ...,
+        own_domains: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["can_list_served_apps", b"can_list_served_apps", "can_purge", b"can_purge", "can_suspend", b"can_suspend"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["can_keep_data", b"can_keep_data", "can_list_served_apps", b"can_list_served_apps", "can_preview", b"can_preview", "can_purge", b"can_purge", "can_serve_domains", b"can_serve_domains", "can_suspend", b"can_suspend", "own_domains", b"own_domains", "runs_release_step", b"runs_release_step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -670,3 +731,44 @@ class ServedApp(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ServedApp: _TypeAlias = ServedApp  # noqa: Y015
+
+@_typing.final
+class DescribeDomainsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_ID_FIELD_NUMBER: _builtins.int
+    project_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        project_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["project_id", b"project_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeDomainsRequest: _TypeAlias = DescribeDomainsRequest  # noqa: Y015
+
+@_typing.final
+class DescribeDomainsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOMAINS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def domains(self) -> _containers.RepeatedCompositeFieldContainer[_domains_pb2.Domain]:
+        """The app's custom domains, each with its host, certificate and url."""
+
+    def __init__(
+        self,
+        *,
+        domains: _abc.Iterable[_domains_pb2.Domain] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["domains", b"domains"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeDomainsResponse: _TypeAlias = DescribeDomainsResponse  # noqa: Y015

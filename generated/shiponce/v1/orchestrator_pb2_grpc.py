@@ -2,6 +2,7 @@
 """Client and server classes corresponding to protobuf-defined services."""
 import grpc
 
+from shiponce.v1 import data_pb2 as shiponce_dot_v1_dot_data__pb2
 from shiponce.v1 import orchestrator_pb2 as shiponce_dot_v1_dot_orchestrator__pb2
 
 
@@ -92,6 +93,7 @@ class OrchestratorServiceServicer(object):
 
     def Build(self, request, context):
         """Builds a source into an artifact. The last response has the outcome.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -100,6 +102,7 @@ class OrchestratorServiceServicer(object):
     def Release(self, request, context):
         """Starts an artifact, waits until it is healthy, then moves the app's traffic
         to it. Until then, and on failure, the previous release keeps serving.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -116,8 +119,8 @@ class OrchestratorServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Remove(self, request, context):
-        """Takes an app offline, and removes its route and artifacts. The app's fence is
-        kept. Removing an app that does not exist succeeds.
+        """Takes an app offline, and removes its route, domains, previews and artifacts. The
+        app's fence is kept. Removing an app that does not exist succeeds.
         buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -389,17 +392,17 @@ class AppAdminServiceServicer(object):
     """
 
     def GetCapabilities(self, request, context):
-        """Says which of the other RPCs this back end can do.
+        """Says which of the other RPCs this back end can do, here and in the services below.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Suspend(self, request, context):
-        """Stops the app's live release, and answers every request for its slug with a
-        neutral page and the status 503. Its artifacts are kept. That lasts, through
-        restarts, until a Release succeeds or the app is removed. Suspending an app
-        that is not live succeeds.
+        """Stops the app's live release, removes its previews, and answers every request for
+        its slug and domains with a neutral page and the status 503. Its artifacts are
+        kept. That lasts, through restarts, until a Release succeeds or the app is removed.
+        Suspending an app that is not live succeeds.
         buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         buf:lint:ignore RPC_REQUEST_STANDARD_NAME
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -530,5 +533,402 @@ class AppAdminService(object):
         return grpc.experimental.unary_unary(request, target, '/shiponce.v1.AppAdminService/ListServedApps',
             shiponce_dot_v1_dot_orchestrator__pb2.ListServedAppsRequest.SerializeToString,
             shiponce_dot_v1_dot_orchestrator__pb2.ListServedAppsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+
+class PreviewServiceStub(object):
+    """Serves builds apart from the live app, if the back end declares can_preview. These
+    are RPCs of their own so that no back end can take a preview for a release. Each is
+    work, and follows the rules of OrchestratorService.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.BuildPreview = channel.unary_stream(
+                '/shiponce.v1.PreviewService/BuildPreview',
+                request_serializer=shiponce_dot_v1_dot_orchestrator__pb2.BuildRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.BuildResponse.FromString,
+                )
+        self.ServePreview = channel.unary_stream(
+                '/shiponce.v1.PreviewService/ServePreview',
+                request_serializer=shiponce_dot_v1_dot_orchestrator__pb2.ReleaseRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.ReleaseResponse.FromString,
+                )
+        self.RemovePreviews = channel.unary_stream(
+                '/shiponce.v1.PreviewService/RemovePreviews',
+                request_serializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveResponse.FromString,
+                )
+
+
+class PreviewServiceServicer(object):
+    """Serves builds apart from the live app, if the back end declares can_preview. These
+    are RPCs of their own so that no back end can take a preview for a release. Each is
+    work, and follows the rules of OrchestratorService.
+    """
+
+    def BuildPreview(self, request, context):
+        """Like Build. It may read the app's build cache, and must never write it.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ServePreview(self, request, context):
+        """Like Release, but `slug` is the preview's name, and the live release, its data and
+        the artifacts that a rollback can use are left alone. Every answer at the preview's
+        address tells search engines to stay away. Once it is served, the previews that are
+        not in kept_previews are removed. Until the preview is removed, Release accepts its
+        artifact.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemovePreviews(self, request, context):
+        """Removes the app's previews that are not in kept_previews.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_PreviewServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'BuildPreview': grpc.unary_stream_rpc_method_handler(
+                    servicer.BuildPreview,
+                    request_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.BuildRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_orchestrator__pb2.BuildResponse.SerializeToString,
+            ),
+            'ServePreview': grpc.unary_stream_rpc_method_handler(
+                    servicer.ServePreview,
+                    request_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.ReleaseRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_orchestrator__pb2.ReleaseResponse.SerializeToString,
+            ),
+            'RemovePreviews': grpc.unary_stream_rpc_method_handler(
+                    servicer.RemovePreviews,
+                    request_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveResponse.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'shiponce.v1.PreviewService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+
+
+ # This class is part of an EXPERIMENTAL API.
+class PreviewService(object):
+    """Serves builds apart from the live app, if the back end declares can_preview. These
+    are RPCs of their own so that no back end can take a preview for a release. Each is
+    work, and follows the rules of OrchestratorService.
+    """
+
+    @staticmethod
+    def BuildPreview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/shiponce.v1.PreviewService/BuildPreview',
+            shiponce_dot_v1_dot_orchestrator__pb2.BuildRequest.SerializeToString,
+            shiponce_dot_v1_dot_orchestrator__pb2.BuildResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ServePreview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/shiponce.v1.PreviewService/ServePreview',
+            shiponce_dot_v1_dot_orchestrator__pb2.ReleaseRequest.SerializeToString,
+            shiponce_dot_v1_dot_orchestrator__pb2.ReleaseResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RemovePreviews(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/shiponce.v1.PreviewService/RemovePreviews',
+            shiponce_dot_v1_dot_orchestrator__pb2.RemoveRequest.SerializeToString,
+            shiponce_dot_v1_dot_orchestrator__pb2.RemoveResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+
+class DomainServiceStub(object):
+    """Serves apps at custom domains, if the back end declares can_serve_domains.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.SetDomains = channel.unary_stream(
+                '/shiponce.v1.DomainService/SetDomains',
+                request_serializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveResponse.FromString,
+                )
+        self.DescribeDomains = channel.unary_unary(
+                '/shiponce.v1.DomainService/DescribeDomains',
+                request_serializer=shiponce_dot_v1_dot_orchestrator__pb2.DescribeDomainsRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.DescribeDomainsResponse.FromString,
+                )
+
+
+class DomainServiceServicer(object):
+    """Serves apps at custom domains, if the back end declares can_serve_domains.
+    """
+
+    def SetDomains(self, request, context):
+        """Makes `domains` the app's custom domains. The back end keeps them until the next
+        such call or a removal, and serves there whatever it serves at the app's slug. The
+        app need not be live. It fails, as an outcome, if another app has one of the hosts.
+        It is work, and follows the rules of OrchestratorService for Remove.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DescribeDomains(self, request, context):
+        """Answers within a second. It needs no claim.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_DomainServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'SetDomains': grpc.unary_stream_rpc_method_handler(
+                    servicer.SetDomains,
+                    request_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveResponse.SerializeToString,
+            ),
+            'DescribeDomains': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeDomains,
+                    request_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.DescribeDomainsRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_orchestrator__pb2.DescribeDomainsResponse.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'shiponce.v1.DomainService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+
+
+ # This class is part of an EXPERIMENTAL API.
+class DomainService(object):
+    """Serves apps at custom domains, if the back end declares can_serve_domains.
+    """
+
+    @staticmethod
+    def SetDomains(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/shiponce.v1.DomainService/SetDomains',
+            shiponce_dot_v1_dot_orchestrator__pb2.RemoveRequest.SerializeToString,
+            shiponce_dot_v1_dot_orchestrator__pb2.RemoveResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DescribeDomains(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.DomainService/DescribeDomains',
+            shiponce_dot_v1_dot_orchestrator__pb2.DescribeDomainsRequest.SerializeToString,
+            shiponce_dot_v1_dot_orchestrator__pb2.DescribeDomainsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+
+class AppDataServiceStub(object):
+    """Backs up and restores apps' data folders, if the back end declares can_keep_data.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.GetData = channel.unary_unary(
+                '/shiponce.v1.AppDataService/GetData',
+                request_serializer=shiponce_dot_v1_dot_data__pb2.GetDataRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_data__pb2.GetDataResponse.FromString,
+                )
+        self.ExportData = channel.unary_stream(
+                '/shiponce.v1.AppDataService/ExportData',
+                request_serializer=shiponce_dot_v1_dot_data__pb2.ExportDataRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_data__pb2.ExportDataResponse.FromString,
+                )
+        self.ImportData = channel.unary_stream(
+                '/shiponce.v1.AppDataService/ImportData',
+                request_serializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveResponse.FromString,
+                )
+
+
+class AppDataServiceServicer(object):
+    """Backs up and restores apps' data folders, if the back end declares can_keep_data.
+    """
+
+    def GetData(self, request, context):
+        """As in PublishService. It needs no claim.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportData(self, request, context):
+        """As in PublishService. It needs no claim, and never copies during a release step or
+        an import.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ImportData(self, request, context):
+        """Replaces the app's data with that in `source`. It is work, and follows the rules of
+        OrchestratorService for Remove.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_AppDataServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'GetData': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetData,
+                    request_deserializer=shiponce_dot_v1_dot_data__pb2.GetDataRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_data__pb2.GetDataResponse.SerializeToString,
+            ),
+            'ExportData': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExportData,
+                    request_deserializer=shiponce_dot_v1_dot_data__pb2.ExportDataRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_data__pb2.ExportDataResponse.SerializeToString,
+            ),
+            'ImportData': grpc.unary_stream_rpc_method_handler(
+                    servicer.ImportData,
+                    request_deserializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_orchestrator__pb2.RemoveResponse.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'shiponce.v1.AppDataService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+
+
+ # This class is part of an EXPERIMENTAL API.
+class AppDataService(object):
+    """Backs up and restores apps' data folders, if the back end declares can_keep_data.
+    """
+
+    @staticmethod
+    def GetData(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.AppDataService/GetData',
+            shiponce_dot_v1_dot_data__pb2.GetDataRequest.SerializeToString,
+            shiponce_dot_v1_dot_data__pb2.GetDataResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ExportData(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/shiponce.v1.AppDataService/ExportData',
+            shiponce_dot_v1_dot_data__pb2.ExportDataRequest.SerializeToString,
+            shiponce_dot_v1_dot_data__pb2.ExportDataResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ImportData(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/shiponce.v1.AppDataService/ImportData',
+            shiponce_dot_v1_dot_orchestrator__pb2.RemoveRequest.SerializeToString,
+            shiponce_dot_v1_dot_orchestrator__pb2.RemoveResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from shiponce.v1 import data_pb2 as _data_pb2
 from shiponce.v1 import orchestrator_pb2 as _orchestrator_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -57,10 +58,13 @@ class OrchestratorServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> OrchestratorServiceAsyncStub: ...
     Build: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.BuildRequest, _orchestrator_pb2.BuildResponse]
-    """Builds a source into an artifact. The last response has the outcome."""
+    """Builds a source into an artifact. The last response has the outcome.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
     Release: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.ReleaseRequest, _orchestrator_pb2.ReleaseResponse]
     """Starts an artifact, waits until it is healthy, then moves the app's traffic
     to it. Until then, and on failure, the previous release keeps serving.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     """
     Stop: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.StopRequest, _orchestrator_pb2.StopResponse]
     """Ends a deployment's work, and returns once none of it runs or can start.
@@ -69,8 +73,8 @@ class OrchestratorServiceStub:
     work continues for the new owner.
     """
     Remove: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]
-    """Takes an app offline, and removes its route and artifacts. The app's fence is
-    kept. Removing an app that does not exist succeeds.
+    """Takes an app offline, and removes its route, domains, previews and artifacts. The
+    app's fence is kept. Removing an app that does not exist succeeds.
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     """
     GetOutput: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetOutputRequest, _orchestrator_pb2.GetOutputResponse]
@@ -105,10 +109,13 @@ class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Build: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.BuildRequest, _orchestrator_pb2.BuildResponse]  # type: ignore[assignment]
-    """Builds a source into an artifact. The last response has the outcome."""
+    """Builds a source into an artifact. The last response has the outcome.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
     Release: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.ReleaseRequest, _orchestrator_pb2.ReleaseResponse]  # type: ignore[assignment]
     """Starts an artifact, waits until it is healthy, then moves the app's traffic
     to it. Until then, and on failure, the previous release keeps serving.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     """
     Stop: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.StopRequest, _orchestrator_pb2.StopResponse]  # type: ignore[assignment]
     """Ends a deployment's work, and returns once none of it runs or can start.
@@ -117,8 +124,8 @@ class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
     work continues for the new owner.
     """
     Remove: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]  # type: ignore[assignment]
-    """Takes an app offline, and removes its route and artifacts. The app's fence is
-    kept. Removing an app that does not exist succeeds.
+    """Takes an app offline, and removes its route, domains, previews and artifacts. The
+    app's fence is kept. Removing an app that does not exist succeeds.
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     """
     GetOutput: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetOutputRequest, _orchestrator_pb2.GetOutputResponse]  # type: ignore[assignment]
@@ -156,7 +163,9 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _orchestrator_pb2.BuildRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.BuildResponse], _abc.AsyncIterator[_orchestrator_pb2.BuildResponse]]:
-        """Builds a source into an artifact. The last response has the outcome."""
+        """Builds a source into an artifact. The last response has the outcome.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
 
     @_abc_1.abstractmethod
     def Release(
@@ -166,6 +175,7 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.ReleaseResponse], _abc.AsyncIterator[_orchestrator_pb2.ReleaseResponse]]:
         """Starts an artifact, waits until it is healthy, then moves the app's traffic
         to it. Until then, and on failure, the previous release keeps serving.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         """
 
     @_abc_1.abstractmethod
@@ -186,8 +196,8 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _orchestrator_pb2.RemoveRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.RemoveResponse], _abc.AsyncIterator[_orchestrator_pb2.RemoveResponse]]:
-        """Takes an app offline, and removes its route and artifacts. The app's fence is
-        kept. Removing an app that does not exist succeeds.
+        """Takes an app offline, and removes its route, domains, previews and artifacts. The
+        app's fence is kept. Removing an app that does not exist succeeds.
         buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         """
 
@@ -250,12 +260,12 @@ class AppAdminServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AppAdminServiceAsyncStub: ...
     GetCapabilities: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetCapabilitiesRequest, _orchestrator_pb2.GetCapabilitiesResponse]
-    """Says which of the other RPCs this back end can do."""
+    """Says which of the other RPCs this back end can do, here and in the services below."""
     Suspend: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]
-    """Stops the app's live release, and answers every request for its slug with a
-    neutral page and the status 503. Its artifacts are kept. That lasts, through
-    restarts, until a Release succeeds or the app is removed. Suspending an app
-    that is not live succeeds.
+    """Stops the app's live release, removes its previews, and answers every request for
+    its slug and domains with a neutral page and the status 503. Its artifacts are
+    kept. That lasts, through restarts, until a Release succeeds or the app is removed.
+    Suspending an app that is not live succeeds.
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -283,12 +293,12 @@ class AppAdminServiceAsyncStub(AppAdminServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetCapabilities: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetCapabilitiesRequest, _orchestrator_pb2.GetCapabilitiesResponse]  # type: ignore[assignment]
-    """Says which of the other RPCs this back end can do."""
+    """Says which of the other RPCs this back end can do, here and in the services below."""
     Suspend: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]  # type: ignore[assignment]
-    """Stops the app's live release, and answers every request for its slug with a
-    neutral page and the status 503. Its artifacts are kept. That lasts, through
-    restarts, until a Release succeeds or the app is removed. Suspending an app
-    that is not live succeeds.
+    """Stops the app's live release, removes its previews, and answers every request for
+    its slug and domains with a neutral page and the status 503. Its artifacts are
+    kept. That lasts, through restarts, until a Release succeeds or the app is removed.
+    Suspending an app that is not live succeeds.
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -319,7 +329,7 @@ class AppAdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _orchestrator_pb2.GetCapabilitiesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_orchestrator_pb2.GetCapabilitiesResponse, _abc.Awaitable[_orchestrator_pb2.GetCapabilitiesResponse]]:
-        """Says which of the other RPCs this back end can do."""
+        """Says which of the other RPCs this back end can do, here and in the services below."""
 
     @_abc_1.abstractmethod
     def Suspend(
@@ -327,10 +337,10 @@ class AppAdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _orchestrator_pb2.RemoveRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.RemoveResponse], _abc.AsyncIterator[_orchestrator_pb2.RemoveResponse]]:
-        """Stops the app's live release, and answers every request for its slug with a
-        neutral page and the status 503. Its artifacts are kept. That lasts, through
-        restarts, until a Release succeeds or the app is removed. Suspending an app
-        that is not live succeeds.
+        """Stops the app's live release, removes its previews, and answers every request for
+        its slug and domains with a neutral page and the status 503. Its artifacts are
+        kept. That lasts, through restarts, until a Release succeeds or the app is removed.
+        Suspending an app that is not live succeeds.
         buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         buf:lint:ignore RPC_REQUEST_STANDARD_NAME
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -361,3 +371,264 @@ class AppAdminServiceServicer(metaclass=_abc_1.ABCMeta):
         """
 
 def add_AppAdminServiceServicer_to_server(servicer: AppAdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class PreviewServiceStub:
+    """Serves builds apart from the live app, if the back end declares can_preview. These
+    are RPCs of their own so that no back end can take a preview for a release. Each is
+    work, and follows the rules of OrchestratorService.
+    """
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> PreviewServiceAsyncStub: ...
+    BuildPreview: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.BuildRequest, _orchestrator_pb2.BuildResponse]
+    """Like Build. It may read the app's build cache, and must never write it.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+    ServePreview: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.ReleaseRequest, _orchestrator_pb2.ReleaseResponse]
+    """Like Release, but `slug` is the preview's name, and the live release, its data and
+    the artifacts that a rollback can use are left alone. Every answer at the preview's
+    address tells search engines to stay away. Once it is served, the previews that are
+    not in kept_previews are removed. Until the preview is removed, Release accepts its
+    artifact.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+    RemovePreviews: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]
+    """Removes the app's previews that are not in kept_previews.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+
+@_typing.type_check_only
+class PreviewServiceAsyncStub(PreviewServiceStub):
+    """Serves builds apart from the live app, if the back end declares can_preview. These
+    are RPCs of their own so that no back end can take a preview for a release. Each is
+    work, and follows the rules of OrchestratorService.
+    """
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    BuildPreview: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.BuildRequest, _orchestrator_pb2.BuildResponse]  # type: ignore[assignment]
+    """Like Build. It may read the app's build cache, and must never write it.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+    ServePreview: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.ReleaseRequest, _orchestrator_pb2.ReleaseResponse]  # type: ignore[assignment]
+    """Like Release, but `slug` is the preview's name, and the live release, its data and
+    the artifacts that a rollback can use are left alone. Every answer at the preview's
+    address tells search engines to stay away. Once it is served, the previews that are
+    not in kept_previews are removed. Until the preview is removed, Release accepts its
+    artifact.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+    RemovePreviews: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]  # type: ignore[assignment]
+    """Removes the app's previews that are not in kept_previews.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+
+class PreviewServiceServicer(metaclass=_abc_1.ABCMeta):
+    """Serves builds apart from the live app, if the back end declares can_preview. These
+    are RPCs of their own so that no back end can take a preview for a release. Each is
+    work, and follows the rules of OrchestratorService.
+    """
+
+    @_abc_1.abstractmethod
+    def BuildPreview(
+        self,
+        request: _orchestrator_pb2.BuildRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.BuildResponse], _abc.AsyncIterator[_orchestrator_pb2.BuildResponse]]:
+        """Like Build. It may read the app's build cache, and must never write it.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+
+    @_abc_1.abstractmethod
+    def ServePreview(
+        self,
+        request: _orchestrator_pb2.ReleaseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.ReleaseResponse], _abc.AsyncIterator[_orchestrator_pb2.ReleaseResponse]]:
+        """Like Release, but `slug` is the preview's name, and the live release, its data and
+        the artifacts that a rollback can use are left alone. Every answer at the preview's
+        address tells search engines to stay away. Once it is served, the previews that are
+        not in kept_previews are removed. Until the preview is removed, Release accepts its
+        artifact.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+
+    @_abc_1.abstractmethod
+    def RemovePreviews(
+        self,
+        request: _orchestrator_pb2.RemoveRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.RemoveResponse], _abc.AsyncIterator[_orchestrator_pb2.RemoveResponse]]:
+        """Removes the app's previews that are not in kept_previews.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+
+def add_PreviewServiceServicer_to_server(servicer: PreviewServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class DomainServiceStub:
+    """Serves apps at custom domains, if the back end declares can_serve_domains."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> DomainServiceAsyncStub: ...
+    SetDomains: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]
+    """Makes `domains` the app's custom domains. The back end keeps them until the next
+    such call or a removal, and serves there whatever it serves at the app's slug. The
+    app need not be live. It fails, as an outcome, if another app has one of the hosts.
+    It is work, and follows the rules of OrchestratorService for Remove.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+    DescribeDomains: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.DescribeDomainsRequest, _orchestrator_pb2.DescribeDomainsResponse]
+    """Answers within a second. It needs no claim."""
+
+@_typing.type_check_only
+class DomainServiceAsyncStub(DomainServiceStub):
+    """Serves apps at custom domains, if the back end declares can_serve_domains."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    SetDomains: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]  # type: ignore[assignment]
+    """Makes `domains` the app's custom domains. The back end keeps them until the next
+    such call or a removal, and serves there whatever it serves at the app's slug. The
+    app need not be live. It fails, as an outcome, if another app has one of the hosts.
+    It is work, and follows the rules of OrchestratorService for Remove.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+    DescribeDomains: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.DescribeDomainsRequest, _orchestrator_pb2.DescribeDomainsResponse]  # type: ignore[assignment]
+    """Answers within a second. It needs no claim."""
+
+class DomainServiceServicer(metaclass=_abc_1.ABCMeta):
+    """Serves apps at custom domains, if the back end declares can_serve_domains."""
+
+    @_abc_1.abstractmethod
+    def SetDomains(
+        self,
+        request: _orchestrator_pb2.RemoveRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.RemoveResponse], _abc.AsyncIterator[_orchestrator_pb2.RemoveResponse]]:
+        """Makes `domains` the app's custom domains. The back end keeps them until the next
+        such call or a removal, and serves there whatever it serves at the app's slug. The
+        app need not be live. It fails, as an outcome, if another app has one of the hosts.
+        It is work, and follows the rules of OrchestratorService for Remove.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+
+    @_abc_1.abstractmethod
+    def DescribeDomains(
+        self,
+        request: _orchestrator_pb2.DescribeDomainsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orchestrator_pb2.DescribeDomainsResponse, _abc.Awaitable[_orchestrator_pb2.DescribeDomainsResponse]]:
+        """Answers within a second. It needs no claim."""
+
+def add_DomainServiceServicer_to_server(servicer: DomainServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class AppDataServiceStub:
+    """Backs up and restores apps' data folders, if the back end declares can_keep_data."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> AppDataServiceAsyncStub: ...
+    GetData: _grpc.UnaryUnaryMultiCallable[_data_pb2.GetDataRequest, _data_pb2.GetDataResponse]
+    """As in PublishService. It needs no claim.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
+    ExportData: _grpc.UnaryStreamMultiCallable[_data_pb2.ExportDataRequest, _data_pb2.ExportDataResponse]
+    """As in PublishService. It needs no claim, and never copies during a release step or
+    an import.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
+    ImportData: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]
+    """Replaces the app's data with that in `source`. It is work, and follows the rules of
+    OrchestratorService for Remove.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+
+@_typing.type_check_only
+class AppDataServiceAsyncStub(AppDataServiceStub):
+    """Backs up and restores apps' data folders, if the back end declares can_keep_data."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    GetData: _aio.UnaryUnaryMultiCallable[_data_pb2.GetDataRequest, _data_pb2.GetDataResponse]  # type: ignore[assignment]
+    """As in PublishService. It needs no claim.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
+    ExportData: _aio.UnaryStreamMultiCallable[_data_pb2.ExportDataRequest, _data_pb2.ExportDataResponse]  # type: ignore[assignment]
+    """As in PublishService. It needs no claim, and never copies during a release step or
+    an import.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
+    ImportData: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.RemoveRequest, _orchestrator_pb2.RemoveResponse]  # type: ignore[assignment]
+    """Replaces the app's data with that in `source`. It is work, and follows the rules of
+    OrchestratorService for Remove.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+
+class AppDataServiceServicer(metaclass=_abc_1.ABCMeta):
+    """Backs up and restores apps' data folders, if the back end declares can_keep_data."""
+
+    @_abc_1.abstractmethod
+    def GetData(
+        self,
+        request: _data_pb2.GetDataRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_data_pb2.GetDataResponse, _abc.Awaitable[_data_pb2.GetDataResponse]]:
+        """As in PublishService. It needs no claim.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
+
+    @_abc_1.abstractmethod
+    def ExportData(
+        self,
+        request: _data_pb2.ExportDataRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_data_pb2.ExportDataResponse], _abc.AsyncIterator[_data_pb2.ExportDataResponse]]:
+        """As in PublishService. It needs no claim, and never copies during a release step or
+        an import.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
+
+    @_abc_1.abstractmethod
+    def ImportData(
+        self,
+        request: _orchestrator_pb2.RemoveRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_orchestrator_pb2.RemoveResponse], _abc.AsyncIterator[_orchestrator_pb2.RemoveResponse]]:
+        """Replaces the app's data with that in `source`. It is work, and follows the rules of
+        OrchestratorService for Remove.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+
+def add_AppDataServiceServicer_to_server(servicer: AppDataServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -66,7 +66,9 @@ class _ScopeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Scope.ValueType
     SCOPE_WATCH: _Scope.ValueType  # 1
     """Read snapshots, history and output, and watch."""
     SCOPE_PUBLISH: _Scope.ValueType  # 2
-    """Everything that WATCH allows, and also upload, publish, cancel and roll back."""
+    """Everything that WATCH allows, and also upload, publish, preview, promote, cancel
+    and roll back.
+    """
 
 class Scope(_Scope, metaclass=_ScopeEnumTypeWrapper):
     """What a project token may do with its project."""
@@ -75,7 +77,9 @@ SCOPE_UNSPECIFIED: Scope.ValueType  # 0
 SCOPE_WATCH: Scope.ValueType  # 1
 """Read snapshots, history and output, and watch."""
 SCOPE_PUBLISH: Scope.ValueType  # 2
-"""Everything that WATCH allows, and also upload, publish, cancel and roll back."""
+"""Everything that WATCH allows, and also upload, publish, preview, promote, cancel
+and roll back.
+"""
 Global___Scope: _TypeAlias = Scope  # noqa: Y015
 
 class _AppCondition:
@@ -190,6 +194,7 @@ class PublishRequest(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     DEFAULT_SLUG_FIELD_NUMBER: _builtins.int
     KEEP_LABELS_FIELD_NUMBER: _builtins.int
+    NO_CACHE_FIELD_NUMBER: _builtins.int
     project_id: _builtins.str
     """The caller's own id for the app."""
     slug: _builtins.str
@@ -210,8 +215,13 @@ class PublishRequest(_message.Message):
     first publish with INVALID_ARGUMENT on slug; send the name as slug then.
     """
     keep_labels: _builtins.bool
-    """Makes PublishWithoutCache keep the labels, as PublishKeepingLabels does.
-    Publish refuses it, because an older server would ignore it there.
+    """Makes PublishWithoutCache and CreatePreview keep the labels, as
+    PublishKeepingLabels does. Publish refuses it, because an older server would
+    ignore it there.
+    """
+    no_cache: _builtins.bool
+    """Makes CreatePreview build without the cache. Publish and PublishKeepingLabels
+    refuse it, for the same reason.
     """
     @_builtins.property
     def source(self) -> _deployment_pb2.Source: ...
@@ -235,10 +245,11 @@ class PublishRequest(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         default_slug: _builtins.str = ...,
         keep_labels: _builtins.bool = ...,
+        no_cache: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_slug", b"default_slug", "keep_labels", b"keep_labels", "labels", b"labels", "on_conflict", b"on_conflict", "project_id", b"project_id", "request_id", b"request_id", "requested_by", b"requested_by", "slug", b"slug", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_slug", b"default_slug", "keep_labels", b"keep_labels", "labels", b"labels", "no_cache", b"no_cache", "on_conflict", b"on_conflict", "project_id", b"project_id", "request_id", b"request_id", "requested_by", b"requested_by", "slug", b"slug", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -453,7 +464,9 @@ class App(_message.Message):
 
     @_builtins.property
     def last_outcome(self) -> Global___LastOutcome:
-        """How the newest of its deployments to have ended did so; unset if none has."""
+        """How the newest of its deployments to have ended did so; unset if none has.
+        Previews and their removals do not count.
+        """
 
     def __init__(
         self,
@@ -952,6 +965,7 @@ class AppEvent(_message.Message):
     TIME_FIELD_NUMBER: _builtins.int
     DEPLOYMENT_ID_FIELD_NUMBER: _builtins.int
     STATE_CHANGE_FIELD_NUMBER: _builtins.int
+    OPERATION_FIELD_NUMBER: _builtins.int
     event_id: _builtins.str
     """The id of the same change in the deployment's own log."""
     sequence: _builtins.int
@@ -959,6 +973,10 @@ class AppEvent(_message.Message):
     continues if the app is deleted and published again.
     """
     deployment_id: _builtins.str
+    operation: _deployment_pb2.Operation.ValueType
+    """The deployment's. A preview that succeeds has not changed what is live. It is
+    unspecified if the server predates this field.
+    """
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp:
         """For display only; never sort by it."""
@@ -973,10 +991,11 @@ class AppEvent(_message.Message):
         time: _timestamp_pb2.Timestamp | None = ...,
         deployment_id: _builtins.str = ...,
         state_change: _deployment_pb2.StateChange | None = ...,
+        operation: _deployment_pb2.Operation.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["state_change", b"state_change", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment_id", b"deployment_id", "event_id", b"event_id", "sequence", b"sequence", "state_change", b"state_change", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment_id", b"deployment_id", "event_id", b"event_id", "operation", b"operation", "sequence", b"sequence", "state_change", b"state_change", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1572,8 +1591,11 @@ class SearchAppsResponse(_message.Message):
 
     APPS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    PREVIOUS_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page."""
+    previous_page_token: _builtins.str
+    """Send it as page_token for the page before this one. Empty on the first page."""
     @_builtins.property
     def apps(self) -> _containers.RepeatedCompositeFieldContainer[Global___App]: ...
     def __init__(
@@ -1581,10 +1603,11 @@ class SearchAppsResponse(_message.Message):
         *,
         apps: _abc.Iterable[Global___App] | None = ...,
         next_page_token: _builtins.str = ...,
+        previous_page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["apps", b"apps", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["apps", b"apps", "next_page_token", b"next_page_token", "previous_page_token", b"previous_page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,8 +3,11 @@
 import grpc
 
 from shiponce.v1 import audit_pb2 as shiponce_dot_v1_dot_audit__pb2
+from shiponce.v1 import data_pb2 as shiponce_dot_v1_dot_data__pb2
+from shiponce.v1 import domains_pb2 as shiponce_dot_v1_dot_domains__pb2
 from shiponce.v1 import keys_pb2 as shiponce_dot_v1_dot_keys__pb2
 from shiponce.v1 import maintenance_pb2 as shiponce_dot_v1_dot_maintenance__pb2
+from shiponce.v1 import previews_pb2 as shiponce_dot_v1_dot_previews__pb2
 from shiponce.v1 import publish_pb2 as shiponce_dot_v1_dot_publish__pb2
 from shiponce.v1 import tenants_pb2 as shiponce_dot_v1_dot_tenants__pb2
 
@@ -213,6 +216,56 @@ class PublishServiceStub(object):
                 '/shiponce.v1.PublishService/Reconcile',
                 request_serializer=shiponce_dot_v1_dot_maintenance__pb2.ReconcileRequest.SerializeToString,
                 response_deserializer=shiponce_dot_v1_dot_maintenance__pb2.ReconcileResponse.FromString,
+                )
+        self.CreatePreview = channel.unary_unary(
+                '/shiponce.v1.PublishService/CreatePreview',
+                request_serializer=shiponce_dot_v1_dot_publish__pb2.PublishRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_publish__pb2.PublishResponse.FromString,
+                )
+        self.ListPreviews = channel.unary_unary(
+                '/shiponce.v1.PublishService/ListPreviews',
+                request_serializer=shiponce_dot_v1_dot_previews__pb2.ListPreviewsRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_previews__pb2.ListPreviewsResponse.FromString,
+                )
+        self.PromotePreview = channel.unary_unary(
+                '/shiponce.v1.PublishService/PromotePreview',
+                request_serializer=shiponce_dot_v1_dot_previews__pb2.PromotePreviewRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_previews__pb2.PromotePreviewResponse.FromString,
+                )
+        self.RemovePreview = channel.unary_unary(
+                '/shiponce.v1.PublishService/RemovePreview',
+                request_serializer=shiponce_dot_v1_dot_previews__pb2.RemovePreviewRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_previews__pb2.RemovePreviewResponse.FromString,
+                )
+        self.AddDomain = channel.unary_unary(
+                '/shiponce.v1.PublishService/AddDomain',
+                request_serializer=shiponce_dot_v1_dot_domains__pb2.AddDomainRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_domains__pb2.AddDomainResponse.FromString,
+                )
+        self.RemoveDomain = channel.unary_unary(
+                '/shiponce.v1.PublishService/RemoveDomain',
+                request_serializer=shiponce_dot_v1_dot_domains__pb2.RemoveDomainRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_domains__pb2.RemoveDomainResponse.FromString,
+                )
+        self.ListDomains = channel.unary_unary(
+                '/shiponce.v1.PublishService/ListDomains',
+                request_serializer=shiponce_dot_v1_dot_domains__pb2.ListDomainsRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_domains__pb2.ListDomainsResponse.FromString,
+                )
+        self.GetData = channel.unary_unary(
+                '/shiponce.v1.PublishService/GetData',
+                request_serializer=shiponce_dot_v1_dot_data__pb2.GetDataRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_data__pb2.GetDataResponse.FromString,
+                )
+        self.ExportData = channel.unary_stream(
+                '/shiponce.v1.PublishService/ExportData',
+                request_serializer=shiponce_dot_v1_dot_data__pb2.ExportDataRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_data__pb2.ExportDataResponse.FromString,
+                )
+        self.ImportData = channel.unary_unary(
+                '/shiponce.v1.PublishService/ImportData',
+                request_serializer=shiponce_dot_v1_dot_data__pb2.ImportDataRequest.SerializeToString,
+                response_deserializer=shiponce_dot_v1_dot_data__pb2.ImportDataResponse.FromString,
                 )
 
 
@@ -548,6 +601,95 @@ class PublishServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CreatePreview(self, request, context):
+        """Like Publish, but it serves the build at an address of its own, and leaves the
+        live app alone. Only another preview has the same inputs, and a preview never
+        cancels anything but a preview, whatever on_conflict says. The slug only names an
+        app that has none yet. Set keep_labels to use the app's labels. Fails with
+        FAILED_PRECONDITION if the back end has no previews.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListPreviews(self, request, context):
+        """Lists the previews that are being served.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PromotePreview(self, request, context):
+        """Makes a preview's build the live release, without building, and with the app's
+        variables as they are now. A rollback undoes it. Fails with PublishInProgress, or
+        with NOT_FOUND if the preview is gone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemovePreview(self, request, context):
+        """Takes a preview offline. A release that was promoted from it is not affected.
+        Fails with PublishInProgress, or with NOT_FOUND if the preview is gone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddDomain(self, request, context):
+        """Serves the app at a custom domain too, through all later releases. Any credential
+        but the service token must first prove control of the host. Adding a host that the
+        app has already succeeds. Fails with DomainNotVerified, DomainTaken or
+        PublishInProgress.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveDomain(self, request, context):
+        """Stops serving a custom domain, and frees it. Fails with PublishInProgress.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListDomains(self, request, context):
+        """Lists an app's custom domains. It asks DNS and the orchestrator about them, which
+        can take up to 3 seconds, and succeeds even if they do not answer.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetData(self, request, context):
+        """Says whether the project has data. The app need not exist. On a back end that
+        keeps no data, the response is empty.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportData(self, request, context):
+        """Streams the app's data as it was at one moment. The app is paused while the data is
+        copied, and its requests wait. Fails with NOT_FOUND if there is no data.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ImportData(self, request, context):
+        """Replaces the app's data with an archive's, and restarts its server. If it fails, the
+        data is as it was. Fails with PublishInProgress.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PublishServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -745,6 +887,56 @@ def add_PublishServiceServicer_to_server(servicer, server):
                     servicer.Reconcile,
                     request_deserializer=shiponce_dot_v1_dot_maintenance__pb2.ReconcileRequest.FromString,
                     response_serializer=shiponce_dot_v1_dot_maintenance__pb2.ReconcileResponse.SerializeToString,
+            ),
+            'CreatePreview': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreatePreview,
+                    request_deserializer=shiponce_dot_v1_dot_publish__pb2.PublishRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_publish__pb2.PublishResponse.SerializeToString,
+            ),
+            'ListPreviews': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPreviews,
+                    request_deserializer=shiponce_dot_v1_dot_previews__pb2.ListPreviewsRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_previews__pb2.ListPreviewsResponse.SerializeToString,
+            ),
+            'PromotePreview': grpc.unary_unary_rpc_method_handler(
+                    servicer.PromotePreview,
+                    request_deserializer=shiponce_dot_v1_dot_previews__pb2.PromotePreviewRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_previews__pb2.PromotePreviewResponse.SerializeToString,
+            ),
+            'RemovePreview': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemovePreview,
+                    request_deserializer=shiponce_dot_v1_dot_previews__pb2.RemovePreviewRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_previews__pb2.RemovePreviewResponse.SerializeToString,
+            ),
+            'AddDomain': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddDomain,
+                    request_deserializer=shiponce_dot_v1_dot_domains__pb2.AddDomainRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_domains__pb2.AddDomainResponse.SerializeToString,
+            ),
+            'RemoveDomain': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveDomain,
+                    request_deserializer=shiponce_dot_v1_dot_domains__pb2.RemoveDomainRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_domains__pb2.RemoveDomainResponse.SerializeToString,
+            ),
+            'ListDomains': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDomains,
+                    request_deserializer=shiponce_dot_v1_dot_domains__pb2.ListDomainsRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_domains__pb2.ListDomainsResponse.SerializeToString,
+            ),
+            'GetData': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetData,
+                    request_deserializer=shiponce_dot_v1_dot_data__pb2.GetDataRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_data__pb2.GetDataResponse.SerializeToString,
+            ),
+            'ExportData': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExportData,
+                    request_deserializer=shiponce_dot_v1_dot_data__pb2.ExportDataRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_data__pb2.ExportDataResponse.SerializeToString,
+            ),
+            'ImportData': grpc.unary_unary_rpc_method_handler(
+                    servicer.ImportData,
+                    request_deserializer=shiponce_dot_v1_dot_data__pb2.ImportDataRequest.FromString,
+                    response_serializer=shiponce_dot_v1_dot_data__pb2.ImportDataResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1417,5 +1609,175 @@ class PublishService(object):
         return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/Reconcile',
             shiponce_dot_v1_dot_maintenance__pb2.ReconcileRequest.SerializeToString,
             shiponce_dot_v1_dot_maintenance__pb2.ReconcileResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def CreatePreview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/CreatePreview',
+            shiponce_dot_v1_dot_publish__pb2.PublishRequest.SerializeToString,
+            shiponce_dot_v1_dot_publish__pb2.PublishResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListPreviews(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/ListPreviews',
+            shiponce_dot_v1_dot_previews__pb2.ListPreviewsRequest.SerializeToString,
+            shiponce_dot_v1_dot_previews__pb2.ListPreviewsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def PromotePreview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/PromotePreview',
+            shiponce_dot_v1_dot_previews__pb2.PromotePreviewRequest.SerializeToString,
+            shiponce_dot_v1_dot_previews__pb2.PromotePreviewResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RemovePreview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/RemovePreview',
+            shiponce_dot_v1_dot_previews__pb2.RemovePreviewRequest.SerializeToString,
+            shiponce_dot_v1_dot_previews__pb2.RemovePreviewResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def AddDomain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/AddDomain',
+            shiponce_dot_v1_dot_domains__pb2.AddDomainRequest.SerializeToString,
+            shiponce_dot_v1_dot_domains__pb2.AddDomainResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RemoveDomain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/RemoveDomain',
+            shiponce_dot_v1_dot_domains__pb2.RemoveDomainRequest.SerializeToString,
+            shiponce_dot_v1_dot_domains__pb2.RemoveDomainResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListDomains(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/ListDomains',
+            shiponce_dot_v1_dot_domains__pb2.ListDomainsRequest.SerializeToString,
+            shiponce_dot_v1_dot_domains__pb2.ListDomainsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetData(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/GetData',
+            shiponce_dot_v1_dot_data__pb2.GetDataRequest.SerializeToString,
+            shiponce_dot_v1_dot_data__pb2.GetDataResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ExportData(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/shiponce.v1.PublishService/ExportData',
+            shiponce_dot_v1_dot_data__pb2.ExportDataRequest.SerializeToString,
+            shiponce_dot_v1_dot_data__pb2.ExportDataResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ImportData(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shiponce.v1.PublishService/ImportData',
+            shiponce_dot_v1_dot_data__pb2.ImportDataRequest.SerializeToString,
+            shiponce_dot_v1_dot_data__pb2.ImportDataResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -6,8 +6,11 @@ isort:skip_file
 from collections import abc as _abc
 from grpc import aio as _aio
 from shiponce.v1 import audit_pb2 as _audit_pb2
+from shiponce.v1 import data_pb2 as _data_pb2
+from shiponce.v1 import domains_pb2 as _domains_pb2
 from shiponce.v1 import keys_pb2 as _keys_pb2
 from shiponce.v1 import maintenance_pb2 as _maintenance_pb2
+from shiponce.v1 import previews_pb2 as _previews_pb2
 from shiponce.v1 import publish_pb2 as _publish_pb2
 from shiponce.v1 import tenants_pb2 as _tenants_pb2
 import abc as _abc_1
@@ -191,6 +194,53 @@ class PublishServiceStub:
     """Compares the database with the orchestrator, as after a restore, and can bring
     the database up to date. It never changes what is served.
     """
+    CreatePreview: _grpc.UnaryUnaryMultiCallable[_publish_pb2.PublishRequest, _publish_pb2.PublishResponse]
+    """Like Publish, but it serves the build at an address of its own, and leaves the
+    live app alone. Only another preview has the same inputs, and a preview never
+    cancels anything but a preview, whatever on_conflict says. The slug only names an
+    app that has none yet. Set keep_labels to use the app's labels. Fails with
+    FAILED_PRECONDITION if the back end has no previews.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+    ListPreviews: _grpc.UnaryUnaryMultiCallable[_previews_pb2.ListPreviewsRequest, _previews_pb2.ListPreviewsResponse]
+    """Lists the previews that are being served."""
+    PromotePreview: _grpc.UnaryUnaryMultiCallable[_previews_pb2.PromotePreviewRequest, _previews_pb2.PromotePreviewResponse]
+    """Makes a preview's build the live release, without building, and with the app's
+    variables as they are now. A rollback undoes it. Fails with PublishInProgress, or
+    with NOT_FOUND if the preview is gone.
+    """
+    RemovePreview: _grpc.UnaryUnaryMultiCallable[_previews_pb2.RemovePreviewRequest, _previews_pb2.RemovePreviewResponse]
+    """Takes a preview offline. A release that was promoted from it is not affected.
+    Fails with PublishInProgress, or with NOT_FOUND if the preview is gone.
+    """
+    AddDomain: _grpc.UnaryUnaryMultiCallable[_domains_pb2.AddDomainRequest, _domains_pb2.AddDomainResponse]
+    """Serves the app at a custom domain too, through all later releases. Any credential
+    but the service token must first prove control of the host. Adding a host that the
+    app has already succeeds. Fails with DomainNotVerified, DomainTaken or
+    PublishInProgress.
+    """
+    RemoveDomain: _grpc.UnaryUnaryMultiCallable[_domains_pb2.RemoveDomainRequest, _domains_pb2.RemoveDomainResponse]
+    """Stops serving a custom domain, and frees it. Fails with PublishInProgress."""
+    ListDomains: _grpc.UnaryUnaryMultiCallable[_domains_pb2.ListDomainsRequest, _domains_pb2.ListDomainsResponse]
+    """Lists an app's custom domains. It asks DNS and the orchestrator about them, which
+    can take up to 3 seconds, and succeeds even if they do not answer.
+    """
+    GetData: _grpc.UnaryUnaryMultiCallable[_data_pb2.GetDataRequest, _data_pb2.GetDataResponse]
+    """Says whether the project has data. The app need not exist. On a back end that
+    keeps no data, the response is empty.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
+    ExportData: _grpc.UnaryStreamMultiCallable[_data_pb2.ExportDataRequest, _data_pb2.ExportDataResponse]
+    """Streams the app's data as it was at one moment. The app is paused while the data is
+    copied, and its requests wait. Fails with NOT_FOUND if there is no data.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
+    ImportData: _grpc.UnaryUnaryMultiCallable[_data_pb2.ImportDataRequest, _data_pb2.ImportDataResponse]
+    """Replaces the app's data with an archive's, and restarts its server. If it fails, the
+    data is as it was. Fails with PublishInProgress.
+    """
 
 @_typing.type_check_only
 class PublishServiceAsyncStub(PublishServiceStub):
@@ -350,6 +400,53 @@ class PublishServiceAsyncStub(PublishServiceStub):
     Reconcile: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.ReconcileRequest, _maintenance_pb2.ReconcileResponse]  # type: ignore[assignment]
     """Compares the database with the orchestrator, as after a restore, and can bring
     the database up to date. It never changes what is served.
+    """
+    CreatePreview: _aio.UnaryUnaryMultiCallable[_publish_pb2.PublishRequest, _publish_pb2.PublishResponse]  # type: ignore[assignment]
+    """Like Publish, but it serves the build at an address of its own, and leaves the
+    live app alone. Only another preview has the same inputs, and a preview never
+    cancels anything but a preview, whatever on_conflict says. The slug only names an
+    app that has none yet. Set keep_labels to use the app's labels. Fails with
+    FAILED_PRECONDITION if the back end has no previews.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+    ListPreviews: _aio.UnaryUnaryMultiCallable[_previews_pb2.ListPreviewsRequest, _previews_pb2.ListPreviewsResponse]  # type: ignore[assignment]
+    """Lists the previews that are being served."""
+    PromotePreview: _aio.UnaryUnaryMultiCallable[_previews_pb2.PromotePreviewRequest, _previews_pb2.PromotePreviewResponse]  # type: ignore[assignment]
+    """Makes a preview's build the live release, without building, and with the app's
+    variables as they are now. A rollback undoes it. Fails with PublishInProgress, or
+    with NOT_FOUND if the preview is gone.
+    """
+    RemovePreview: _aio.UnaryUnaryMultiCallable[_previews_pb2.RemovePreviewRequest, _previews_pb2.RemovePreviewResponse]  # type: ignore[assignment]
+    """Takes a preview offline. A release that was promoted from it is not affected.
+    Fails with PublishInProgress, or with NOT_FOUND if the preview is gone.
+    """
+    AddDomain: _aio.UnaryUnaryMultiCallable[_domains_pb2.AddDomainRequest, _domains_pb2.AddDomainResponse]  # type: ignore[assignment]
+    """Serves the app at a custom domain too, through all later releases. Any credential
+    but the service token must first prove control of the host. Adding a host that the
+    app has already succeeds. Fails with DomainNotVerified, DomainTaken or
+    PublishInProgress.
+    """
+    RemoveDomain: _aio.UnaryUnaryMultiCallable[_domains_pb2.RemoveDomainRequest, _domains_pb2.RemoveDomainResponse]  # type: ignore[assignment]
+    """Stops serving a custom domain, and frees it. Fails with PublishInProgress."""
+    ListDomains: _aio.UnaryUnaryMultiCallable[_domains_pb2.ListDomainsRequest, _domains_pb2.ListDomainsResponse]  # type: ignore[assignment]
+    """Lists an app's custom domains. It asks DNS and the orchestrator about them, which
+    can take up to 3 seconds, and succeeds even if they do not answer.
+    """
+    GetData: _aio.UnaryUnaryMultiCallable[_data_pb2.GetDataRequest, _data_pb2.GetDataResponse]  # type: ignore[assignment]
+    """Says whether the project has data. The app need not exist. On a back end that
+    keeps no data, the response is empty.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
+    ExportData: _aio.UnaryStreamMultiCallable[_data_pb2.ExportDataRequest, _data_pb2.ExportDataResponse]  # type: ignore[assignment]
+    """Streams the app's data as it was at one moment. The app is paused while the data is
+    copied, and its requests wait. Fails with NOT_FOUND if there is no data.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
+    ImportData: _aio.UnaryUnaryMultiCallable[_data_pb2.ImportDataRequest, _data_pb2.ImportDataResponse]  # type: ignore[assignment]
+    """Replaces the app's data with an archive's, and restarts its server. If it fails, the
+    data is as it was. Fails with PublishInProgress.
     """
 
 class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -741,6 +838,113 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_maintenance_pb2.ReconcileResponse, _abc.Awaitable[_maintenance_pb2.ReconcileResponse]]:
         """Compares the database with the orchestrator, as after a restore, and can bring
         the database up to date. It never changes what is served.
+        """
+
+    @_abc_1.abstractmethod
+    def CreatePreview(
+        self,
+        request: _publish_pb2.PublishRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_publish_pb2.PublishResponse, _abc.Awaitable[_publish_pb2.PublishResponse]]:
+        """Like Publish, but it serves the build at an address of its own, and leaves the
+        live app alone. Only another preview has the same inputs, and a preview never
+        cancels anything but a preview, whatever on_conflict says. The slug only names an
+        app that has none yet. Set keep_labels to use the app's labels. Fails with
+        FAILED_PRECONDITION if the back end has no previews.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+
+    @_abc_1.abstractmethod
+    def ListPreviews(
+        self,
+        request: _previews_pb2.ListPreviewsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_previews_pb2.ListPreviewsResponse, _abc.Awaitable[_previews_pb2.ListPreviewsResponse]]:
+        """Lists the previews that are being served."""
+
+    @_abc_1.abstractmethod
+    def PromotePreview(
+        self,
+        request: _previews_pb2.PromotePreviewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_previews_pb2.PromotePreviewResponse, _abc.Awaitable[_previews_pb2.PromotePreviewResponse]]:
+        """Makes a preview's build the live release, without building, and with the app's
+        variables as they are now. A rollback undoes it. Fails with PublishInProgress, or
+        with NOT_FOUND if the preview is gone.
+        """
+
+    @_abc_1.abstractmethod
+    def RemovePreview(
+        self,
+        request: _previews_pb2.RemovePreviewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_previews_pb2.RemovePreviewResponse, _abc.Awaitable[_previews_pb2.RemovePreviewResponse]]:
+        """Takes a preview offline. A release that was promoted from it is not affected.
+        Fails with PublishInProgress, or with NOT_FOUND if the preview is gone.
+        """
+
+    @_abc_1.abstractmethod
+    def AddDomain(
+        self,
+        request: _domains_pb2.AddDomainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_domains_pb2.AddDomainResponse, _abc.Awaitable[_domains_pb2.AddDomainResponse]]:
+        """Serves the app at a custom domain too, through all later releases. Any credential
+        but the service token must first prove control of the host. Adding a host that the
+        app has already succeeds. Fails with DomainNotVerified, DomainTaken or
+        PublishInProgress.
+        """
+
+    @_abc_1.abstractmethod
+    def RemoveDomain(
+        self,
+        request: _domains_pb2.RemoveDomainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_domains_pb2.RemoveDomainResponse, _abc.Awaitable[_domains_pb2.RemoveDomainResponse]]:
+        """Stops serving a custom domain, and frees it. Fails with PublishInProgress."""
+
+    @_abc_1.abstractmethod
+    def ListDomains(
+        self,
+        request: _domains_pb2.ListDomainsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_domains_pb2.ListDomainsResponse, _abc.Awaitable[_domains_pb2.ListDomainsResponse]]:
+        """Lists an app's custom domains. It asks DNS and the orchestrator about them, which
+        can take up to 3 seconds, and succeeds even if they do not answer.
+        """
+
+    @_abc_1.abstractmethod
+    def GetData(
+        self,
+        request: _data_pb2.GetDataRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_data_pb2.GetDataResponse, _abc.Awaitable[_data_pb2.GetDataResponse]]:
+        """Says whether the project has data. The app need not exist. On a back end that
+        keeps no data, the response is empty.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
+
+    @_abc_1.abstractmethod
+    def ExportData(
+        self,
+        request: _data_pb2.ExportDataRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_data_pb2.ExportDataResponse], _abc.AsyncIterator[_data_pb2.ExportDataResponse]]:
+        """Streams the app's data as it was at one moment. The app is paused while the data is
+        copied, and its requests wait. Fails with NOT_FOUND if there is no data.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
+
+    @_abc_1.abstractmethod
+    def ImportData(
+        self,
+        request: _data_pb2.ImportDataRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_data_pb2.ImportDataResponse, _abc.Awaitable[_data_pb2.ImportDataResponse]]:
+        """Replaces the app's data with an archive's, and restarts its server. If it fails, the
+        data is as it was. Fails with PublishInProgress.
         """
 
 def add_PublishServiceServicer_to_server(servicer: PublishServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

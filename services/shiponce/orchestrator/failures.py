@@ -35,6 +35,20 @@ class ReleaseLost(PlatformFailed):
         super().__init__(message)
 
 
+class ReleaseStepFailed(Unhealthy):
+    """The app's release step ran to its end, and reported a failure."""
+
+
+class ReleaseStepCutOff(PlatformFailed):
+    """The app's release step began and did not end, so a person must check the data before it runs again."""
+
+
+class ReleaseStepTimedOut(ReleaseStepCutOff):
+    """The release step was cut off by its deadline, which is the app's own fault."""
+
+    kind = deployment_pb2.FAILURE_KIND_UNHEALTHY
+
+
 class LimitExceeded(Failed):
     """A build or an app used more than it may. That is its own fault, even if the disk is short of room."""
 

@@ -108,6 +108,8 @@ class OrchestratorSettings(Settings):
     max_releases: int | None = Field(None, ge=1)  # Each back end has its own default.
     build_timeout_seconds: Seconds = 3600
     release_timeout_seconds: Seconds = 900
+    release_step_timeout_seconds: Seconds = 600
+    deleted_data_retention_seconds: Seconds = 7 * 86400
     retained_releases: int = Field(5, ge=2, le=1000)
     max_log_bytes: int = Field(16 << 20, ge=1024)
     max_unpacked_bytes: int = Field(2 << 30, ge=1024)

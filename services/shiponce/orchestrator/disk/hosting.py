@@ -1,10 +1,13 @@
 """The part of a back end that depends on where the apps run."""
 
 from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Collection
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 
 from shiponce.orchestrator.disk.job import Job
+from shiponce.v1.data_pb2 import GetDataResponse
+from shiponce.v1.domains_pb2 import Domain
 
 
 class Hosting(ABC):
@@ -31,6 +34,10 @@ class Hosting(ABC):
     # `prepare` must go on from whatever it had done.
     survives_restarts = False
     can_suspend = False  # Set this if you implement `suspend`.
+    can_preview = False  # Set this if you implement `serve_preview` and `remove_previews`.
+    can_serve_domains = False  # Set this if you implement `set_domains`.
+    can_keep_data = False  # Set this if you implement `describe_data`, `export_data` and `import_data`.
+    runs_release_step = False  # Set this if `prepare` runs the app's release step when `job.runs_release_step` is true.
 
     @abstractmethod
     async def build(self, job: Job) -> None:
@@ -90,3 +97,41 @@ class Hosting(ABC):
         None tells users that this hosting does not collect output, so that they do not think the app printed nothing.
         """
         return None
+
+    async def serve_preview(self, job: Job) -> str:
+        """Routes `job.slug`, which is the preview's name, to the artifact, and returns the preview's URL.
+
+        It takes the place of `release` in a job whose `is_preview` is true. `build` and `prepare` come before it as
+        usual, and must leave the live release, its data and its build cache alone. It follows the rules for `release`.
+        """
+        raise NotImplementedError
+
+    async def remove_previews(self, job: Job, names: Collection[str]) -> None:
+        """Stops these previews, and removes their routes and scratch data. Any of them may be gone already.
+
+        It is also called after `serve_preview`, for older previews, and before `remove` and `suspend`, for all of them.
+        """
+        raise NotImplementedError
+
+    async def set_domains(self, job: Job) -> None:
+        """Serves at `job.domains`, and no longer at `job.old_domains`, whatever is served at the app's slug.
+
+        The app may not be live. Later jobs get the same `job.domains`, and `remove` must drop them. It follows the
+        rules for `release`.
+        """
+        raise NotImplementedError
+
+    async def describe_domains(self, project_id: str, hosts: Collection[str]) -> list[Domain]:
+        """Returns the certificate and the URL of each host, as far as the hosting knows them."""
+        return [Domain(host=host) for host in hosts]
+
+    async def describe_data(self, project_id: str) -> GetDataResponse:
+        raise NotImplementedError
+
+    def export_data(self, project_id: str, deleted: bool) -> AsyncGenerator[bytes, None]:
+        """Yields the archive that data.proto describes. It runs beside the app's jobs, and may raise a Refusal."""
+        raise NotImplementedError
+
+    async def import_data(self, job: Job) -> None:
+        """Replaces the app's data with that in `job.source`. It follows the rules for `release`."""
+        raise NotImplementedError

@@ -19,7 +19,7 @@ from shiponce.orchestrator.threads import in_thread
 from shiponce.sources import unpack
 from shiponce.sources.store import SourceStore, StoreError
 from shiponce.v1 import orchestrator_pb2 as pb
-from shiponce.v1.deployment_pb2 import Source
+from shiponce.v1.deployment_pb2 import OPERATION_PREVIEW, OPERATION_PROMOTE, OPERATION_PUBLISH, Source
 
 
 class Job:
@@ -46,7 +46,12 @@ class Job:
         # The app's tenant, by which builds and releases are queued fairly. It is empty if the app has none.
         self.tenant = "" if isinstance(request, pb.RemoveRequest) else request.tenant
         self.labels = dict(request.labels)
-        self.source = Source() if isinstance(request, pb.RemoveRequest) else request.source
+        self.source: Source = request.source
+        self.operation = request.operation  # An `Operation` of deployment.proto.
+        self.is_preview = self.operation == OPERATION_PREVIEW  # If so, a release's `slug` is the preview's name.
+        self.runs_release_step = self.operation in (OPERATION_PUBLISH, OPERATION_PROMOTE, OPERATION_PREVIEW)
+        self.domains: list[str] = []  # The app's custom domains, as they are to be after this job.
+        self.old_domains: list[str] = []  # The custom domains that this job takes away.
         self.variables = {variable.name: variable.value for variable in variables}  # Never store these in plain text.
         # If it is true, a build must use no cache, and a release must serve no files of earlier releases.
         self.no_cache = not isinstance(request, pb.RemoveRequest) and request.no_cache

@@ -1,13 +1,12 @@
 """The Hosting of the local back end, which connects its builds, servers, routes and gateway."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 import structlog
 
 from shiponce.background import BackgroundTasks
-from shiponce.client.connection import split_address
 from shiponce.orchestrator.disk import Hosting, Job, files
 from shiponce.orchestrator.failures import PlatformFailed, ReleaseLost, Unhealthy
 from shiponce.orchestrator.limits import hierarchy
@@ -15,6 +14,7 @@ from shiponce.orchestrator.local import daemons, web_files
 from shiponce.orchestrator.local.build_cache.upkeep import CacheUpkeep
 from shiponce.orchestrator.local.builds import Builds
 from shiponce.orchestrator.local.confirmation import Confirmation
+from shiponce.orchestrator.local.domains import Domains
 from shiponce.orchestrator.local.gateway import Gateway
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
 from shiponce.orchestrator.local.kept_files import KeptFiles
@@ -28,6 +28,7 @@ from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 from shiponce.problems import SetupError
 from shiponce.v1.deployment_pb2 import HEALTH_STATE_MISSING, HEALTH_STATE_STATIC, AppHealth
+from shiponce.v1.domains_pb2 import Domain
 
 
 @asynccontextmanager
@@ -66,6 +67,7 @@ class LocalHosting(Hosting):
 
     survives_restarts = True
     can_suspend = True
+    can_serve_domains = True
 
     def __init__(
         self,
@@ -83,6 +85,7 @@ class LocalHosting(Hosting):
         self._liveness, self._gateway, self._routes = liveness, gateway, routes
         self._kept_files, self._caches = kept_files, caches
         self._confirmation = Confirmation(gateway, routes)
+        self._domains = Domains(settings, gateway, routes)
         self._background = background
 
     async def build(self, job: Job) -> None:
@@ -134,7 +137,8 @@ class LocalHosting(Hosting):
         await self._confirmation.released(job, target)
         self._servers.retire_replaced(job)
         await self._caches.after_switch(job)
-        url = self._url(job.slug)
+        await self._domains.after_switch(job)
+        url = self._domains.url_of(job.slug)
         job.say(f"Serving at {url}")
         return url
 
@@ -157,6 +161,7 @@ class LocalHosting(Hosting):
             raise PlatformFailed("A server of the app has not stopped, so its output and variables are still stored.")
 
     async def _remove(self, job: Job, slugs: set[str]) -> None:
+        await self._domains.remove_all(job)
         await in_thread(self._routes.drop, job.project_id, slugs)
         await self._confirmation.removed(job, slugs)
         await self._servers.stop(job, everything=True)
@@ -181,11 +186,11 @@ class LocalHosting(Hosting):
     def failing_tasks(self) -> list[str]:
         return [*self._background.failing(), *self._servers.failing_tasks(), *self._liveness.failing_tasks()]
 
-    def _url(self, slug: str) -> str:
-        if self._settings.app_url:
-            return self._settings.app_url.replace("{slug}", slug)
-        _, port = split_address(self._settings.gateway_address)
-        return f"http://{slug}.{self._settings.app_domain}" + ("" if port == 80 else f":{port}")
+    async def set_domains(self, job: Job) -> None:
+        await self._domains.set(job)
+
+    async def describe_domains(self, project_id: str, hosts: Collection[str]) -> list[Domain]:
+        return await self._domains.describe(project_id, hosts)
 
 
 def _recipe(artifact: Path) -> ServerRecipe | None:

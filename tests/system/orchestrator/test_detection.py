@@ -96,12 +96,12 @@ async def test_a_build_for_production_gets_its_tools(publish, get):
 
 
 async def test_the_log_begins_with_the_plan_and_names_the_processes_that_are_not_run(publish, get):
-    log = await publish({"Procfile": "web: node s.js\nworker: node w.js\nrelease: node m.js", "s.js": server("'up'")})
+    log = await publish({"Procfile": "web: node s.js\nworker: node w.js\nclock: node c.js", "s.js": server("'up'")})
     assert log[1:6] == [
         "Detected a server, from Procfile",
         "  needs:   node",
         "  start:   node s.js",
-        "Line 2 of Procfile (worker) is not run. Only the first web line is.",
-        "Line 3 of Procfile (release) is not run. Only the first web line is.",
+        "Line 2 of Procfile (worker) is not run. Only the first web and release lines are.",
+        "Line 3 of Procfile (clock) is not run. Only the first web and release lines are.",
     ]
     assert (await get()).text == "up"

@@ -25,10 +25,10 @@ def test_the_description_names_the_file_the_commands_and_each_line_that_is_not_r
         "  needs:   node",
         "  install: npm install --include=dev --no-audit --no-fund",
         "  build:   npm run build",
+        "  release: node migrate.js",
         "  start:   node s.js",
-        "Line 3 of Procfile (worker) is not run. Only the first web line is.",
-        "Line 4 of Procfile (release) is not run. Only the first web line is.",
-        "Line 5 of Procfile (web) is not run. Only the first web line is.",
+        "Line 3 of Procfile (worker) is not run. Only the first web and release lines are.",
+        "Line 5 of Procfile (web) is not run. Only the first web and release lines are.",
         "fly.toml is not used. shiponce does not read it.",
     ]
 

@@ -7,7 +7,7 @@ app's own: it collects the static files, and has WhiteNoise serve them.
 import posixpath
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shiponce.orchestrator.detect import python_install
 from shiponce.orchestrator.detect.plans import BuildCommand, ProcessPlan
@@ -15,6 +15,8 @@ from shiponce.orchestrator.detect.python_servers import ASGI, WSGI
 from shiponce.orchestrator.detect.source import Source
 
 _SETTINGS = "shiponce_settings"  # The name of the module that the build writes.
+_MIGRATE = f"python manage.py migrate --noinput --settings {_SETTINGS}"
+_NOT_MIGRATED = 'Migrations are not run. To run them at each publish, put release = "…" in shiponce.toml.'
 _NAMES_SETTINGS = re.compile(r"""DJANGO_SETTINGS_MODULE["'][\]\s,=]{1,40}["'](\w[\w.]*)["']""")
 # Settings that match this name a database server, or may take one from the environment.
 _OTHER_DATABASE = re.compile(r"postg|mysql|oracle|mssql|database_url|env\.db|ENGINE\W{1,9}(os\.|env|config)", re.I)
@@ -53,9 +55,9 @@ def server(source: Source, files: dict[str, str]) -> ProcessPlan | None:
     if has_static_files:
         build.append(f"python manage.py collectstatic --noinput --settings {_SETTINGS}")
     if only_sqlite:
-        build.append(f"python manage.py migrate --noinput --settings {_SETTINGS}")
+        build.append(_MIGRATE)
 
-    notes = [] if only_sqlite else ["Migrations are not run. Run `python manage.py migrate` on the database yourself."]
+    notes = [] if only_sqlite else [_NOT_MIGRATED]
     if is_debug:
         notes.append("The settings have DEBUG = True, which shows visitors your code and settings on an error page.")
     folder = posixpath.dirname(project.manage)
@@ -69,6 +71,25 @@ def server(source: Source, files: dict[str, str]) -> ProcessPlan | None:
         start=f"{enter}DJANGO_SETTINGS_MODULE={_SETTINGS} {protocol.command} {project.application}",
         notes=(*python_install.note_if_unlisted(source), *notes),
     )
+
+
+def with_lasting_database(source: Source, plan: ProcessPlan) -> ProcessPlan:
+    """Adapts a plan from `server` to the app's `release` and `data`. Any other plan is returned as it is.
+
+    A build does not see the data folder, so its migrations would never reach a database that is kept there.
+    """
+    notes = tuple(note for note in plan.notes if not (plan.release and note == _NOT_MIGRATED))
+    migrate = next((command for command in plan.build if command.text.endswith(_MIGRATE)), None)
+    if not (plan.data and migrate):
+        return replace(plan, notes=notes)
+    settings = "".join(source.peek(path) for path in source.files if "settings" in path and path.endswith(".py"))
+    if not re.search(rf"""["'/]{re.escape(posixpath.basename(plan.data))}["'/]""", _without_comments(settings)):
+        notes += (
+            f"Django's settings do not mention {plan.data}. A SQLite file outside it is lost at the next publish, so "
+            f'set the database\'s NAME to a path such as BASE_DIR / "{plan.data}/db.sqlite3".',
+        )
+    build = tuple(command for command in plan.build if command != migrate)
+    return replace(plan, build=build, release=plan.release or migrate.text, notes=notes)
 
 
 def _write_settings_command(project: _Project, has_static_files: bool, is_debug: bool) -> str:

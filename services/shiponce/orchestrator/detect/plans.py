@@ -67,6 +67,10 @@ class _Plan:
     # Variables for the install and build commands only. The app's own variables override them.
     environment: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # Sentences for the log, such as one that names a file that is not used.
+    # Only a server has these two, and each is empty if it does not. `release` is the shell command of its release step.
+    release: str = ""
+    # The folder that outlives releases. It is relative to the source's root or, in a container, to the image's WORKDIR.
+    data: str = ""
 
     @property
     def commands(self) -> tuple[BuildCommand, ...]:

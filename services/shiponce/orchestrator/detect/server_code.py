@@ -1,7 +1,8 @@
 """Recognises server code and database files in a source, by searching for patterns.
 
 In a static site, anyone could download them. Beside a site that a build writes, server code is never run. Beside a
-server, a database file is lost at the next publish. In each case the user gets an error or a note.
+server, a database file outside the data folder is lost at the next publish. In each case the user gets an error or a
+note.
 """
 
 import re
@@ -147,11 +148,16 @@ def notes_for_site(source: Source) -> tuple[str, ...]:
     )
 
 
-def notes_for_server(source: Source) -> tuple[str, ...]:
-    """Returns a warning if a server seems to keep data in a file, which the next publish loses."""
-    advice = "is lost at the next publish. Keep lasting data in a database outside the app."
-    if database := next(_databases(source), ""):
+def notes_for_server(source: Source, data: str) -> tuple[str, ...]:
+    """Returns a warning if a server seems to keep data outside its `data` folder, where the next publish loses it."""
+    place = (
+        f"{data}, the app's data folder" if data else f"a folder that shiponce.toml names, as in {line('data', 'data')}"
+    )
+    advice = f"is lost at the next publish. To keep it, have the app put the file in {place}."
+    if database := next((path for path in _databases(source) if not (data and path.startswith(f"{data}/"))), ""):
         return (f"{database} is a database file. Whatever the app writes to it {advice}",)
+    if data:
+        return ()
     suffixes = (*_JAVASCRIPT_SUFFIXES, ".py", ".go", ".rs", ".prisma")
     for path in [path for path in source.files if path.endswith(suffixes)][:_MAX_FILES_TO_SEARCH]:
         if _USES_SQLITE.search(source.peek(path, _PEEK_BYTES)):

@@ -20,18 +20,33 @@ from shiponce.orchestrator.detect.plans import (
 from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.failures import BuildFailed
 
-_KEYS = ("install", "build", "output", "start", "dockerfile", "health_path", "port", "missing_page")
+_KEYS = ("install", "build", "output", "start", "dockerfile", "health_path", "port", "missing_page", "release", "data")
+_COMMAND_KEYS = ("install", "build", "start", "release")
 # A build command that matches this, such as `npm ci && npm run build`, is taken to install its own dependencies.
 _INSTALLS = re.compile(r"\s(install|ci|sync)($|[\s;&|)])")
 
 
-def plan(source: Source, setup_of_source: Callable[[], Setup]) -> BuildPlan:
-    """Returns the plan that the file describes.
+def only_adds_to_detection(settings: dict[str, str]) -> bool:
+    """Whether the file gives a server `release` or `data`, and leaves how it is built and started to be detected."""
+    return bool(settings.keys() & {"release", "data"}) and settings.keys() <= {"release", "data", "health_path", "port"}
+
+
+def add_to_detected(detected: BuildPlan, settings: dict[str, str]) -> BuildPlan:
+    if isinstance(detected, StaticSitePlan):
+        return detected
+    return replace(
+        detected,
+        health_path=_health_path(settings) or detected.health_path,
+        port=int(settings.get("port", detected.port)),
+    )
+
+
+def plan(source: Source, settings: dict[str, str], setup_of_source: Callable[[], Setup]) -> BuildPlan:
+    """Returns the plan that the file describes, apart from its `release` and `data`.
 
     `setup_of_source` is called only if a command will run. So a faulty package.json cannot fail a site that is served
     as it is.
     """
-    settings = _read_settings(source)
     bare = _bare_plan(source, settings)
     if not settings.keys() & {"install", "build", "start"}:
         return bare
@@ -68,6 +83,7 @@ def text_of(plan: BuildPlan, setup: Setup) -> str:
         serving = {"start": plan.start, "health_path": plan.health_path}
     else:
         serving = {"dockerfile": plan.dockerfile, "health_path": plan.health_path}
+    serving |= {"release": plan.release, "data": plan.data}
     settings |= {key: value for key, value in {"build": build, **serving}.items() if value}
     return "".join(f"{line(key, value)}\n" for key, value in settings.items())
 
@@ -92,9 +108,7 @@ def _bare_plan(source: Source, settings: dict[str, str]) -> BuildPlan:
             f"shiponce.toml has {' and '.join(kinds) or 'nothing to publish'}. Give it exactly one of "
             'output = "folder to serve", start = "command that listens on $PORT" or dockerfile = "Dockerfile".'
         )
-    health_path = settings.get("health_path", "")
-    if health_path and not re.fullmatch(r"/[!-~]{0,1000}", health_path):
-        raise BuildFailed('In shiponce.toml, health_path must be a URL\'s path with no spaces, such as "/health".')
+    health_path = _health_path(settings)
     if settings.get("missing_page", "home") not in ("home", "404"):
         raise BuildFailed('In shiponce.toml, missing_page must be "home" or "404". Correct it.')
     is_server = kinds in (["start"], ["dockerfile"])
@@ -121,7 +135,7 @@ def _bare_plan(source: Source, settings: dict[str, str]) -> BuildPlan:
     return StaticSitePlan(detected="a static site", origin=origin, notes=notes, output=output, many_pages=many_pages)
 
 
-def _read_settings(source: Source) -> dict[str, str]:
+def read_settings(source: Source) -> dict[str, str]:
     """Returns the file's values as text. A blank one counts as missing, except that `install = ""` installs nothing."""
     try:
         settings = tomllib.loads(source.read_commands_file("shiponce.toml"))
@@ -141,9 +155,16 @@ def _read_settings(source: Source) -> dict[str, str]:
         if not isinstance(value, str) or "\0" in value or len(value.encode()) > 65536:
             raise BuildFailed(f'In shiponce.toml, {key} must be text of at most 64 KiB. Write it as {key} = "…".')
         # TOML reads the \b in "dist\browser" as a backspace. Tabs and newlines are allowed only in commands.
-        if re.search(r"[\b\f\r]" if key in ("install", "build", "start") else r"[\b\f\r\t\n]", value.strip()):
+        if re.search(r"[\b\f\r]" if key in _COMMAND_KEYS else r"[\b\f\r\t\n]", value.strip()):
             raise BuildFailed(f"In shiponce.toml, {key} has a \\ that TOML takes for an escape. Write paths with /.")
     return {key: value.strip() for key, value in settings.items() if value.strip() or key == "install"}
+
+
+def _health_path(settings: dict[str, str]) -> str:
+    health_path = settings.get("health_path", "")
+    if health_path and not re.fullmatch(r"/[!-~]{0,1000}", health_path):
+        raise BuildFailed('In shiponce.toml, health_path must be a URL\'s path with no spaces, such as "/health".')
+    return health_path
 
 
 def _port(value: object) -> str:

@@ -26,9 +26,10 @@ def read_text(path: Path) -> str:
 class Source:
     """A source's folder. `find` ignores letter case, as Windows and macOS do. The other methods take exact paths."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, without: str = "") -> None:
+        """`without` names a file in the root that `find` is not to find."""
         self.root = root
-        self.names = sorted(path.name for path in root.iterdir())
+        self.names = sorted(path.name for path in root.iterdir() if path.name != without)
         self._by_lower_case = {name.lower(): name for name in self.names}
 
     def find(self, *names: str) -> str:

@@ -11,6 +11,7 @@ from shiponce.orchestrator.detect import (
     node,
     procfile,
     python,
+    release_and_data,
     rust,
     server_code,
     shiponce_toml,
@@ -40,11 +41,18 @@ _MISNAMED = {
 def plan_for(root: Path) -> BuildPlan:
     """Returns the plan for the source in `root`, or raises BuildFailed naming the file to fix. It does blocking I/O."""
     source = Source(root)
-    has_settings = source.find("shiponce.toml")
-    plan = shiponce_toml.plan(source, lambda: _setup_for(source)) if has_settings else _detect(source)
+    settings_file = source.find("shiponce.toml")
+    settings = shiponce_toml.read_settings(source) if settings_file else {}
+    if not settings_file:
+        plan = _detect(source)
+    elif shiponce_toml.only_adds_to_detection(settings):
+        plan = shiponce_toml.add_to_detected(_detect(Source(root, without=settings_file)), settings)
+    else:
+        plan = shiponce_toml.plan(source, settings, lambda: _setup_for(source))
+    plan = release_and_data.add(source, plan, settings.get("release", ""), settings.get("data", ""))
     notes = unused_files.notes(source, plan)
     if not isinstance(plan, StaticSitePlan):
-        notes += server_code.notes_for_server(source)
+        notes += server_code.notes_for_server(source, plan.data)
     return replace(plan, notes=plan.notes + notes)
 
 

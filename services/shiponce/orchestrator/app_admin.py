@@ -2,25 +2,17 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
-from typing import Protocol, cast, runtime_checkable
+from typing import Protocol, cast
 
-import grpc
-
+from shiponce.orchestrator.capabilities import capabilities_of, require
 from shiponce.orchestrator.service import removal_responses
 from shiponce.rpc import fields
-from shiponce.rpc.errors import Refusal
 from shiponce.v1 import orchestrator_pb2 as pb
+from shiponce.v1.deployment_pb2 import OPERATION_DELETE, OPERATION_SUSPEND
 
 SERVICE_NAME = "shiponce.v1.AppAdminService"
 MAX_PAGE_APPS = 1000
 _MAX_PAGE_BYTES = 3 << 20
-
-
-@runtime_checkable
-class DeclaresCapabilities(Protocol):
-    """A back end that says which calls of AppAdminService it supports. One without this method supports none."""
-
-    def capabilities(self) -> pb.GetCapabilitiesResponse: ...
 
 
 class _AdminMethods(Protocol):
@@ -40,38 +32,27 @@ class AppAdminService:
         self._backend = cast(_AdminMethods, backend)
 
     async def GetCapabilities(self, request: pb.GetCapabilitiesRequest, context: object) -> pb.GetCapabilitiesResponse:
-        return self._capabilities()
+        return capabilities_of(self._backend)
 
     async def Suspend(self, request: pb.RemoveRequest, context: object) -> AsyncIterator[pb.RemoveResponse]:
-        _require(self._capabilities().can_suspend, "suspend apps")
+        require(capabilities_of(self._backend).can_suspend, "suspend apps")
+        request.operation = OPERATION_SUSPEND
         async with aclosing(removal_responses(self._backend.suspend, request)) as responses:
             async for response in responses:
                 yield response
 
     async def Purge(self, request: pb.RemoveRequest, context: object) -> AsyncIterator[pb.RemoveResponse]:
-        _require(self._capabilities().can_purge, "purge apps")
+        require(capabilities_of(self._backend).can_purge, "purge apps")
+        request.operation = OPERATION_DELETE
         async with aclosing(removal_responses(self._backend.purge, request)) as responses:
             async for response in responses:
                 yield response
 
     async def ListServedApps(self, request: pb.ListServedAppsRequest, context: object) -> pb.ListServedAppsResponse:
-        _require(self._capabilities().can_list_served_apps, "list its apps")
+        require(capabilities_of(self._backend).can_list_served_apps, "list its apps")
         if request.after_project_id:
             fields.check_id("after_project_id", request.after_project_id)
         return _first_page(await self._backend.list_served_apps(request.after_project_id))
-
-    def _capabilities(self) -> pb.GetCapabilitiesResponse:
-        if isinstance(self._backend, DeclaresCapabilities):
-            return self._backend.capabilities()
-        return pb.GetCapabilitiesResponse()
-
-
-def _require(is_declared: bool, action: str) -> None:
-    if not is_declared:
-        message = (
-            f"This platform's back end cannot {action}. Its operator can see docs/own-hosting.md for what it needs."
-        )
-        raise Refusal(grpc.StatusCode.UNIMPLEMENTED, message)
 
 
 def _first_page(apps: list[pb.ServedApp]) -> pb.ListServedAppsResponse:

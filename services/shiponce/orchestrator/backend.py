@@ -40,7 +40,7 @@ class Backend(Protocol):
     A back end with background tasks may add `failing_tasks(self) -> list[str]`, to report in the health check those
     that keep failing.
 
-    To serve AppAdminService, add `capabilities(self) -> pb.GetCapabilitiesResponse`, and a method for each call that it
+    To serve the other services, add `capabilities(self) -> pb.GetCapabilitiesResponse`, and the methods for what it
     declares. A call that is not declared is answered with UNIMPLEMENTED, and never reaches the back end.
 
     - `async suspend(self, request: pb.RemoveRequest)` and `async purge(self, request: pb.RemoveRequest)` follow the
@@ -48,6 +48,16 @@ class Backend(Protocol):
     - `async list_served_apps(self, after_project_id: str) -> list[pb.ServedApp]` returns the apps that come after that
       id, in the byte order of their ids. It may return only the first of them, but at least one if there are any. The
       service cuts the list to the size of a page.
+    - For `can_preview`: `build_preview`, `serve_preview` and `remove_previews` take and return what `build`, `release`
+      and `remove` do, and follow their rules. `build` and `release` never get a preview, though `release` gets a
+      preview's artifact in a promote.
+    - For `can_serve_domains`: `set_domains` is like `remove` too, and `async describe_domains(self, project_id: str)
+      -> list[Domain]` returns the app's domains. `app_domains.own_domains` gives the capability of that name.
+    - For `can_keep_data`: `import_data` is like `remove` too. `async get_data(self, project_id: str)` returns a
+      GetDataResponse, and `export_data(self, request: ExportDataRequest)` is an async generator of the archive's bytes.
+
+    The service sets every request's `operation` to fit the call, except in `release`, where an older Publish replica
+    leaves it unspecified. `operations.operation_of_release` works it out then.
 
     Implement this for a back end that stores its own state. Otherwise it is much simpler to subclass `disk.Hosting`.
     """

@@ -66,3 +66,10 @@ class SlugInUse(PlatformFailed):
 
     def __init__(self, slug: str) -> None:
         super().__init__(f"Another app is being served as {slug}. Choose another slug, or delete that app.")
+
+
+class DomainInUse(PlatformFailed):
+    """Another app is served at the host, which Publish's database may not know after a restore."""
+
+    def __init__(self, host: str) -> None:
+        super().__init__(f"Another app is being served at {host}. Remove the domain from that app, or delete it.")

@@ -9,7 +9,7 @@ import grpc
 import structlog
 
 from shiponce.background import BackgroundTasks
-from shiponce.orchestrator import app_admin, app_health, backend
+from shiponce.orchestrator import app_admin, app_data, app_domains, app_health, app_previews, backend
 from shiponce.orchestrator.service import OrchestratorService
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.tasks import failing_tasks_of
@@ -17,8 +17,11 @@ from shiponce.rpc.guard import service_tokens_only
 from shiponce.rpc.server import Server, stop_signal
 from shiponce.v1.orchestrator_pb2_grpc import (
     add_AppAdminServiceServicer_to_server,
+    add_AppDataServiceServicer_to_server,
     add_AppHealthServiceServicer_to_server,
+    add_DomainServiceServicer_to_server,
     add_OrchestratorServiceServicer_to_server,
+    add_PreviewServiceServicer_to_server,
 )
 
 log = structlog.get_logger()
@@ -40,7 +43,7 @@ async def running(
             settings,
             service_tokens_only(tokens, "SHIPONCE_ORCHESTRATOR_TOKEN"),
             lambda grpc_server: _add_services(opened, grpc_server),
-            other_names=[app_health.SERVICE_NAME, app_admin.SERVICE_NAME],
+            other_names=[each.SERVICE_NAME for each in (app_health, app_admin, app_previews, app_domains, app_data)],
         )
         await server.start()
         log.info("orchestrator is serving", address=settings.listen_address("orchestrator"), backend=settings.backend)
@@ -57,9 +60,15 @@ def _add_services(opened: backend.Backend, server: grpc.aio.Server) -> None:
     work: Any = OrchestratorService(opened)
     health: Any = app_health.AppHealthService(opened)
     admin: Any = app_admin.AppAdminService(opened)
+    previews: Any = app_previews.PreviewService(opened)
+    domains: Any = app_domains.DomainService(opened)
+    data: Any = app_data.AppDataService(opened)
     add_OrchestratorServiceServicer_to_server(work, server)
     add_AppHealthServiceServicer_to_server(health, server)
     add_AppAdminServiceServicer_to_server(admin, server)
+    add_PreviewServiceServicer_to_server(previews, server)
+    add_DomainServiceServicer_to_server(domains, server)
+    add_AppDataServiceServicer_to_server(data, server)
 
 
 async def _report_health(server: Server, opened: backend.Backend) -> None:

@@ -7,10 +7,10 @@ from typing import TypeVar
 import grpc
 
 from shiponce.orchestrator.backend import Backend
-from shiponce.rpc import fields
+from shiponce.rpc import fields, route_names
 from shiponce.rpc.errors import Refusal, invalid
 from shiponce.v1 import orchestrator_pb2 as pb
-from shiponce.v1.deployment_pb2 import LogLine
+from shiponce.v1.deployment_pb2 import OPERATION_DELETE, OPERATION_PREVIEW, OPERATION_PUBLISH, LogLine
 
 Response = TypeVar("Response")
 
@@ -33,30 +33,20 @@ class OrchestratorService:
         self._backend = backend
 
     async def Build(self, request: pb.BuildRequest, context: object) -> AsyncIterator[pb.BuildResponse]:
-        _check_common_fields(request)
-        fields.check_source(request.source)
-        fields.check_variables("variables", request.variables)
-        async with aclosing(await self._backend.build(request)) as responses:
-            async for response in _with_acknowledgement(pb.BuildResponse(cursor=request.cursor), responses):
+        _refuse_preview(request, "BuildPreview")
+        request.operation = OPERATION_PUBLISH
+        async with aclosing(build_responses(self._backend.build, request)) as responses:
+            async for response in responses:
                 yield response
 
     async def Release(self, request: pb.ReleaseRequest, context: object) -> AsyncIterator[pb.ReleaseResponse]:
-        _check_common_fields(request)
-        fields.check_slug("slug", request.slug)
-        fields.check_variables("variables", request.variables)
-        if not 0 < len(request.artifact.encode()) <= _MAX_OPAQUE_BYTES:
-            raise invalid("artifact", "must be one that Build returned.")
-        if request.previous_slug:
-            fields.check_slug("previous_slug", request.previous_slug)
-        if request.source.WhichOneof("kind"):
-            fields.check_source(request.source)
-        async with aclosing(await self._backend.release(request)) as responses:
-            async for response in _with_acknowledgement(
-                pb.ReleaseResponse(cursor=request.cursor), _accepted(responses)
-            ):
+        _refuse_preview(request, "ServePreview")
+        async with aclosing(release_responses(self._backend.release, request)) as responses:
+            async for response in responses:
                 yield response
 
     async def Remove(self, request: pb.RemoveRequest, context: object) -> AsyncIterator[pb.RemoveResponse]:
+        request.operation = OPERATION_DELETE
         async with aclosing(removal_responses(self._backend.remove, request)) as responses:
             async for response in responses:
                 yield response
@@ -80,10 +70,41 @@ class OrchestratorService:
         return pb.GetOutputResponse(lines=[LogLine(text=line) for line in lines])
 
 
+async def build_responses(
+    start: Callable[[pb.BuildRequest], Awaitable[AsyncGenerator[pb.BuildResponse, None]]], request: pb.BuildRequest
+) -> AsyncGenerator[pb.BuildResponse, None]:
+    """Handles a call of Build or BuildPreview. `start` is the back end's method for it."""
+    _check_common_fields(request)
+    fields.check_source(request.source)
+    fields.check_variables("variables", request.variables)
+    async with aclosing(await start(request)) as responses:
+        async for response in _with_acknowledgement(pb.BuildResponse(cursor=request.cursor), responses):
+            yield response
+
+
+async def release_responses(
+    start: Callable[[pb.ReleaseRequest], Awaitable[AsyncGenerator[pb.ReleaseResponse, None]]],
+    request: pb.ReleaseRequest,
+) -> AsyncGenerator[pb.ReleaseResponse, None]:
+    """Handles a call of Release or ServePreview. `start` is the back end's method for it."""
+    _check_common_fields(request)
+    fields.check_slug("slug", request.slug)
+    fields.check_variables("variables", request.variables)
+    if not 0 < len(request.artifact.encode()) <= _MAX_OPAQUE_BYTES:
+        raise invalid("artifact", "must be one that Build returned.")
+    if request.previous_slug:
+        fields.check_slug("previous_slug", request.previous_slug)
+    if request.source.WhichOneof("kind"):
+        fields.check_source(request.source)
+    async with aclosing(await start(request)) as responses:
+        async for response in _with_acknowledgement(pb.ReleaseResponse(cursor=request.cursor), _accepted(responses)):
+            yield response
+
+
 async def removal_responses(
     start: Callable[[pb.RemoveRequest], Awaitable[AsyncGenerator[pb.RemoveResponse, None]]], request: pb.RemoveRequest
 ) -> AsyncGenerator[pb.RemoveResponse, None]:
-    """Handles a call of Remove, Suspend or Purge. `start` is the back end's method for it."""
+    """Handles a call of Remove, or of other work that has no artifact. `start` is the back end's method for it."""
     _check_common_fields(request)
     async with aclosing(await start(request)) as responses:
         async for response in _with_acknowledgement(pb.RemoveResponse(cursor=request.cursor), _accepted(responses)):
@@ -113,6 +134,14 @@ async def _accepted(responses: AsyncIterator[Response]) -> AsyncIterator[Respons
             raise
         message = f"The back end answered {refusal.code.name} after it had accepted the call: {refusal.message}"
         raise Refusal(grpc.StatusCode.INTERNAL, message) from refusal
+
+
+def _refuse_preview(request: pb.BuildRequest | pb.ReleaseRequest, right_call: str) -> None:
+    """Keeps a preview from reaching the back end's `build` or `release`, which would take it for the live app."""
+    if request.operation == OPERATION_PREVIEW:
+        raise invalid("operation", f"is PREVIEW, which this call does not serve. Call {right_call}.")
+    if route_names.is_preview_name(request.slug):
+        raise invalid("slug", "has the form of a preview's name, which no app may have. Choose another slug.")
 
 
 def _check_claim(claim: pb.Claim, deployment_id: str) -> None:

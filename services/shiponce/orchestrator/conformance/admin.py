@@ -172,7 +172,9 @@ class AdminConformance:
     ) -> None:
         source = await make_source("one", "")
         async with running(settings):
-            assert await caller.capabilities() == capabilities
+            declared = await caller.capabilities()
+            for name in ("can_suspend", "can_purge", "can_list_served_apps"):
+                assert getattr(declared, name) == getattr(capabilities, name), name
             artifact = await caller.built(2, source)
             url = (await caller.release(2, artifact, source=source, labels={"plan": "free"}).until()).last.url
             assert (await caller.release(3, "unknown", previous_slug="app").until()).last.HasField("failure")

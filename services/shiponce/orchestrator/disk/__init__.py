@@ -8,6 +8,7 @@ hosting, job                        what a Hosting implements, and what it is gi
 job_workers, worker                 the orchestrator's side of the processes that run builds and copy output
 worker_main, idleness               the code that runs inside those processes, which `fork_server` starts
 recovery, leftovers, sealing        going on after a restart, and ending what cannot go on
+slugs, domains, previews            giving each name one owner, and removing previews
 erasure, listing                    erasing an app's data in a purge, and describing every app
 full_disk, reserve, space_monitor   failing work, and still saving records, when the disk is full
 """

@@ -1,7 +1,6 @@
 """Checks each call's fence, starts each job exactly once, and streams a job's log to any number of callers."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -13,9 +12,11 @@ import grpc
 import structlog
 
 from shiponce.background import BackgroundTasks
+from shiponce.orchestrator.app_domains import own_domains
 from shiponce.orchestrator.app_health import app_health_of
 from shiponce.orchestrator.backend import stale_fence
-from shiponce.orchestrator.disk import listing, log, recovery, retention, sealing
+from shiponce.orchestrator.disk import listing, log, new_jobs, recovery, retention, sealing
+from shiponce.orchestrator.disk.domains import DomainOwners
 from shiponce.orchestrator.disk.fork_server import shared_fork_server
 from shiponce.orchestrator.disk.full_disk import LOST_OUTPUT
 from shiponce.orchestrator.disk.hosting import Hosting
@@ -45,7 +46,9 @@ from shiponce.problems import SetupError
 from shiponce.rpc.errors import Refusal
 from shiponce.sources.store import SourceStore
 from shiponce.v1 import orchestrator_pb2 as pb
+from shiponce.v1.data_pb2 import ExportDataRequest, GetDataResponse
 from shiponce.v1.deployment_pb2 import AppHealth, Failure, FailureKind, LogLine
+from shiponce.v1.domains_pb2 import Domain
 
 Response = TypeVar("Response", pb.BuildResponse, pb.ReleaseResponse, pb.RemoveResponse)
 _CLOSING_SECONDS = 15  # How long a shutdown waits for the jobs that are moving traffic.
@@ -97,6 +100,7 @@ class DiskBackend:
         self._apps: dict[str, App] = {}
         self._reserve = Reserve(self._root)
         self._slugs = SlugOwners(self._apps)
+        self._domains = DomainOwners(self._apps)
         self._runners: dict[str, Runner] = {}  # The runners of unfinished jobs, by job id.
         self._unloaded: set[Path] = set()  # The folders of the apps whose records could not be loaded.
         self._load_tasks = RetriedTasks("load an app")
@@ -109,22 +113,40 @@ class DiskBackend:
         return self._follow(app, job, request, pb.BuildResponse, lambda _: pb.BuildResponse(artifact=job.artifact))
 
     async def release(self, request: pb.ReleaseRequest) -> AsyncGenerator[pb.ReleaseResponse, None]:
+        return await self._serve("release", request)
+
+    async def build_preview(self, request: pb.BuildRequest) -> AsyncGenerator[pb.BuildResponse, None]:
+        return await self.build(request)  # The request's operation says that it is a preview.
+
+    async def serve_preview(self, request: pb.ReleaseRequest) -> AsyncGenerator[pb.ReleaseResponse, None]:
+        return await self._serve("preview", request)
+
+    async def _serve(self, step: Step, request: pb.ReleaseRequest) -> AsyncGenerator[pb.ReleaseResponse, None]:
         def success(outcome: JobResult) -> pb.ReleaseResponse:
             return pb.ReleaseResponse(url=outcome.url, retained_artifacts=outcome.retained)
 
-        app, job = await self._attach("release", request)
+        app, job = await self._attach(step, request)
         return self._follow(app, job, request, pb.ReleaseResponse, success)
 
     async def remove(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
-        return await self._take_offline("remove", request)
+        return await self._change("remove", request)
 
     async def suspend(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
-        return await self._take_offline("suspend", request)
+        return await self._change("suspend", request)
 
     async def purge(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
-        return await self._take_offline("purge", request)
+        return await self._change("purge", request)
 
-    async def _take_offline(self, step: Step, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
+    async def remove_previews(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
+        return await self._change("remove_previews", request)
+
+    async def set_domains(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
+        return await self._change("set_domains", request)
+
+    async def import_data(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
+        return await self._change("import_data", request)
+
+    async def _change(self, step: Step, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
         app, job = await self._attach(step, request)
         return self._follow(app, job, request, pb.RemoveResponse, lambda _: pb.RemoveResponse(removed=True))
 
@@ -139,6 +161,10 @@ class DiskBackend:
         await app.save()
         for runner in stopping:
             await runner.ended.wait()
+        if (build := deployment.jobs.get("build")) and build.artifact == app.record.unserved_preview:
+            app.record.unserved_preview = ""  # The preview was built, and now it can never be served.
+            await app.save()
+            self._clean_up(app)
 
     async def get_output(self, request: pb.GetOutputRequest) -> list[str] | None:
         return await self._hosting.output(request.project_id, request.max_lines)
@@ -148,9 +174,29 @@ class DiskBackend:
             return None  # The hosting would report the release as missing, and advise publishing it again.
         return await app_health_of(self._hosting, project_id, slug)
 
+    async def describe_domains(self, project_id: str) -> list[Domain]:
+        self._require_loaded(project_id)
+        app = self._apps.get(project_id)
+        hosts = list(app.record.domains) if app else []
+        return await self._hosting.describe_domains(project_id, hosts) if hosts else []
+
+    async def get_data(self, project_id: str) -> GetDataResponse:
+        return await self._hosting.describe_data(project_id)
+
+    def export_data(self, request: ExportDataRequest) -> AsyncGenerator[bytes, None]:
+        return self._hosting.export_data(request.project_id, request.deleted)
+
     def capabilities(self) -> pb.GetCapabilitiesResponse:
-        can_suspend = self._hosting.can_suspend
-        return pb.GetCapabilitiesResponse(can_suspend=can_suspend, can_purge=True, can_list_served_apps=True)
+        return pb.GetCapabilitiesResponse(
+            can_suspend=self._hosting.can_suspend,
+            can_purge=True,
+            can_list_served_apps=True,
+            can_preview=self._hosting.can_preview,
+            can_serve_domains=self._hosting.can_serve_domains,
+            can_keep_data=self._hosting.can_keep_data,
+            runs_release_step=self._hosting.runs_release_step,
+            own_domains=own_domains(self._settings),
+        )
 
     async def list_served_apps(self, after_project_id: str) -> list[pb.ServedApp]:
         if self._unloaded:
@@ -168,6 +214,11 @@ class DiskBackend:
             *failing_tasks_of(self._hosting),
         ]
 
+    def _require_loaded(self, project_id: str) -> None:
+        if app_folder(self._root, project_id) in self._unloaded:
+            message = "The orchestrator cannot load this app's record. Its log says why, and what to do."
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, message)
+
     def _admit(self, claim: pb.Claim, deployment_id: str) -> tuple[App, list[Runner]]:
         """Rejects a stale fence and records a newer one. Returns the app, and the runners that were told to stop.
 
@@ -175,10 +226,8 @@ class DiskBackend:
         replica has resumed that deployment, and its job must continue.
         """
         if claim.project_id not in self._apps:
-            if app_folder(self._root, claim.project_id) in self._unloaded:
-                # Treating it as a new app would reset its fence, and delete its artifacts as unused.
-                message = "The orchestrator cannot load this app's record. Its log says why, and what to do."
-                raise Refusal(grpc.StatusCode.UNAVAILABLE, message)
+            # Treating an unloaded app as a new one would reset its fence, and delete its artifacts as unused.
+            self._require_loaded(claim.project_id)
             self._apps[claim.project_id] = App(self._root, AppRecord(project_id=claim.project_id), self._reserve)
         app = self._apps[claim.project_id]
         if claim.fence < app.record.fence:
@@ -198,13 +247,7 @@ class DiskBackend:
         app, _ = self._admit(request.claim, request.deployment_id)
         deployment = app.record.deployment(request.deployment_id)
         if step not in deployment.jobs:
-            job = JobRecord(queued_at=time.time())
-            if step == "build":
-                job.artifact = job.id
-            elif isinstance(request, pb.ReleaseRequest) and request.artifact in self._known_artifacts(app):
-                # The artifact's name becomes part of a path, so it is used only if our own record lists it.
-                job.artifact = request.artifact
-            deployment.jobs[step] = job
+            job = deployment.jobs[step] = new_jobs.record_of(step, request, app.record)
             if deployment.stopped:
                 job.outcome = JobResult(failure_kind=PlatformFailed.kind, message=STOPPED)
             else:
@@ -216,10 +259,6 @@ class DiskBackend:
                 await asyncio.sleep(0)  # This lets the job start if it need not wait, so that one save covers both.
         await app.save()
         return app, deployment.jobs[step]
-
-    @staticmethod
-    def _known_artifacts(app: App) -> list[str]:
-        return [*app.record.released, app.record.unreleased]
 
     async def _follow(
         self,
@@ -247,6 +286,7 @@ class DiskBackend:
         assert job.outcome
         if kind := FailureKind.ValueType(job.outcome.failure_kind):
             failure = Failure(kind=kind, message=job.outcome.message, release_lost=job.outcome.release_lost)
+            failure.release_step_cut_off = job.outcome.release_step_cut_off
             last = response(failure=failure)
         else:
             last = success(job.outcome)
@@ -262,7 +302,9 @@ class DiskBackend:
         self, step: Step, request: Request, record: JobRecord, app: App, logged_lines: Sequence[str] = ()
     ) -> Runner:
         job = Job(request, record, app, self._settings, self._store, self._forks, logged_lines)
-        return Runner(step, job, record, app, self._hosting, self._settings, self._build_turns, self._slugs)
+        return Runner(
+            step, job, record, app, self._hosting, self._settings, self._build_turns, self._slugs, self._domains
+        )
 
     def _start(self, runner: Runner, earlier: list[Runner]) -> None:
         async def run() -> None:
@@ -270,12 +312,13 @@ class DiskBackend:
             if not runner.ended.is_set():
                 return  # The orchestrator is shutting down, and has left the job to the next one.
             del self._runners[runner.job.id]
-            self._cleanup_tasks.start(
-                runner.job.project_id, partial(retention.delete_unused, runner.app, self._hosting)
-            )
+            self._clean_up(runner.app)
 
         self._runners[runner.job.id] = runner
         self._job_tasks.start(f"{runner.job.project_id}/{runner.job.deployment_id}/{runner.job.id}", run)
+
+    def _clean_up(self, app: App) -> None:
+        self._cleanup_tasks.start(app.record.project_id, partial(retention.delete_unused, app, self._hosting))
 
     async def recover_from_restart(self) -> None:
         """Goes on with each unfinished job that can, and fails the others.
@@ -321,6 +364,8 @@ class DiskBackend:
 
     def _resume_or_fail(self, jobs: list[recovery.UnfinishedJob]) -> None:
         for job in recovery.in_order_of_resuming(jobs):
+            if not job.record.operation:  # The released version stored none.
+                job.record.operation = new_jobs.operation_of(job.step, job.request, job.app.record)
             runner = self._new_runner(job.step, job.request, job.record, job.app, job.logged_lines)
             if job.failure:
                 runner.stop(job.failure)

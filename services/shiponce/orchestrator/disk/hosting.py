@@ -50,13 +50,18 @@ class Hosting(ABC):
         """
         return nullcontext()
 
+    async def release_step_seconds(self, job: Job) -> float:
+        """Returns how long this job's release step may take, if it has one. It is added to the release's deadline."""
+        return 0
+
     async def prepare(self, job: Job) -> None:  # noqa: B027
         """Does the part of a release that can still be undone, such as starting the app. It must not move traffic."""
 
     async def abandon(self, job: Job) -> None:  # noqa: B027
         """Undoes a complete or partial `prepare`, after the release failed, was stopped or was ended by a crash.
 
-        It has nothing to do with Publish's ABANDONED, which is a build whose claim expired.
+        It has nothing to do with Publish's ABANDONED, which is a build whose claim expired. If it finds that the app's
+        release step began and did not end, it raises ReleaseStepCutOff, which then becomes the job's failure.
         """
 
     @abstractmethod
@@ -110,20 +115,27 @@ class Hosting(ABC):
         """Stops these previews, and removes their routes and scratch data. Any of them may be gone already.
 
         It is also called after `serve_preview`, for older previews, and before `remove` and `suspend`, for all of them.
+        If `serve_preview` raises, it is called for that preview, before `abandon`.
         """
         raise NotImplementedError
 
     async def set_domains(self, job: Job) -> None:
         """Serves at `job.domains`, and no longer at `job.old_domains`, whatever is served at the app's slug.
 
-        The app may not be live. Later jobs get the same `job.domains`, and `remove` must drop them. It follows the
-        rules for `release`.
+        `job.slug` is empty if the app is neither live nor suspended. Later jobs get the same `job.domains`, and
+        `remove` gets them as `job.old_domains`, which it must drop. It follows the rules for `release`.
         """
         raise NotImplementedError
 
     async def describe_domains(self, project_id: str, hosts: Collection[str]) -> list[Domain]:
         """Returns the certificate and the URL of each host, as far as the hosting knows them."""
         return [Domain(host=host) for host in hosts]
+
+    async def delete_data(self, job: Job) -> None:  # noqa: B027
+        """Sets the app's data aside, once a removal has taken the app offline. It follows the rules for `remove`.
+
+        Unlike `remove`, it is also called for an app with no slug of its own. A purge calls `erase_app_data` instead.
+        """
 
     async def describe_data(self, project_id: str) -> GetDataResponse:
         raise NotImplementedError

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
+from shiponce.orchestrator import operations
 from shiponce.orchestrator.disk import processes
 from shiponce.orchestrator.disk.fork_server import ForkServer, shared_fork_server
 from shiponce.orchestrator.disk.job_workers import JobWorkers, WorkOrder
@@ -19,11 +20,11 @@ from shiponce.orchestrator.threads import in_thread
 from shiponce.sources import unpack
 from shiponce.sources.store import SourceStore, StoreError
 from shiponce.v1 import orchestrator_pb2 as pb
-from shiponce.v1.deployment_pb2 import OPERATION_PREVIEW, OPERATION_PROMOTE, OPERATION_PUBLISH, Source
+from shiponce.v1.deployment_pb2 import OPERATION_PREVIEW, Operation, Source
 
 
 class Job:
-    """One build, release, suspension or removal: its inputs, its log, and methods to unpack and run programs."""
+    """One build, release or other change to an app: its inputs, its log, and methods to unpack and run programs."""
 
     def __init__(
         self,
@@ -40,22 +41,20 @@ class Job:
         self.id = record.id
         self.project_id = request.claim.project_id
         self.deployment_id = request.deployment_id
-        self.slug = request.slug
+        self.slug = record.preview_name or request.slug
         self.other_apps_slugs: set[str] = set()  # The runner sets these, and `old_slugs` leaves them out.
         self.is_purge = False  # The runner sets this in a removal that also erases the app's data.
         # The app's tenant, by which builds and releases are queued fairly. It is empty if the app has none.
         self.tenant = "" if isinstance(request, pb.RemoveRequest) else request.tenant
         self.labels = dict(request.labels)
         self.source: Source = request.source
-        self.operation = request.operation  # An `Operation` of deployment.proto.
+        self.operation = Operation.ValueType(record.operation) or request.operation
         self.is_preview = self.operation == OPERATION_PREVIEW  # If so, a release's `slug` is the preview's name.
-        self.runs_release_step = self.operation in (OPERATION_PUBLISH, OPERATION_PROMOTE, OPERATION_PREVIEW)
-        self.domains: list[str] = []  # The app's custom domains, as they are to be after this job.
-        self.old_domains: list[str] = []  # The custom domains that this job takes away.
+        self.runs_release_step = operations.runs_release_step(self.operation)
         self.variables = {variable.name: variable.value for variable in variables}  # Never store these in plain text.
         # If it is true, a build must use no cache, and a release must serve no files of earlier releases.
         self.no_cache = not isinstance(request, pb.RemoveRequest) and request.no_cache
-        self.artifact = record.artifact  # This is empty in a removal or suspension.
+        self.artifact = record.artifact  # This is empty unless the job is a build, release or preview.
         self.app_folder = app.folder  # The hosting may keep its own files here. Only a purge deletes them.
         # True if the orchestrator restarted during this job's switch. It is not set when another Publish replica
         # resumes the deployment.
@@ -93,8 +92,26 @@ class Job:
 
     @property
     def retained_artifacts(self) -> list[str]:
-        """The artifacts that a rollback may still ask for, whether this job succeeds or fails."""
-        return list(dict.fromkeys([self.artifact, *self._app.record.released]))
+        """The artifacts that a rollback or a promote may still ask for, whether this job succeeds or fails."""
+        return list(dict.fromkeys([self.artifact, *self._app.record.releasable_artifacts()]))
+
+    @property
+    def previews(self) -> dict[str, str]:
+        """The artifact of each of the app's previews, by the preview's name.
+
+        A preview is listed from just before `serve_preview` until `remove_previews` has returned.
+        """
+        return dict(self._app.record.previews)
+
+    @property
+    def domains(self) -> list[str]:
+        """The app's custom domains, as they are to be after this job. A preview must not be served at them."""
+        return list(self._app.record.domains if self._record.domains is None else self._record.domains)
+
+    @property
+    def old_domains(self) -> list[str]:
+        """The custom domains that this job takes away."""
+        return sorted(set(self._app.record.domains) - set(self.domains))
 
     @property
     def old_slugs(self) -> set[str]:
@@ -102,6 +119,8 @@ class Job:
 
         There can be two, because our record and the caller's may disagree after the caller's database was restored.
         """
+        if self.is_preview:
+            return set()
         callers_slug = self.request.previous_slug if isinstance(self.request, pb.ReleaseRequest) else ""
         return {self._app.record.slug, callers_slug} - {self.slug, "", *self.other_apps_slugs}
 

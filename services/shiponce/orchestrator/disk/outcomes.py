@@ -7,7 +7,15 @@ import structlog
 from shiponce import disk_space
 from shiponce.orchestrator.disk.full_disk import DiskFull
 from shiponce.orchestrator.disk.records import JobResult, Step
-from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, ReleaseLost, Unhealthy
+from shiponce.orchestrator.failures import (
+    BuildFailed,
+    Failed,
+    PlatformFailed,
+    ReleaseLost,
+    ReleaseStepCutOff,
+    ReleaseStepTimedOut,
+    Unhealthy,
+)
 from shiponce.orchestrator.output import truncate_line
 from shiponce.orchestrator.settings import OrchestratorSettings
 
@@ -22,6 +30,7 @@ INTERRUPTED = f"The orchestrator restarted during this deployment. {_NOT_THE_APP
 KEY_MISSING = f"The orchestrator restarted without the key to this deployment's variables. {_NOT_THE_APP}"
 PROCESS_GONE = f"The build's process is gone, as after a reboot of the platform's machine. {_NOT_THE_APP}"
 TERMINATED = f"The build was ended on the platform's machine, as when that shuts down. {_NOT_THE_APP}"
+_STEP_NOUNS = {"remove_previews": "removal of previews", "set_domains": "change of domains", "import_data": "import"}
 
 
 def build_timeout(settings: OrchestratorSettings) -> Failed:
@@ -34,8 +43,8 @@ def build_timeout(settings: OrchestratorSettings) -> Failed:
 def internal_failure(step: Step, cause: str | None = None) -> PlatformFailed:
     detail = f" ({cause})" if cause else ""
     return PlatformFailed(
-        f"The {step} failed inside the orchestrator{detail}. Try again; if it happens again, tell the "
-        "platform's operator."
+        f"The {_STEP_NOUNS.get(step, step)} failed inside the orchestrator{detail}. Try again; if it happens "
+        "again, tell the platform's operator."
     )
 
 
@@ -47,11 +56,19 @@ def of_error(error: BaseException, step: Step, job: "Job") -> JobResult:
         log.error("job failed", deployment_id=job.deployment_id, error=job.output.mask(repr(error)))
         error = internal_failure(step, error.strerror if isinstance(error, OSError) else None)
     message = truncate_line(job.output.mask(str(error)))
-    return JobResult(failure_kind=error.kind, message=message, release_lost=isinstance(error, ReleaseLost))
+    return JobResult(
+        failure_kind=error.kind,
+        message=message,
+        release_lost=isinstance(error, ReleaseLost),
+        release_step_cut_off=isinstance(error, ReleaseStepCutOff),
+    )
 
 
 def raise_if_failed(result: JobResult) -> None:
     """Raises again the failure that a worker has stored."""
+    if result.release_step_cut_off:
+        is_timeout = result.failure_kind == ReleaseStepTimedOut.kind
+        raise (ReleaseStepTimedOut if is_timeout else ReleaseStepCutOff)(result.message)
     if result.failure_kind:
         classes: dict[int, type[Failed]] = {BuildFailed.kind: BuildFailed, Unhealthy.kind: Unhealthy}
         raise classes.get(result.failure_kind, PlatformFailed)(result.message)

@@ -26,7 +26,9 @@ from shiponce.problems import SetupError
 from shiponce.v1 import orchestrator_pb2 as pb
 
 Request = pb.BuildRequest | pb.ReleaseRequest | pb.RemoveRequest
-Step = Literal["build", "release", "remove", "suspend", "purge"]
+Step = Literal[
+    "build", "release", "preview", "remove", "suspend", "purge", "remove_previews", "set_domains", "import_data"
+]
 RECORD_FILE = "app.json"
 _REMEMBERED_DEPLOYMENTS = 10
 
@@ -37,6 +39,7 @@ class JobResult(BaseModel):
     failure_kind: int = 0  # A FailureKind, or zero for success.
     message: str = ""
     release_lost: bool = False  # A release failed because its artifact is gone for good.
+    release_step_cut_off: bool = False  # The app's release step began, and did not end.
     url: str = ""
     retained: list[str] = []  # After a release, the artifacts that can still be released.
     output_was_lost: bool = False  # Part of the log could not be written.
@@ -54,6 +57,10 @@ class JobRecord(BaseModel):
 
     id: str = Field(default_factory=lambda: secrets.token_hex(8))
     artifact: str = ""
+    # The next three fields repeat parts of the request, which a job that fails after a restart no longer has.
+    operation: int = 0  # An Operation. The released version stored none.
+    preview_name: str = ""  # In a job that serves a preview.
+    domains: list[str] | None = None  # The app's domains after this job, if it is one that changes them.
     request: SealedRequest | None = None  # The released version stored none, so its unfinished jobs cannot go on.
     # The request moves here when the job begins to move traffic, and can no longer be stopped.
     switch: SealedRequest | None = None
@@ -95,6 +102,10 @@ class AppRecord(BaseModel):
     last_release: LastRelease | None = None  # This is None if there has been none since the last removal.
     released: list[str] = []  # The artifacts that have been live, the most recent first.
     unreleased: str = ""  # The newest build's artifact, until it is released.
+    # The same for a preview's build. It is kept apart, so that neither kind of build can be served as the other.
+    unserved_preview: str = ""
+    previews: dict[str, str] = {}  # The artifact of each preview that may be online, by the preview's name.
+    domains: list[str] = []
     deployments: dict[str, DeploymentRecord] = {}  # By deployment id, the oldest first.
 
     @model_validator(mode="after")
@@ -109,6 +120,10 @@ class AppRecord(BaseModel):
                 if (job := deployment.jobs.get("release")) and job.outcome and not job.outcome.failure_kind:
                     self.last_release = LastRelease(deployment_id=deployment_id, url=job.outcome.url)
         return self
+
+    def releasable_artifacts(self) -> list[str]:
+        """The artifacts that a rollback or a promote may ask for."""
+        return list(dict.fromkeys([*self.released, *self.previews.values()]))
 
     def jobs(self) -> list[JobRecord]:
         return [job for deployment in self.deployments.values() for job in deployment.jobs.values()]
@@ -132,6 +147,7 @@ class AppRecord(BaseModel):
         """
         self.slug, self.released, self.unreleased = "", [], ""
         self.suspended, self.last_release = False, None
+        self.unserved_preview, self.domains = "", []
         for name, deployment in list(self.deployments.items()):
             if name == deployment_id:
                 break

@@ -16,7 +16,12 @@ async def delete_unused(app: App, hosting: Hosting) -> None:
             lambda: (files.names_in(app.artifacts), files.names_in(app.logs), workers_of(app.folder))
         )
         in_use = [job.artifact for job in record.jobs() if not job.outcome]
-        old_artifacts = set(artifacts) - {*record.released, record.unreleased, *in_use}
+        old_artifacts = set(artifacts) - {
+            *record.releasable_artifacts(),
+            record.unreleased,
+            record.unserved_preview,
+            *in_use,
+        }
         old_logs = set(logs) - {job.id for job in record.jobs()}
         unfinished = {job.id for job in record.jobs() if not job.outcome}
 

@@ -10,15 +10,17 @@ from typing import TypeVar
 import structlog
 
 from shiponce.background import is_being_cancelled
-from shiponce.orchestrator.disk import erasure, full_disk, leftovers, outcomes, retention
+from shiponce.orchestrator.disk import erasure, full_disk, leftovers, outcomes, previews, retention
+from shiponce.orchestrator.disk.domains import DomainOwners
 from shiponce.orchestrator.disk.hosting import Hosting
 from shiponce.orchestrator.disk.job import Job
 from shiponce.orchestrator.disk.records import App, JobRecord, JobResult, LastRelease, Step
 from shiponce.orchestrator.disk.slugs import SlugOwners
-from shiponce.orchestrator.failures import Failed, PlatformFailed, ReleaseLost
+from shiponce.orchestrator.failures import Failed, PlatformFailed, ReleaseLost, ReleaseStepCutOff
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 from shiponce.orchestrator.turns import Turns
+from shiponce.v1 import orchestrator_pb2 as pb
 
 log = structlog.get_logger()
 
@@ -48,6 +50,7 @@ class Runner:
     settings: OrchestratorSettings
     build_turns: Turns
     slugs: SlugOwners
+    domains: DomainOwners
     # This is set when all of the job's work has ended and its outcome is on disk.
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     _run_was_called: bool = False
@@ -97,9 +100,13 @@ class Runner:
         steps = {
             "build": self._build,
             "release": self._release,
+            "preview": self._preview,
             "remove": self._remove,
             "suspend": self._suspend,
             "purge": self._purge,
+            "remove_previews": self._remove_previews,
+            "set_domains": self._set_domains,
+            "import_data": self._import_data,
         }
         try:
             with suppress(OSError):  # A removal must work on a full disk, even with no log.
@@ -131,25 +138,24 @@ class Runner:
                 self.job.say("The wait is over, and the build is starting.")
             await in_thread(self.job.folder.mkdir, parents=True, exist_ok=True)
             await self.hosting.build(self.job)
-        self.app.record.unreleased = self.job.artifact
+        if self.job.is_preview:
+            self.app.record.unserved_preview = self.job.artifact
+        else:
+            self.app.record.unreleased = self.job.artifact
         return JobResult()
 
     async def _release(self) -> JobResult:
         app, artifact = self.app.record, self.job.artifact
         if not self.job.resumed:
-            if not artifact or artifact not in (*app.released, app.unreleased):
+            if not artifact or artifact not in (*app.releasable_artifacts(), app.unreleased):
                 raise ReleaseLost
             self.slugs.require_free(self.job.slug, self.app)
         await self._take_turn(self.hosting.release_turn(self.job))
         if not self.job.resumed:
-            seconds = self.settings.release_timeout_seconds
-            timeout_failure = PlatformFailed(f"The release was not ready within {seconds:g} seconds. Try again.")
-            async with self._running(seconds, timeout_failure):
-                await self.hosting.prepare(self.job)
+            await self._prepare()
             self.slugs.require_free(self.job.slug, self.app)  # Another app may have taken it meanwhile.
         with self.slugs.switching_to(self.job.slug, self.app):
-            if not self.job.resumed:
-                await self._commit_to_switch()
+            await self._commit_to_switch()
             self._exclude_other_apps_slugs()
             url = await self.hosting.release(self.job)
             app.slug, app.suspended = self.job.slug, False
@@ -157,22 +163,47 @@ class Runner:
         app.released = list(dict.fromkeys([artifact, *app.released]))[: self.settings.retained_releases]
         if app.unreleased == artifact:
             app.unreleased = ""
-        return JobResult(url=url, retained=app.released)
+        return JobResult(url=url, retained=app.releasable_artifacts())
+
+    async def _preview(self) -> JobResult:
+        app, name = self.app.record, self.job.slug
+        if not self.job.resumed and (not self.job.artifact or self.job.artifact != app.unserved_preview):
+            raise ReleaseLost
+        await self._take_turn(self.hosting.release_turn(self.job))
+        if not self.job.resumed:
+            self.slugs.require_unused_preview_name(name)
+            await self._prepare()
+            self.slugs.require_unused_preview_name(name)  # Another app may have taken it meanwhile.
+        # It is saved together with the switch, so that no crash can leave a preview that is online and not recorded.
+        app.previews[name], app.unserved_preview = self.job.artifact, ""
+        await self._commit_to_switch()
+        url = await self.hosting.serve_preview(self.job)
+        await previews.try_to_remove(self.app, self.job, self.hosting, kept=[name, *self._kept_previews()])
+        return JobResult(url=url, retained=app.releasable_artifacts())
+
+    async def _prepare(self) -> None:
+        seconds = self.settings.release_timeout_seconds + await self.hosting.release_step_seconds(self.job)
+        timeout_failure = PlatformFailed(f"The release was not ready within {seconds:g} seconds. Try again.")
+        async with self._running(seconds, timeout_failure):
+            await self.hosting.prepare(self.job)
 
     async def _remove(self) -> JobResult:
-        if not self.job.resumed:
-            await self._commit_to_switch()
+        await self._commit_to_switch()
+        await previews.remove(self.app, self.job, self.hosting)
         # A plain removal that names no slug still reaches the hosting, with an empty slug. Hostings that were written
         # for an earlier version of shiponce expect that.
         if not self.job.slug or self._choose_own_slug():
             await self.hosting.remove(self.job)
+        elif self.job.old_domains:
+            await self.hosting.set_domains(self.job)
+        await self.hosting.delete_data(self.job)
         self.app.record.mark_removed(self.job.deployment_id)
         await self._try_to_delete_unused()
         return JobResult()
 
     async def _suspend(self) -> JobResult:
-        if not self.job.resumed:
-            await self._commit_to_switch()
+        await self._commit_to_switch()
+        await previews.remove(self.app, self.job, self.hosting)
         if self._choose_own_slug():
             with self.slugs.switching_to(self.job.slug, self.app):
                 await self.hosting.suspend(self.job)
@@ -181,14 +212,43 @@ class Runner:
         return JobResult()
 
     async def _purge(self) -> JobResult:
-        if not self.job.resumed:
-            await self._commit_to_switch()
+        await self._commit_to_switch()
         self.job.is_purge = True
+        await previews.remove(self.app, self.job, self.hosting)
         if self._choose_own_slug():
             await self.hosting.remove(self.job)
+        elif self.job.old_domains:
+            await self.hosting.set_domains(self.job)
         self.app.record.mark_removed(self.job.deployment_id)
         await erasure.erase(self.app, self.job, self.hosting)
         return JobResult()
+
+    async def _remove_previews(self) -> JobResult:
+        await self._commit_to_switch()
+        self.job.slug = self.app.record.slug
+        await previews.remove(self.app, self.job, self.hosting, self._kept_previews())
+        return JobResult()
+
+    async def _set_domains(self) -> JobResult:
+        hosts = self.job.domains
+        if not self.job.resumed:
+            self.domains.require_free(hosts, self.app)
+        with self.domains.switching_to(hosts, self.app):
+            await self._commit_to_switch()
+            self.job.slug = self.app.record.slug  # The caller's slug may be one under which another app is served.
+            await self.hosting.set_domains(self.job)
+            self.app.record.domains = hosts
+        return JobResult()
+
+    async def _import_data(self) -> JobResult:
+        await self._commit_to_switch()
+        self.job.slug = self.app.record.slug
+        await self.hosting.import_data(self.job)
+        return JobResult()
+
+    def _kept_previews(self) -> Sequence[str]:
+        request = self.job.request
+        return () if isinstance(request, pb.BuildRequest) else request.kept_previews
 
     def _choose_own_slug(self) -> bool:
         """Gives the job the recorded slug if the caller named none, or another app's. Returns whether it has a slug.
@@ -209,11 +269,13 @@ class Runner:
         }
 
     async def _commit_to_switch(self) -> None:
-        """Marks the job as one that can no longer be stopped.
+        """Marks the job as one that can no longer be stopped, unless that was done before a restart.
 
         A call with a newer fence calls `stop` as soon as it is admitted. There is no `await` between checking for a
         stop and marking the switch, so no newer call can come between them.
         """
+        if self.job.resumed:
+            return
         self._raise_if_stopped()
         self.record.switch, self.record.request = self.record.request, None
         await self.app.save()
@@ -221,12 +283,23 @@ class Runner:
     async def _fail(self, error: BaseException) -> JobResult:
         """Ends the job's workers, undoes what a release had prepared, and returns the outcome for this error."""
         await in_thread(leftovers.end_workers, self.app, self.record)
-        if self.step == "release" and self.job.artifact:
+        if self.step == "preview":
+            await self._remove_failed_preview()
+        if self.step in ("release", "preview") and self.job.artifact:
             try:
                 await self.hosting.abandon(self.job)
+            except ReleaseStepCutOff as cut_off:
+                error = error if isinstance(error, ReleaseStepCutOff) else cut_off
             except Exception as problem:
                 log.error("cannot undo a release", error=self.job.output.mask(repr(problem)))
         return outcomes.of_error(error, self.step, self.job)
+
+    async def _remove_failed_preview(self) -> None:
+        app = self.app.record
+        if self.record.switch:
+            await previews.try_to_remove(self.app, self.job, self.hosting, kept=app.previews.keys() - {self.job.slug})
+        if app.unserved_preview == self.job.artifact:
+            app.unserved_preview = ""
 
     def _set_outcome(self, outcome: JobResult) -> None:
         self.record.outcome = outcome

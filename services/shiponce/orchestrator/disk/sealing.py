@@ -45,7 +45,7 @@ def seal_request(request: Request, settings: OrchestratorSettings) -> SealedRequ
 
 def unseal_request(step: Step, sealed: SealedRequest, settings: OrchestratorSettings) -> Request:
     data = base64.b64decode(sealed.request)
-    if step not in ("build", "release"):
+    if step not in ("build", "release", "preview"):
         return pb.RemoveRequest.FromString(data)
     request = pb.BuildRequest.FromString(data) if step == "build" else pb.ReleaseRequest.FromString(data)
     request.variables.extend(unseal(sealed.sealed_variables, settings))

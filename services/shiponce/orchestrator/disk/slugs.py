@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from shiponce.orchestrator.disk.records import App
-from shiponce.orchestrator.failures import SlugInUse
+from shiponce.orchestrator.failures import PlatformFailed, SlugInUse
+from shiponce.rpc.route_names import is_preview_name
 
 
 class SlugOwners:
@@ -23,11 +24,17 @@ class SlugOwners:
         # If two records name one slug, which the released version allowed, each app may go on using it.
         if not slug or slug in (app.record.slug, self._switching.get(app.record.project_id)):
             return False
+        if is_preview_name(slug):  # No app is served under such a name, but a preview may be.
+            return True
         return slug in self._switching.values() or any(other.record.slug == slug for other in self._apps.values())
 
     def require_free(self, slug: str, app: App) -> None:
         if self.belongs_to_another(slug, app):
             raise SlugInUse(slug)
+
+    def require_unused_preview_name(self, name: str) -> None:
+        if any(name in app.record.previews or name == app.record.slug for app in self._apps.values()):
+            raise PlatformFailed("Another preview has this preview's name. Try again, which gives it a new one.")
 
     @contextmanager
     def switching_to(self, slug: str, app: App) -> Iterator[None]:

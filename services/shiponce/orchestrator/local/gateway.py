@@ -30,6 +30,7 @@ from shiponce.orchestrator.sites.caddyfile import site_snippets
 from shiponce.orchestrator.threads import in_thread
 from shiponce.problems import SetupError
 from shiponce.process_folders import works_in
+from shiponce.rpc.route_names import PREVIEW_NAME
 
 log = structlog.get_logger()
 
@@ -288,6 +289,7 @@ def _configuration(port: int, settings: OrchestratorSettings) -> str:
         "PORT": str(port),
         "DOMAIN": domain.replace(".", r"\."),
         "SLUG_LABEL": str(domain.count(".") + 1),  # Caddy counts a host's labels from the right.
+        "PREVIEW_NAME": PREVIEW_NAME.pattern,
         "TRUSTED_PROXIES": " ".join(settings.trusted_proxies),
         "SITE_SNIPPETS": site_snippets(),
         "SUSPENDED_PAGE": _suspended_page_directives(),

@@ -9,8 +9,9 @@ QUICK_TESTS := tests/unit tests/integration
 # supports. It comes from conda-forge, because PyPI's grpcio-tools of that age needs an old protobuf and an old Python.
 GENERATOR_VERSION := 1.62.2
 GENERATOR := .venv/generator-$(GENERATOR_VERSION)
+NODE_MODULES := clients/typescript/node_modules clients/console/node_modules
 
-.PHONY: demo test test-all test-apps test-cluster chaos bench check check-typescript format generate
+.PHONY: demo test test-all test-apps test-cluster chaos bench check check-typescript console format generate
 
 demo: .venv/runtime
 	$(BIN)/shiponce demo
@@ -50,9 +51,18 @@ check: .venv/dev $(GENERATOR)/.complete
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call protoc,$$fresh) && \
 	  diff -r -x __pycache__ generated "$$fresh" || { echo "generated/ is out of date: run make generate"; exit 1; }
 
-# This is apart from `check` because it needs Node 20 or newer. Building runs `tsc --strict`.
-check-typescript:
-	cd clients/typescript && npm install --no-audit --no-fund && npm run build && npm run lint
+# This is apart from `check` because it needs Node 20 or newer. Building the client runs `tsc --strict`.
+check-typescript: $(NODE_MODULES)
+	cd clients/typescript && npm run build && npm run lint
+	cd clients/console && npm run check && npm test
+
+# Builds the console's pages. The output is committed, so that installing shiponce needs no Node.
+console: $(NODE_MODULES)
+	cd clients/typescript && npx buf generate
+	cd clients/console && npm run build
+
+clients/%/node_modules: clients/%/package.json
+	cd clients/$* && npm install --no-audit --no-fund && touch node_modules
 
 format: .venv/dev
 	$(BIN)/ruff check --fix-only

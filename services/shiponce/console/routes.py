@@ -36,6 +36,9 @@ async def _health(_: Request) -> PlainTextResponse:
 ROUTES = [
     Route("/", _page),
     Route("/apps/{project}", _page),
+    Route("/apps/{project}/{section}", _page),
+    Route("/keys", _page),
+    Route("/audit", _page),
     Route("/healthz", _health),
     Route("/api/sign-in", sessions.sign_in, methods=["POST"]),
     Route("/api/session", sessions.get_session),

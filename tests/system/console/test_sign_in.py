@@ -44,10 +44,10 @@ async def test_a_pasted_token_signs_in_every_tab_and_signing_out_ends_them_all(c
     tab, other = await browser.new_page(), await browser.new_page()
     await asyncio.gather(tab.goto(console.url), other.goto(console.url))
     for token in ("wrong", "naïve 日本"):
-        await tab.get_by_label("Service token or project token").fill(token)
+        await tab.get_by_label("Token or key").fill(token)
         await tab.keyboard.press("Enter")
         await expect(tab.get_by_role("alert")).to_contain_text("That token is wrong or has expired")
-    await tab.get_by_label("Service token or project token").fill(f" {TOKEN} ")
+    await tab.get_by_label("Token or key").fill(f" {TOKEN} ")
     await tab.keyboard.press("Enter")
     await button(other, "Sign out").click()
     await expect(button(tab, "Sign in")).to_be_visible()

@@ -1,0 +1,17 @@
+// The entry point.
+
+import "./styles/theme.css";
+import "./styles/widgets.css";
+import "./styles/pages.css";
+
+import { render } from "preact";
+import { Shell } from "./pages/shell.js";
+import { startRouting } from "./router.js";
+import { startSigningIn } from "./session/sign-in.js";
+
+// Without this, the browser would leave the page to open a file that is dropped on it.
+for (const name of ["dragover", "drop"]) addEventListener(name, (event) => event.preventDefault());
+
+startSigningIn();
+startRouting();
+render(<Shell />, document.body);

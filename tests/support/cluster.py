@@ -14,6 +14,7 @@ from shiponce.v1 import publish_pb2 as wire
 from shiponce.v1.deployment_pb2 import DeploymentState, Source
 from shiponce.v1.publish_pb2_grpc import PublishServiceStub
 from tests.support import counting_orchestrator
+from tests.support.dns_server import DnsServer
 from tests.support.ports import free_address
 from tests.support.waiting import eventually
 
@@ -42,6 +43,12 @@ class Caller:
         """The deployment. The slug is the project id unless given, and a text is taken for a reference."""
         source = Source(reference=source) if isinstance(source, str) else source
         return (await self.Publish(project_id=project_id, source=source, **{"slug": project_id, **fields})).deployment
+
+    async def preview(self, project_id="shop", source="v2", **fields):
+        """Like `publish`, but the project id is only the default slug."""
+        source = Source(reference=source) if isinstance(source, str) else source
+        request = {"project_id": project_id, "source": source, "default_slug": project_id, **fields}
+        return (await self.CreatePreview(**request)).deployment
 
     async def events(self, deployment_id, after=0):
         """Watches to the end."""
@@ -88,7 +95,8 @@ class RunningReplica(Caller):
 
 
 class Cluster:
-    def __init__(self, database_url, folder):
+    def __init__(self, database_url, folder, dns):
+        self.dns = dns
         self.database_url, self.folder = database_url, folder
         self.orchestrator = counting_orchestrator.CountingOrchestrator(free_address())
         self.replicas = []
@@ -103,6 +111,7 @@ class Cluster:
             "orchestrator_token": counting_orchestrator.TOKEN,
             "secret_key": ["a secret key"],
             "data_dir": self.folder,
+            "dns_servers": [self.dns.address],
             "heartbeat_seconds": 100,
             "resume_after_seconds": 500,
         }
@@ -144,14 +153,15 @@ class Cluster:
 
 @asynccontextmanager
 async def running_cluster(database_url, folder):
-    cluster = Cluster(database_url, folder)
-    await cluster.orchestrator.start()
-    try:
-        yield cluster
-    finally:
-        await asyncio.gather(*(replica.channel.close() for replica in cluster.replicas))
-        await asyncio.gather(*(replica.stop() for replica in cluster.replicas))
-        await cluster.orchestrator.stop()
+    with DnsServer() as dns:
+        cluster = Cluster(database_url, folder, dns)
+        await cluster.orchestrator.start()
+        try:
+            yield cluster
+        finally:
+            await asyncio.gather(*(replica.channel.close() for replica in cluster.replicas))
+            await asyncio.gather(*(replica.stop() for replica in cluster.replicas))
+            await cluster.orchestrator.stop()
 
 
 def state(message):

@@ -5,16 +5,21 @@ from dataclasses import dataclass, field
 
 import grpc
 
-from shiponce.rpc.errors import Refusal
+from shiponce.rpc.errors import Refusal, not_found
 from shiponce.rpc.guard import service_tokens_only
 from shiponce.rpc.server import Server
 from shiponce.settings import Settings
 from shiponce.v1 import orchestrator_pb2 as wire
+from shiponce.v1.data_pb2 import DataFolder, ExportDataResponse, GetDataResponse
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_BUILD, FAILURE_KIND_PLATFORM, Failure, LogLine
+from shiponce.v1.domains_pb2 import Certificate, Domain
 from shiponce.v1.errors_pb2 import StaleFence
 from shiponce.v1.orchestrator_pb2_grpc import (
     add_AppAdminServiceServicer_to_server,
+    add_AppDataServiceServicer_to_server,
+    add_DomainServiceServicer_to_server,
     add_OrchestratorServiceServicer_to_server,
+    add_PreviewServiceServicer_to_server,
 )
 
 TOKEN = "orchestrator-token"
@@ -50,6 +55,9 @@ class CountingOrchestrator:
         self.address = address
         # By deployment id.
         self.builds, self.releases, self.removals, self.suspensions = {}, {}, {}, {}
+        # Also by deployment id: the serving of previews, and the changes of previews, domains and data.
+        self.previews, self.changes = {}, {}
+        self.domains, self.data = {}, {}  # By project id: its hosts, and the bytes of its export.
         self.stopped = []
         self.fences = {}
         # Unless held, work prints one line and succeeds.
@@ -77,6 +85,9 @@ class CountingOrchestrator:
         add_OrchestratorServiceServicer_to_server(self, server)
         if self.has_admin_service:
             add_AppAdminServiceServicer_to_server(self, server)
+            add_PreviewServiceServicer_to_server(self, server)
+            add_DomainServiceServicer_to_server(self, server)
+            add_AppDataServiceServicer_to_server(self, server)
 
     async def stop(self):
         if self._server:
@@ -86,13 +97,9 @@ class CountingOrchestrator:
     def let_go(self):
         """Finishes all held work, and holds no more."""
         self.hold_builds = self.hold_releases = False
-        for work in [
-            *self.builds.values(),
-            *self.releases.values(),
-            *self.removals.values(),
-            *self.suspensions.values(),
-        ]:
-            work.finish()
+        for known in (self.builds, self.releases, self.removals, self.suspensions, self.previews, self.changes):
+            for work in known.values():
+                work.finish()
 
     def Build(self, request, context):
         success = {"artifact": f"artifact-{request.deployment_id}"}
@@ -117,7 +124,41 @@ class CountingOrchestrator:
         return self._attach(self.suspensions, request, wire.RemoveResponse, success, self.hold_releases, "suspending")
 
     async def GetCapabilities(self, request, context):
-        return wire.GetCapabilitiesResponse(can_suspend=True, can_purge=True, can_list_served_apps=True)
+        abilities = ("suspend", "purge", "list_served_apps", "preview", "serve_domains", "keep_data")
+        return wire.GetCapabilitiesResponse(own_domains=["localhost"], **{f"can_{each}": True for each in abilities})
+
+    BuildPreview = Build
+
+    def ServePreview(self, request, context):
+        success = {"url": f"http://{request.slug}.localhost"}
+        return self._attach(self.previews, request, wire.ReleaseResponse, success, self.hold_releases, "serving")
+
+    def RemovePreviews(self, request, context):
+        success = {"removed": True}
+        return self._attach(self.changes, request, wire.RemoveResponse, success, self.hold_releases, "changing")
+
+    ImportData = RemovePreviews
+
+    def SetDomains(self, request, context):
+        self.domains[request.claim.project_id] = list(request.domains)
+        return self.RemovePreviews(request, context)
+
+    async def DescribeDomains(self, request, context):
+        issued = Certificate(state="CERTIFICATE_STATE_ISSUED")
+        hosts = self.domains.get(request.project_id, [])
+        return wire.DescribeDomainsResponse(
+            domains=[Domain(host=host, url=f"https://{host}", certificate=issued) for host in hosts]
+        )
+
+    async def GetData(self, request, context):
+        data = self.data.get(request.project_id)
+        return GetDataResponse(current=data and DataFolder(size_bytes=len(data)), kept_after_delete_seconds=7 * 86400)
+
+    async def ExportData(self, request, context):
+        if request.project_id not in self.data:
+            raise not_found("This app has no data.")
+        yield ExportDataResponse()
+        yield ExportDataResponse(chunk=self.data[request.project_id])
 
     async def ListServedApps(self, request, context):
         """Its pages are short, so that a few apps take several."""
@@ -165,7 +206,8 @@ class CountingOrchestrator:
                 changed, lines = work.changed, work.lines[sent : sent + 500]
                 sent += len(lines)
                 outcome = work.outcome if sent == len(work.lines) else None
-                self._note_what_is_served(known, request, outcome or {})
+                if known is not self.previews and known is not self.changes:
+                    self._note_what_is_served(known, request, outcome or {})
                 fields = outcome or ({"waiting_for_slot": self.slots_are_full} if known is self.builds else {})
                 yield response(lines=[LogLine(text=text) for text in lines], cursor=b"%d" % sent, **fields)
                 if outcome:

@@ -10,14 +10,14 @@ import dns.rcode
 import dns.rdatatype
 import dns.rrset
 
-from tests.support.ports import free_port
+from tests.support.ports import free_tcp_and_udp_port
 
 
 class DnsServer:
     """Answers over UDP and TCP from the records that a test adds. A name may begin with `*.`."""
 
     def __init__(self):
-        self.port = free_port()
+        self.port, self._udp_socket = free_tcp_and_udp_port()
         self.address = f"127.0.0.1:{self.port}"  # For SHIPONCE_DNS_SERVERS.
         self.is_failing = False
         self._records = {}
@@ -39,9 +39,12 @@ class DnsServer:
                 dns.query.send_tcp(self.request, answer(dns.query.receive_tcp(self.request)[0]))
 
         address = ("127.0.0.1", self.port)
-        self._servers = [socketserver.UDPServer(address, Udp), socketserver.ThreadingTCPServer(address, Tcp)]
+        udp = socketserver.UDPServer(address, Udp, bind_and_activate=False)
+        udp.socket.close()
+        udp.socket = self._udp_socket
+        self._servers = [udp, socketserver.ThreadingTCPServer(address, Tcp)]
         for server in self._servers:
-            threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         return self
 
     def __exit__(self, *_):

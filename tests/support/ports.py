@@ -31,5 +31,11 @@ def free_port():
         return port
 
 
+def free_tcp_and_udp_port():
+    """Returns the port and its UDP socket, for a server that listens with both protocols."""
+    port = free_port()
+    return port, _held.pop()
+
+
 def free_address():
     return f"127.0.0.1:{free_port()}"

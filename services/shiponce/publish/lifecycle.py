@@ -15,7 +15,7 @@ class State(StrEnum):
 
 
 class Operation(StrEnum):
-    """What a deployment does to its app. Only a publish builds. The others have only the RELEASING stage."""
+    """What a deployment does to its app."""
 
     PUBLISH = "PUBLISH"
     ROLLBACK = "ROLLBACK"
@@ -23,7 +23,25 @@ class Operation(StrEnum):
     DELETE = "DELETE"
     SUSPEND = "SUSPEND"
     RESUME = "RESUME"
+    PREVIEW = "PREVIEW"
+    PROMOTE = "PROMOTE"
+    REMOVE_PREVIEW = "REMOVE_PREVIEW"
+    ADD_DOMAIN = "ADD_DOMAIN"
+    REMOVE_DOMAIN = "REMOVE_DOMAIN"
+    IMPORT_DATA = "IMPORT_DATA"
 
+
+# Only these have the stage BUILDING. The others begin in RELEASING.
+BUILDING_OPERATIONS = (Operation.PUBLISH, Operation.PREVIEW)
+# These put no release online, so the orchestrator gets a RemoveRequest for them.
+OPERATIONS_WITHOUT_ARTIFACT = (
+    Operation.DELETE,
+    Operation.SUSPEND,
+    Operation.REMOVE_PREVIEW,
+    Operation.ADD_DOMAIN,
+    Operation.REMOVE_DOMAIN,
+    Operation.IMPORT_DATA,
+)
 
 # How messages to callers name each operation.
 VERBS: dict[str, str] = {
@@ -33,6 +51,12 @@ VERBS: dict[str, str] = {
     Operation.DELETE: "delete",
     Operation.SUSPEND: "suspend",
     Operation.RESUME: "resume",
+    Operation.PREVIEW: "preview",
+    Operation.PROMOTE: "promote",
+    Operation.REMOVE_PREVIEW: "remove the preview",
+    Operation.ADD_DOMAIN: "add the domain",
+    Operation.REMOVE_DOMAIN: "remove the domain",
+    Operation.IMPORT_DATA: "import the data",
 }
 
 # The states that may follow each state. A deployment in RELEASING may be live already, so it cannot be cancelled.

@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from shiponce.publish.lifecycle import TERMINAL_STATES, State
+from shiponce.publish.lifecycle import TERMINAL_STATES, Operation, State
 from shiponce.publish.store.database import Row
 from shiponce.publish.store.rows import DeploymentRow
 from shiponce.v1 import deployment_pb2
@@ -39,11 +39,19 @@ def to_source(deployment: DeploymentRow) -> Source | None:
     return None
 
 
-def to_failure(kind: str | None, message: str | None, release_lost: bool | None) -> Failure | None:
-    if not kind:
+def to_operation(name: str) -> deployment_pb2.Operation.ValueType:
+    return _OPERATIONS.get(name, deployment_pb2.OPERATION_UNSPECIFIED)
+
+
+def to_failure(outcome: Any) -> Failure | None:
+    """`outcome` is a row or dict with the columns in `logs.OUTCOME_COLUMNS`."""
+    if not outcome["failure_kind"]:
         return None
     return Failure(
-        kind=FailureKind.Value(f"FAILURE_KIND_{kind}"), message=message or "", release_lost=bool(release_lost)
+        kind=FailureKind.Value(f"FAILURE_KIND_{outcome['failure_kind']}"),
+        message=outcome["failure_message"],
+        release_lost=outcome["release_lost"],
+        release_step_cut_off=outcome["release_step_cut_off"],
     )
 
 
@@ -53,7 +61,7 @@ def to_state_change(state: str, outcome: Any) -> StateChange:
     if state in TERMINAL_STATES:
         change.url = outcome["url"] or ""
         change.replaced_by = outcome["replaced_by"] or ""
-        if failure := to_failure(outcome["failure_kind"], outcome["failure_message"], outcome["release_lost"]):
+        if failure := to_failure(outcome):
             change.failure.CopyFrom(failure)
     return change
 
@@ -61,6 +69,9 @@ def to_state_change(state: str, outcome: Any) -> StateChange:
 def to_deployment(row: Row) -> Deployment:
     """Takes a row of `reads.DEPLOYMENT`, or of the claim statement, whose rows lack the two computed columns."""
     deployment = DeploymentRow.from_row(row)
+    if deployment.operation == Operation.IMPORT_DATA:
+        # Anyone who may watch the app gets this message, and whoever knows an archive's digest can publish its files.
+        deployment = deployment._replace(source_digest=None)
     return Deployment(
         id=deployment.id,
         project_id=deployment.project_id,
@@ -70,10 +81,11 @@ def to_deployment(row: Row) -> Deployment:
         state=_STATES[deployment.state],
         last_sequence=deployment.last_sequence,
         url=deployment.url or "",
-        failure=to_failure(deployment.failure_kind, deployment.failure_message, deployment.release_lost),
+        failure=to_failure(row),
         requested_by=deployment.requested_by,
         replaced_by=deployment.replaced_by or "",
-        operation=_OPERATIONS.get(deployment.operation, deployment_pb2.OPERATION_UNSPECIFIED),
+        operation=to_operation(deployment.operation),
+        route=deployment.route or "",
         labels=json.loads(deployment.labels),
         no_cache=bool(deployment.no_cache),
         forced=bool(deployment.forced),
@@ -115,7 +127,7 @@ def _to_restriction(time: datetime | None, reason: str) -> Restriction | None:
 def _to_last_outcome(row: Row) -> LastOutcome:
     return LastOutcome(
         deployment_id=row["ended_id"],
-        operation=_OPERATIONS.get(row["ended_operation"], deployment_pb2.OPERATION_UNSPECIFIED),
+        operation=to_operation(row["ended_operation"]),
         state=_STATES[row["ended_state"]],
         failure_kind=FailureKind.Value(f"FAILURE_KIND_{row['ended_failure_kind'] or 'UNSPECIFIED'}"),
         end_time=to_timestamp(row["ended_end_time"]),

@@ -11,8 +11,10 @@ import structlog
 from shiponce.background import BackgroundTasks
 from shiponce.publish import metrics
 from shiponce.publish.api.access import Access
+from shiponce.publish.api.dns_checks import DnsChecks
 from shiponce.publish.api.reconcile import Reconciler
 from shiponce.publish.api.service import PublishService
+from shiponce.publish.api.starting import Starter
 from shiponce.publish.api.tree_digests import TreeDigests
 from shiponce.publish.api.upload_slots import UploadSlots
 from shiponce.publish.api.uploads import Uploads
@@ -32,6 +34,7 @@ from shiponce.publish.store import reads
 from shiponce.publish.store.connections import DatabaseUnavailable
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.variables import VariableStore
+from shiponce.publish.upkeep.previews import PreviewExpiry
 from shiponce.publish.upkeep.retention import Retention
 from shiponce.publish.upkeep.webhooks import Webhooks
 from shiponce.publish.watch.notifier import Notifier
@@ -69,6 +72,7 @@ class Replica:
         notifier.on_handover = self.recovery.takeover.run_soon
 
         self.retention = Retention(settings, database, sources)
+        self.preview_expiry = PreviewExpiry(settings, database, self.admission)
         self.webhooks = Webhooks(settings, database, self.tasks) if settings.webhook_url else None
         if self.webhooks:
             notifier.on_state_change = self.webhooks.run_soon
@@ -81,9 +85,12 @@ class Replica:
             access=access,
             admission=self.admission,
             database=database,
+            dns=DnsChecks(settings.dns_servers),
             notifier=notifier,
             orchestrator=orchestrator,
             reconciler=Reconciler(database, orchestrator, notifier),
+            settings=settings,
+            starter=Starter(self.admission, access.cache),
             uploads=uploads,
             variables=variables,
         )
@@ -109,8 +116,9 @@ class Replica:
         health = Periodic("health", HEALTH_SECONDS, self._check_health)
         claim_tasks = (self.recovery.renewal, self.recovery.takeover, self.heartbeat, self.ownership.reconcile)
         oldest = Periodic("oldest deployment", OLDEST_DEPLOYMENT_SECONDS, self._measure_oldest_deployment)
-        other_tasks = (self.stops, self.retention, self.access.revocations, self.upload_slots, health, oldest)
-        for periodic in (*claim_tasks, *other_tasks, *self.notifier.periodic_tasks):
+        upkeep = (self.retention, self.preview_expiry)
+        other_tasks = (self.stops, self.access.revocations, self.upload_slots, health, oldest)
+        for periodic in (*claim_tasks, *upkeep, *other_tasks, *self.notifier.periodic_tasks):
             self.tasks.start(periodic.name, periodic.run)
         if self.webhooks:
             self.tasks.start(self.webhooks.name, self.webhooks.run)

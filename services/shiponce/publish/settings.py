@@ -1,11 +1,15 @@
 """The Publish service's own settings."""
 
 import base64
+import ipaddress
+import re
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
+from shiponce.client.connection import split_address
+from shiponce.rpc.route_names import MAX_PREVIEWS
 from shiponce.settings import CommaSeparated, Seconds, Settings
 
 DAY = 86400
@@ -33,6 +37,22 @@ def _webhook_secrets(secrets: list[str]) -> list[str]:
     raise ValueError("It must be 24 or more bytes in base64. Make one: echo whsec_$(openssl rand -base64 32)")
 
 
+def _dns_servers(addresses: list[str]) -> list[str]:
+    try:
+        for address in addresses:
+            ipaddress.ip_address(split_address(address)[0])
+    except ValueError:
+        raise ValueError("Write each as an IP address and a port, such as 10.0.0.2:53") from None
+    return addresses
+
+
+def _domains(names: list[str]) -> list[str]:
+    domains = [name.lower().strip(".") for name in names]
+    if not all(re.fullmatch(r"[a-z0-9-]+(\.[a-z0-9-]+)*", domain) for domain in domains):
+        raise ValueError("Write each as a bare name in ASCII, such as example.com, with no scheme, port or *")
+    return domains
+
+
 DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
 
 
@@ -55,6 +75,14 @@ class PublishSettings(Settings):
     keep_alive_seconds: Seconds = 10
 
     reserved_slugs: CommaSeparated = Field(["www", "api"])
+    max_previews: int = Field(5, ge=1, le=MAX_PREVIEWS)  # For each app.
+    preview_ttl_seconds: Seconds = 7 * DAY
+    # No custom domain may be one of these, or under one. The console reads `console_hosts` too.
+    reserved_domains: Annotated[CommaSeparated, AfterValidator(_domains)] = Field([])
+    console_hosts: CommaSeparated = Field([])
+    # The servers to ask about custom domains. If there are none, the system's are asked.
+    dns_servers: Annotated[CommaSeparated, AfterValidator(_dns_servers)] = Field([])
+
     webhook_url: Annotated[str, AfterValidator(_web_url)] = Field("", repr=False)
     webhook_secret: Annotated[CommaSeparated, AfterValidator(_webhook_secrets)] = Field([], repr=False)
 

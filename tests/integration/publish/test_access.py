@@ -19,13 +19,17 @@ from tests.support.ports import free_port
 
 METHODS = publish_pb2.DESCRIPTOR.services_by_name["PublishService"].methods
 # For each RPC, the credentials besides the service token that may call it on an app that they reach.
-EVERYONE = "watch publish manage read"
+EVERYONE = "watch preview publish manage read"
 ALLOWED = {
     **dict.fromkeys(("GetApp", "GetAppOutput", "GetDeployment", "GetCaller", "WatchApp", "WatchDeployment"), EVERYONE),
     **dict.fromkeys(("ListApps", "ListDeployments", "ListVariables", "SearchApps", "SearchDeployments"), EVERYONE),
-    **dict.fromkeys(("UploadSource", "Publish", "PublishKeepingLabels", "PublishWithoutCache"), "publish manage"),
+    **dict.fromkeys(("PromotePreview", "Publish", "PublishKeepingLabels", "PublishWithoutCache"), "publish manage"),
     **dict.fromkeys(("CancelDeployment", "RollbackApp", "RollbackAppWithCurrentVariables"), "publish manage"),
-    **dict.fromkeys(("RenameApp", "UpdateVariables"), "manage"),
+    **dict.fromkeys(("ListPreviews", "ListDomains", "GetData"), EVERYONE),
+    **dict.fromkeys(("UploadSource", "CreatePreview", "RemovePreview"), "preview publish manage"),
+    **dict.fromkeys(
+        ("RenameApp", "UpdateVariables", "AddDomain", "RemoveDomain", "ExportData", "ImportData"), "manage"
+    ),
     "ListAuditEntries": "manage read",
     **dict.fromkeys(("GetLimits", "ListUsage"), "read"),
     **dict.fromkeys(("CreateToken", "CreateKey", "ListKeys", "RevokeKey", "SetLimits", "Rekey", "Reconcile"), ""),
@@ -36,7 +40,11 @@ NAME_NO_APP = {"GetCaller", "GetLimits", "ListApps", "ListUsage", "SearchApps", 
 # Each kind of credential, with its scope and whether it reaches another customer's app.
 CREDENTIALS = [
     *(("token", scope, False) for scope in ("watch", "publish")),
-    *((kind, scope, False) for kind in ("project key", "tenant key") for scope in ("watch", "publish", "manage")),
+    *(
+        (kind, scope, False)
+        for kind in ("project key", "tenant key")
+        for scope in ("watch", "preview", "publish", "manage")
+    ),
     ("key for all apps", "read", True),
 ]
 
@@ -90,10 +98,11 @@ async def test_only_health_needs_none(replica):
 
 
 @pytest.mark.parametrize(("kind", "scope", "reaches_others"), CREDENTIALS)
-async def test_a_credential_holds_its_scope_on_its_own_apps_alone(replica, kind, scope, reaches_others):
+async def test_a_credential_holds_its_scope_on_its_own_apps_alone(replica, orchestrator, kind, scope, reaches_others):
     await replica.UpdateApp(project_id="shop", tenant="acme")
     # This app has no tenant, but has the name of one.
     own, foreign = await replica.deploy(), await replica.deploy("acme")
+    orchestrator.data = {"shop": b"data", "acme": b"data"}
     reach = {"project key": {"project_id": "shop"}, "tenant key": {"tenant": "acme"}}.get(kind, {})
     if kind == "token":
         caller = replica.with_token(await token_for(replica, scope.upper()))

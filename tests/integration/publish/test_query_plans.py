@@ -11,6 +11,8 @@ FILL = """
     WITH numbers AS (SELECT 'n-' || n AS n FROM generate_series(1, 20000) n),
     apps AS (INSERT INTO apps (project_id, slug, live_deployment_id) SELECT n, n, n FROM numbers),
     slugs AS (INSERT INTO slugs SELECT n, n FROM numbers),
+    routes AS (INSERT INTO routes SELECT n, n, true, n, 1 FROM numbers),
+    unverified_domains AS (INSERT INTO unverified_domains SELECT n, n, n FROM numbers),
     sources AS (INSERT INTO sources SELECT n FROM numbers),
     requests AS (INSERT INTO requests SELECT n, n, '', n FROM numbers),
     audit AS (INSERT INTO audit (action, credential, project_id, details) SELECT '', '', n, '{}' FROM numbers),

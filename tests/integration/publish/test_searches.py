@@ -81,3 +81,27 @@ async def test_a_bad_filter_is_refused(replica):
         await refusal(replica.SearchApps(filter=bad), "INVALID_ARGUMENT")
     await refusal(replica.SearchApps(condition=99), "INVALID_ARGUMENT")
     await refusal(replica.SearchDeployments(page_token="\0"), "INVALID_ARGUMENT")
+
+
+@pytest.mark.parametrize("rows_per_page", [1, 100_000])
+@pytest.mark.parametrize("tenant", ["", "acme"])
+async def test_paging_back_gives_the_same_apps_as_paging_forward(replica, monkeypatch, rows_per_page, tenant):
+    monkeypatch.setattr(searches, "ROWS_PER_PAGE", rows_per_page)
+    wanted = [f"{letter}-wanted" for letter in "acdeh"]
+    for project in (*wanted, "b", "f", "g"):
+        await replica.RegisterApp(project_id=project, slug=project, url="https://example.test")
+        await replica.UpdateApp(project_id=project, tenant="acme")
+
+    async def page(token):
+        return await replica.SearchApps(filter={"text": "wanted", "tenant": tenant}, page_size=2, page_token=token)
+
+    pages = [await page("")]
+    assert not pages[0].previous_page_token
+    while pages[-1].next_page_token:
+        pages.append(await page(pages[-1].next_page_token))
+    back = [pages[-1]]
+    while back[0].previous_page_token:
+        back.insert(0, await page(back[0].previous_page_token))
+    for walk in (pages, back):
+        assert [app.project_id for one in walk for app in one.apps] == wanted
+    assert await page(back[-2].next_page_token) == pages[-1]

@@ -78,6 +78,21 @@ async def test_every_state_change_arrives_though_the_receiver_hung_and_failed(cl
     assert "url" not in got[changes[2].event_id] and got[changes[4].event_id]["url"] == "http://shop.localhost"
 
 
+async def test_only_a_change_of_the_live_release_has_the_type_deployment(cluster, receiver):
+    receiver.awake.set()
+    replica = await cluster.replica(**receiver.settings)
+    preview = await replica.ended((await replica.preview()).id)
+    await replica.run("PromotePreview", preview_id=preview.id)
+    await replica.run("AddDomain", host="shop.test")
+    await all_delivered(cluster)
+    successes = [payload for _, _, payload in receiver.received if payload["data"]["state"] == "SUCCEEDED"]
+    assert {payload["type"]: payload["data"].get("route") for payload in successes} == {
+        "preview.succeeded": preview.route,
+        "deployment.succeeded": None,
+        "domain.succeeded": "shop.test",
+    }
+
+
 async def test_projects_whose_receiver_hangs_delay_no_other(cluster, receiver, monkeypatch):
     monkeypatch.setattr(webhooks, "REQUEST_SECONDS", 600)
     monkeypatch.setattr(webhooks, "MAX_IN_FLIGHT", 4)

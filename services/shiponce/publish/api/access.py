@@ -20,7 +20,8 @@ from shiponce.rpc.errors import Refusal
 from shiponce.rpc.guard import WhileAllowed, credential_revoked, is_one_of
 
 # The scopes that may make each kind of call. The first is the narrowest, which a refusal suggests.
-WATCH = ("watch", "publish", "manage", "read")
+WATCH = ("watch", "preview", "publish", "manage", "read")
+PREVIEW = ("preview", "publish", "manage")
 PUBLISH = ("publish", "manage")
 MANAGE = ("manage",)
 AUDIT = ("manage", "read")
@@ -32,24 +33,34 @@ RULES: dict[str, tuple[tuple[str, ...], str | None]] = {
     "GetApp": (WATCH, "project_id"),
     "GetAppOutput": (WATCH, "project_id"),
     "GetCaller": (WATCH, None),
+    "GetData": (WATCH, "project_id"),
     "GetDeployment": (WATCH, "deployment_id"),
     "ListApps": (WATCH, None),
     "ListDeployments": (WATCH, "project_id"),
+    "ListDomains": (WATCH, "project_id"),
+    "ListPreviews": (WATCH, "project_id"),
     "ListVariables": (WATCH, "project_id"),
     "SearchApps": (WATCH, None),
     "SearchDeployments": (WATCH, "optional project_id"),
     "WatchApp": (WATCH, "project_id"),
     "WatchDeployment": (WATCH, "deployment_id"),
     "ServerReflectionInfo": (WATCH, None),
-    "UploadSource": (PUBLISH, None),
+    "UploadSource": (PREVIEW, None),
+    "CreatePreview": (PREVIEW, "project_id"),
+    "RemovePreview": (PREVIEW, "project_id"),
+    "CancelDeployment": (PREVIEW, "deployment_id"),  # Its handler lets a preview key cancel only previews.
     "Publish": (PUBLISH, "project_id"),
     "PublishKeepingLabels": (PUBLISH, "project_id"),
     "PublishWithoutCache": (PUBLISH, "project_id"),
-    "CancelDeployment": (PUBLISH, "deployment_id"),
+    "PromotePreview": (PUBLISH, "project_id"),
     "RollbackApp": (PUBLISH, "project_id"),
     "RollbackAppWithCurrentVariables": (PUBLISH, "project_id"),
     "RenameApp": (MANAGE, "project_id"),
     "UpdateVariables": (MANAGE, "project_id"),
+    "AddDomain": (MANAGE, "project_id"),
+    "RemoveDomain": (MANAGE, "project_id"),
+    "ExportData": (MANAGE, "project_id"),
+    "ImportData": (MANAGE, "project_id"),
     "ListAuditEntries": (AUDIT, "optional project_id"),
     "GetLimits": (REPORTS, None),
     "ListUsage": (REPORTS, None),

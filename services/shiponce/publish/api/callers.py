@@ -12,7 +12,7 @@ class Caller(NamedTuple):
     """The identity and the rights behind a call's credential: a service token, a project token or a key."""
 
     credential: str  # Its name in the audit log.
-    scope: str  # "service", "watch", "publish", "manage" or "read".
+    scope: str  # "service", "watch", "preview", "publish", "manage" or "read".
     # The caller has access to one project, or to one tenant's apps. If both are None, it has access to all apps.
     project_id: str | None = None
     tenant: str | None = None

@@ -6,6 +6,7 @@ import grpc
 from asyncpg import UniqueViolationError
 
 from shiponce.publish.api.callers import Caller
+from shiponce.publish.api.starting import check_app_slug
 from shiponce.publish.claims.plans import slug_taken
 from shiponce.publish.messages import to_app
 from shiponce.publish.store import apps, reads
@@ -22,7 +23,7 @@ _URL = re.compile(r"https?://[^\s/?#\x00-\x1f\x7f-\x9f][^\s\x00-\x1f\x7f-\x9f]{0
 async def register(database: Database, request: RegisterAppRequest, caller: Caller) -> App:
     """Registering the same app again is no error, so a caller may safely retry."""
     fields.check_id("project_id", request.project_id)
-    fields.check_slug("slug", request.slug)
+    check_app_slug("slug", request.slug)
     check_url(request.url)
     entry = entry_parameters(caller.credential, slug=request.slug, url=request.url)
     try:

@@ -10,6 +10,7 @@ from shiponce.publish.lifecycle import TERMINAL_STATES
 from shiponce.publish.messages import to_app, to_deployment
 from shiponce.publish.store import searches
 from shiponce.publish.store.database import Database
+from shiponce.publish.store.expressions import Query
 from shiponce.rpc import fields
 from shiponce.rpc.errors import invalid
 from shiponce.v1 import publish_pb2 as wire
@@ -17,32 +18,63 @@ from shiponce.v1.deployment_pb2 import DeploymentState
 
 # A search that no index narrows looks at no more than this many rows for one page.
 ROWS_PER_PAGE = 100_000
+# A page token with this prefix asks for the apps up to an id, instead of those after it. No id begins with it.
+_UP_TO = "~"
 _LONGEST_DURATION = timedelta(days=3650)
 
 
 async def search_apps(database: Database, request: wire.SearchAppsRequest, caller: Caller) -> wire.SearchAppsResponse:
     size = paging.page_size(request.page_size)
     condition = _name_of("condition", request.condition, wire.AppCondition, "APP_CONDITION_")
-    given = _filter_parameters(request.filter, caller, project_id="")
-    given |= {"condition": condition, "after": paging.id_from_token(request.page_token), "limit": size + 1}
+    given = _filter_parameters(request.filter, caller, project_id="") | {"condition": condition, "limit": size + 1}
+    boundary = paging.id_from_token(request.page_token.removeprefix(_UP_TO))
+    if request.page_token.startswith(_UP_TO):
+        return await _apps_up_to(database, given, boundary, size)
+    return await _apps_after(database, given, boundary, size)
 
-    range_end = None
-    if given["project_id"]:
-        statement = searches.APP_OF_PROJECT
-    elif condition == "PUBLISHING" or given["longer_than"] is not None:
-        statement = searches.RUNNING_APPS
-    elif condition in ("SUSPENDED", "FROZEN"):
-        statement = searches.RESTRICTED_APPS
-    else:
-        find_end = searches.APP_RANGE_END_OF_TENANT if given["tenant"] else searches.APP_RANGE_END
-        statement = searches.APPS_OF_TENANT_IN_RANGE if given["tenant"] else searches.APPS_IN_RANGE
-        if end := await database.first_row(find_end, **given, rows=ROWS_PER_PAGE):
-            range_end = end["project_id"]
 
-    rows = await database.run(statement, **given, last=range_end or paging.AFTER_EVERY_ID)
+async def _apps_after(database: Database, given: dict[str, Any], after: str, size: int) -> wire.SearchAppsResponse:
+    statement, find_end = _app_statements(given)
+    range_end = await _range_end(database, find_end, given, after, paging.AFTER_EVERY_ID)
+    rows = await database.run(statement, **given, after=after, last=range_end or paging.AFTER_EVERY_ID)
     page = paging.truncate_to_page_bytes(map(to_app, rows[:size]))
-    next_token = page[-1].project_id if len(rows) > len(page) else range_end
-    return wire.SearchAppsResponse(apps=page, next_page_token=next_token or "")
+    return wire.SearchAppsResponse(
+        apps=page,
+        next_page_token=page[-1].project_id if len(rows) > len(page) else range_end,
+        previous_page_token=after and _UP_TO + after,
+    )
+
+
+async def _apps_up_to(database: Database, given: dict[str, Any], last: str, size: int) -> wire.SearchAppsResponse:
+    statement, find_end = _app_statements(given)
+    range_end = await _range_end(database, searches.BACKWARD.get(find_end), given, "", last)
+    rows = await database.run(searches.BACKWARD[statement], **given, after=range_end, last=last)
+    page = paging.truncate_to_page_bytes(map(to_app, rows[:size]))
+    first_left_out = rows[len(page)]["project_id"] if len(rows) > len(page) else range_end
+    return wire.SearchAppsResponse(
+        apps=page[::-1], next_page_token=last, previous_page_token=first_left_out and _UP_TO + first_left_out
+    )
+
+
+def _app_statements(given: dict[str, Any]) -> tuple[Query, Query | None]:
+    """The statement that finds the apps and, if no index narrows it, the one that finds where its range ends."""
+    if given["project_id"]:
+        return searches.APP_OF_PROJECT, None
+    if given["condition"] == "PUBLISHING" or given["longer_than"] is not None:
+        return searches.RUNNING_APPS, None
+    if given["condition"] in ("SUSPENDED", "FROZEN"):
+        return searches.RESTRICTED_APPS, None
+    if given["tenant"]:
+        return searches.APPS_OF_TENANT_IN_RANGE, searches.APP_RANGE_END_OF_TENANT
+    return searches.APPS_IN_RANGE, searches.APP_RANGE_END
+
+
+async def _range_end(database: Database, find_end: Query | None, given: dict[str, Any], after: str, last: str) -> str:
+    """The id at which this call stops looking. It is empty if the call can look at all the apps that are left."""
+    if find_end is None:
+        return ""
+    row = await database.first_row(find_end, **given, after=after, last=last, rows=ROWS_PER_PAGE)
+    return row["project_id"] if row else ""
 
 
 async def search_deployments(

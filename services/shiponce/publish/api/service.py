@@ -3,53 +3,40 @@
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
-from shiponce.publish import metrics, snapshots
+from shiponce.publish import snapshots
 from shiponce.publish.api import listings
-from shiponce.publish.api.callers import CALLER
+from shiponce.publish.api.callers import CALLER, permission_denied
+from shiponce.publish.api.data import DataService
+from shiponce.publish.api.domains import DomainService
 from shiponce.publish.api.operator_service import OperatorService
+from shiponce.publish.api.previews import PreviewService
 from shiponce.publish.api.registration import register
+from shiponce.publish.api.starting import check_app_slug
 from shiponce.publish.api.uploads import Uploads
 from shiponce.publish.api.variables import list_variables, update_variables
 from shiponce.publish.claims.admission import Admission
-from shiponce.publish.claims.plans import Request
-from shiponce.publish.deploy.orchestrator import OrchestratorClient
 from shiponce.publish.lifecycle import Operation
 from shiponce.publish.store.connections import DatabaseUnavailable
 from shiponce.publish.store.variables import MissingSecretKey
 from shiponce.publish.watch.notifier import Notifier
 from shiponce.rpc import fields
-from shiponce.rpc.errors import Refusal, failed_precondition, invalid
+from shiponce.rpc.errors import failed_precondition, invalid
 from shiponce.rpc.guard import Context
 from shiponce.v1 import publish_pb2 as wire
-from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_CANCELLED, DEPLOYMENT_STATE_FAILED, Deployment
+from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_CANCELLED, DEPLOYMENT_STATE_FAILED, OPERATION_PREVIEW
 
 DEFAULT_OUTPUT_LINES = 200
 MAX_OUTPUT_LINES = 1000
 MAX_OUTPUT_BYTES = 3 << 20  # This is under a client's default limit of 4 MiB.
-# The label that the metric of publishes gives to each status code.
-_OUTCOMES = {"ABORTED": "in_progress", "ALREADY_EXISTS": "slug_taken", "UNAVAILABLE": "unavailable"}
-_POLICIES = frozenset(wire.ConflictPolicy.values())
-
-ChangeRequest = (
-    wire.PublishRequest
-    | wire.RollbackAppRequest
-    | wire.RenameAppRequest
-    | wire.DeleteAppRequest
-    | wire.PurgeAppRequest
-    | wire.SuspendAppRequest
-    | wire.ResumeAppRequest
-)
 
 
 @dataclass
-class PublishService(OperatorService):
+class PublishService(OperatorService, PreviewService, DomainService, DataService):
     """The gRPC handlers. The token of a call has been checked, by `Access.authorize`, before any of them runs."""
 
     admission: Admission
     notifier: Notifier
-    orchestrator: OrchestratorClient
     uploads: Uploads
 
     async def UploadSource(
@@ -60,50 +47,17 @@ class PublishService(OperatorService):
     async def Publish(self, request: wire.PublishRequest, _: Context) -> wire.PublishResponse:
         if request.keep_labels:
             raise invalid("keep_labels", "is not for Publish. To keep the app's labels, call PublishKeepingLabels.")
-        return await self._publish(request, keep_labels=False)
+        return await self.starter.start_build(Operation.PUBLISH, request)
 
     async def PublishKeepingLabels(self, request: wire.PublishRequest, _: Context) -> wire.PublishResponse:
         if request.labels:
             raise invalid("labels", "must be empty in PublishKeepingLabels. To set labels, call Publish.")
-        return await self._publish(request, keep_labels=True)
+        return await self.starter.start_build(Operation.PUBLISH, request, keep_labels=True)
 
     async def PublishWithoutCache(self, request: wire.PublishRequest, _: Context) -> wire.PublishResponse:
-        if request.labels and request.keep_labels:
-            raise invalid("labels", "must be empty if keep_labels is set. Send one of them.")
-        return await self._publish(request, keep_labels=request.keep_labels, no_cache=True)
-
-    async def _publish(
-        self, request: wire.PublishRequest, keep_labels: bool, no_cache: bool = False
-    ) -> wire.PublishResponse:
-        common_fields = _common_fields(request)
-        if request.slug:
-            fields.check_slug("slug", request.slug)
-        if request.default_slug:
-            fields.check_slug("default_slug", request.default_slug)
-        fields.check_source(request.source)
-        fields.check_labels(request.labels)
-        if request.on_conflict not in _POLICIES:
-            raise invalid("on_conflict", "is not a policy that this service knows. Use REJECT, QUEUE or REPLACE.")
-        deployment_request = Request(
-            **common_fields,
-            slug=request.slug,
-            source_digest=request.source.archive_digest or None,
-            source_reference=request.source.reference or None,
-            labels=request.labels,
-            keep_labels=keep_labels,
-            default_slug=request.default_slug,
-            no_cache=no_cache,
-            queue=request.on_conflict in (wire.CONFLICT_POLICY_QUEUE, wire.CONFLICT_POLICY_REPLACE),
-            replace=request.on_conflict == wire.CONFLICT_POLICY_REPLACE,
+        return await self.starter.start_build(
+            Operation.PUBLISH, request, keep_labels=request.keep_labels, no_cache=True
         )
-        try:
-            deployment, joined = await self.admission.admit(deployment_request)
-        except Refusal as refusal:
-            metrics.PUBLISHES.labels(_OUTCOMES.get(refusal.code.name, "refused")).inc()
-            raise
-        metrics.PUBLISHES.labels("joined" if joined else "accepted").inc()
-        self.access.cache.remember_project(deployment)  # The caller watches it next.
-        return wire.PublishResponse(deployment=deployment, joined=joined)
 
     async def RollbackApp(self, request: wire.RollbackAppRequest, _: Context) -> wire.RollbackAppResponse:
         if request.current_variables:
@@ -120,7 +74,9 @@ class PublishService(OperatorService):
 
     async def _roll_back(self, request: wire.RollbackAppRequest, **options: bool) -> wire.RollbackAppResponse:
         fields.check_optional_id("deployment_id", request.deployment_id)
-        deployment = await self._admit(Operation.ROLLBACK, request, rollback_target=request.deployment_id, **options)
+        deployment = await self.starter.start(
+            Operation.ROLLBACK, request, rollback_target=request.deployment_id, **options
+        )
         response = wire.RollbackAppResponse(deployment=deployment)
         # A failed or cancelled deployment no longer stores its variables, so there is nothing to compare. If no key can
         # decrypt the app's variables, the rollback has still started, so the call must not fail.
@@ -132,11 +88,11 @@ class PublishService(OperatorService):
         return response
 
     async def RenameApp(self, request: wire.RenameAppRequest, _: Context) -> wire.RenameAppResponse:
-        fields.check_slug("slug", request.slug)
-        return wire.RenameAppResponse(deployment=await self._admit(Operation.RENAME, request, slug=request.slug))
+        check_app_slug("slug", request.slug)
+        return wire.RenameAppResponse(deployment=await self.starter.start(Operation.RENAME, request, slug=request.slug))
 
     async def DeleteApp(self, request: wire.DeleteAppRequest, _: Context) -> wire.DeleteAppResponse:
-        return wire.DeleteAppResponse(deployment=await self._admit(Operation.DELETE, request))
+        return wire.DeleteAppResponse(deployment=await self.starter.start(Operation.DELETE, request))
 
     async def PurgeApp(self, request: wire.PurgeAppRequest, _: Context) -> wire.PurgeAppResponse:
         capabilities = await self.orchestrator.get_capabilities()
@@ -145,7 +101,7 @@ class PublishService(OperatorService):
                 "Nothing changed, because the orchestrator cannot erase an app. Upgrade it and its back end, or "
                 "delete the app without purging it."
             )
-        deployment = await self._admit(Operation.DELETE, request, purge=True)
+        deployment = await self.starter.start(Operation.DELETE, request, purge=True)
         with suppress(DatabaseUnavailable):  # The periodic refresh then revokes the app's credentials instead.
             await self.access.cache.refresh()
         return wire.PurgeAppResponse(deployment=deployment)
@@ -158,19 +114,19 @@ class PublishService(OperatorService):
                 "Nothing changed, because this back end cannot suspend an app. The command back end needs "
                 "SHIPONCE_SUSPEND_COMMAND, and any other an upgrade. Until then, freeze or delete the app."
             )
-        return wire.SuspendAppResponse(deployment=await self._admit(Operation.SUSPEND, request, force=True))
+        return wire.SuspendAppResponse(deployment=await self.starter.start(Operation.SUSPEND, request, force=True))
 
     async def ResumeApp(self, request: wire.ResumeAppRequest, _: Context) -> wire.ResumeAppResponse:
-        return wire.ResumeAppResponse(deployment=await self._admit(Operation.RESUME, request))
-
-    async def _admit(self, operation: Operation, request: ChangeRequest, **options: Any) -> Deployment:
-        deployment_request = Request(**_common_fields(request), operation=operation, **options)
-        return (await self.admission.admit(deployment_request)).deployment
+        return wire.ResumeAppResponse(deployment=await self.starter.start(Operation.RESUME, request))
 
     async def CancelDeployment(
         self, request: wire.CancelDeploymentRequest, _: Context
     ) -> wire.CancelDeploymentResponse:
         fields.check_id("deployment_id", request.deployment_id)
+        if CALLER.get().scope == "preview":
+            wanted = await snapshots.get_deployment(self.database, request.deployment_id)
+            if wanted.operation != OPERATION_PREVIEW:
+                raise permission_denied("A preview key can cancel only previews. Use a key with publish scope.")
         deployment = await self.admission.cancel(request.deployment_id, CALLER.get().credential)
         return wire.CancelDeploymentResponse(deployment=deployment)
 
@@ -226,21 +182,3 @@ class PublishService(OperatorService):
 
     async def CreateToken(self, request: wire.CreateTokenRequest, _: Context) -> wire.CreateTokenResponse:
         return await self.access.tokens.create(request)
-
-
-def _common_fields(request: ChangeRequest) -> dict[str, Any]:
-    """Checks the fields that every request for a deployment has, and returns them with the caller's credential."""
-    reason = getattr(request, "reason", "")
-    fields.check_id("project_id", request.project_id)
-    fields.check_text("request_id", request.request_id)
-    fields.check_text("requested_by", request.requested_by)
-    fields.check_text("reason", reason)
-    caller = CALLER.get()
-    return {
-        "project_id": request.project_id,
-        "request_id": request.request_id,
-        "requested_by": request.requested_by,
-        "reason": reason,
-        "credential": caller.credential,
-        "token_generation": caller.token_generation,
-    }

@@ -42,4 +42,7 @@ async def update_variables(store: VariableStore, request: UpdateVariablesRequest
 
 
 def _without_values(variables: list[Variable]) -> list[Variable]:
-    return [Variable(name=variable.name, unmasked=variable.unmasked) for variable in variables]
+    return [
+        Variable(name=variable.name, unmasked=variable.unmasked, for_previews=variable.for_previews)
+        for variable in variables
+    ]

@@ -38,20 +38,22 @@ from shiponce.v1.deployment_pb2 import (
     DEPLOYMENT_STATE_CANCELLED,
     DEPLOYMENT_STATE_FAILED,
     DEPLOYMENT_STATE_QUEUED,
-    OPERATION_DELETE,
-    OPERATION_RENAME,
-    OPERATION_RESUME,
-    OPERATION_SUSPEND,
     Deployment,
+    Operation,
 )
 
 MAX_TRIES = 100
 MAX_LOST_REPLIES = 2
-_WAYS_TO_UNDO = {
-    OPERATION_DELETE: "publish the app",
-    OPERATION_RENAME: "rename it back",
-    OPERATION_SUSPEND: "resume the app",
-    OPERATION_RESUME: "suspend the app",
+_WAYS_TO_UNDO: dict[str, str] = {
+    "OPERATION_DELETE": "publish the app",
+    "OPERATION_RENAME": "rename it back",
+    "OPERATION_SUSPEND": "resume the app",
+    "OPERATION_RESUME": "suspend the app",
+    "OPERATION_PREVIEW": "remove the preview",
+    "OPERATION_REMOVE_PREVIEW": "make a new preview",
+    "OPERATION_ADD_DOMAIN": "remove the domain",
+    "OPERATION_REMOVE_DOMAIN": "add the domain",
+    "OPERATION_IMPORT_DATA": "import an earlier export",
 }
 
 
@@ -244,9 +246,9 @@ class _Retries:
 def _why_too_late(deployment: Deployment) -> str:
     if deployment.state == DEPLOYMENT_STATE_FAILED:
         return "has failed, so there is nothing to stop."
-    undo = _WAYS_TO_UNDO.get(deployment.operation, "roll back")
+    undo = _WAYS_TO_UNDO.get(Operation.Name(deployment.operation), "roll back")
     if deployment.state == DEPLOYMENT_STATE_QUEUED:
         return f"was forced by an operator, and runs next. If you want to undo it afterwards, {undo}."
     if deployment.HasField("end_time"):
         return f"has succeeded. To undo it, {undo}."
-    return f"is being released, and may be live. If it succeeds and you want to undo it, {undo}."
+    return f"is being released, and may have taken effect. If it succeeds and you want to undo it, {undo}."

@@ -1,11 +1,12 @@
 """Turns a plan into the parameters of the claim statement."""
 
 import json
-from typing import Any, NamedTuple, assert_never
+from typing import Any, NamedTuple
 
 from shiponce import telemetry
+from shiponce.publish.claims import route_requests
 from shiponce.publish.claims.plans import AppState, Plan, Request
-from shiponce.publish.lifecycle import Operation, State
+from shiponce.publish.lifecycle import BUILDING_OPERATIONS, Operation, State
 from shiponce.publish.snapshots import no_such_app
 from shiponce.publish.store import reads
 from shiponce.publish.store.claims import Attempt
@@ -60,16 +61,18 @@ async def describe_new_deployment(
     database: Database, variables: VariableStore, request: Request, app: AppState, plan: Plan
 ) -> dict[str, Any]:
     """The columns of the deployment that the plan starts. Raises a Refusal if the app cannot meet the request."""
+    builds = request.operation in BUILDING_OPERATIONS
     # A purge also erases what a deleted app has left behind.
-    if not (request.operation == Operation.PUBLISH or app.current_slug or (request.purge and app.is_known)):
+    if not (builds or app.current_slug or (request.purge and app.is_known)):
         raise no_such_app(request.project_id)
-    if request.operation == Operation.PUBLISH and not (request.slug or app.current_slug):
+    if builds and not (request.slug or app.current_slug):
         raise invalid("slug", "is needed on an app's first publish. Choose the name that its link will have.")
     columns: dict[str, Any] = {
         "id": plan.returned_id,
         "operation": request.operation,
         "slug": request.slug or app.current_slug or "",
         "keeps_slug": not request.slug,
+        "route": await route_requests.route_of(database, request),
         "inputs": request.inputs,
         "requested_by": request.requested_by,
         "trace_parent": telemetry.trace_parent(),
@@ -77,8 +80,7 @@ async def describe_new_deployment(
         "fingerprint": request.fingerprint,
     }
     runs_at_once = plan.running_id == plan.returned_id
-    operation = request.operation
-    if operation is Operation.PUBLISH:
+    if builds:
         return columns | {
             "state": State.BUILDING if runs_at_once else State.QUEUED,
             "source_digest": request.source_digest,
@@ -89,16 +91,10 @@ async def describe_new_deployment(
         }
 
     columns |= {"state": State.RELEASING if runs_at_once else State.QUEUED, "forced": request.force or None}
-    if operation is Operation.DELETE or operation is Operation.SUSPEND:
-        release = None
-    elif operation is Operation.RESUME:
-        release = await _release_to_resume(database, app)
-    elif operation is Operation.ROLLBACK or operation is Operation.RENAME:
-        release = await _release_to_restore(database, request, app)
-    else:
-        assert_never(operation)
+    release = await _release_to_serve(database, request, app)
     if release is None:
-        return columns | {"purge": request.purge or None, "labels": await _labels_of_app(database, request, app)}
+        labels = await _labels_of_app(database, request, app)
+        return columns | {"purge": request.purge or None, "labels": labels, "source_digest": request.source_digest}
 
     # A release cannot be cancelled, so a missing secret key must be found before the deployment starts.
     await (variables.of_app(request.project_id) if request.current_variables else variables.of_deployment(release))
@@ -112,8 +108,20 @@ async def describe_new_deployment(
     }
 
 
+async def _release_to_serve(database: Database, request: Request, app: AppState) -> DeploymentRow | None:
+    """The earlier deployment whose artifact the request puts online. It is None if the request puts none online."""
+    match request.operation:
+        case Operation.ROLLBACK | Operation.RENAME:
+            return await _release_to_restore(database, request, app)
+        case Operation.RESUME:
+            return await _release_to_resume(database, app)
+        case Operation.PROMOTE:
+            return await route_requests.preview_to_promote(database, request)
+    return None
+
+
 async def _labels_of_app(database: Database, request: Request, app: AppState) -> str:
-    """The labels, as JSON, by which the orchestrator finds what to remove or suspend.
+    """The labels, as JSON, by which the orchestrator finds the app in work that has no artifact.
 
     They are those of the live release. If nothing is live, they are those of the newest deployment, because a release
     that failed may have left something behind.
@@ -151,6 +159,8 @@ async def _release_to_restore(database: Database, request: Request, app: AppStat
     target = await _read_deployment(database, target_id)
     if request.rollback_target and (target is None or target["project_id"] != request.project_id):
         raise not_found(f"This app has no deployment {target_id}. List its deployments, and name a retained one.")
+    if target and target["operation"] == Operation.PREVIEW:
+        raise failed_precondition(f"{target_id} is a preview, and not an earlier release. Promote it instead.")
     if target is None or not target["retained"]:
         raise failed_precondition(
             f"{target_id} has no release that is still kept. Name a retained one, or publish its source."

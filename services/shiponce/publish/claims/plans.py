@@ -7,13 +7,13 @@ This module does no I/O. It makes a plan from a request and the app's state as i
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import grpc
 
-from shiponce.publish.lifecycle import VERBS, Operation, State, can_be_interrupted
+from shiponce.publish.lifecycle import BUILDING_OPERATIONS, VERBS, Operation, State, can_be_interrupted
 from shiponce.publish.store.database import Row
 from shiponce.rpc.errors import Refusal
 from shiponce.v1.errors_pb2 import PublishInProgress, SlugTaken
@@ -29,10 +29,12 @@ class Request:
     source_digest: str | None = None
     source_reference: str | None = None
     rollback_target: str = ""  # A deployment's id. If it is empty, a rollback goes to the previous release.
+    preview_id: str = ""  # The deployment of the preview to promote or remove.
+    host: str = ""  # The custom domain to add or remove.
     labels: Mapping[str, str] = field(default_factory=dict)
     no_cache: bool = False
     purge: bool = False  # For a delete.
-    current_variables: bool = False  # For a rollback.
+    current_variables: bool = False  # For a rollback. A promote always sets it.
     # defaults.py turns these two into `labels` and `slug` before a plan is made.
     keep_labels: bool = False
     default_slug: str = ""
@@ -60,7 +62,8 @@ class Request:
     def inputs_with(self, source_digest: str | None) -> bytes:
         """What `inputs` would be if the request named this archive."""
         labels = sorted(self.labels.items())
-        parts = [self.operation, source_digest, self.source_reference, self.rollback_target, labels]
+        target = self.rollback_target or self.preview_id or self.host
+        parts = [self.operation, source_digest, self.source_reference, target, labels]
         parts += [option for option in ("purge", "current_variables") if getattr(self, option)]
         return hashlib.sha256(json.dumps(parts).encode()).digest()[:16]
 
@@ -260,25 +263,44 @@ def plan_request(app: AppState, request: Request, new_id: str) -> Plan:
         return _plan_forced(app, running, request, new_id)
     if protected := _protected(app, running):
         raise in_progress(protected.id, has_same_inputs(protected, request, app), request.operation)
+    if request.operation in (Operation.PREVIEW, Operation.REMOVE_PREVIEW):
+        return _plan_preview(app, running, request, new_id)
+    return _plan_ordinary(app, running, request, new_id)
 
+
+def _plan_ordinary(app: AppState, running: ActiveDeployment, request: Request, new_id: str) -> Plan:
     if app.expired and can_be_interrupted(running.state):
         return Plan.abandon_expired(app, running, new_id)
-    if app.expired and request.operation == Operation.PUBLISH:
+    if app.expired and request.operation in BUILDING_OPERATIONS:
         # The running deployment is being released and may be live already, so it must be finished first.
-        # Only a publish can wait for that. What the other operations do depends on what is live when they start.
+        # Only a build can wait for that. What the other operations do depends on what is live when they start.
         return Plan.finish_expired_first(app, new_id)
 
     if not request.queue:
         raise in_progress(running.id, has_same_inputs(running, request, app), request.operation)
 
     # A caller may join only the deployment that will go live last. Any earlier one will be replaced by that one.
+    # A preview replaces nothing, so one that waits does not count.
     newest = app.waiting or running
-    can_join = has_same_inputs(newest, request, app)
-    if can_join and newest is running:
+    if (newest is running or newest.operation == Operation.PREVIEW) and has_same_inputs(running, request, app):
         return Plan.join(app, running)
+    can_join = has_same_inputs(newest, request, app)
     if request.replace and can_be_interrupted(running.state):
         return Plan.replace(app, running, successor_id=newest.id if can_join else new_id)
     return Plan.join(app, newest) if can_join else Plan.queue(app, new_id)
+
+
+def _plan_preview(app: AppState, running: ActiveDeployment, request: Request, new_id: str) -> Plan:
+    """A preview, or its removal, ends nothing but another preview. A change of the live app must not give way to it."""
+    if app.waiting and app.waiting.operation != Operation.PREVIEW:
+        same_inputs = has_same_inputs(running, request, app)
+        if same_inputs and request.queue:
+            return Plan.join(app, running)
+        raise in_progress(running.id, same_inputs, request.operation)
+    if running.operation != Operation.PREVIEW:
+        # The preview may only wait. If the claim has expired, a replica resumes that deployment first.
+        app, request = app._replace(expired=False), replace(request, replace=False)
+    return _plan_ordinary(app, running, request, new_id)
 
 
 def _protected(app: AppState, running: ActiveDeployment) -> ActiveDeployment | None:
@@ -326,8 +348,9 @@ def has_same_inputs(other: ActiveDeployment, request: Request, app: AppState) ->
     # A build without the cache also serves a caller who would accept the cache, but not the other way round.
     if request.no_cache and not other.no_cache:
         return False
-    # A publish uses the app's variables as they are now. A rollback or rename uses those of the release it restores.
-    same_variables = request.operation != Operation.PUBLISH or other.variables_digest == app.variables_digest
+    # A build uses the app's variables as they are now. A rollback or rename uses those of the release it restores.
+    uses_current_variables = request.operation in BUILDING_OPERATIONS or request.current_variables
+    same_variables = not uses_current_variables or other.variables_digest == app.variables_digest
     # A queued deployment that named no slug takes the app's when its wait ends, so its slug is not known yet.
     slug_is_known = not (other.state == State.QUEUED and other.keeps_slug)
     same_slug = not request.slug or (slug_is_known and request.slug == other.slug)

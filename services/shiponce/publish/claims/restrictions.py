@@ -11,6 +11,7 @@ from shiponce.rpc.errors import failed_precondition
 from shiponce.rpc.guard import credential_revoked
 
 _ALLOWED_WHILE_SUSPENDED = (Operation.SUSPEND, Operation.RESUME, Operation.DELETE)
+_REFUSED_WHILE_FROZEN = (Operation.PUBLISH, Operation.PREVIEW, Operation.PROMOTE)
 
 
 def check(request: Request, app: Row) -> None:
@@ -22,7 +23,7 @@ def check(request: Request, app: Row) -> None:
     is_suspended = app["suspend_reason"] is not None
     if is_suspended and request.operation not in _ALLOWED_WHILE_SUSPENDED:
         raise app_suspended(app["suspend_reason"])
-    if app["freeze_reason"] is not None and request.operation == Operation.PUBLISH:
+    if app["freeze_reason"] is not None and request.operation in _REFUSED_WHILE_FROZEN:
         raise app_frozen(app["freeze_reason"])
     # An app stays offline if its resume has failed, and can then be resumed again.
     if request.operation == Operation.RESUME and app["slug"] and not (is_suspended or app["offline"]):

@@ -14,7 +14,7 @@ from shiponce.publish.deploy.event_writer import EventWriter
 from shiponce.publish.deploy.orchestrator import OrchestratorClient, WorkRequest
 from shiponce.publish.deploy.outage import FailedCall, Outage
 from shiponce.publish.deploy.read_ahead import has_outcome, in_batches
-from shiponce.publish.lifecycle import Operation
+from shiponce.publish.lifecycle import OPERATIONS_WITHOUT_ARTIFACT, Operation
 from shiponce.publish.store.rows import DeploymentRow
 from shiponce.rpc.errors import detail_of
 from shiponce.v1.errors_pb2 import StaleFence
@@ -25,6 +25,7 @@ log = structlog.get_logger()
 MAX_LINE_CHARACTERS = 32_768
 # A call that was answered, and lasted this long before it failed, counts as progress even if the work printed nothing.
 ATTACHED_SECONDS = 10
+_OPTIONAL_OPERATIONS = {Operation.PREVIEW, *OPERATIONS_WITHOUT_ARTIFACT} - {Operation.DELETE}
 
 
 class Superseded(Exception):
@@ -110,8 +111,8 @@ class Relay:
 
 
 def _cannot_be_done(deployment: DeploymentRow, call: FailedCall) -> bool:
-    """Whether the back end lacks Suspend or Purge. Either is safe to fail, and retrying would never free the claim."""
-    is_optional = deployment.operation == Operation.SUSPEND or bool(deployment.purge)
+    """Whether the back end lacks an optional RPC. Those are safe to fail, and retrying would never free the claim."""
+    is_optional = deployment.operation in _OPTIONAL_OPERATIONS or bool(deployment.purge)
     return is_optional and call.code == grpc.StatusCode.UNIMPLEMENTED
 
 

@@ -8,12 +8,13 @@ import structlog
 
 from shiponce import telemetry
 from shiponce.publish.backoff import backoff
+from shiponce.publish.deploy import route_changes
 from shiponce.publish.deploy.erasure import Eraser
 from shiponce.publish.deploy.event_writer import ClaimLost, EventWriter, LogMoved, read_claimed_deployment
 from shiponce.publish.deploy.relay import FinalResponse, GaveUp, Refused, Relay, Superseded
 from shiponce.publish.deploy.stops import Stops
-from shiponce.publish.lifecycle import VERBS, Operation, State
-from shiponce.publish.messages import to_source
+from shiponce.publish.lifecycle import BUILDING_OPERATIONS, OPERATIONS_WITHOUT_ARTIFACT, VERBS, Operation, State
+from shiponce.publish.messages import to_operation, to_source
 from shiponce.publish.store import writes
 from shiponce.publish.store.batches import Batcher
 from shiponce.publish.store.connections import DatabaseUnavailable
@@ -112,9 +113,9 @@ class DeploymentRunner:
         """Each step moves the deployment to its next state, so a resumed deployment skips the steps that are done."""
         operation = writer.deployment.operation
         if writer.deployment.state == State.QUEUED:
-            await writer.change_state(State.BUILDING if operation == Operation.PUBLISH else State.RELEASING)
-        if operation in (Operation.DELETE, Operation.SUSPEND):
-            await self._take_offline(writer, live_slug, release_never_sent)
+            await writer.change_state(State.BUILDING if operation in BUILDING_OPERATIONS else State.RELEASING)
+        if operation in OPERATIONS_WITHOUT_ARTIFACT:
+            await self._change_without_artifact(writer, live_slug, release_never_sent)
             return
         if operation == Operation.RESUME and not writer.deployment.restored_deployment_id:
             await writer.change_state(State.SUCCEEDED, ["The suspension is over. No release is kept: publish the app."])
@@ -153,6 +154,8 @@ class DeploymentRunner:
             no_cache=bool(writer.deployment.no_cache),
             tenant=writer.deployment.tenant or "",
         )
+        if writer.deployment.operation == Operation.PREVIEW:
+            request.slug = writer.deployment.route or ""  # A build script must not take it for the live app's build.
         outcome = await self._relay.run(writer, request)
         if outcome.response.HasField("failure"):
             await _record_failure(writer, outcome)
@@ -172,6 +175,8 @@ class DeploymentRunner:
             no_cache=bool(writer.deployment.no_cache),
             tenant=writer.deployment.tenant or "",
         )
+        if writer.deployment.operation == Operation.PREVIEW:
+            await route_changes.fill_in_preview(self._database, writer.deployment, request)
         outcome = await self._relay.run(writer, request, never_sent)
         if outcome.response.HasField("failure"):
             await _record_failure(writer, outcome)
@@ -184,8 +189,10 @@ class DeploymentRunner:
             retained_artifacts=json.dumps(retained) if retained else None,
         )
 
-    async def _take_offline(self, writer: EventWriter, live_slug: str | None, never_sent: bool) -> None:
-        request = wire.RemoveRequest(**_common_fields(writer))
+    async def _change_without_artifact(self, writer: EventWriter, live_slug: str | None, never_sent: bool) -> None:
+        request = wire.RemoveRequest(**_common_fields(writer), source=to_source(writer.deployment))
+        if writer.deployment.route:
+            await route_changes.fill_in_remaining_routes(self._database, writer.deployment, request)
         if writer.deployment.operation == Operation.SUSPEND:
             # The orchestrator keeps this slug until the app's next release. An app that is not live can give its slug
             # up without one, so none is sent for it.
@@ -211,6 +218,7 @@ def _common_fields(writer: EventWriter) -> dict[str, Any]:
         "deployment_id": deployment.id,
         "slug": deployment.slug,
         "labels": json.loads(deployment.labels),
+        "operation": to_operation(deployment.operation),
     }
 
 
@@ -220,7 +228,13 @@ async def _record_failure(writer: EventWriter, outcome: FinalResponse) -> None:
     if len(message) > MAX_FAILURE_CHARACTERS:
         message = f"{message[:MAX_FAILURE_CHARACTERS]} [cut]"
     kind = _APP_FAILURE_KINDS.get(failure.kind, "PLATFORM")
-    await writer.fail(kind, message, outcome.lines, release_lost=failure.release_lost)
+    await writer.fail(
+        kind,
+        message,
+        outcome.lines,
+        release_lost=failure.release_lost,
+        release_step_cut_off=failure.release_step_cut_off,
+    )
 
 
 def _without_nul(text: str) -> str:

@@ -45,7 +45,9 @@ _lookup = batch_of(TenantLookup)
 TENANTS = select(_lookup.c.n, apps.c.tenant).join_from(_lookup, apps, apps.c.project_id == _lookup.c.project_id)
 TOKEN_GENERATION = select(apps.c.token_generation).where(apps.c.project_id == parameter("project_id"))
 VARIABLES = select(apps.c.variables).where(apps.c.project_id == parameter("project_id"))
-DEPLOYMENT_VARIABLES = select(deployments.c.variables).where(deployments.c.id == parameter("deployment_id"))
+DEPLOYMENT_VARIABLES = select(*deployments.c["variables", "operation"]).where(
+    deployments.c.id == parameter("deployment_id")
+)
 
 _new_variables = {name: parameter(name, LargeBinary) for name in ("variables", "variables_digest")}
 _replaced = (
@@ -71,3 +73,7 @@ _frozen = (
 FREEZE = select(_frozen).add_cte(entry_for(_frozen, "freeze"))
 _unfrozen = _the_app.where(apps.c.freeze_time.is_not(None)).values(freeze_time=null(), freeze_reason=null()).cte()
 UNFREEZE = select(_unfrozen).add_cte(entry_for(_unfrozen, "unfreeze"))
+
+_exported = select(*apps.c["project_id", "tenant"]).where(apps.c.project_id == parameter("project_id")).cte("exported")
+# An export changes nothing, but it hands out everything that the app has stored, so it is audited too.
+RECORD_EXPORT = select(_exported).add_cte(entry_for(_exported, "export_data"))

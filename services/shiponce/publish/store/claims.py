@@ -41,6 +41,7 @@ class Attempt(NamedTuple):
     source_reference: str | None = None
     tree_digest: str | None = None
     restored_deployment_id: str | None = None
+    route: str | None = None
     labels: str | None = None  # A JSON object.
     no_cache: bool | None = None
     purge: bool | None = None

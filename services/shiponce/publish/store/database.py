@@ -44,6 +44,7 @@ class Database:
             "known_operations": [operation.value for operation in Operation],
             "source_retention": timedelta(seconds=settings.source_retention_seconds),
             "half_source_retention": timedelta(seconds=settings.source_retention_seconds / 2),
+            "max_previews": settings.max_previews,
             "webhooks": bool(settings.webhook_url),
             "secret_key_id": keys.derive(settings.secret_key[0], "key id")[:8] if settings.secret_key else None,
         }

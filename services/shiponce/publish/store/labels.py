@@ -22,12 +22,12 @@ def labels_to_keep(running: FromClause, waiting: FromClause) -> Expression:
         .limit(constant("1"))
     )
     return case(
-        # While any other operation waits, a publish is refused. If a publish waits behind a delete, it was admitted
-        # after that delete began, so its labels do not come from the deleted app.
-        (waiting.c.id.is_not(None), waiting.c.labels),
-        (running.c.operation == constant(Operation.PUBLISH), running.c.labels),
+        # If a publish waits behind a delete, it was admitted after that delete began, so its labels do not come from
+        # the deleted app.
+        (waiting.c.operation == constant(Operation.PUBLISH), waiting.c.labels),
+        (running.c.operation.in_([constant(Operation.PUBLISH), constant(Operation.PROMOTE)]), running.c.labels),
         (running.c.operation == constant(Operation.DELETE), null()),
         (apps.c.live_deployment_id.is_not(None), of_live.scalar_subquery()),
-        # The app's publishes have all failed or been cancelled. The one that fixes it needs their labels.
+        # The app has had only previews, or publishes that did not go live. The next publish needs their labels.
         (apps.c.slug.is_not(None), of_last.scalar_subquery()),
     )

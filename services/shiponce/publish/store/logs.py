@@ -16,7 +16,9 @@ from shiponce.publish.store.schema import apps, deployments, events
 # One read of a deployment's log stops at the first row that starts past this many bytes of lines.
 READ_BYTES = 256 << 10
 # What the terminal event says besides its state. It never changes, so it is stored only in the deployment's row.
-OUTCOME_COLUMNS = deployments.c["url", "failure_kind", "failure_message", "release_lost", "replaced_by"]
+OUTCOME_COLUMNS = deployments.c[
+    "url", "failure_kind", "failure_message", "release_lost", "release_step_cut_off", "replaced_by"
+]
 
 
 class LogPosition(NamedTuple):
@@ -50,6 +52,7 @@ def _app_events() -> Query:
     position = batch_of(LogPosition)
     following = (
         select(*events.c["deployment_id", "last_sequence", "app_sequence", "time", "state"], *OUTCOME_COLUMNS)
+        .add_columns(deployments.c.operation)
         .join_from(events, deployments)
         .where(events.c.project_id == position.c.log_id, events.c.app_sequence > position.c.after)
         .order_by(events.c.app_sequence)

@@ -35,7 +35,9 @@ LEASE = (
     .where(deployments.c.id == _one_per_project.c.deployment_id)
     .values(attempts=deliveries.c.attempts + 1, due_time=func.now() + parameter("lease", Interval))
     .returning(
-        deliveries, *deployments.c["project_id", "slug", "operation", "requested_by", "labels"], *OUTCOME_COLUMNS
+        deliveries,
+        *deployments.c["project_id", "slug", "operation", "route", "requested_by", "labels"],
+        *OUTCOME_COLUMNS,
     )
 )
 

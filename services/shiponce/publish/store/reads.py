@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import and_, case, func, or_, select, true
 
-from shiponce.publish.lifecycle import State
+from shiponce.publish.lifecycle import Operation, State
 from shiponce.publish.store.expressions import Query, ago, batch_of, constant, integer_parameter, parameter
 from shiponce.publish.store.labels import labels_to_keep
 from shiponce.publish.store.rows import DEPLOYMENT_COLUMNS
@@ -82,6 +82,7 @@ CLAIMED_DEPLOYMENT = select(*DEPLOYMENT_COLUMNS, apps.c.slug.label("app_slug"), 
 
 _is_retained = and_(
     deployments.c.state == constant(State.SUCCEEDED),
+    deployments.c.operation != constant(Operation.PREVIEW),
     deployments.c.artifact.is_not(None),
     or_(apps.c.retained_artifacts.is_(None), apps.c.retained_artifacts.has_key(deployments.c.artifact)),
 )
@@ -99,13 +100,20 @@ DEPLOYMENTS = (
     .limit(integer_parameter("limit"))
 )
 
-_last_ended = (
-    select(*deployments.c["id", "operation", "state", "failure_kind", "end_time"])
-    .where(deployments.c.project_id == apps.c.project_id, deployments.c.end_time.is_not(None))
-    .order_by(deployments.c.number.desc())
-    .limit(constant("1"))
-    .lateral("ended")
-)
+
+def last_ended(*columns: str) -> Query:
+    """The newest deployment that has ended, of each row of `apps`. Previews say nothing about the live app."""
+    last = deployments.alias()
+    return (
+        select(*last.c[columns])
+        .where(last.c.project_id == apps.c.project_id, last.c.end_time.is_not(None))
+        .where(last.c.operation.not_in([constant(Operation.PREVIEW), constant(Operation.REMOVE_PREVIEW)]))
+        .order_by(last.c.number.desc())
+        .limit(constant("1"))
+    )
+
+
+_last_ended = last_ended("id", "operation", "state", "failure_kind", "end_time").lateral("ended")
 _projects = select(
     *apps.c["project_id", "slug", "url", "last_sequence"],
     *apps.c["live_deployment_id", "running_deployment_id", "waiting_deployment_id"],

@@ -13,6 +13,7 @@ from shiponce.publish.store.schema import (
     replicas,
     requests,
     revocations,
+    routes,
     sources,
 )
 
@@ -77,11 +78,24 @@ REMOVE_RECENT_PUBLISHES = (
     .returning(_publishes.number)
 )
 
+_not_tried_lately = or_(routes.c.removal_time.is_(None), routes.c.removal_time < ago("retry_after"))
+_old_previews = _lock_oldest(select(routes.c.name).where(routes.c.is_preview, _not_tried_lately), routes.c.create_time)
+# Marks the previews that this replica is going to remove, so that other replicas leave them to it.
+BEGIN_PREVIEW_REMOVALS = (
+    update(routes)
+    .where(routes.c.name == _old_previews.c.name)
+    .values(removal_time=func.now())
+    .returning(routes.c.project_id, routes.c.deployment_id)
+)
+
 _its_requests = select(requests.c.request_id).where(
     requests.c.project_id == deployments.c.project_id, requests.c.deployment_id == deployments.c.id
 )
 _its_webhooks = select(deliveries.c.sequence).where(deliveries.c.deployment_id == deployments.c.id)
-_must_stay = or_(_is_needed, deployments.c.stop_fence.is_not(None), _exists(_its_requests), _exists(_its_webhooks))
+_its_preview = select(routes.c.name).where(routes.c.name == deployments.c.route, routes.c.is_preview)
+_must_stay = or_(
+    _is_needed, deployments.c.stop_fence.is_not(None), *map(_exists, (_its_requests, _its_webhooks, _its_preview))
+)
 _old_deployments = _lock_oldest(
     select(deployments.c.id, _must_stay.label("must_stay")).select_from(_deployments_with_apps),
     deployments.c.log_expire_time,

@@ -28,6 +28,8 @@ class DeploymentRow(NamedTuple):
     source_reference: str | None
     tree_digest: str | None
     restored_deployment_id: str | None
+    route: str | None
+    max_previews: int | None
     labels: str  # A JSON object.
     no_cache: bool | None
     purge: bool | None
@@ -48,6 +50,7 @@ class DeploymentRow(NamedTuple):
     failure_kind: str | None
     failure_message: str | None
     release_lost: bool | None
+    release_step_cut_off: bool | None
     replaced_by: str | None
     previous_deployment_id: str | None
     log_expire_time: datetime | None

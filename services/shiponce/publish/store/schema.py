@@ -98,6 +98,33 @@ slugs = Table(
     UniqueConstraint("slug", name="slug_has_one_project"),
 )
 
+# An app's other addresses: its previews and its custom domains. Only the triggers of migration 0010 add and delete
+# rows, in the statement that starts or ends a deployment, so the rows stay as they are for whoever holds the claim.
+# They are apart from `slugs` because a replica of the first version deletes every row there but the app's own slug.
+# A slug has no dot, and never has the form of a preview's name, so no name can be in both tables.
+routes = Table(
+    "routes",
+    metadata,
+    Column("name", Key, primary_key=True),  # A preview's name, or a host. The key gives each name one owner.
+    _required("project_id", Key, ForeignKey(apps.c.project_id)),
+    _required("is_preview", Boolean),
+    _required("deployment_id", Key),  # The deployment that added it, and that deployment's `number`.
+    _required("number", BigInteger),
+    _required("create_time", Time, default="now()"),
+    Column("removal_time", Time),  # When a replica last tried to remove this preview because it had expired.
+    Index("routes_by_project", "project_id"),
+    Index("previews_by_age", "create_time", postgresql_where=text("is_preview")),
+)
+
+# The custom domains that a project has asked for, and has yet to prove control of. A row gives no right to its host.
+unverified_domains = Table(
+    "unverified_domains",
+    metadata,
+    Column("project_id", Key, ForeignKey(apps.c.project_id), primary_key=True),
+    Column("host", Key, primary_key=True),
+    _required("proof", Text),  # The value that the host's TXT record must have.
+)
+
 deployments = Table(
     "deployments",
     metadata,
@@ -111,7 +138,9 @@ deployments = Table(
     Column("source_digest", Key),
     Column("source_reference", Text),
     Column("tree_digest", Text),  # A copy of its source's, which retention may remove sooner.
-    Column("restored_deployment_id", Key),  # The release that a rollback or rename puts online.
+    Column("restored_deployment_id", Key),  # The release that a rollback, rename or promote puts online.
+    Column("route", Key),  # The name in `routes` that it adds or removes.
+    Column("max_previews", Integer),  # For a preview: how many the app keeps afterwards, including this one.
     _required("labels", JSONB),
     Column("no_cache", Boolean),  # True if its build must not use the app's cache.
     _required("inputs", LargeBinary),  # A digest of the request without its slug: see `plans.Request.inputs`.
@@ -129,9 +158,8 @@ deployments = Table(
     _required("last_sequence", BigInteger, default="1"),
     Column("cursor", LargeBinary),  # The place in the orchestrator's output that the log has reached.
     Column("waiting_for_slot", Boolean),
-    Column(
-        "build_start_time", Time
-    ),  # When its last wait, for the claim or for a slot, ended. NULL if it has had none.
+    # When its last wait, for the claim or for a slot, ended. It is NULL if it has had none.
+    Column("build_start_time", Time),
     Column("artifact", Text),  # The orchestrator's name for what the build made.
     # How it ended.
     Column("end_time", Time),
@@ -139,6 +167,7 @@ deployments = Table(
     Column("failure_kind", Text),
     Column("failure_message", Text),
     Column("release_lost", Boolean),  # True if it failed because the orchestrator no longer has its artifact.
+    Column("release_step_cut_off", Boolean),  # True if it failed because its release step began and did not end.
     Column("replaced_by", Key),
     Column("previous_deployment_id", Key),  # A rollback from this release goes to that one.
     Column("stop_fence", BigInteger),  # It is set while a Stop call is owed to the orchestrator.
@@ -146,7 +175,9 @@ deployments = Table(
     Column("log_expire_time", Time),
     UniqueConstraint("project_id", "number", name="deployments_in_order"),
     CheckConstraint(
-        "operation IN ('PUBLISH', 'ROLLBACK', 'RENAME', 'DELETE', 'SUSPEND', 'RESUME')", name="known_operation"
+        "operation IN ('PUBLISH', 'ROLLBACK', 'RENAME', 'DELETE', 'SUSPEND', 'RESUME', 'PREVIEW', 'PROMOTE',"
+        " 'REMOVE_PREVIEW', 'ADD_DOMAIN', 'REMOVE_DOMAIN', 'IMPORT_DATA')",
+        name="known_operation",
     ),
     CheckConstraint(
         "CASE WHEN end_time IS NULL THEN state IN ('QUEUED', 'BUILDING', 'RELEASING')"
@@ -155,8 +186,8 @@ deployments = Table(
     ),
     CheckConstraint("(state = 'FAILED') = (failure_kind IS NOT NULL)", name="a_failure_has_a_kind"),
     CheckConstraint(
-        "(url IS NOT NULL) = (state = 'SUCCEEDED' AND operation NOT IN ('DELETE', 'SUSPEND')"
-        " AND (operation <> 'RESUME' OR restored_deployment_id IS NOT NULL))",
+        "(url IS NOT NULL) = (state = 'SUCCEEDED'"
+        " AND (operation IN ('PUBLISH', 'PREVIEW', 'ROLLBACK', 'RENAME') OR restored_deployment_id IS NOT NULL))",
         name="a_success_has_a_url",
     ),
     # The claim statement clears `forced` when a suspend displaces a deployment. A replica of the first version does

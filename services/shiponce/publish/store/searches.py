@@ -11,7 +11,7 @@ from sqlalchemy.sql.selectable import FromClause
 
 from shiponce.publish.lifecycle import State
 from shiponce.publish.store.expressions import Expression, Query, ago, constant, integer_parameter, parameter
-from shiponce.publish.store.reads import all_apps, all_deployments
+from shiponce.publish.store.reads import all_apps, all_deployments, last_ended
 from shiponce.publish.store.schema import apps, deployments
 
 _is_tenants = apps.c.tenant == parameter("tenant")
@@ -36,14 +36,12 @@ def _of_deployment(deployment_id: Expression, column: str) -> Expression:
 
 
 def _apps_where(*conditions: Expression) -> Query:
-    last = deployments.alias()
-    last_state = select(last.c.state).where(last.c.project_id == apps.c.project_id, last.c.end_time.is_not(None))
     is_live = and_(apps.c.url.is_not(None), apps.c.offline.is_not(True))
     by_condition = {
         "LIVE": is_live,
         "NOT_LIVE": ~is_live,
         "PUBLISHING": _has_claim,
-        "FAILED": last_state.order_by(last.c.number.desc()).limit(1).scalar_subquery() == constant(State.FAILED),
+        "FAILED": last_ended("state").scalar_subquery() == constant(State.FAILED),
         "SUSPENDED": apps.c.suspend_time.is_not(None),
         "FROZEN": apps.c.freeze_time.is_not(None),
     }
@@ -51,7 +49,8 @@ def _apps_where(*conditions: Expression) -> Query:
     has_labels = _of_deployment(apps.c.live_deployment_id, "labels").op("@>", is_comparison=True)
     is_slow = _of_deployment(apps.c.running_deployment_id, "create_time") < ago("longer_than")
     return (
-        all_apps.where(*conditions, apps.c.project_id > parameter("after"), _has_text(apps))
+        all_apps.where(*conditions, _has_text(apps))
+        .where(apps.c.project_id > parameter("after"), apps.c.project_id <= parameter("last"))
         .where(_if_given("tenant", _is_tenants), _if_given("condition", has_condition))
         .where(_if_given("labels", has_labels(parameter("labels", JSONB)), JSONB))
         .where(_if_given("longer_than", is_slow, Interval))
@@ -65,21 +64,27 @@ def _ids_of(column: Expression, *conditions: Expression) -> Expression:
     return func.any(func.array(select(column).where(*conditions).correlate(None).scalar_subquery()))
 
 
-_app_range_end = (
+APP_RANGE_END = (
     select(apps.c.project_id)
-    .where(apps.c.project_id > parameter("after"))
+    .where(apps.c.project_id > parameter("after"), apps.c.project_id <= parameter("last"))
     .order_by(apps.c.project_id)
     .offset(integer_parameter("rows"))
     .limit(1)
 )
-_in_app_range = apps.c.project_id <= parameter("last")
-APP_RANGE_END = _app_range_end
-APPS_IN_RANGE = _apps_where(_in_app_range)
-APP_RANGE_END_OF_TENANT = _app_range_end.where(_is_tenants)
-APPS_OF_TENANT_IN_RANGE = _apps_where(_in_app_range, _is_tenants)
+APPS_IN_RANGE = _apps_where()
+APP_RANGE_END_OF_TENANT = APP_RANGE_END.where(_is_tenants)
+APPS_OF_TENANT_IN_RANGE = _apps_where(_is_tenants)
 RUNNING_APPS = _apps_where(apps.c.project_id == _ids_of(apps.c.project_id, _has_claim))
 RESTRICTED_APPS = _apps_where(_is_restricted)
 APP_OF_PROJECT = _apps_where(_is_project)
+# For each of those statements, the one that reads from the highest project id downwards.
+BACKWARD: dict[Query | None, Query] = {
+    statement: statement.order_by(None).order_by(apps.c.project_id.desc())
+    for statement in (
+        *(APP_RANGE_END, APP_RANGE_END_OF_TENANT, APPS_IN_RANGE, APPS_OF_TENANT_IN_RANGE),
+        *(RUNNING_APPS, RESTRICTED_APPS, APP_OF_PROJECT),
+    )
+}
 
 
 def _deployments_where(*conditions: Expression) -> Query:

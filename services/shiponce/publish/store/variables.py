@@ -9,6 +9,7 @@ import grpc
 from cryptography.fernet import InvalidToken
 
 from shiponce import keys
+from shiponce.publish.lifecycle import Operation
 from shiponce.publish.store import apps
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.rows import DeploymentRow
@@ -54,11 +55,19 @@ class VariableStore:
         return AppVariables(self._decrypt(encrypted), encrypted)
 
     async def of_deployment(self, deployment: DeploymentRow) -> list[Variable]:
-        """The copy of the app's variables that was made when the deployment was admitted."""
+        """The copy of the app's variables that was made when the deployment was admitted. A preview gets only some."""
         if deployment.variables_digest is None:
             return []
-        row = await self._database.first_row(apps.DEPLOYMENT_VARIABLES, deployment_id=deployment.id)
-        return self._decrypt(row["variables"] if row else None)
+        return await self._read_copy(deployment.id)
+
+    async def _read_copy(self, deployment_id: str) -> list[Variable]:
+        row = await self._database.first_row(apps.DEPLOYMENT_VARIABLES, deployment_id=deployment_id)
+        if row is None:
+            return []
+        variables = self._decrypt(row["variables"])
+        if row["operation"] == Operation.PREVIEW:
+            return [variable for variable in variables if variable.unmasked or variable.for_previews]
+        return variables
 
     async def replace(
         self, project_id: str, old: AppVariables, new: list[Variable], entry_parameters: dict[str, Any]
@@ -76,8 +85,7 @@ class VariableStore:
 
     async def names_that_differ(self, project_id: str, deployment_id: str) -> list[str]:
         """Compares the variables of a deployment with those that its app has now."""
-        row = await self._database.first_row(apps.DEPLOYMENT_VARIABLES, deployment_id=deployment_id)
-        of_deployment = {(each.name, each.value) for each in self._decrypt(row["variables"] if row else None)}
+        of_deployment = {(each.name, each.value) for each in await self._read_copy(deployment_id)}
         of_app = {(each.name, each.value) for each in (await self.of_app(project_id)).variables}
         return sorted({name for name, _ in of_deployment ^ of_app})
 

@@ -26,6 +26,7 @@ class Write(NamedTuple):
     failure_kind: str | None = None
     failure_message: str | None = None
     release_lost: bool | None = None
+    release_step_cut_off: bool | None = None
     # If this is set, the orchestrator is told to stop the work, and the app's fence rises to at least this.
     stop_fence: int | None = None
 

@@ -10,7 +10,7 @@ from standardwebhooks import Webhook
 
 from shiponce.background import BackgroundTasks
 from shiponce.publish import metrics
-from shiponce.publish.lifecycle import TERMINAL_STATES
+from shiponce.publish.lifecycle import TERMINAL_STATES, Operation
 from shiponce.publish.messages import event_id
 from shiponce.publish.periodic import Periodic
 from shiponce.publish.settings import PublishSettings
@@ -28,6 +28,14 @@ LONGEST_DELAY_SECONDS = 300
 # A failed delivery keeps its place in the pool this long. Otherwise a receiver that refuses at once would have the
 # replica spend its CPU on retries.
 HOLD_AFTER_FAILURE_SECONDS = 2
+# A receiver takes `deployment.succeeded` for a change of the live release, so these operations get other types.
+_TYPE_PREFIXES: dict[str, str] = {
+    Operation.PREVIEW: "preview",
+    Operation.REMOVE_PREVIEW: "preview",
+    Operation.ADD_DOMAIN: "domain",
+    Operation.REMOVE_DOMAIN: "domain",
+    Operation.IMPORT_DATA: "data",
+}
 
 
 class Webhooks(Periodic):
@@ -127,8 +135,13 @@ def _payload(message_id: str, delivery: Row) -> dict[str, object]:
         **{name: delivery[name] for name in names},
         "labels": json.loads(delivery["labels"]),
     }
+    if delivery["route"]:
+        data["route"] = delivery["route"]
     if delivery["state"] in TERMINAL_STATES:
         data |= {name: delivery[name] for name in ("url", "replaced_by") if delivery[name]}
         if delivery["failure_kind"]:
             data["failure"] = {"kind": delivery["failure_kind"], "message": delivery["failure_message"]}
-    return {"type": f"deployment.{delivery['state'].lower()}", "timestamp": delivery["time"].isoformat(), "data": data}
+            if delivery["release_step_cut_off"]:
+                data["failure"]["release_step_cut_off"] = True
+    event_type = f"{_TYPE_PREFIXES.get(delivery['operation'], 'deployment')}.{delivery['state'].lower()}"
+    return {"type": event_type, "timestamp": delivery["time"].isoformat(), "data": data}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import grpc
 
 from shiponce.publish.lifecycle import TERMINAL_STATES
-from shiponce.publish.messages import event_id, event_id_prefix, to_state_change, to_timestamp
+from shiponce.publish.messages import event_id, event_id_prefix, to_operation, to_state_change, to_timestamp
 from shiponce.publish.snapshots import no_such_deployment
 from shiponce.publish.store.database import Row
 from shiponce.publish.store.writes import Write
@@ -141,6 +141,7 @@ def from_app_rows(project_id: str, after: int, rows: list[Row]) -> Excerpt:
             time=to_timestamp(row["time"]),
             deployment_id=row["deployment_id"],
             state_change=to_state_change(row["state"], row),
+            operation=to_operation(row["operation"]),
         )
     if last > after:
         return Excerpt([Page(after, last, response.SerializeToString())], head)

@@ -3,7 +3,8 @@
 -- The caller has read an app and made a plan for it (claims/plans.py). This statement applies the plan, but only if
 -- the app is still as the caller read it. The claim, the deployments that end or start, the slug, the request id, the
 -- events, the webhooks and the audit entry all commit together or not at all. Triggers fail the statement if it would
--- break a suspension, a freeze or a tenant's limit (migrations 0007 and 0008).
+-- break a suspension, a freeze or a tenant's limit (migrations 0007 and 0008),
+-- and one reserves a custom domain (0010).
 --
 -- One execution serves a batch of callers, so each parameter in `attempt` is an array with one element per caller.
 -- It returns one row for each attempt that won. An attempt that lost changes nothing, and its caller reads again.
@@ -45,6 +46,7 @@ attempt AS (
         unnest(:source_reference::text[]) AS source_reference,
         unnest(:tree_digest::text[]) AS tree_digest,
         unnest(:restored_deployment_id::text[]) AS restored_deployment_id,
+        unnest(:route::text[]) AS route,
         unnest(:labels::text[]) AS labels,
         unnest(:no_cache::boolean[]) AS no_cache,
         unnest(:purge::boolean[]) AS purge,
@@ -155,12 +157,12 @@ ended AS (
     RETURNING deployments.project_id, deployments.id, deployments.last_sequence, deployments.state, ending.app_sequence
 ),
 
--- Step 4: start the new deployment. A rollback, rename or resume copies the release that it restores.
+-- Step 4: start the new deployment. A rollback, rename, resume or promote copies the release that it restores.
 started AS (
     INSERT INTO shiponce.deployments (
         id, project_id, number, state, operation, slug, keeps_slug,
         source_digest, source_reference, tree_digest, labels, no_cache, inputs, requested_by, trace_parent,
-        purge, forced, credential, tenant,
+        purge, forced, credential, tenant, route, max_previews,
         restored_deployment_id, artifact, previous_deployment_id, variables, variables_digest
     )
     SELECT
@@ -168,6 +170,7 @@ started AS (
         won.source_digest, won.source_reference, won.tree_digest, won.labels::jsonb, won.no_cache, won.inputs,
         won.requested_by, won.trace_parent,
         won.purge, won.forced, won.credential, won.tenant,
+        won.route, CASE WHEN won.operation = 'PREVIEW' THEN :max_previews::int END,
         won.restored_deployment_id, restored.artifact, restored.previous_deployment_id,
         CASE WHEN restored.id IS NULL OR won.current_variables THEN won.variables ELSE restored.variables END,
         CASE WHEN restored.id IS NULL OR won.current_variables THEN won.variables_digest ELSE restored.variables_digest END
@@ -181,7 +184,8 @@ started AS (
         id, project_id, number, operation, slug, source_digest, source_reference, restored_deployment_id, labels,
         variables_digest, requested_by, trace_parent, create_time, state, last_sequence, cursor, artifact, end_time,
         url, failure_kind, failure_message, release_lost, replaced_by, previous_deployment_id, log_expire_time,
-        tree_digest, no_cache, purge, forced, credential, tenant, waiting_for_slot
+        tree_digest, no_cache, purge, forced, credential, tenant, waiting_for_slot, route, max_previews,
+        release_step_cut_off
 ),
 
 -- Step 5: reserve the slug. If another project has it, `slug_has_one_project` fails the whole statement.
@@ -228,7 +232,8 @@ audited AS (
     INSERT INTO shiponce.audit (action, credential, project_id, tenant, details)
     SELECT action, credential, project_id, tenant, jsonb_strip_nulls(jsonb_build_object(
         'deployment_id', coalesce(id, endings::jsonb -> 0 ->> 'id'),  -- A cancel names the deployment that it ends.
-        'slug', nullif(slug, ''), 'requested_by', nullif(requested_by, ''), 'reason', reason
+        'slug', nullif(slug, ''), 'requested_by', nullif(requested_by, ''), 'reason', reason,
+        'route', route, 'restored_deployment_id', restored_deployment_id
     ))
     FROM won
 ),
@@ -238,7 +243,7 @@ counted_source AS (
     UPDATE shiponce.sources
     SET account = coalesce(won.tenant, '~' || won.project_id), project_id = won.project_id
     FROM won
-    WHERE sources.digest = won.source_digest AND won.operation = 'PUBLISH'
+    WHERE sources.digest = won.source_digest AND won.restored_deployment_id IS NULL
         -- One that the tenant's own key uploaded has its account, and only gets its project.
         AND (sources.account IS NULL OR (sources.account = won.tenant AND sources.project_id IS NULL))
 ),

@@ -5,7 +5,8 @@
 -- applies once.
 --
 -- One execution serves a batch of writes, so each parameter in `write` is an array with one element per write.
--- It returns one row for each write that applied.
+-- It returns one row for each write that applied. When a deployment ends, a trigger also updates the app's previews
+-- and custom domains (migration 0010).
 
 -- A locked row of `apps` is skipped. For any other locked row, the statement waits 100 ms and then fails, so that it
 -- does not hold up later batches. The next step selects from this one only to make it run first.
@@ -35,6 +36,7 @@ write AS (
         unnest(:failure_kind::text[]) AS failure_kind,
         unnest(:failure_message::text[]) AS failure_message,
         unnest(:release_lost::boolean[]) AS release_lost,
+        unnest(:release_step_cut_off::boolean[]) AS release_step_cut_off,
         unnest(:stop_fence::bigint[]) AS stop_fence
     FROM lock_timeout
 ),
@@ -77,9 +79,10 @@ written AS (
         failure_kind = fenced.failure_kind,
         failure_message = fenced.failure_message,
         release_lost = fenced.release_lost,
+        release_step_cut_off = fenced.release_step_cut_off,
         stop_fence = fenced.stop_fence,
         end_time = CASE WHEN fenced.ends THEN now() END,
-        -- After its end, only a deployment that went live needs its variables, in case of a rollback to it.
+        -- After its end, only a deployment that is served needs its variables, for a rollback to it or a promote.
         variables = CASE WHEN NOT fenced.ends OR fenced.url IS NOT NULL THEN deployments.variables END,
         -- A queued deployment that named no slug takes the one that the app has when the wait ends.
         slug = CASE
@@ -89,7 +92,7 @@ written AS (
         END,
         -- A rollback from this release will go to the one that it replaces.
         previous_deployment_id = CASE
-            WHEN fenced.succeeds AND deployments.operation = 'PUBLISH' THEN fenced.live_deployment_id
+            WHEN fenced.succeeds AND deployments.operation IN ('PUBLISH', 'PROMOTE') THEN fenced.live_deployment_id
             ELSE deployments.previous_deployment_id
         END
     FROM fenced
@@ -97,8 +100,9 @@ written AS (
     RETURNING fenced.*, deployments.slug,
         fenced.succeeds AND deployments.operation = 'DELETE' AS deletes_app,
         fenced.succeeds AND deployments.operation = 'SUSPEND' AS suspends_app,
-        -- A suspend leaves the record of what is live as it is, and so does a resume that has no release to serve.
-        fenced.succeeds AND (fenced.url IS NOT NULL OR deployments.operation = 'DELETE') AS changes_release,
+        -- Only a release and a delete change the record of what is live. A preview has a URL, but is no release.
+        fenced.succeeds AND deployments.operation <> 'PREVIEW'
+            AND (fenced.url IS NOT NULL OR deployments.operation = 'DELETE') AS changes_release,
         CASE WHEN fenced.release_lost THEN deployments.artifact END AS lost_artifact
 ),
 

@@ -1,7 +1,9 @@
 // What a Publish button shows. It does no I/O.
 
 import { type Deployment, DeploymentState, FailureKind } from "./gen/shiponce/v1/deployment_pb.js";
+import { changesLiveRelease } from "./operations.js";
 import type { Outcome } from "./results.js";
+import { isTerminal } from "./timeline.js";
 
 /**
  * What became of this button's last press. Only a deployment that has this button's change, whoever started it, makes
@@ -19,7 +21,7 @@ export interface ButtonState {
   deployment?: Deployment;
   /** The last 5,000 lines of that deployment's log. */
   lines: readonly string[];
-  /** True while that deployment runs, if it is not known to have this button's change. */
+  /** True while that deployment runs, if it changes what is live and is not known to have this button's change. */
   othersPublishing: boolean;
   /** False while the client is retrying during an outage. */
   connected: boolean;
@@ -50,6 +52,9 @@ export function messageOf({ status, deployment, othersPublishing, connected, out
   switch (status) {
     case "publishing":
       if (othersPublishing) return "Another change is being published.";
+      if (deployment && !changesLiveRelease(deployment.operation) && !isTerminal(deployment.state)) {
+        return "The app is busy with a preview, a domain or its data.";
+      }
       if (deployment?.state === DeploymentState.QUEUED) return "Waiting for another publish to end…";
       if (deployment?.state === DeploymentState.BUILDING) return "Building…";
       return deployment?.state === DeploymentState.RELEASING ? "Releasing…" : "Publishing…";
@@ -57,6 +62,9 @@ export function messageOf({ status, deployment, othersPublishing, connected, out
       return "Published.";
     case "failed": {
       const failure = outcome?.deployment.failure;
+      if (failure?.releaseStepCutOff) {
+        return `The release step was cut off. Check the app's data before you publish again. ${failure.message}`;
+      }
       const whose =
         failure?.kind === FailureKind.PLATFORM ? "The platform failed, not your app." : "Publishing failed.";
       return `${whose} ${failure?.message ?? ""}`;

@@ -5,7 +5,8 @@ import { Client, type PublishOptions, type PublishSource } from "./client.js";
 import type { ClientOptions } from "./connection.js";
 import { ShiponceError } from "./errors.js";
 import type { Update } from "./following.js";
-import { DeploymentState } from "./gen/shiponce/v1/deployment_pb.js";
+import { type Deployment, DeploymentState } from "./gen/shiponce/v1/deployment_pb.js";
+import { changesLiveRelease } from "./operations.js";
 import type { Outcome, Result } from "./results.js";
 import { type CallOptions, sleep } from "./retrying.js";
 
@@ -126,18 +127,23 @@ export class Button {
 
   /** `ownId` is the deployment that is known to have this button's change, if there is one. */
   async #follow(target: Result | string, ownId: string, signal: AbortSignal): Promise<Outcome> {
+    // A preview or a change of domains is shown only if it kept a press from starting.
+    const isShown = ({ operation }: Deployment) => changesLiveRelease(operation) || typeof target !== "string";
     const onUpdate = ({ deployment, events }: Update) => {
       signal.throwIfAborted();
+      if (!isShown(deployment)) return this.#set({ othersPublishing: false, connected: true });
       const added = events.flatMap(({ kind }) => (kind.case === "logLine" ? [kind.value.text] : []));
       const isFirstUpdate = events.length === 0;
       const lines = isFirstUpdate ? [] : [...this.#state.lines, ...added].slice(-MAX_LINES);
-      this.#set({ deployment, lines, othersPublishing: deployment.id !== ownId, connected: true });
+      const othersPublishing = deployment.id !== ownId && changesLiveRelease(deployment.operation);
+      this.#set({ deployment, lines, othersPublishing, connected: true });
     };
     const outcome = await this.#client.follow(target, { onUpdate, ...this.#callOptions(signal) });
     signal.throwIfAborted();
     const { deployment } = outcome;
-    const url = deployment.state === DeploymentState.SUCCEEDED ? webUrl(deployment.url) : this.#state.url;
-    this.#set({ deployment, url, othersPublishing: false });
+    const isLive = deployment.state === DeploymentState.SUCCEEDED && changesLiveRelease(deployment.operation);
+    const url = isLive ? webUrl(deployment.url) : this.#state.url;
+    if (isShown(deployment)) this.#set({ deployment, url, othersPublishing: false });
     return outcome;
   }
 

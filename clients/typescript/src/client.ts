@@ -4,11 +4,16 @@ import { create, type MessageInitShape, type MessageShape, toBinary } from "@buf
 import { ConnectError } from "@connectrpc/connect";
 import { type ClientOptions, Connection, type Stub } from "./connection.js";
 import { ShiponceError } from "./errors.js";
+import { exportData, type ExportOptions } from "./exporting.js";
 import { follow, type FollowOptions } from "./following.js";
+import type { GetDataResponse } from "./gen/shiponce/v1/data_pb.js";
 import type { Deployment, DeploymentEvent, SourceSchema } from "./gen/shiponce/v1/deployment_pb.js";
+import type { Domain } from "./gen/shiponce/v1/domains_pb.js";
 import { PublishInProgressSchema } from "./gen/shiponce/v1/errors_pb.js";
-import { type AppEvent, ConflictPolicy, PublishService } from "./gen/shiponce/v1/publish_pb.js";
-import type { Outcome, Result } from "./results.js";
+import type { GetCallerResponse } from "./gen/shiponce/v1/keys_pb.js";
+import type { Preview } from "./gen/shiponce/v1/previews_pb.js";
+import { type App, type AppEvent, ConflictPolicy, PublishService } from "./gen/shiponce/v1/publish_pb.js";
+import type { Outcome, PromoteResult, Result, RollbackResult } from "./results.js";
 import type { CallOptions } from "./retrying.js";
 import { Timeline } from "./timeline.js";
 import { type Archive, isArchive, upload, type UploadedSource } from "./uploading.js";
@@ -35,6 +40,19 @@ export interface PublishOptions extends ChangeOptions {
   noCache?: boolean;
   /** What to do while another deployment of the app runs. The default is "reject". */
   onConflict?: "reject" | "queue" | "replace";
+}
+
+export interface OperatorOptions extends ChangeOptions {
+  /** Why, for the audit log. The reason for a suspension is also shown to the app's own callers. */
+  reason?: string;
+}
+
+export interface RollbackOptions extends OperatorOptions {
+  deploymentId?: string;
+  /** Runs the release with the app's variables as they are now, instead of those that it had. */
+  currentVariables?: boolean;
+  /** Cancels whatever builds or waits, instead of giving way to it. */
+  force?: boolean;
 }
 
 export interface WatchOptions extends CallOptions {
@@ -70,12 +88,7 @@ export class Client {
   /** Starts a deployment, or finds the one that is running. Pass the result to `follow` to wait for its end. */
   async publish(projectId: string, source: PublishSource, options: PublishOptions = {}): Promise<Result> {
     const { slug, defaultSlug, labels, noCache } = options;
-    const onConflict = CONFLICT_POLICIES.get(options.onConflict ?? "reject");
-    if (!onConflict) {
-      const message = 'onConflict must be "reject", "queue" or "replace".';
-      throw new ShiponceError("invalid_argument", message, { field: "on_conflict" });
-    }
-    const request = { projectId, slug, defaultSlug, labels, onConflict, source: await this.#source(source, options) };
+    const request = await this.#publishRequest(projectId, source, options);
     if (noCache) return this.#publishWithoutCache({ ...request, keepLabels: !labels }, options);
     const method = labels ? "publish" : "publishKeepingLabels";
     try {
@@ -94,19 +107,110 @@ export class Client {
     }
   }
 
-  /** Serves a retained release again, without building: that of `deploymentId`, or else the one before the live one. */
-  rollback(projectId: string, options: ChangeOptions & { deploymentId?: string } = {}): Promise<Result> {
-    return this.#start("rollbackApp", { projectId, deploymentId: options.deploymentId }, options);
+  /** Like `publish`, but serves the build at an address of its own, and leaves the live app alone. */
+  async preview(projectId: string, source: PublishSource, options: PublishOptions = {}): Promise<Result> {
+    const request = await this.#publishRequest(projectId, source, options);
+    return this.#start("createPreview", { ...request, keepLabels: !options.labels, noCache: options.noCache }, options);
   }
 
-  /** Moves the live release to another slug. It needs the service token. */
+  /** The previews that are being served, newest first. */
+  async listPreviews(projectId: string, options: CallOptions = {}): Promise<Preview[]> {
+    return (await this.call("listPreviews", { projectId }, options)).previews;
+  }
+
+  /** Makes a preview live, without building. `previewId` is the id of the deployment that made it. */
+  async promote(projectId: string, previewId: string, options: ChangeOptions = {}): Promise<PromoteResult> {
+    const { result, response } = await this.#request("promotePreview", { projectId, previewId }, options);
+    return {
+      ...result,
+      changedVariables: response?.changedVariables ?? [],
+      publishedSince: !!response?.publishedSince,
+    };
+  }
+
+  /** Takes a preview offline. A release that was promoted from it is not affected. */
+  removePreview(projectId: string, previewId: string, options: ChangeOptions = {}): Promise<Result> {
+    return this.#start("removePreview", { projectId, previewId }, options);
+  }
+
+  /** Serves a retained release again, without building: that of `deploymentId`, or else the one before the live one. */
+  async rollback(projectId: string, options: RollbackOptions = {}): Promise<RollbackResult> {
+    const { deploymentId, reason, force, currentVariables } = options;
+    const unforced = currentVariables ? "rollbackAppWithCurrentVariables" : "rollbackApp";
+    const request = { projectId, deploymentId, reason, currentVariables: force && currentVariables };
+    const { result, response } = await this.#request(force ? "forceRollbackApp" : unforced, request, options);
+    return { ...result, changedVariables: response?.changedVariables ?? [] };
+  }
+
+  /** Moves the live release to another slug. */
   rename(projectId: string, slug: string, options: ChangeOptions = {}): Promise<Result> {
     return this.#start("renameApp", { projectId, slug }, options);
   }
 
-  /** Takes the app offline, frees its slug and deletes its variables. It needs the service token. */
-  delete(projectId: string, options: ChangeOptions = {}): Promise<Result> {
-    return this.#start("deleteApp", { projectId }, options);
+  /** Takes the app offline, and removes its slug, variables, previews, domains and, after a time, its data. */
+  delete(projectId: string, options: OperatorOptions = {}): Promise<Result> {
+    return this.#start("deleteApp", { projectId, reason: options.reason }, options);
+  }
+
+  /** Like `delete`, but also ends the project's keys, and erases its data, logs, history and sources at once. */
+  purge(projectId: string, options: OperatorOptions = {}): Promise<Result> {
+    return this.#start("purgeApp", { projectId, reason: options.reason }, options);
+  }
+
+  /** Takes the app offline until `resume`, and keeps its slug and releases. */
+  suspend(projectId: string, options: OperatorOptions = {}): Promise<Result> {
+    return this.#start("suspendApp", { projectId, reason: options.reason }, options);
+  }
+
+  /** Ends a suspension, and serves the live release again. */
+  resume(projectId: string, options: OperatorOptions = {}): Promise<Result> {
+    return this.#start("resumeApp", { projectId, reason: options.reason }, options);
+  }
+
+  /** Refuses later publishes, previews and promotes until `unfreeze`. The app stays online. */
+  async freeze(projectId: string, options: CallOptions & { reason?: string } = {}): Promise<App> {
+    return (await this.call("freezeApp", { projectId, reason: options.reason }, options)).app as App;
+  }
+
+  /** Allows publishes again. */
+  async unfreeze(projectId: string, options: CallOptions & { reason?: string } = {}): Promise<App> {
+    return (await this.call("unfreezeApp", { projectId, reason: options.reason }, options)).app as App;
+  }
+
+  /** Serves the app at a custom domain too. It may throw a `DomainNotVerifiedError` or a `DomainTakenError`. */
+  addDomain(projectId: string, host: string, options: ChangeOptions = {}): Promise<Result> {
+    return this.#start("addDomain", { projectId, host }, options);
+  }
+
+  /** The app's custom domains, each with the DNS records that it still needs and the state of its certificate. */
+  async listDomains(projectId: string, options: CallOptions = {}): Promise<Domain[]> {
+    return (await this.call("listDomains", { projectId }, options)).domains;
+  }
+
+  /** Stops serving a custom domain. There is nothing to follow, and so no result, if it was never verified. */
+  async removeDomain(projectId: string, host: string, options: ChangeOptions = {}): Promise<Result | undefined> {
+    const result = await this.#start("removeDomain", { projectId, host }, options);
+    return result.deploymentId ? result : undefined;
+  }
+
+  /** Says whether the project has data, and whether a delete has left some. */
+  getData(projectId: string, options: CallOptions = {}): Promise<GetDataResponse> {
+    return this.call("getData", { projectId }, options);
+  }
+
+  /** Yields the bytes of a .tar.gz of the app's data. The archive is whole only if the iteration ends without an error. */
+  exportData(projectId: string, options: ExportOptions = {}): AsyncGenerator<Uint8Array<ArrayBuffer>, void> {
+    return exportData(this.#connection, projectId, options);
+  }
+
+  /** Replaces the app's data with that in an archive from `exportData`, and restarts its server. */
+  async importData(projectId: string, archive: Archive | UploadedSource, options: ChangeOptions = {}): Promise<Result> {
+    return this.#start("importData", { projectId, source: await this.#source(archive, options) }, options);
+  }
+
+  /** Says what this client's credential allows. */
+  getCaller(options: CallOptions = {}): Promise<GetCallerResponse> {
+    return this.call("getCaller", {}, options);
   }
 
   /** Waits for a deployment to end, given a result or a deployment id. If it is replaced, waits for that one too. */
@@ -145,7 +249,7 @@ export class Client {
 
   async #publishWithoutCache(request: RequestOf<"publishWithoutCache">, options: ChangeOptions): Promise<Result> {
     try {
-      return { ...(await this.#start("publishWithoutCache", request, options)), namedLabels: !request.keepLabels };
+      return await this.#start("publishWithoutCache", request, options);
     } catch (error) {
       if (!(error instanceof ShiponceError && error.code === "unimplemented")) throw error;
       const message = "Nothing was published, because the server is too old for `noCache`. Leave it out, or upgrade.";
@@ -153,19 +257,40 @@ export class Client {
     }
   }
 
+  async #publishRequest(projectId: string, source: PublishSource, options: PublishOptions) {
+    const { slug, defaultSlug, labels } = options;
+    const onConflict = CONFLICT_POLICIES.get(options.onConflict ?? "reject");
+    if (!onConflict) {
+      const message = 'onConflict must be "reject", "queue" or "replace".';
+      throw new ShiponceError("invalid_argument", message, { field: "on_conflict" });
+    }
+    return { projectId, slug, defaultSlug, labels, onConflict, source: await this.#source(source, options) };
+  }
+
   async #start<M extends UnaryMethod>(name: M, request: RequestOf<M>, options: ChangeOptions): Promise<Result> {
+    return (await this.#request(name, request, options)).result;
+  }
+
+  /** Asks for a deployment. There is no response if another deployment is running. */
+  async #request<M extends UnaryMethod>(
+    name: M,
+    request: RequestOf<M>,
+    options: ChangeOptions,
+  ): Promise<{ result: Result; response?: ResponseOf<M> }> {
     const { requestId, requestedBy } = options;
-    const named = { namedSlug: "slug" in request && !!request.slug, namedLabels: name !== "publishKeepingLabels" };
+    const keepsLabels = name === "publishKeepingLabels" || ("keepLabels" in request && !!request.keepLabels);
+    const named = { namedSlug: "slug" in request && !!request.slug, namedLabels: !keepsLabels };
     try {
       const response = await this.call(name, { ...request, requestId, requestedBy }, options);
-      const { deployment, joined = false } = response as { deployment: Deployment; joined?: boolean };
-      return { started: true, deploymentId: deployment.id, sameInputs: true, joined, ...named };
+      const { deployment, joined = false } = response as { deployment?: Deployment; joined?: boolean };
+      const deploymentId = deployment?.id ?? "";
+      return { result: { started: true, deploymentId, sameInputs: true, joined, ...named }, response };
     } catch (error) {
       const cause = error instanceof ShiponceError ? error.cause : undefined;
       const [running] = cause instanceof ConnectError ? cause.findDetails(PublishInProgressSchema) : [];
       if (!running) throw error;
       const { deploymentId, sameInputs } = running;
-      return { started: false, deploymentId, sameInputs, joined: false, ...named };
+      return { result: { started: false, deploymentId, sameInputs, joined: false, ...named } };
     }
   }
 

@@ -2,6 +2,8 @@
 
 import { BinaryReader } from "@bufbuild/protobuf/wire";
 import { Code, ConnectError } from "@connectrpc/connect";
+import type { DnsRecord } from "./gen/shiponce/v1/domains_pb.js";
+import { DomainNotVerifiedSchema, DomainTakenSchema } from "./gen/shiponce/v1/errors_pb.js";
 
 /** The status of a failed call, by its name in the Connect protocol. */
 export type ErrorCode =
@@ -37,6 +39,27 @@ export class ShiponceError extends Error {
   }
 }
 
+/** Another project has this custom domain. */
+export class DomainTakenError extends ShiponceError {
+  constructor(
+    readonly host: string,
+    cause: ConnectError,
+  ) {
+    super("already_exists", cause.rawMessage, { reason: "DOMAIN_TAKEN", cause });
+  }
+}
+
+/** The caller has yet to prove that it controls this custom domain. Create `record`, and then add the domain again. */
+export class DomainNotVerifiedError extends ShiponceError {
+  constructor(
+    readonly host: string,
+    readonly record: DnsRecord,
+    cause: ConnectError,
+  ) {
+    super("failed_precondition", cause.rawMessage, { reason: "DOMAIN_NOT_VERIFIED", cause });
+  }
+}
+
 // Any other code is how Connect reports a connection that failed, was cut or timed out.
 const CODES = new Map<Code, ErrorCode>([
   [Code.Aborted, "aborted"],
@@ -55,6 +78,11 @@ const CODES = new Map<Code, ErrorCode>([
 export function translate(thrown: unknown): ShiponceError {
   const cause = ConnectError.from(thrown);
   if (cause.cause instanceof ShiponceError) return cause.cause;
+
+  const [taken] = cause.findDetails(DomainTakenSchema);
+  if (taken) return new DomainTakenError(taken.host, cause);
+  const [unverified] = cause.findDetails(DomainNotVerifiedSchema);
+  if (unverified?.record) return new DomainNotVerifiedError(unverified.host, unverified.record, cause);
 
   const reason = text(firstField(detailBytes(cause, "google.rpc.ErrorInfo")));
   const field = text(firstField(firstField(detailBytes(cause, "google.rpc.BadRequest"))));

@@ -2,7 +2,7 @@
 
 import type { Connection } from "./connection.js";
 import { ShiponceError } from "./errors.js";
-import { type Deployment, type DeploymentEvent, DeploymentState } from "./gen/shiponce/v1/deployment_pb.js";
+import { type Deployment, type DeploymentEvent, DeploymentState, Operation } from "./gen/shiponce/v1/deployment_pb.js";
 import type { Outcome, Result } from "./results.js";
 import type { CallOptions } from "./retrying.js";
 import { isTerminal, Timeline } from "./timeline.js";
@@ -37,8 +37,7 @@ export async function follow(
   // Variables are not compared. A replacement started later, so it includes every earlier change to them.
   const sameInputs =
     wanted.sameInputs &&
-    first.operation === last.operation &&
-    haveSameFiles(first, last) &&
+    isSameChange(first, last) &&
     (last.noCache || !first.noCache) &&
     (!wanted.namedSlug || first.slug === last.slug) &&
     (!wanted.namedLabels || haveSameLabels(first, last));
@@ -66,6 +65,16 @@ async function waitForEnd(connection: Connection, id: string, options: FollowOpt
     if (!(error instanceof ShiponceError && error.reason === "LOG_EXPIRED")) throw error;
   }
   return getSnapshot(connection, id, options);
+}
+
+function isSameChange(a: Deployment, b: Deployment): boolean {
+  // An import does not show its archive, so no other import is known to have the same one.
+  if (a.operation === Operation.IMPORT_DATA) return a.id === b.id;
+  // Two previews of the same files may have been built with different variables.
+  if (a.operation === Operation.PROMOTE && a.restoredDeploymentId !== b.restoredDeploymentId) return false;
+  // Each preview gets a name of its own, which the caller did not choose.
+  const haveSameRoute = a.route === b.route || a.operation === Operation.PREVIEW;
+  return a.operation === b.operation && haveSameRoute && haveSameFiles(a, b);
 }
 
 function haveSameFiles(a: Deployment, b: Deployment): boolean {

@@ -1,4 +1,4 @@
-// What a publish, rollback, rename or delete returns. Losing to another caller is a result, not an error.
+// What a request for a deployment returns. Losing to another caller is a result, not an error.
 
 import type { Deployment } from "./gen/shiponce/v1/deployment_pb.js";
 
@@ -18,9 +18,23 @@ export interface Result {
   namedLabels: boolean;
 }
 
+/** The answer to a rollback. */
+export interface RollbackResult extends Result {
+  /** The variables whose values in that release differ from the app's. It is empty if nothing was started. */
+  changedVariables: string[];
+}
+
+/** The answer to a promote. If nothing was started, its own two fields are empty and false. */
+export interface PromoteResult extends Result {
+  /** The variables that the preview's build did not get, or got with another value than the app has now. */
+  changedVariables: string[];
+  /** True if another release has gone live since the preview was asked for, so that this may undo its changes. */
+  publishedSince: boolean;
+}
+
 /** How a request ended, after following every replacement. */
 export interface Outcome {
-  /** True only if the caller's own change took effect. */
+  /** True only if the caller's own change took effect. A preview that succeeded is served at its own URL, and is not live. */
   succeeded: boolean;
   /** The last deployment in the chain. Its state is terminal. */
   deployment: Deployment;

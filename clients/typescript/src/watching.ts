@@ -1,14 +1,15 @@
 // Reads the log of a deployment or an app, and resumes from the last event whenever the connection is lost.
 
-import type { AuthHeaders, Connection } from "./connection.js";
-import { ShiponceError, translate } from "./errors.js";
+import type { Connection } from "./connection.js";
+import { ShiponceError } from "./errors.js";
 import type { Deployment, DeploymentEvent } from "./gen/shiponce/v1/deployment_pb.js";
 import type { AppEvent } from "./gen/shiponce/v1/publish_pb.js";
 import { PROXY_REFUSED } from "./http.js";
 import { type CallOptions, Retries, unlessAborted } from "./retrying.js";
+import { type OpenStream, readStream } from "./streams.js";
 import { isTerminal, Timeline } from "./timeline.js";
 
-type OpenStream<Event> = (call: { headers: AuthHeaders; signal: AbortSignal }) => AsyncIterable<{ events: Event[] }>;
+type OpenLog<Event> = OpenStream<{ events: Event[] }>;
 
 /** Yields the events after the timeline's place, in batches, up to the terminal one. */
 export function watchDeployment(
@@ -17,7 +18,7 @@ export function watchDeployment(
   timeline: Timeline,
   options: CallOptions,
 ): AsyncGenerator<DeploymentEvent[], void> {
-  const open: OpenStream<DeploymentEvent> = (call) =>
+  const open: OpenLog<DeploymentEvent> = (call) =>
     connection.stub.watchDeployment({ deploymentId, afterSequence: timeline.applied }, call);
   // A watch that starts after the terminal event gets an empty stream. A snapshot confirms that this is the cause.
   const isAtEnd = async () => {
@@ -34,7 +35,7 @@ export function watchApp(
   timeline: Timeline<AppEvent>,
   options: CallOptions,
 ): AsyncGenerator<AppEvent[], void> {
-  const open: OpenStream<AppEvent> = (call) =>
+  const open: OpenLog<AppEvent> = (call) =>
     connection.stub.watchApp({ projectId, afterSequence: timeline.applied }, call);
   return watch(connection, timeline, open, () => Promise.resolve(false), options);
 }
@@ -49,7 +50,7 @@ export async function getSnapshot(connection: Connection, id: string, options: C
 async function* watch<Event extends DeploymentEvent | AppEvent>(
   connection: Connection,
   timeline: Timeline<Event>,
-  open: OpenStream<Event>,
+  open: OpenLog<Event>,
   isAtEnd: () => Promise<boolean>,
   options: CallOptions,
 ): AsyncGenerator<Event[], void> {
@@ -58,7 +59,7 @@ async function* watch<Event extends DeploymentEvent | AppEvent>(
     const token = connection.tokens.get();
     const headers = { authorization: `Bearer ${await unlessAborted(token, options.signal)}` };
     try {
-      for await (const arrived of readStream(open, headers, connection.silenceSeconds, options.signal)) {
+      for await (const { events: arrived } of readStream(open, headers, connection.silenceSeconds, options.signal)) {
         const events = timeline.apply(arrived);
         const isKeepAlive = arrived.length === 0;
         if (events.length > 0 || isKeepAlive) retries.reset();
@@ -67,7 +68,7 @@ async function* watch<Event extends DeploymentEvent | AppEvent>(
         if (timeline.hasGap) throw new ShiponceError("unavailable", "The stream skipped an event.");
       }
     } catch (error) {
-      await retries.pauseOrThrow(error, token);
+      await retries.pauseOrThrow(fullAsUnavailable(error), token);
       continue;
     }
     if (await isAtEnd()) return retries.reset();
@@ -75,40 +76,9 @@ async function* watch<Event extends DeploymentEvent | AppEvent>(
   }
 }
 
-/** Reads one stream, and closes it when its reader stops or when it has been silent for too long. */
-async function* readStream<Event>(
-  open: OpenStream<Event>,
-  headers: AuthHeaders,
-  silenceSeconds: number,
-  signal: AbortSignal | undefined,
-): AsyncGenerator<Event[], void> {
-  signal?.throwIfAborted();
-  const call = new AbortController();
-  const close = () => call.abort();
-  const startTimer = () => {
-    const message = `The stream sent nothing for ${silenceSeconds} s. If a proxy buffers responses, turn that off.`;
-    // A longer delay than this one, which is 24 days, would make the timer fire at once.
-    const delay = Math.min(silenceSeconds * 1000, 2 ** 31 - 1);
-    return setTimeout(() => call.abort(new ShiponceError("unavailable", message)), delay);
-  };
-
-  signal?.addEventListener("abort", close);
-  let timer = startTimer();
-  try {
-    for await (const { events } of open({ headers, signal: call.signal })) {
-      // The time that the reader spends on a batch is not silence.
-      clearTimeout(timer);
-      yield events;
-      timer = startTimer();
-    }
-  } catch (thrown) {
-    const error = call.signal.reason instanceof ShiponceError ? call.signal.reason : translate(thrown);
-    // The replica has as many watchers as it allows. Retry, since another replica may have room, or this one later.
-    const isFull = error.code === "resource_exhausted" && error.reason !== PROXY_REFUSED;
-    throw isFull ? new ShiponceError("unavailable", error.message, { cause: error }) : error;
-  } finally {
-    clearTimeout(timer);
-    signal?.removeEventListener("abort", close);
-    close();
-  }
+/** A replica may have as many watchers as it allows. That is retried, since another may have room, or this one later. */
+function fullAsUnavailable(error: unknown): unknown {
+  if (!(error instanceof ShiponceError)) return error;
+  const isFull = error.code === "resource_exhausted" && error.reason !== PROXY_REFUSED;
+  return isFull ? new ShiponceError("unavailable", error.message, { cause: error }) : error;
 }

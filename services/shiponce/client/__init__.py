@@ -14,7 +14,10 @@ from shiponce.client.errors import (
     AppSuspended,
     BadSource,
     ConfigurationError,
+    DomainNotVerified,
+    DomainTaken,
     FailedPrecondition,
+    FileNotWritten,
     InternalError,
     InvalidArgument,
     LimitExceeded,
@@ -33,6 +36,8 @@ from shiponce.client.results import AlreadyPublishing, Outcome, Rekeyed, Result,
 from shiponce.client.terminal import safe_text
 from shiponce.client.timeline import TERMINAL_STATES, Timeline
 from shiponce.v1.deployment_pb2 import AppHealth, Deployment, DeploymentEvent, Source
+from shiponce.v1.domains_pb2 import DnsRecord, Domain
+from shiponce.v1.previews_pb2 import Preview
 from shiponce.v1.publish_pb2 import App, AppEvent
 
 __all__ = [
@@ -51,7 +56,12 @@ __all__ = [
     "ConfigurationError",
     "Deployment",
     "DeploymentEvent",
+    "DnsRecord",
+    "Domain",
+    "DomainNotVerified",
+    "DomainTaken",
     "FailedPrecondition",
+    "FileNotWritten",
     "InternalError",
     "InvalidArgument",
     "LimitExceeded",
@@ -61,6 +71,7 @@ __all__ = [
     "OutOfRange",
     "Outcome",
     "PermissionDenied",
+    "Preview",
     "Rekeyed",
     "Result",
     "ShiponceError",

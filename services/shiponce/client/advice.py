@@ -14,6 +14,7 @@ class Action(StrEnum):
     DONE = "done"
     WAIT = "wait"
     WAIT_THEN_PUBLISH = "wait_then_publish"
+    WAIT_THEN_RETRY = "wait_then_retry"
     FOLLOW_REPLACEMENT = "follow_replacement"
     FIX_SOURCE = "fix_source"
     PUBLISH_AGAIN = "publish_again"
@@ -39,13 +40,52 @@ OPERATOR_STEPPED_IN = NextAction(
     "An operator has rolled the app back or suspended it, so your changes are not live. Ask before you resend them.",
 )
 
+RELEASE_STEP_CUT_OFF = NextAction(
+    Action.STOP,
+    "The release step was cut off, so a migration may be half done. Do not publish, promote or retry. "
+    "Ask a person to check the app's data first.",
+)
+
+# A caller that asked for one of these must never be told to publish, because that would change what is live.
+_NOT_TO_BE_PUBLISHED = {
+    pb.OPERATION_PREVIEW,
+    pb.OPERATION_PROMOTE,
+    pb.OPERATION_REMOVE_PREVIEW,
+    pb.OPERATION_ADD_DOMAIN,
+    pb.OPERATION_REMOVE_DOMAIN,
+    pb.OPERATION_IMPORT_DATA,
+}
+
 _BY_FAILURE_KIND = {
     pb.FAILURE_KIND_BUILD: NextAction(
         Action.FIX_SOURCE, "The build failed. Read the end of its log, fix the source, then publish again."
     ),
     pb.FAILURE_KIND_UNHEALTHY: NextAction(
         Action.FIX_SOURCE,
-        "The app did not become healthy. Read the end of its log, fix the source, then publish again.",
+        "The app did not become healthy, or its release step failed. Read the end of its log, fix the source, then "
+        "publish again.",
+    ),
+}
+
+# For these operations, this replaces the advice of `_BY_FAILURE_KIND`.
+_APP_FAULT_BY_OPERATION = {
+    pb.OPERATION_PREVIEW: NextAction(
+        Action.FIX_SOURCE,
+        "The preview failed, and the live app is unchanged. Read the end of its log, fix the source, then preview "
+        "again. A preview gets no secret that is not marked for previews.",
+    ),
+    pb.OPERATION_PROMOTE: NextAction(
+        Action.FIX_SOURCE,
+        "The preview's build failed with the live variables and data, so it is not live. Read the end of the log, "
+        "fix the source or the variables, then preview and promote again.",
+    ),
+    pb.OPERATION_ADD_DOMAIN: NextAction(
+        Action.FIX_SOURCE,
+        "The app does not accept that host name. Fix what the failure names, publish, then add the domain again.",
+    ),
+    pb.OPERATION_IMPORT_DATA: NextAction(
+        Action.FIX_REQUEST,
+        "The archive cannot be used, or the app did not start with it. The data is as it was. Import another archive.",
     ),
 }
 
@@ -55,11 +95,23 @@ _VERBS = {
     pb.OPERATION_DELETE: "Delete",
     pb.OPERATION_SUSPEND: "Suspend",
     pb.OPERATION_RESUME: "Resume",
+    pb.OPERATION_PREVIEW: "Preview",
+    pb.OPERATION_PROMOTE: "Promote",
+    pb.OPERATION_REMOVE_PREVIEW: "Remove the preview",
+    pb.OPERATION_ADD_DOMAIN: "Add the domain",
+    pb.OPERATION_REMOVE_DOMAIN: "Remove the domain",
+    pb.OPERATION_IMPORT_DATA: "Import the data",
 }
 
 # The first matching entry is used, so a subclass must come before its base class.
 _BY_ERROR: list[tuple[type[errors.ShiponceError], Action, str]] = [
     (errors.SlugTaken, Action.CHOOSE_SLUG, "That slug is not available. Pick another, and change nothing else."),
+    (errors.DomainTaken, Action.STOP, "Another project has that domain. Do not retry. Tell the user."),
+    (
+        errors.DomainNotVerified,
+        Action.STOP,
+        "Ask the domain's owner to create the DNS record that the error names. Once it exists, add the domain again.",
+    ),
     (errors.LogExpired, Action.READ_STATUS, "The log is no longer kept. Read the status instead."),
     (errors.AppSuspended, Action.STOP, "An operator has suspended the app. Do not edit files or retry. Tell the user."),
     (errors.AppFrozen, Action.STOP, "An operator has frozen the app. Do not edit files or retry. Tell the user."),
@@ -77,7 +129,7 @@ _BY_ERROR: list[tuple[type[errors.ShiponceError], Action, str]] = [
     (errors.Unavailable, Action.RETRY, "The service did not answer. Change nothing, and repeat the call shortly."),
     (errors.BadSource, Action.FIX_SOURCE, "The files cannot be packed. Fix what the error names, then publish again."),
     (errors.LimitExceeded, Action.FIX_REQUEST, "A limit was reached. Do as the error says, then try again."),
-    (errors.NotFound, Action.FIX_REQUEST, "There is no such app, deployment or source. Check the id."),
+    (errors.NotFound, Action.FIX_REQUEST, "There is no such app, deployment, source, preview or domain. Check the id."),
     (errors.ShiponceError, Action.FIX_REQUEST, "Correct what the error names. The same call would fail again."),
 ]
 
@@ -94,6 +146,12 @@ def next_action(
             )
         case errors.ShiponceError():
             return next(NextAction(action, text) for kind, action, text in _BY_ERROR if isinstance(subject, kind))
+        case AlreadyPublishing(same_inputs=True, asked=pb.OPERATION_PREVIEW):
+            return NextAction(
+                Action.WAIT,
+                f"The same preview is already being built, and nothing failed. Wait for deployment "
+                f"{subject.deployment_id}. Do not edit files and do not retry.",
+            )
         case AlreadyPublishing(same_inputs=True):
             return NextAction(
                 Action.WAIT,
@@ -102,12 +160,16 @@ def next_action(
             )
         case AlreadyPublishing():
             return NextAction(
-                Action.WAIT_THEN_PUBLISH,
+                Action.WAIT_THEN_RETRY if subject.asked in _NOT_TO_BE_PUBLISHED else Action.WAIT_THEN_PUBLISH,
                 f"Another change is already being published, and nothing failed. Wait for deployment "
                 f"{subject.deployment_id}. Do not edit files and do not retry until it ends; then send yours again.",
             )
         case Outcome(same_inputs=False) if subject.deployment.forced:
             return OPERATOR_STEPPED_IN
+        case Outcome() if subject.deployment.failure.release_step_cut_off:
+            return RELEASE_STEP_CUT_OFF  # This holds even if the deployment was another caller's.
+        case Outcome(same_inputs=False) if subject.asked in _NOT_TO_BE_PUBLISHED:
+            return NextAction(Action.RETRY, "Another deployment ran, and yours did not. Send the same request again.")
         case Outcome(same_inputs=False):
             return NextAction(
                 Action.PUBLISH_AGAIN,
@@ -120,27 +182,39 @@ def next_action(
 
 
 def _for_state(current: pb.Deployment | pb.StateChange) -> NextAction:
+    # A state change does not say what its deployment does.
+    deployment = current if isinstance(current, pb.Deployment) else pb.Deployment()
+    if current.failure.release_step_cut_off:
+        return RELEASE_STEP_CUT_OFF
     if current.replaced_by:
         return NextAction(
             Action.FOLLOW_REPLACEMENT, f"Deployment {current.replaced_by} replaced it. Wait for that one."
         )
+    if current.state == pb.DEPLOYMENT_STATE_SUCCEEDED and deployment.operation == pb.OPERATION_PREVIEW:
+        return NextAction(Action.DONE, "The preview succeeded. It is not live: only a promote makes it so.")
     if current.state == pb.DEPLOYMENT_STATE_SUCCEEDED:
         return NextAction(Action.DONE, "It succeeded. There is nothing more to do.")
     if current.state == pb.DEPLOYMENT_STATE_CANCELLED:
         return NextAction(Action.STOP, "It was cancelled, and nothing changed. Repeat it only if it is still wanted.")
     if current.state == pb.DEPLOYMENT_STATE_FAILED:
-        if current.failure.kind in _BY_FAILURE_KIND:
-            return _BY_FAILURE_KIND[current.failure.kind]
-        if isinstance(current, pb.Deployment) and (verb := _VERBS.get(current.operation)):
-            if current.failure.release_lost:
-                return NextAction(
-                    Action.READ_STATUS,
-                    "That release is lost, so do not repeat this. Publish its source, or choose a release that the "
-                    "app's history still shows as kept.",
-                )
-            verb = "Purge" if current.purge else verb
-            return NextAction(Action.RETRY, f"The platform failed, not the app. {verb} again, as a new request.")
-        return NextAction(Action.PUBLISH_AGAIN, "The platform failed, not the app. Publish again unchanged.")
-    if isinstance(current, pb.Deployment) and current.waiting_for_slot:
+        return _for_failure(current.failure, deployment)
+    if deployment.waiting_for_slot:
         return NextAction(Action.WAIT, "It is waiting for a build slot. Wait on. Do not edit files and do not retry.")
     return NextAction(Action.WAIT, "It is in progress. Wait for it to end. Do not edit files and do not retry.")
+
+
+def _for_failure(failure: pb.Failure, deployment: pb.Deployment) -> NextAction:
+    if failure.kind in _BY_FAILURE_KIND:
+        return _APP_FAULT_BY_OPERATION.get(deployment.operation, _BY_FAILURE_KIND[failure.kind])
+    if deployment.operation not in _VERBS:
+        return NextAction(Action.PUBLISH_AGAIN, "The platform failed, not the app. Publish again unchanged.")
+    if failure.release_lost and deployment.operation in (pb.OPERATION_PREVIEW, pb.OPERATION_PROMOTE):
+        return NextAction(Action.READ_STATUS, "That preview's build is lost. Make a new preview of its source.")
+    if failure.release_lost:
+        return NextAction(
+            Action.READ_STATUS,
+            "That release is lost, so do not repeat this. Publish its source, or choose a release that the "
+            "app's history still shows as kept.",
+        )
+    verb = "Purge" if deployment.purge else _VERBS[deployment.operation]
+    return NextAction(Action.RETRY, f"The platform failed, not the app. {verb} again, as a new request.")

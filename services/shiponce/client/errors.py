@@ -1,5 +1,7 @@
 """The SDK's exceptions, and the only place where a gRPC status is translated into one."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import grpc
@@ -8,6 +10,7 @@ from google.rpc import error_details_pb2, status_pb2
 
 from shiponce.client import proxy_answers
 from shiponce.v1 import errors_pb2
+from shiponce.v1.domains_pb2 import DnsRecord
 
 Detail = TypeVar("Detail", bound=Message)
 DETAILS_KEY = "grpc-status-details-bin"
@@ -28,9 +31,16 @@ class ShiponceError(Exception):
 class ConfigurationError(ShiponceError):
     """The client's address, token or TLS files are missing or malformed, or the address leads to the wrong server."""
 
+    # True if the server answered that it does not know the call, as one that is older than this client does.
+    is_unknown_call = False
+
 
 class BadSource(ShiponceError):
     """The folder or archive cannot be read, or holds nothing to publish."""
+
+
+class FileNotWritten(ShiponceError):
+    """An export could not be saved, because its file exists already or cannot be written."""
 
 
 class Unavailable(ShiponceError):
@@ -67,7 +77,7 @@ class InvalidArgument(ShiponceError):
 
 
 class NotFound(ShiponceError):
-    """There is no such app, deployment or uploaded source."""
+    """There is no such app, deployment, uploaded source, preview, domain or data."""
 
 
 class AlreadyExists(ShiponceError):
@@ -78,6 +88,12 @@ class SlugTaken(AlreadyExists):
     """Another project has the slug."""
 
     slug = ""
+
+
+class DomainTaken(AlreadyExists):
+    """Another project has the custom domain."""
+
+    host = ""
 
 
 class FailedPrecondition(ShiponceError):
@@ -98,6 +114,13 @@ class AppFrozen(FailedPrecondition):
     """An operator has stopped the app from being published. It stays online."""
 
     reason = ""
+
+
+class DomainNotVerified(FailedPrecondition):
+    """The caller has yet to prove that it controls the domain. Create `record` in DNS, and then add it again."""
+
+    host = ""
+    record = DnsRecord()
 
 
 class OutOfRange(ShiponceError):
@@ -152,6 +175,12 @@ def translate(failed: grpc.RpcError) -> ShiponceError | PublishInProgress:
     if taken := detail_of(failed, errors_pb2.SlugTaken):
         error = SlugTaken(message)
         error.slug = taken.slug
+    elif domain_taken := detail_of(failed, errors_pb2.DomainTaken):
+        error = DomainTaken(message)
+        error.host = domain_taken.host
+    elif unverified := detail_of(failed, errors_pb2.DomainNotVerified):
+        error = DomainNotVerified(message)
+        error.host, error.record = unverified.host, unverified.record
     elif detail_of(failed, errors_pb2.LogExpired):
         error = LogExpired(message)
     elif suspended := detail_of(failed, errors_pb2.AppSuspended):
@@ -184,10 +213,25 @@ def translate(failed: grpc.RpcError) -> ShiponceError | PublishInProgress:
             f"The server does not offer this call ({message}). "
             "Check that the address is that of the Publish service, and that it is no older than this client."
         )
+        error.is_unknown_call = True
     else:
         error = _BY_CODE.get(code, ShiponceError)(message)
     error.code = code
     return error
+
+
+@contextmanager
+def explaining_old_server(feature: str) -> Iterator[None]:
+    """Names the missing feature in the error from a server that does not know a call."""
+    try:
+        yield
+    except ConfigurationError as error:
+        if error.is_unknown_call:
+            error.args = (
+                f"Nothing was done, because the server is too old to have {feature}. Ask whoever runs it to upgrade "
+                "every replica. If it is up to date, check that the address is that of the Publish service.",
+            )
+        raise
 
 
 def _is_internal_error(failed: grpc.RpcError) -> bool:

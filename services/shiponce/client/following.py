@@ -8,7 +8,7 @@ from shiponce.client.results import AlreadyPublishing, Outcome, Result, same_fil
 from shiponce.client.timeline import TERMINAL_STATES
 from shiponce.client.transport import Transport
 from shiponce.client.watching import Deadline, DeploymentWatch, get_snapshot
-from shiponce.v1.deployment_pb2 import Deployment, DeploymentEvent
+from shiponce.v1.deployment_pb2 import OPERATION_PREVIEW, Deployment, DeploymentEvent
 
 OnEvents = Callable[[Deployment, list[DeploymentEvent]], object]
 
@@ -25,7 +25,15 @@ async def follow(
     while last.replaced_by:
         last = await _wait_for_end(transport, last.replaced_by, on_events, deadline)
 
-    return Outcome(last, same_inputs=result.same_inputs and _does_what_was_asked(result, first, last))
+    return outcome_of(result, first, last)
+
+
+def outcome_of(result: Result, first: Deployment, last: Deployment) -> Outcome:
+    """`first` is the deployment that `result` names, and `last` is its last replacement, or else the same one."""
+    asked = result.asked or first.operation
+    # During an upgrade, a replica that does not know previews may be the one that compared the inputs.
+    is_same_kind = (asked == OPERATION_PREVIEW) == (last.operation == OPERATION_PREVIEW)
+    return Outcome(last, result.same_inputs and is_same_kind and _does_what_was_asked(result, first, last), asked)
 
 
 async def _wait_for_end(

@@ -1,44 +1,30 @@
 """The methods of both clients, each written once. `transport.py` explains how `Client` runs them without a loop."""
 
-import uuid
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from datetime import timedelta
 from typing import Literal
 
-import grpc
-
-from shiponce.client import following, kept_labels, uploading
+from shiponce.client import following, uploading
+from shiponce.client.data_methods import DataMethods
+from shiponce.client.domain_methods import DomainMethods
 from shiponce.client.enums import enum_value
-from shiponce.client.errors import ConfigurationError, InvalidArgument, PublishInProgress, Unavailable
+from shiponce.client.errors import ConfigurationError
 from shiponce.client.following import OnEvents
 from shiponce.client.operator_methods import OperatorMethods
-from shiponce.client.results import AlreadyPublishing, Outcome, Result, Started, Upload
+from shiponce.client.preview_methods import PreviewMethods
+from shiponce.client.publishing import OnConflict, publish_or_preview
+from shiponce.client.results import Outcome, Result, Upload
 from shiponce.client.retrying import call_with_retries
+from shiponce.client.starting import start_deployment
 from shiponce.client.uploading import Files, OnProgress
+from shiponce.v1 import deployment_pb2
 from shiponce.v1 import publish_pb2 as pb
 from shiponce.v1.deployment_pb2 import AppHealth, Deployment, Source, Variable
 
-OnConflict = Literal["reject", "queue", "replace"]
-_StartRequest = (
-    pb.PublishRequest
-    | pb.RollbackAppRequest
-    | pb.RenameAppRequest
-    | pb.DeleteAppRequest
-    | pb.PurgeAppRequest
-    | pb.SuspendAppRequest
-    | pb.ResumeAppRequest
-)
-
-_CONFLICT_POLICIES = {
-    "reject": pb.CONFLICT_POLICY_REJECT,
-    "queue": pb.CONFLICT_POLICY_QUEUE,
-    "replace": pb.CONFLICT_POLICY_REPLACE,
-}
 _SCOPES = {"watch": pb.SCOPE_WATCH, "publish": pb.SCOPE_PUBLISH}
 
 
-class SharedMethods(OperatorMethods):
+class SharedMethods(OperatorMethods, PreviewMethods, DomainMethods, DataMethods):
     """Every client method that returns one value. `AsyncClient` inherits them, and `Client` wraps them."""
 
     async def upload(self, files: Files, *, on_progress: OnProgress | None = None) -> Source:
@@ -74,24 +60,21 @@ class SharedMethods(OperatorMethods):
         `labels` replace the app's labels, so giving none clears them. Pass `keep_labels` instead to leave them.
         With `no_cache`, the build uses nothing from the app's earlier builds.
         """
-        if keep_labels and labels:
-            error = InvalidArgument("labels and keep_labels were both given. Pass one of them.")
-            error.field = "labels"
-            raise error
-        request = pb.PublishRequest(
-            project_id=project_id,
+        return await publish_or_preview(
+            self._transport,
+            project_id,
+            source,
+            is_preview=False,
             slug=slug,
             default_slug=default_slug,
-            on_conflict=enum_value("on_conflict", on_conflict, _CONFLICT_POLICIES),
+            on_conflict=on_conflict,
             labels=labels,
+            keep_labels=keep_labels,
+            no_cache=no_cache,
             request_id=request_id,
             requested_by=requested_by,
+            on_progress=on_progress,
         )
-        if not isinstance(source, Source):
-            source = await self.upload(source, on_progress=on_progress)
-        request.source.CopyFrom(source)
-        result = await self._publish_with_default_slug(request, keep_labels, no_cache)
-        return replace(result, named_labels=not keep_labels)
 
     async def rollback(
         self,
@@ -119,25 +102,27 @@ class SharedMethods(OperatorMethods):
             requested_by=requested_by,
         )
         method = "RollbackAppWithCurrentVariables" if current_variables else "RollbackApp"
-        return await self._start_deployment("ForceRollbackApp" if force else method, request)
+        method = "ForceRollbackApp" if force else method
+        return await start_deployment(self._transport, method, request, deployment_pb2.OPERATION_ROLLBACK)
 
     async def rename(self, project_id: str, slug: str, *, request_id: str = "", requested_by: str = "") -> Result:
         """Moves the live release to another slug."""
         request = pb.RenameAppRequest(
             project_id=project_id, slug=slug, request_id=request_id, requested_by=requested_by
         )
-        return await self._start_deployment("RenameApp", request)
+        return await start_deployment(self._transport, "RenameApp", request, deployment_pb2.OPERATION_RENAME)
 
     async def delete(
         self, project_id: str, *, purge: bool = False, reason: str = "", request_id: str = "", requested_by: str = ""
     ) -> Result:
-        """Takes the app offline, frees its slug and deletes its variables.
+        """Takes the app offline, frees its slug and domains, and deletes its variables and previews.
 
-        `purge` also ends the project's tokens and keys, and erases its logs, history and sources.
+        Its data can be exported for as long as `get_data` says. `purge` erases the data at once. It also ends the
+        project's tokens and keys, and erases its logs, history and sources.
         """
         method, request_type = ("PurgeApp", pb.PurgeAppRequest) if purge else ("DeleteApp", pb.DeleteAppRequest)
         request = request_type(project_id=project_id, reason=reason, request_id=request_id, requested_by=requested_by)
-        return await self._start_deployment(method, request)
+        return await start_deployment(self._transport, method, request, deployment_pb2.OPERATION_DELETE)
 
     async def suspend(
         self, project_id: str, *, reason: str = "", request_id: str = "", requested_by: str = ""
@@ -146,7 +131,7 @@ class SharedMethods(OperatorMethods):
         request = pb.SuspendAppRequest(
             project_id=project_id, reason=reason, request_id=request_id, requested_by=requested_by
         )
-        return await self._start_deployment("SuspendApp", request)
+        return await start_deployment(self._transport, "SuspendApp", request, deployment_pb2.OPERATION_SUSPEND)
 
     async def resume(
         self, project_id: str, *, reason: str = "", request_id: str = "", requested_by: str = ""
@@ -155,7 +140,7 @@ class SharedMethods(OperatorMethods):
         request = pb.ResumeAppRequest(
             project_id=project_id, reason=reason, request_id=request_id, requested_by=requested_by
         )
-        return await self._start_deployment("ResumeApp", request)
+        return await start_deployment(self._transport, "ResumeApp", request, deployment_pb2.OPERATION_RESUME)
 
     async def follow(
         self, result: Result | str, *, on_events: OnEvents | None = None, timeout: float | None = None
@@ -186,15 +171,27 @@ class SharedMethods(OperatorMethods):
         *,
         unset: Iterable[str] = (),
         unmasked: bool = False,
+        for_previews: bool = False,
     ) -> list[Variable]:
         """Sets and unsets variables for later publishes. Returns all of the app's variables, without their values.
 
-        Pass `unmasked` if the values are not secret and may appear in logs.
+        Pass `unmasked` if the values are not secret and may appear in logs. Previews get those, and the secrets that
+        were last set with `for_previews`.
         """
-        variables = [Variable(name=name, value=value, unmasked=unmasked) for name, value in (values or {}).items()]
+        values = values or {}
+        variables = [
+            Variable(name=name, value=value, unmasked=unmasked, for_previews=for_previews)
+            for name, value in values.items()
+        ]
         names_to_unset = [unset] if isinstance(unset, str) else unset
         request = pb.UpdateVariablesRequest(project_id=project_id, set=variables, unset=names_to_unset)
         response = await call_with_retries(self._transport, "UpdateVariables", request)
+        kept_from_previews = {each.name for each in response.variables if not (each.for_previews or each.unmasked)}
+        if for_previews and kept_from_previews & values.keys():
+            raise ConfigurationError(
+                "The variables are set, but the server is too old to mark them for previews. "
+                "Upgrade it, and then set them again."
+            )
         return list(response.variables)
 
     async def create_token(
@@ -254,63 +251,3 @@ class SharedMethods(OperatorMethods):
         request = pb.ListVariablesRequest(project_id=project_id)
         response = await call_with_retries(self._transport, "ListVariables", request)
         return list(response.variables)
-
-    async def _publish_with_default_slug(self, request: pb.PublishRequest, keep_labels: bool, no_cache: bool) -> Result:
-        """Sends the default as `slug` if the app needs it, and the server could not use `default_slug`."""
-        default_slug = request.default_slug
-        while True:
-            try:
-                return await self._publish(request, keep_labels, no_cache)
-            except InvalidArgument as error:
-                if error.field == "default_slug" and request.default_slug:
-                    request.default_slug = ""  # A malformed default is an error only for an app that needs it.
-                elif error.field in ("slug", "request_id") and default_slug and not request.slug:
-                    # An older server refuses `slug` if the app is new and so has none to keep. It refuses `request_id`
-                    # if this repeats such a first publish, because that id was recorded with the default slug.
-                    request.slug = default_slug
-                else:
-                    raise
-
-    async def _publish(self, request: pb.PublishRequest, keep_labels: bool, no_cache: bool) -> Result:
-        if no_cache:
-            return await self._publish_without_cache(request, keep_labels)
-        if not keep_labels:
-            return await self._start_deployment("Publish", request)
-        try:
-            return await self._start_deployment("PublishKeepingLabels", request)
-        except ConfigurationError as error:
-            if error.code != grpc.StatusCode.UNIMPLEMENTED:
-                raise
-        labels = await kept_labels.read_labels_to_keep(self._transport, request.project_id)
-        with_labels = pb.PublishRequest(labels=labels)
-        with_labels.MergeFrom(request)
-        return await self._start_deployment("Publish", with_labels)
-
-    async def _publish_without_cache(self, request: pb.PublishRequest, keep_labels: bool) -> Result:
-        request.keep_labels = keep_labels
-        try:
-            return await self._start_deployment("PublishWithoutCache", request)
-        except ConfigurationError as error:
-            if error.code != grpc.StatusCode.UNIMPLEMENTED:
-                raise
-            too_old = ConfigurationError(
-                "Nothing was published, because the server is too old to build without the cache. "
-                "Upgrade it, or publish without that option."
-            )
-            too_old.code = error.code
-            raise too_old from error
-
-    async def _start_deployment(self, method: str, request: _StartRequest) -> Result:
-        # Every retry sends the same request id, so a retry after a lost reply cannot start a second deployment.
-        request.request_id = request.request_id or str(uuid.uuid4())
-        named_slug = bool(getattr(request, "slug", ""))
-        try:
-            response = await call_with_retries(self._transport, method, request)
-        except PublishInProgress as running:
-            return AlreadyPublishing(running.detail.deployment_id, running.detail.same_inputs, named_slug)
-        except Unavailable as error:
-            error.request_id = request.request_id
-            raise
-        joined = isinstance(response, pb.PublishResponse) and response.joined
-        changed_variables = tuple(response.changed_variables) if isinstance(response, pb.RollbackAppResponse) else ()
-        return Started(response.deployment, joined, named_slug, changed_variables=changed_variables)

@@ -12,7 +12,7 @@ from shiponce.v1 import audit_pb2, keys_pb2, maintenance_pb2, tenants_pb2
 from shiponce.v1 import publish_pb2 as pb
 from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_UNSPECIFIED, Deployment, DeploymentState
 
-KeyScope = Literal["watch", "publish", "manage", "read"]
+KeyScope = Literal["watch", "preview", "publish", "manage", "read"]
 
 
 def _by_short_name(enum: Any, prefix: str) -> dict[str, Any]:
@@ -145,11 +145,25 @@ class OperatorMethods:
         `state` is "live", "not_live", "publishing", "failed", "suspended" or "frozen". `text` is part of the project id
         or the slug, and `labels` are those of the live deployment.
         """
-        request = pb.SearchAppsRequest(
-            filter=_to_filter(tenant, text, labels, running_longer_than),
-            condition=enum_value("state", state, APP_CONDITIONS) if state else pb.APP_CONDITION_UNSPECIFIED,
-        )
+        request = _to_app_search(state, _to_filter(tenant, text, labels, running_longer_than))
         return await self._collect("SearchApps", request, "apps", limit)
+
+    async def search_apps_page(
+        self,
+        *,
+        state: str = "",
+        tenant: str = "",
+        text: str = "",
+        labels: Mapping[str, str] | None = None,
+        running_longer_than: timedelta | None = None,
+        page_size: int = 0,
+        page_token: str = "",
+    ) -> pb.SearchAppsResponse:
+        """Returns one page of `search_apps`. Pass its `next_page_token` or `previous_page_token` for another."""
+        request = _to_app_search(state, _to_filter(tenant, text, labels, running_longer_than))
+        request.page_size, request.page_token = page_size, page_token
+        response: pb.SearchAppsResponse = await call_with_retries(self._transport, "SearchApps", request)
+        return response
 
     async def search_deployments(
         self,
@@ -199,6 +213,11 @@ class OperatorMethods:
                 break
             request.page_token = page.next_page_token
         return items
+
+
+def _to_app_search(state: str, search_filter: pb.SearchFilter) -> pb.SearchAppsRequest:
+    condition = enum_value("state", state, APP_CONDITIONS) if state else pb.APP_CONDITION_UNSPECIFIED
+    return pb.SearchAppsRequest(filter=search_filter, condition=condition)
 
 
 def _to_filter(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import ClassVar
 
-from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_SUCCEEDED, Deployment, Source
+from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_SUCCEEDED, OPERATION_UNSPECIFIED, Deployment, Operation, Source
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,13 @@ class Started:
     named_slug: bool = field(default=True, compare=False, repr=False)
     # False if the caller asked to keep the labels. `follow` then accepts a replacement that has different ones.
     named_labels: bool = field(default=True, compare=False, repr=False)
-    # For a rollback, the names of the variables in which its release differs from the app as it is now.
+    # For a rollback, the names of the variables in which its release differs from the app as it is now. For a promote,
+    # those that the preview's build did not get, or got with another value.
     changed_variables: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    # For a promote, true if another release has gone live since the preview was asked for.
+    published_since: bool = field(default=False, compare=False, repr=False)
+    # The operation that the caller asked for.
+    asked: Operation.ValueType = field(default=OPERATION_UNSPECIFIED, compare=False, repr=False)
 
     started: ClassVar[bool] = True
     same_inputs: ClassVar[bool] = True
@@ -53,12 +58,14 @@ class AlreadyPublishing:
     """Another deployment of the app is running, so nothing was started."""
 
     deployment_id: str
-    # False if the running deployment does not include the caller's change. The caller must publish again after it.
+    # False if the running deployment does not include the caller's change. The caller must send it again afterwards.
     same_inputs: bool
     # False if the caller asked for no slug. `follow` then accepts a replacement that has a different one.
     named_slug: bool = field(default=True, compare=False, repr=False)
     # False if the caller asked to keep the labels. `follow` then accepts a replacement that has different ones.
     named_labels: bool = field(default=True, compare=False, repr=False)
+    # The operation that the caller asked for, which may differ from that of the running deployment.
+    asked: Operation.ValueType = field(default=OPERATION_UNSPECIFIED, compare=False, repr=False)
 
     started: ClassVar[bool] = False
 
@@ -74,10 +81,12 @@ class Outcome:
     deployment: Deployment
     # False if that deployment's inputs differ from the caller's. Its state then says nothing about the caller's change.
     same_inputs: bool
+    # The operation that the caller asked for. If `same_inputs` is false, the deployment's may differ.
+    asked: Operation.ValueType = field(default=OPERATION_UNSPECIFIED, compare=False, repr=False)
 
     @property
     def succeeded(self) -> bool:
-        """True only if the caller's own change took effect."""
+        """True only if the caller's own change took effect. A preview is then served, but is not live."""
         return self.same_inputs and self.deployment.state == DEPLOYMENT_STATE_SUCCEEDED
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from shiponce.orchestrator.command.output import CommandOutput
-from shiponce.orchestrator.command.report import WRAPPER_SCRIPT, Report
+from shiponce.orchestrator.command.report import WRAPPER_SCRIPT, Report, job_id_of
 from shiponce.orchestrator.command.settings import SHELL
 from shiponce.orchestrator.disk import Job, processes
 from shiponce.orchestrator.threads import in_thread
@@ -27,16 +27,16 @@ class CommandTimedOut(Exception):
 
 
 class Execution:
-    """Starts or follows one job's release or remove command, and applies its deadline.
+    """Starts or follows one command other than a build, and applies its deadline.
 
     `run` and `follow` return its exit code, or None if that is unknown because the command was killed or the machine
     crashed. Cancelling either of them leaves the command running.
     """
 
-    def __init__(self, job_id: str, job: Job) -> None:
-        """The command is that of the job `job_id`. It is followed by `job`, which may be a later job of the app."""
-        self._job_id, self.report = job_id, Report(job.app_folder, job_id)
-        self._output, self._say = CommandOutput(job_id, job), job.say
+    def __init__(self, command_id: str, job: Job) -> None:
+        """The command is followed by `job`, which may be its own job or a later job of the app."""
+        self._job_id, self.report = job_id_of(command_id), Report(job.app_folder, command_id)
+        self._output, self._say = CommandOutput(command_id, job), job.say
 
     def has_copier(self) -> bool:
         return self._output.has_copier()

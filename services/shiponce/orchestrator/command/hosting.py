@@ -2,26 +2,37 @@
 
 import os
 import re
+from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
 from shiponce import disk_space
+from shiponce.orchestrator.command.app_settings import AppSettings
 from shiponce.orchestrator.command.environment import environment_of
 from shiponce.orchestrator.command.execution import CommandTimedOut, Execution
-from shiponce.orchestrator.command.report import Report, job_ids_with_reports
+from shiponce.orchestrator.command.report import Report, command_ids_with_reports, job_id_of
 from shiponce.orchestrator.command.settings import SHELL, CommandSettings
 from shiponce.orchestrator.disk import Hosting, Job
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, ReleaseLost, Unhealthy
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 from shiponce.orchestrator.turns import Turns, waiting_for_releases
+from shiponce.v1.deployment_pb2 import OPERATION_DELETE
 
 _EXIT_APP_FAULT = os.EX_DATAERR  # 65
 _EXIT_PLATFORM_FAULT = os.EX_TEMPFAIL  # 75
 _MAX_ATTEMPTS = 2  # A command is run again only if it was killed before its exit code was known.
 _URL = re.compile(rb"https?://[!-~]{1,2000}")
 _RETRY_ADVICE = "Try again; if it happens again, tell the platform's operator."
+# What each step with an optional command is for.
+_PURPOSES = {
+    "remove": "delete apps",
+    "suspend": "suspend apps",
+    "preview": "serve previews",
+    "remove_preview": "remove previews",
+    "domains": "change custom domains",
+}
 
 
 class CommandHosting(Hosting):
@@ -32,6 +43,8 @@ class CommandHosting(Hosting):
     def __init__(self, settings: OrchestratorSettings, commands: CommandSettings) -> None:
         self._settings, self._commands = settings, commands
         self.can_suspend = bool(commands.suspend_command)
+        self.can_preview = bool(commands.preview_command)
+        self.can_serve_domains = bool(commands.domains_command)
         # A release command mostly waits for another machine, so there is no limit unless the operator sets one.
         self._release_turns = Turns(settings.max_releases) if settings.max_releases else None
 
@@ -46,9 +59,17 @@ class CommandHosting(Hosting):
     async def prepare(self, job: Job) -> None:
         if not (job.folder / "artifact").is_dir():
             raise ReleaseLost
+        if job.runs_release_step:
+            for note in (await in_thread(AppSettings.load, job.folder)).notes():
+                job.say(note)
 
     async def release(self, job: Job) -> str:
-        execution = await self._run_switch_command(job, "release", self._commands.release_command)
+        return self._url(job, await self._run_switch_command(job, "release"))
+
+    async def serve_preview(self, job: Job) -> str:
+        return self._url(job, await self._run_switch_command(job, "preview"))
+
+    def _url(self, job: Job, execution: Execution) -> str:
         if written := execution.report.url():
             if _URL.fullmatch(url := written.strip()):
                 return url.decode()
@@ -56,23 +77,43 @@ class CommandHosting(Hosting):
         return self._settings.app_url.replace("{slug}", job.slug)
 
     async def remove(self, job: Job) -> None:
-        if not self._commands.remove_command:
-            raise PlatformFailed("This platform cannot delete apps. Ask its operator to set SHIPONCE_REMOVE_COMMAND.")
-        await self._run_switch_command(job, "remove", self._commands.remove_command)
+        await self._run_switch_command(job, "remove")
 
     async def suspend(self, job: Job) -> None:
-        if not self._commands.suspend_command:  # The setting was removed while this job was unfinished.
-            raise PlatformFailed("This platform cannot suspend apps. Ask its operator to set SHIPONCE_SUSPEND_COMMAND.")
-        await self._run_switch_command(job, "suspend", self._commands.suspend_command)
+        await self._run_switch_command(job, "suspend")
+
+    async def set_domains(self, job: Job) -> None:
+        await self._run_switch_command(job, "domains")
+
+    async def remove_previews(self, job: Job, names: Collection[str]) -> None:
+        if job.operation == OPERATION_DELETE and not job.is_purge:
+            self._line_for("remove")  # A delete that is going to be refused must leave the previews too.
+        failures = []
+        for name in names:
+            try:
+                await self._run_switch_command(job, "remove_preview", preview=name)
+            except Failed as failure:  # One preview that cannot be removed must not keep the others online.
+                failures.append(failure)
+        if failures:
+            raise failures[0]
 
     async def erase_app_data(self, job: Job) -> None:
         await _wait_for_earlier_commands(job, self._settings.release_timeout_seconds)
-        await in_thread(Report(job.app_folder, job.id).delete)  # On a full disk, it is outside the app's folder.
+        for command_id in command_ids_with_reports(job.app_folder):
+            await in_thread(Report(job.app_folder, command_id).delete)  # On a full disk, it is outside that folder.
 
-    async def _run_switch_command(self, job: Job, step: str, line: str) -> Execution:
+    def _line_for(self, step: str) -> str:
+        """A command can be missing even if its step was declared, because the operator may have unset it since."""
+        line: str = getattr(self._commands, f"{step}_command")
+        if not line:
+            setting = f"SHIPONCE_{step}_command".upper()
+            raise PlatformFailed(f"This platform cannot {_PURPOSES[step]}. Ask its operator to set {setting}.")
+        return line
+
+    async def _run_switch_command(self, job: Job, step: str, preview: str | None = None) -> Execution:
         """Runs a command that moves traffic, and waits for its outcome. Two such commands of one app never overlap."""
-        seconds = self._settings.release_timeout_seconds
-        execution = Execution(job.id, job)
+        line, seconds = self._line_for(step), self._settings.release_timeout_seconds
+        execution = Execution(f"{job.id}-{preview}" if preview else job.id, job)
         code = None
         await _wait_for_earlier_commands(job, seconds)
         try:
@@ -84,7 +125,7 @@ class CommandHosting(Hosting):
                 if code is None:
                     if execution.was_started():
                         job.say(f"The {step} command was cut off before its outcome was known. Running it again.")
-                    code = await execution.run(line, environment_of(job, step), seconds)
+                    code = await execution.run(line, environment_of(job, step, slug=preview), seconds)
         except CommandTimedOut:
             problem = f"The {step} command passed its deadline of {seconds:g} seconds and was ended, perhaps half done."
             raise PlatformFailed(f"{problem} {_RETRY_ADVICE}") from None
@@ -105,6 +146,7 @@ async def _build(line: str, job: Job) -> None:
     """Runs in the build's worker process."""
     if not job.source.reference:
         await job.unpack(job.folder / "source")
+        AppSettings.of_source(job.folder / "source").save(job.folder)
     (job.folder / "artifact").mkdir()
     # The command never runs in the source's folder, where a relative path would find the app's script instead of the
     # operator's.
@@ -117,8 +159,10 @@ async def _wait_for_earlier_commands(job: Job, seconds: float) -> None:
 
     One of them can still be running only if the orchestrator failed, or lost its record, while following it.
     """
-    for job_id in job_ids_with_reports(job.app_folder) - {job.id}:
-        other = Execution(job_id, job)
+    for command_id in command_ids_with_reports(job.app_folder):
+        if job_id_of(command_id) == job.id:
+            continue
+        other = Execution(command_id, job)
         if other.was_started() and other.exit_code() is None:
             with suppress(CommandTimedOut):
                 await other.follow(seconds)
@@ -136,6 +180,6 @@ def _failure(step: str, code: int) -> Failed:
     # ssh for a lost connection.
     if step == "build" and code != _EXIT_PLATFORM_FAULT and 0 < code < 126:
         return BuildFailed(f"{ended} Read its output in the log, fix the source and publish again.")
-    if step == "release" and code == _EXIT_APP_FAULT:
+    if step in ("release", "preview") and code == _EXIT_APP_FAULT:
         return Unhealthy(f"{ended} The app does not run: read the log, fix the source and publish again.")
     return PlatformFailed(f"{ended} The fault is the platform's, and the log may say more. {_RETRY_ADVICE}")

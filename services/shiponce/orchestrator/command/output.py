@@ -11,6 +11,7 @@ from contextlib import suppress
 
 import structlog
 
+from shiponce.orchestrator.command.report import job_id_of
 from shiponce.orchestrator.disk import Job
 from shiponce.orchestrator.disk.worker import worker_of
 from shiponce.orchestrator.threads import in_thread
@@ -19,12 +20,12 @@ _CHECK_SECONDS = 0.1
 
 
 class CommandOutput:
-    """The output of the command of the job `job_id`, as followed by `job`, which may be a later job of the app."""
+    """The output of one command, as followed by `job`, which may be a later job of the app."""
 
-    def __init__(self, job_id: str, job: Job) -> None:
-        self._job, self._copier = job, worker_of(job.app_folder, job_id, "command")
+    def __init__(self, command_id: str, job: Job) -> None:
+        self._job, self._copier = job, worker_of(job.app_folder, command_id, "command")
         # Another job's output is never added to this job's log, because its secrets are not known here.
-        self._is_own = job_id == job.id
+        self._is_own = job_id_of(command_id) == job.id
         self._may_start_copier = self._is_own
 
     def has_copier(self) -> bool:

@@ -1,9 +1,12 @@
 """The files through which a release or remove command reports, so that any later orchestrator can follow it.
 
-<app>/commands/<job id>/output   a named pipe, which has a writer for as long as a process of the command holds it
-                        exit     the exit code, written by the shell that waits for the command
-                        url      a copy of SHIPONCE_URL_FILE, made by the same shell
-                        started  an empty file, from whose modification time the deadline counts
+<app>/commands/<id>/output   a named pipe, which has a writer for as long as a process of the command holds it
+                    exit     the exit code, written by the shell that waits for the command
+                    url      a copy of SHIPONCE_URL_FILE, made by the same shell
+                    started  an empty file, from whose modification time the deadline counts
+
+A command's id is its job's id. A job may also remove previews, and each of those commands has the job's id, a hyphen
+and the preview's name.
 
 The disk may fill up while the command runs, and its outcome must not be lost then. So `exit` and `url` start out filled
 with NUL bytes, and are overwritten in place. A script would fail if it could not write SHIPONCE_URL_FILE, so that file
@@ -33,11 +36,11 @@ kill -s KILL 0
 
 
 class Report:
-    """The files of one job's command, which may not exist yet. Every method blocks."""
+    """The files of one command, which may not exist yet. Every method blocks."""
 
-    def __init__(self, app_folder: Path, job_id: str) -> None:
-        self._on_disk = app_folder / "commands" / job_id
-        self._in_memory = _MEMORY / f"{_prefix(app_folder)}{job_id}"
+    def __init__(self, app_folder: Path, command_id: str) -> None:
+        self._on_disk = app_folder / "commands" / command_id
+        self._in_memory = _MEMORY / f"{_prefix(app_folder)}{command_id}"
         self.url_file = self._in_memory / "url-file"
         is_in_memory = _is_ours(self._in_memory) and (self._in_memory / "output").exists()
         self.folder = self._in_memory if is_in_memory else self._on_disk
@@ -91,7 +94,11 @@ class Report:
         self.free_memory()
 
 
-def job_ids_with_reports(app_folder: Path) -> set[str]:
+def job_id_of(command_id: str) -> str:
+    return command_id.partition("-")[0]
+
+
+def command_ids_with_reports(app_folder: Path) -> set[str]:
     prefix = _prefix(app_folder)
     in_memory = [path.name.removeprefix(prefix) for path in _MEMORY.glob(f"{prefix}*") if _is_ours(path)]
     return {*files.names_in(app_folder / "commands"), *in_memory}

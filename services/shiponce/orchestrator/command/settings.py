@@ -19,6 +19,9 @@ class CommandSettings(Settings):
     release_command: str = ""
     remove_command: str = ""
     suspend_command: str = ""
+    preview_command: str = ""
+    remove_preview_command: str = ""
+    domains_command: str = ""
 
 
 def load_commands(settings: OrchestratorSettings) -> CommandSettings:
@@ -27,7 +30,12 @@ def load_commands(settings: OrchestratorSettings) -> CommandSettings:
         raise SetupError("The command back end needs SHIPONCE_RELEASE_COMMAND. Set it to what puts an app online.")
     if not settings.app_url:
         raise SetupError("Set SHIPONCE_APP_URL to where your hosting serves an app: https://{slug}.example.com, say.")
-    for name in ("build_command", "release_command", "remove_command", "suspend_command"):
+    if commands.preview_command and not commands.remove_preview_command:
+        raise SetupError(
+            "SHIPONCE_PREVIEW_COMMAND is set, but nothing would take previews offline. Set "
+            "SHIPONCE_REMOVE_PREVIEW_COMMAND too."
+        )
+    for name in sorted(CommandSettings.model_fields.keys() - Settings.model_fields.keys()):
         if problem := _find_problem(getattr(commands, name)):
             raise SetupError(f"SHIPONCE_{name.upper()}: {problem}")
     return commands

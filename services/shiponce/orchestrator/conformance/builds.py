@@ -3,8 +3,9 @@
 import pytest
 
 from shiponce.orchestrator.conformance.caller import Caller, Result
-from shiponce.orchestrator.conformance.suite import MakeSource, Visit
+from shiponce.orchestrator.conformance.suite import MakeSource, Visit, skip_unless_declared
 from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.rpc.route_names import new_preview_name
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_BUILD, Source
 
 # This prints what an earlier build left in the folder where JavaScript tools keep their caches, and replaces it.
@@ -55,6 +56,12 @@ class BuildConformance:
         assert await _found_by(caller.build(1, failing, app="other")) == "nothing"
         assert (await caller.remove(5).until()).last.removed
         assert await _found_by(caller.build(6, failing)) == "nothing"
+
+    async def test_a_preview_never_writes_the_cache(self, serving: None, caller: Caller) -> None:
+        await skip_unless_declared(caller, "can_preview")
+        await caller.publish(1, await _cache_user(caller, "live"))
+        await caller.preview(2, await _cache_user(caller, "preview"), new_preview_name())
+        assert await _found_by(caller.build(3, await _cache_user(caller, "spoiled", exit_code=1))) == "live"
 
     async def test_exactly_the_retained_artifacts_can_be_released(
         self, serving: None, settings: OrchestratorSettings, caller: Caller, make_source: MakeSource, visit: Visit

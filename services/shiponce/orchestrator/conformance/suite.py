@@ -31,6 +31,11 @@ async def refused_as_stale(call: Awaitable[object], current_fence: int) -> None:
     assert detail_of(refusal.value, StaleFence) == StaleFence(current_fence=current_fence)
 
 
+async def skip_unless_declared(caller: Caller, capability: str) -> None:
+    if not getattr(await caller.capabilities(), capability):
+        pytest.skip(f"This back end does not declare {capability}.")
+
+
 @pytest.mark.asyncio
 class BackendConformance:
     """Subclass this to test a back end, and override the fixtures `settings` and `visit`.

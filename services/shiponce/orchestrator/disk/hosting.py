@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shiponce.orchestrator.disk.job import Job
 from shiponce.v1.data_pb2 import GetDataResponse
-from shiponce.v1.domains_pb2 import Domain
+from shiponce.v1.domains_pb2 import Certificate, Domain
 
 
 class Hosting(ABC):
@@ -129,7 +129,8 @@ class Hosting(ABC):
 
     async def describe_domains(self, project_id: str, hosts: Collection[str]) -> list[Domain]:
         """Returns the certificate and the URL of each host, as far as the hosting knows them."""
-        return [Domain(host=host) for host in hosts]
+        unknown = Certificate(detail="The platform's hosting does not report certificates. Its operator can tell you.")
+        return [Domain(host=host, certificate=unknown) for host in hosts]
 
     async def delete_data(self, job: Job) -> None:  # noqa: B027
         """Sets the app's data aside, once a removal has taken the app offline. It follows the rules for `remove`.

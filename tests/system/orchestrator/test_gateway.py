@@ -36,7 +36,7 @@ def configure(monkeypatch):
             return original(*arguments).replace("header -Server", f"header >Server {version}") + extra
 
         monkeypatch.setattr(gateway, "_configuration", configuration)
-        monkeypatch.setattr(gateway, "_listeners", lambda settings: listeners(settings) | more)
+        monkeypatch.setattr(gateway, "_listeners", lambda *arguments: listeners(*arguments) | more)
 
     return change
 

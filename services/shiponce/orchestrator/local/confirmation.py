@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Collection
 
 import structlog
 
@@ -55,6 +56,28 @@ class Confirmation:
             raise _still_serves(job.slug)
         await self.removed(job, old_slugs)
 
+    async def domains_served(self, job: Job, hosts: Collection[str], slug: str | None) -> None:
+        """Returns once the gateway answers each host as it does the slug. None means that the app has no slug."""
+        if not hosts or not await self._has_gateway():
+            return
+        target = await self._served(job, slug) if slug else routes.NOTHING
+        for host in hosts:
+            if await self._answer_at(job, host) != target:
+                raise PlatformFailed(
+                    f"The gateway does not serve the app at {host}, because something else changed the platform's "
+                    "data folder. Try again; if it happens again, tell the platform's operator."
+                )
+
+    async def domains_removed(self, job: Job, hosts: Collection[str], slug: str | None) -> None:
+        """Returns once no host leads to the app's slug. Another app may have taken the host since."""
+        if not (hosts and slug) or not await self._has_gateway():
+            return
+        target = await self._served(job, slug)
+        for host in hosts:
+            is_served = target != routes.NOTHING and await self._answer_at(job, host) == target
+            if is_served and not await in_thread(self._routes.domains.belongs_to_another, host, job.project_id):
+                raise _still_serves(host)
+
     async def _has_gateway(self) -> bool:
         """If no gateway can be started, then nothing is served, and the next one will follow the routes on disk."""
         try:
@@ -68,7 +91,11 @@ class Confirmation:
         return is_served and await in_thread(self._routes.owner, slug) in (job.project_id, None)
 
     async def _served(self, job: Job, slug: str) -> str:
-        """Waits until the gateway agrees with the routes on disk about a slug, and returns the slug's target.
+        """Waits until the gateway agrees with the routes on disk about a slug, and returns the slug's target."""
+        return await self._answer_at(job, self._gateway.host_of(slug), slug)
+
+    async def _answer_at(self, job: Job, host: str, slug: str | None = None) -> str:
+        """Waits until the gateway says where it sends a host's visitors, which must be the target of `slug` if given.
 
         It has no deadline. The routes are written, so a gateway that comes back will serve them, and reporting a
         failure would then have been wrong.
@@ -77,14 +104,14 @@ class Confirmation:
         pause = 0.02
         while True:
             try:
-                answer = await self._gateway.route_of(slug)
-                if answer == await in_thread(self._routes.target, slug):
+                answer = await self._gateway.route_of(host)
+                if not slug or answer == await in_thread(self._routes.target, slug):
                     return answer
                 problem = f"it answers {answer!r}"
             except (GatewaySilent, SetupError, OSError) as error:
                 problem = str(error)
             if tell_at and time.monotonic() > tell_at:
                 tell_at = None
-                log.error("the gateway does not confirm a switch", slug=slug, problem=problem)
+                log.error("the gateway does not confirm a switch", host=host, problem=problem)
                 job.say("Waiting for the gateway to confirm the change. If this lasts, tell the platform's operator.")
             await asyncio.sleep(pause := min(pause * 2, _LONGEST_PAUSE_SECONDS))

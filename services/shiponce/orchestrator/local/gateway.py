@@ -24,6 +24,9 @@ from shiponce.orchestrator import suspended_page
 from shiponce.orchestrator.disk.processes import is_alive
 from shiponce.orchestrator.local import daemons, listener
 from shiponce.orchestrator.local.daemons import Daemon, Kind
+from shiponce.orchestrator.local.https import caddyfile as https_caddyfile
+from shiponce.orchestrator.local.https import checks as https_checks
+from shiponce.orchestrator.local.https.settings import HttpsSettings
 from shiponce.orchestrator.local.listener import Address
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.sites.caddyfile import site_snippets
@@ -42,6 +45,7 @@ _IDLE_CHECKS = 3
 _IDLE_CHECK_SECONDS = 0.7
 # The Caddyfile reads these two environment variables and this header. Each gateway process has a token of its own.
 _TOKEN, _MAIN_LISTENER, _HEADER = "GATEWAY_TOKEN", "GATEWAY_LISTENER", "Shiponce-Gateway"
+_MAX_LABELS = 128  # A host name has at most 127, and a trailing dot adds an empty one.
 _NO_APP = "gateway"  # The host name for asking the gateway only whether it answers.
 
 
@@ -57,9 +61,12 @@ class Gateway:
         self.folder = settings.data_dir.resolve() / "gateway"
         self.folder.mkdir(mode=0o700, exist_ok=True)
         self.caddy = programs.find("caddy")
-        self._listeners = _listeners(settings)
+        self.https = https_checks.load(settings)
+        for warning in https_checks.warnings(self.https, settings):
+            log.warning("HTTPS may not work", reason=warning)
+        self._listeners = _listeners(settings, self.https)
         self._address = self._listeners[_MAIN_LISTENER]
-        self._text = _configuration(self._address[1], settings)
+        self._text = _configuration(self._address[1], settings, self.https)
         # The file is named by a hash, so a running gateway's command line shows whether its configuration is current.
         digest = hashlib.sha256(f"{self._listeners}{self._text}".encode()).hexdigest()
         self._config = self.folder / f"{digest[:16]}.caddyfile"
@@ -96,8 +103,11 @@ class Gateway:
                 if idle_checks >= _IDLE_CHECKS or is_late:
                     await in_thread(self._end_old)
 
-    async def route_of(self, slug: str) -> str:
-        """Asks the gateway, at its public address, where it sends a slug's visitors. No app gets a request.
+    def host_of(self, slug: str) -> str:
+        return f"{slug}.{self._settings.app_domain}"
+
+    async def route_of(self, host: str) -> str:
+        """Asks the gateway, at its public address, where it sends a host's visitors. No app gets a request.
 
         The answer is in the form of `Routes.target`. Raises SetupError if no gateway can be started. A gateway
         that is silent is asked again, and replaced if it stays silent, by the next `ensure_running`.
@@ -105,7 +115,7 @@ class Gateway:
         await self.ensure_running()
         asked = self._process
         try:
-            return await in_thread(_ask, self._address, self._token, f"{slug}.{self._settings.app_domain}")
+            return await in_thread(_ask, self._address, self._token, host)
         except GatewaySilent:
             if self._process is asked:
                 self._process = None
@@ -133,7 +143,7 @@ class Gateway:
         own_ports = {port for each in running for _, port in listener.addresses_of(each.process)}
         with ExitStack() as opened:
             sockets = {
-                name: opened.enter_context(listener.bind(address, is_shared=address[1] in own_ports))
+                name: opened.enter_context(listener.bind(address, address[1] in own_ports, _setting_of(name)))
                 for name, address in self._listeners.items()
             }
             self._write_configuration()
@@ -256,8 +266,7 @@ def _last_line(output: bytes) -> str:
 
 def _ask(address: Address, token: str, host_name: str) -> str:
     """Only the gateway that was started with this token answers with the header, so no other server is believed."""
-    host, port = address
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    host, port = listener.reachable(address)
     try:
         with closing(http.client.HTTPConnection(host, port, timeout=_ANSWER_SECONDS)) as connection:
             connection.request("GET", "/", headers={"Host": host_name, _HEADER: token})
@@ -269,12 +278,17 @@ def _ask(address: Address, token: str, host_name: str) -> str:
     raise GatewaySilent(f"Another server than this folder's gateway answers at {host}:{port}.")
 
 
-def _listeners(settings: OrchestratorSettings) -> dict[str, Address]:
+def _listeners(settings: OrchestratorSettings, https: HttpsSettings) -> dict[str, Address]:
     """Returns every address on which the gateway listens, by the variable that the Caddyfile's `bind` names for it.
 
     The main listener comes first, and speaks plain HTTP. A socket that Caddy opened itself could not be handed over.
     """
-    return {_MAIN_LISTENER: split_address(settings.gateway_address)}
+    secure = {https_caddyfile.LISTENER: https.address(settings)} if https.is_on else {}
+    return {_MAIN_LISTENER: split_address(settings.gateway_address), **secure}
+
+
+def _setting_of(listener_name: str) -> str:
+    return "SHIPONCE_GATEWAY_ADDRESS" if listener_name == _MAIN_LISTENER else "SHIPONCE_GATEWAY_HTTPS_ADDRESS"
 
 
 def _suspended_page_directives() -> str:
@@ -282,17 +296,18 @@ def _suspended_page_directives() -> str:
     return "\n".join([*headers, f'respond "{suspended_page.TEXT}" {suspended_page.STATUS}'])
 
 
-def _configuration(port: int, settings: OrchestratorSettings) -> str:
+def _configuration(port: int, settings: OrchestratorSettings, https: HttpsSettings) -> str:
     """Fills in the Caddyfile. Any edit to that file, even to a comment, replaces the gateway at the next upgrade."""
-    domain = settings.app_domain
     placeholders = {
         "PORT": str(port),
-        "DOMAIN": domain.replace(".", r"\."),
-        "SLUG_LABEL": str(domain.count(".") + 1),  # Caddy counts a host's labels from the right.
+        "DOMAIN": settings.app_domain.replace(".", r"\."),
+        # Caddy counts a host's labels from the right.
+        "ALL_LABELS": ".".join(f"{{labels.{number}}}" for number in reversed(range(_MAX_LABELS))),
         "PREVIEW_NAME": PREVIEW_NAME.pattern,
         "TRUSTED_PROXIES": " ".join(settings.trusted_proxies),
         "SITE_SNIPPETS": site_snippets(),
         "SUSPENDED_PAGE": _suspended_page_directives(),
+        **https_caddyfile.parts(https, settings),
     }
     template = Path(__file__).with_name("Caddyfile").read_text()
     return re.sub("@([A-Z_]+)@", lambda found: placeholders.get(found[1], found[0]), template)

@@ -24,7 +24,7 @@ _BPF_RETURN_CONSTANT = 0x06
 _BACKLOG = 65535  # The kernel lowers this to its own limit.
 
 
-def bind(address: Address, is_shared: bool) -> socket.socket:
+def bind(address: Address, is_shared: bool, setting: str) -> socket.socket:
     """Returns a socket that does not listen yet. It `is_shared` if an old gateway of this folder has the same port."""
     host, port = address
     # Like Caddy, this takes any wildcard to mean both IPv4 and IPv6. Only sockets of one kind can share connections.
@@ -40,11 +40,19 @@ def bind(address: Address, is_shared: bool) -> socket.socket:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, True)
     except OSError as error:
         listener.close()
+        cure = "Stop what is using that address"
+        if isinstance(error, PermissionError):
+            cure = "Give the orchestrator CAP_NET_BIND_SERVICE, as its systemd unit does"
         raise SetupError(
-            f"The gateway cannot listen on {host}:{port}: {error.strerror}. Stop what is using that address, or "
-            "set SHIPONCE_GATEWAY_ADDRESS to another."
+            f"The gateway cannot listen on {host}:{port}: {error.strerror}. {cure}, or set {setting} to another address."
         ) from error
     return listener
+
+
+def reachable(address: Address) -> Address:
+    """Returns where this machine reaches a socket that listens on `address`."""
+    host, port = address
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port
 
 
 def can_take_over(old: psutil.Process, listeners: list[socket.socket]) -> bool:
@@ -78,6 +86,9 @@ def addresses_of(process: psutil.Process) -> set[Address]:
 
 
 def has_connections(process: psutil.Process) -> bool:
+    """Only connections that it has accepted count. It may keep one to a certificate authority open for long."""
     with suppress(psutil.NoSuchProcess):
-        return any(each.status != psutil.CONN_LISTEN for each in process.net_connections("tcp"))
+        sockets = process.net_connections("tcp")
+        ports = {each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN}
+        return any(each.status != psutil.CONN_LISTEN and each.laddr.port in ports for each in sockets)
     return False

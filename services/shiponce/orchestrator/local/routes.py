@@ -6,12 +6,13 @@ sites/<slug>.suspended   an empty file. While it exists, every request gets the 
 ports/<slug>/<port>      an empty file. If a slug has any, its requests go to the newest port instead of to its site
 kept/<slug>              hashed files of earlier releases, which kept_files.py writes
 
+A preview's name is routed as a slug is. domain_routes.py has the files that lead a custom domain to a slug.
+
 The gateway checks `ports` and then `sites`, and a switch may happen between those two checks. The previous target is
 therefore left in place: a server's port file until the server has drained, and a site's link until it is replaced.
 """
 
 import os
-import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,6 +21,8 @@ import structlog
 
 from shiponce.orchestrator.disk import files
 from shiponce.orchestrator.failures import SlugInUse
+from shiponce.orchestrator.local import newest_file
+from shiponce.orchestrator.local.domain_routes import DomainRoutes
 
 log = structlog.get_logger()
 
@@ -45,6 +48,8 @@ class Routes:
         self.kept = folder / "kept"
         for part in (self._owners, self._sites, self._ports):
             part.mkdir(exist_ok=True)
+        self.domains = DomainRoutes(folder)
+        self.domains.forget_slugs_of_others(self.owner)
 
     def serve_site(self, project_id: str, slug: str, site: Path, old_slugs: Iterable[str]) -> None:
         with self._switching(project_id, slug, old_slugs):
@@ -56,7 +61,7 @@ class Routes:
                 temporary.replace(self._sites / slug)  # This moves the traffic, unless a server is live.
             if ports := self._ports_of(slug):
                 files.sync_folder(self._sites)
-                for _, port in ports:
+                for port in ports:
                     # Deleting the last port file moves the traffic from the server to the site.
                     (self._ports / slug / str(port)).unlink(missing_ok=True)
 
@@ -65,17 +70,13 @@ class Routes:
             if self.live_port(slug) == port:
                 return
             (self._ports / slug).mkdir(exist_ok=True)
-            # The file must be the newest, even if the clock was set back or the file system's times are coarse.
-            stamp = max([int(time.time()), *(older + 2 for older, _ in self._ports_of(slug))])
-            temporary = self._ports / f".{slug}"
-            temporary.touch()
-            os.utime(temporary, (stamp, stamp))
-            temporary.replace(self._ports / slug / str(port))  # This moves the traffic.
+            newest_file.add(self._ports / slug, str(port))  # This moves the traffic.
 
     def suspend(self, project_id: str, slug: str, old_slugs: Iterable[str]) -> None:
-        with self._switching(project_id, slug, old_slugs):
+        with self._switching(project_id, slug, ()):
             self._suspension_marker(slug).touch()  # This moves the traffic.
         try:
+            self.drop(project_id, old_slugs)
             # A replaced gateway that is still draining may be of a version that does not know the marker.
             self._delete_targets(slug)
         except OSError:
@@ -101,6 +102,9 @@ class Routes:
 
         The block's last step must be the one that moves traffic. File errors after that are only logged, because the
         release is live and must not be reported as failed.
+
+        The project's custom domains move to the slug too. A request for one of them may just have been led to an old
+        slug, so in that case those are left for `Domains.after_switch` to remove.
         """
         is_new = self._take_ownership(project_id, slug)
         try:
@@ -112,7 +116,9 @@ class Routes:
         try:
             for folder in filter(Path.exists, (self._sites, self._ports, self._ports / slug)):
                 files.sync_folder(folder)
-            self.drop(project_id, old_slugs)
+            self.domains.lead_to(project_id, slug)
+            if not self.domains.has_any(project_id):
+                self.drop(project_id, old_slugs)
         except OSError:
             log.exception("a release is live, but cleaning up its routes failed", slug=slug)
 
@@ -132,7 +138,7 @@ class Routes:
 
     def live_port(self, slug: str) -> int | None:
         ports = self._ports_of(slug)
-        return ports[-1][1] if ports and not self.is_suspended(slug) else None
+        return ports[-1] if ports and not self.is_suspended(slug) else None
 
     def forget_port(self, slug: str, port: int) -> None:
         with suppress(FileNotFoundError):
@@ -145,18 +151,14 @@ class Routes:
             if (path.parent.name, int(path.name)) not in recorded:
                 self.forget_port(path.parent.name, int(path.name))
 
-    def _ports_of(self, slug: str) -> list[tuple[int, int]]:
-        """Returns the slug's port files as pairs of modification time and port, the oldest first."""
-        found = []
-        for name in files.names_in(self._ports / slug):
-            with suppress(FileNotFoundError):
-                found.append((int((self._ports / slug / name).stat().st_mtime), int(name)))
-        return sorted(found)
+    def _ports_of(self, slug: str) -> list[int]:
+        return [int(name) for name in newest_file.oldest_first(self._ports / slug)]
 
     def drop(self, project_id: str, slugs: Iterable[str]) -> None:
         """Removes the routes of these slugs, except for any slug that belongs to another project."""
         for slug in slugs:
             if self.owner(slug) == project_id:
+                self.domains.forget(project_id, slug)
                 self._delete_targets(slug)
                 self.end_suspension(slug)
                 (self._owners / slug).unlink()

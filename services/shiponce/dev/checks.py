@@ -15,12 +15,14 @@ import psutil
 from shiponce import disk_space
 from shiponce.client import AsyncClient, ShiponceError, connection
 from shiponce.client.target import find_target
-from shiponce.dev import credentials, health, network_check, running
+from shiponce.dev import credentials, domain_checks, health, network_check, running
 from shiponce.dev.service import is_listening
 from shiponce.orchestrator import backend
 from shiponce.orchestrator.command.settings import load_commands
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 from shiponce.orchestrator.limits import hierarchy
+from shiponce.orchestrator.local.https import checks as https_checks
+from shiponce.orchestrator.local.https.settings import HttpsSettings
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
@@ -73,6 +75,8 @@ async def check_all() -> list[Finding]:
         "back end": _check_backend(orchestrator),
         "limits": asyncio.to_thread(check_limits, orchestrator),
         "network": asyncio.to_thread(_check_network, orchestrator),
+        "https": asyncio.to_thread(_check_https, orchestrator),
+        "dns": _check_dns(publish),
         "disk": _check_disk(orchestrator),
     }
     found = [store, *await asyncio.gather(*(_run_check(subject, check) for subject, check in checks.items()))]
@@ -209,6 +213,30 @@ def _check_network(settings: OrchestratorSettings) -> CheckResult:
     if not (report := network_check.read_report(settings.data_dir)):
         return Verdict.SKIPPED, f"No running orchestrator has reported on its networks in {settings.data_dir}."
     return Verdict.WARNING if report.warnings else Verdict.OK, network_check.describe(report)
+
+
+def _check_https(settings: OrchestratorSettings) -> CheckResult:
+    if _running_backend(settings) != "local":
+        if HttpsSettings.load().is_on:
+            return Verdict.WARNING, "Only the local back end uses the ACME and wildcard settings. Unset them."
+        return Verdict.SKIPPED, "Only the local back end has a gateway."
+    https = https_checks.load(settings)
+    if not https.is_on:
+        return Verdict.SKIPPED, "The gateway speaks only plain HTTP. SHIPONCE_ACME_EMAIL turns HTTPS on."
+    if running.find(settings.data_dir, "orchestrator"):
+        domain_checks.require_listening(https, settings)
+    if https.acme_email:
+        domain_checks.require_directory(https)
+    if warnings := https_checks.warnings(https, settings):
+        return Verdict.WARNING, " ".join(warnings)
+    return Verdict.OK, domain_checks.describe(https)
+
+
+async def _check_dns(settings: PublishSettings) -> CheckResult:
+    if not settings.dns_servers:
+        return Verdict.SKIPPED, "SHIPONCE_DNS_SERVERS is not set, so domains are checked with the host's resolver."
+    await asyncio.gather(*map(domain_checks.require_dns_server, settings.dns_servers))
+    return Verdict.OK, "Each of SHIPONCE_DNS_SERVERS answers."
 
 
 def check_limits(settings: OrchestratorSettings) -> CheckResult:

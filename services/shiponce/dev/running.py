@@ -15,6 +15,8 @@ import psutil
 
 from shiponce.problems import SetupError
 
+_CLOCK_SECONDS = 2  # The time at which a process started is known only roughly.
+
 
 @contextmanager
 def recorded(data_dir: Path, role: str) -> Iterator[None]:
@@ -83,4 +85,9 @@ def _process_holding(path: Path) -> psutil.Process | None:
     except (psutil.NoSuchProcess, FileNotFoundError):
         return None
     except psutil.AccessDenied:
+        # Linux hides the open files of a process that has a capability, as the orchestrator has under systemd, even
+        # from its own user. A process that took the id later would have started after the file was written.
+        with suppress(psutil.Error, OSError):
+            if process.uids().effective == os.geteuid():
+                return process if process.create_time() <= path.stat().st_mtime + _CLOCK_SECONDS else None
         raise SetupError(f"Another user runs shiponce from {path.parents[1]}. Run this as that user.") from None

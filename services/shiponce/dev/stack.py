@@ -20,11 +20,14 @@ from shiponce.client import connection
 from shiponce.dev import credentials, database_reserve, health, logs, postgres, running
 from shiponce.dev.service import STOP_SECONDS, Service, is_healthy, is_listening
 from shiponce.orchestrator.local import shut_down
+from shiponce.orchestrator.local.https import checks as https_checks
+from shiponce.orchestrator.local.https.settings import HttpsSettings
 from shiponce.orchestrator.local.network import mode as network_mode
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
 from shiponce.publish.settings import PublishSettings
+from shiponce.settings import Settings
 
 # The services, in the order that they start. Each is `shiponce serve <role>`, and is given SHIPONCE_<ROLE>_ADDRESS.
 ROLES = ("orchestrator", "console", "publish")
@@ -87,8 +90,11 @@ def _has_exited(database: postgres.Postgres) -> bool:
 
 
 @contextmanager
-def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[LocalStack]:
-    """Runs the stack until the block ends. `addresses` has an address for each role to run, and for "gateway"."""
+def run(data_dir: Path, addresses: dict[str, str], warn: Warn, allows_https: bool = True) -> Iterator[LocalStack]:
+    """Runs the stack until the block ends. `addresses` has an address for each role to run, and for "gateway".
+
+    Without `allows_https`, the gateway speaks only plain HTTP, whatever the environment says.
+    """
     # Wrong settings are reported here, before anything starts.
     publish, orchestrator = PublishSettings.load(), OrchestratorSettings.load()
     # These settings are passed to every service, on top of the environment of this process.
@@ -99,6 +105,11 @@ def run(data_dir: Path, addresses: dict[str, str], warn: Warn) -> Iterator[Local
         overrides["sandbox"] = "auto"
     if "open_named_ports" not in orchestrator.model_fields_set:
         overrides["open_named_ports"] = "true"
+    if not allows_https:
+        overrides |= dict.fromkeys(HttpsSettings.model_fields.keys() - Settings.model_fields.keys(), "")
+    elif orchestrator.backend == "local":
+        for warning in https_checks.warnings(https_checks.load(orchestrator), orchestrator):
+            warn(warning)
 
     with ExitStack() as on_exit:
         try:

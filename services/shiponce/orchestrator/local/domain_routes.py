@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from shiponce.orchestrator.disk import files
-from shiponce.orchestrator.failures import PlatformFailed
+from shiponce.orchestrator.failures import DomainInUse
 from shiponce.orchestrator.local import newest_file
 from shiponce.rpc.route_names import is_preview_name
 
@@ -42,7 +42,7 @@ class DomainRoutes:
         try:
             if hosts:
                 self._add(project_id, set(hosts) - before, slug)
-        except (OSError, PlatformFailed):
+        except (OSError, DomainInUse):
             self._keep_only(project_id, before)
             raise
         self._keep_only(project_id, hosts)
@@ -59,7 +59,7 @@ class DomainRoutes:
                 (self._domains / host).symlink_to(Path("..", self._projects.name, _key(project_id)))
             except FileExistsError:
                 if self.belongs_to_another(host, project_id):
-                    raise PlatformFailed(f"Another app is being served at {host}. Remove it there first.") from None
+                    raise DomainInUse(host) from None
 
     def _keep_only(self, project_id: str, hosts: Collection[str]) -> None:
         if not self.has_any(project_id):

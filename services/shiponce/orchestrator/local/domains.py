@@ -17,7 +17,6 @@ from shiponce.orchestrator.local.routes import Routes
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 from shiponce.problems import SetupError
-from shiponce.rpc.route_names import is_preview_name
 from shiponce.v1.domains_pb2 import CERTIFICATE_STATE_NOT_MANAGED, Certificate, Domain
 
 log = structlog.get_logger()
@@ -44,8 +43,13 @@ class Domains:
         if added:
             await self._require_servable(added, slug)
         await in_thread(self._routes.domains.replace, job.project_id, job.domains, slug)
-        await self._confirmation.domains_served(job, job.domains, slug)
-        await self._confirmation.domains_removed(job, removed, slug)
+        try:
+            await self._confirmation.domains_served(job, job.domains, slug)
+            await self._confirmation.domains_removed(job, removed, slug)
+        except PlatformFailed:
+            # The app's record keeps its old domains after a failure, so the routes must too.
+            await in_thread(self._routes.domains.replace, job.project_id, before, slug)
+            raise
         for host in added:
             url = addresses.of_domain(host, self._settings, self._gateway.https)
             job.say(f"Serving at {url}" if slug else f"The app is not live. Once it is, it will be served at {url}")
@@ -53,10 +57,7 @@ class Domains:
             job.say(f"No longer serving at {host}")
 
     def _current_slug(self, job: Job) -> str | None:
-        """The caller's slug may be out of date, and a rename that failed to clean up leaves the app with two."""
-        owned = sorted(slug for slug in self._routes.slugs_of(job.project_id) if not is_preview_name(slug))
-        likely = (self._routes.domains.slug_of(job.project_id), job.slug, *job.old_slugs, *owned)
-        return next((slug for slug in likely if slug in owned), None)
+        return job.slug if job.slug and self._routes.owner(job.slug) == job.project_id else None
 
     async def _require_servable(self, hosts: list[str], slug: str | None) -> None:
         try:

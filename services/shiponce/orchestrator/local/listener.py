@@ -44,7 +44,7 @@ def bind(address: Address, is_shared: bool, setting: str) -> socket.socket:
         if isinstance(error, PermissionError):
             cure = "Give the orchestrator CAP_NET_BIND_SERVICE, as its systemd unit does"
         raise SetupError(
-            f"The gateway cannot listen on {host}:{port}: {error.strerror}. {cure}, or set {setting} to another address."
+            f"The gateway cannot listen on {host}:{port}: {error.strerror}. {cure}, or change {setting}."
         ) from error
     return listener
 

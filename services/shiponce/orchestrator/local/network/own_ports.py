@@ -8,6 +8,7 @@ from contextlib import suppress
 import psutil
 
 from shiponce.client.connection import split_address
+from shiponce.orchestrator.local.https.settings import HttpsSettings
 from shiponce.orchestrator.settings import OrchestratorSettings
 
 _ROLES = ("publish", "orchestrator", "console")
@@ -18,6 +19,8 @@ def among(ports: Collection[int], settings: OrchestratorSettings) -> set[int]:
     if not ports:
         return set()
     others = _split([settings.publish_address, settings.orchestrator_address, settings.gateway_address])
+    if (https := HttpsSettings.load()).is_on:
+        others.append(https.address(settings))
     ours = {port for _, port in [*_listen_addresses(settings), *others]}
     return set(ports) & (ours | _of_running_services() | _of_apps(settings))
 

@@ -13,7 +13,7 @@ export default defineConfig(
   },
   {
     // The rules that need types run only here, because the examples' dependencies may not be installed.
-    files: ["clients/typescript/src/**/*.ts"],
+    files: ["clients/typescript/src/**/*.ts", "clients/console/src/**/*.{ts,tsx}"],
     extends: [typescript.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
   },

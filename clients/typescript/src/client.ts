@@ -110,7 +110,9 @@ export class Client {
   /** Like `publish`, but serves the build at an address of its own, and leaves the live app alone. */
   async preview(projectId: string, source: PublishSource, options: PublishOptions = {}): Promise<Result> {
     const request = await this.#publishRequest(projectId, source, options);
-    return this.#start("createPreview", { ...request, keepLabels: !options.labels, noCache: options.noCache }, options);
+    const { labels, noCache } = options;
+    const result = await this.#start("createPreview", { ...request, keepLabels: !labels, noCache }, options);
+    return { ...result, askedForPreview: true };
   }
 
   /** The previews that are being served, newest first. */

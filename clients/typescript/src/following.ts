@@ -34,9 +34,12 @@ export async function follow(
   let last = first;
   while (last.replacedBy) last = await waitForEnd(connection, last.replacedBy, options);
 
+  // During an upgrade, a replica that does not know previews may be the one that compared the inputs.
+  const isSameKind = typeof target === "string" || !!target.askedForPreview === (last.operation === Operation.PREVIEW);
   // Variables are not compared. A replacement started later, so it includes every earlier change to them.
   const sameInputs =
     wanted.sameInputs &&
+    isSameKind &&
     isSameChange(first, last) &&
     (last.noCache || !first.noCache) &&
     (!wanted.namedSlug || first.slug === last.slug) &&

@@ -16,6 +16,8 @@ export interface Result {
   namedSlug: boolean;
   /** False if the caller left the labels as they are, and so is content with any. */
   namedLabels: boolean;
+  /** True if the caller asked for a preview. Only a preview can then have its change, and otherwise none can. */
+  askedForPreview?: boolean;
 }
 
 /** The answer to a rollback. */

@@ -14,7 +14,8 @@ from tests.support.programs import need
 # What every script can use. `failure` gives what a promise rejects with, as JSON.
 PRELUDE = """
 import fs from "node:fs";
-import { Client, DeploymentState, Scope } from "shiponce-client";
+import { changesLiveRelease, Client, DeploymentState, KeyScope, Operation, Scope } from "shiponce-client";
+import { DomainNotVerifiedError, DomainTakenError } from "shiponce-client";
 const given = JSON.parse(process.env.GIVEN);
 const { baseUrl, token } = given;
 const client = new Client({ baseUrl, token });

@@ -327,7 +327,7 @@ function checkedRequest(name: UnaryMethod, request: object) {
   }
 }
 
-/** `crypto.randomUUID` is missing from pages that are served over plain HTTP. */
-function newRequestId(): string {
+/** A random id for `requestId`. `crypto.randomUUID` is missing from pages that are served over plain HTTP. */
+export function newRequestId(): string {
   return Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 }

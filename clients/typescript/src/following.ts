@@ -80,7 +80,8 @@ function isSameChange(a: Deployment, b: Deployment): boolean {
   return a.operation === b.operation && haveSameRoute && haveSameFiles(a, b);
 }
 
-function haveSameFiles(a: Deployment, b: Deployment): boolean {
+/** Whether two deployments have the same source, or archives that unpack to the same files. */
+export function haveSameFiles(a: Deployment, b: Deployment): boolean {
   const isSameSource = a.source?.kind.case === b.source?.kind.case && a.source?.kind.value === b.source?.kind.value;
   return isSameSource || (a.treeDigest !== "" && a.treeDigest === b.treeDigest);
 }

@@ -1,4 +1,4 @@
-export { Client } from "./client.js";
+export { Client, newRequestId } from "./client.js";
 export type {
   ChangeOptions,
   OperatorOptions,
@@ -11,7 +11,7 @@ export type {
 export type { ClientOptions } from "./connection.js";
 export { DomainNotVerifiedError, DomainTakenError, type ErrorCode, ShiponceError } from "./errors.js";
 export type { ExportOptions } from "./exporting.js";
-export type { FollowOptions, Update } from "./following.js";
+export { type FollowOptions, haveSameFiles, type Update } from "./following.js";
 export { changesLiveRelease } from "./operations.js";
 export type { Outcome, PromoteResult, Result, RollbackResult } from "./results.js";
 export type { CallOptions } from "./retrying.js";

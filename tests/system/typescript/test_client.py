@@ -21,7 +21,11 @@ async def test_it_follows_the_same_client_rules_as_python(consumer):
     async with running("node", consumer / "client-rules.js", CASES_FILE) as process:
         results, _ = await rest(process)
     for case, result in zip(CASES, results, strict=True):
-        check(case, result)
+        # Only the Python client says what to do next.
+        steps = [
+            step | {"expect": {k: v for k, v in step["expect"].items() if k != "action"}} for step in case["steps"]
+        ]
+        check(case | {"steps": steps}, result)
 
 
 async def test_a_publish_without_the_cache_keeps_or_replaces_the_labels(run_script):

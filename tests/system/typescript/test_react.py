@@ -9,6 +9,7 @@ import threading
 import pytest
 from playwright.async_api import expect
 
+from shiponce.v1.deployment_pb2 import Failure
 from shiponce.v1.publish_pb2 import SCOPE_PUBLISH, SCOPE_WATCH
 from tests.support.cluster import TOKEN
 from tests.support.paths import REPOSITORY
@@ -111,6 +112,37 @@ async def test_a_replacement_is_shown_as_another_change(page, cluster, replica):
     await page.says("publishing", "Building")
     await replica.publish(on_conflict="CONFLICT_POLICY_REPLACE")
     await page.says("publishing", "Another change is being published.")
+
+
+async def test_a_preview_or_a_domain_is_never_taken_for_a_release_and_a_cut_off_step_is_not_repeated(
+    page, cluster, replica
+):
+    await page.show()
+    await page.press()
+    await page.says("succeeded", "Published.")
+    cluster.orchestrator.hold_releases = True
+    async with page.tab.expect_request("**/WatchDeployment"):
+        await replica.AddDomain(project_id="shop", host="shop.example")
+    async with page.tab.expect_response("**/GetApp"):
+        cluster.orchestrator.let_go()
+    await page.says("succeeded", "Published.")
+    assert await page.tab.get_by_role("link").all_text_contents() == ["http://shop.localhost"]
+
+    cluster.orchestrator.hold_builds = True
+    await replica.preview(source="mine")
+    await page.press()
+    await page.says("publishing", "The app is busy with a preview")
+    cluster.orchestrator.let_go()
+    await page.says("not_included", "Publish again")
+    assert await page.tab.get_by_role("link").all_text_contents() == ["http://shop.localhost"]
+
+    cluster.orchestrator.hold_releases = True
+    await page.press()
+    await page.says("publishing", "Releasing…")
+    mine, *earlier = await deployments(replica)
+    (await cluster.release_of(mine)).finish(failure=Failure(kind="FAILURE_KIND_PLATFORM", release_step_cut_off=True))
+    await page.says("failed", "Check the app's data before you publish again.")
+    assert len(await deployments(replica)) == len(earlier) + 1
 
 
 async def test_each_failure_is_shown_and_the_button_works_again(page, cluster, replica):

@@ -33,7 +33,6 @@ export function AppList({ whenEmpty }: AppListProps) {
   const hasNoApps = page?.apps.length === 0 && !isFiltered(page.view) && !page.previousPageToken;
   const hasFilters = isFiltered(view) || !(hasNoApps || caller.projectId);
   const seesAllTenants = !caller.projectId && !caller.tenant;
-  const tenants = [...new Set(page?.apps.map((app) => app.tenant).filter(Boolean))];
 
   function goToTop() {
     card.current?.focus({ preventScroll: true });
@@ -42,7 +41,7 @@ export function AppList({ whenEmpty }: AppListProps) {
 
   return (
     <div class="app-list">
-      {hasFilters && <Filters view={view} tenants={seesAllTenants || view.tenant ? tenants : undefined} />}
+      {hasFilters && <Filters view={view} showsTenant={seesAllTenants || view.tenant !== ""} />}
       <section ref={card} class="card" aria-label="Apps" aria-busy={isStale} tabIndex={-1}>
         {error && (
           <Notice tone="bad" title="The apps cannot be listed" text={messageOf(error)}>

@@ -1,6 +1,5 @@
 // The search box and the filters above the list of apps.
 
-import type { InputHTMLAttributes } from "preact";
 import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
 import { navigate, withQuery } from "../router.js";
 import { Icon } from "../widgets/icons.js";
@@ -9,13 +8,7 @@ import { FIRST_PAGE, STATES, type View } from "./view.js";
 // A search starts once the user has stopped typing for this long.
 const TYPING_PAUSE_MS = 200;
 
-interface FiltersProps {
-  view: View;
-  /** The tenants to suggest. Without it there is no filter by tenant. */
-  tenants: string[] | undefined;
-}
-
-export function Filters({ view, tenants }: FiltersProps) {
+export function Filters({ view, showsTenant }: { view: View; showsTenant: boolean }) {
   const form = useRef<HTMLDivElement>(null);
 
   useEffect(() => {
@@ -33,7 +26,7 @@ export function Filters({ view, tenants }: FiltersProps) {
     <div ref={form} class="app-filters" role="search">
       <label class="app-search">
         <Icon name="search" />
-        <TextFilter parameter="q" current={view.q} aria-label="Search apps" placeholder="Search apps" aria-keyshortcuts="/" />
+        <TextFilter parameter="q" current={view.q} label="Search apps" placeholder="Search apps" />
         <kbd aria-hidden="true">/</kbd>
       </label>
       <select
@@ -47,27 +40,20 @@ export function Filters({ view, tenants }: FiltersProps) {
           </option>
         ))}
       </select>
-      {tenants && (
-        <>
-          <TextFilter parameter="tenant" current={view.tenant} aria-label="Tenant" placeholder="All tenants" list="tenants" />
-          <datalist id="tenants">
-            {tenants.map((tenant) => (
-              <option key={tenant} value={tenant} />
-            ))}
-          </datalist>
-        </>
-      )}
+      {showsTenant && <TextFilter parameter="tenant" current={view.tenant} label="Tenant" placeholder="All tenants" />}
     </div>
   );
 }
 
-type TextFilterProps = { parameter: keyof View; current: string } & Pick<
-  InputHTMLAttributes<HTMLInputElement>,
-  "aria-label" | "aria-keyshortcuts" | "placeholder" | "list"
->;
+interface TextFilterProps {
+  parameter: keyof View;
+  current: string;
+  label: string;
+  placeholder: string;
+}
 
 /** Puts what the user types into a parameter of the address, and shows that parameter when something else changes it. */
-function TextFilter({ parameter, current, ...attributes }: TextFilterProps) {
+function TextFilter({ parameter, current, label, placeholder }: TextFilterProps) {
   const input = useRef<HTMLInputElement>(null);
   const timer = useRef(0);
 
@@ -87,12 +73,13 @@ function TextFilter({ parameter, current, ...attributes }: TextFilterProps) {
     <input
       ref={input}
       type="search"
+      aria-label={label}
+      placeholder={placeholder}
       autocapitalize="none"
       autocomplete="off"
       spellcheck={false}
       maxLength={128}
       onInput={(event) => searchSoon(event.currentTarget.value.trim())}
-      {...attributes}
     />
   );
 }

@@ -7,7 +7,8 @@ export function lineElement(text: string, number: number, pattern: RegExp | unde
   const gutter = document.createElement(address ? "a" : "span");
   gutter.className = "line-number";
   gutter.dataset.number = String(number);
-  if (address) Object.assign(gutter, { href: address, title: `Link to line ${number}`, tabIndex: -1, draggable: false });
+  if (address)
+    Object.assign(gutter, { href: address, title: `Link to line ${number}`, tabIndex: -1, draggable: false });
 
   const content = document.createElement("span");
   content.className = "line-text";

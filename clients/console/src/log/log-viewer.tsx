@@ -133,7 +133,9 @@ export function LogViewer(props: LogViewerProps) {
 
 function Tool(props: { icon: IconName; label: string; isPressed?: boolean; onClick: () => void }) {
   const { icon, label, isPressed, onClick } = props;
-  return <Button kind="plain" icon={icon} aria-label={label} title={label} aria-pressed={isPressed} onClick={onClick} />;
+  return (
+    <Button kind="plain" icon={icon} aria-label={label} title={label} aria-pressed={isPressed} onClick={onClick} />
+  );
 }
 
 function describeRows({ lineCount, rowCount, droppedRows }: LogStatus): string {

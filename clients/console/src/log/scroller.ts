@@ -244,7 +244,9 @@ export class LogScroller {
   #elementFor(lineIndex: number): HTMLElement {
     const { lines, pattern } = this.#rows;
     const number = lineIndex + 1;
-    return this.#elements.get(lineIndex) ?? lineElement(lines[lineIndex] ?? "", number, pattern, this.#lineAddress?.(number));
+    return (
+      this.#elements.get(lineIndex) ?? lineElement(lines[lineIndex] ?? "", number, pattern, this.#lineAddress?.(number))
+    );
   }
 
   #measureElements(): Map<number, number> {

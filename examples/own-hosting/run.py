@@ -31,6 +31,9 @@ def settings(folder: Path, database_url: str, webhook_port: int) -> dict[str, st
         "SHIPONCE_BUILD_COMMAND": SCRIPT,
         "SHIPONCE_RELEASE_COMMAND": SCRIPT,
         "SHIPONCE_REMOVE_COMMAND": SCRIPT,
+        "SHIPONCE_PREVIEW_COMMAND": SCRIPT,
+        "SHIPONCE_REMOVE_PREVIEW_COMMAND": SCRIPT,
+        "SHIPONCE_DOMAINS_COMMAND": SCRIPT,
         "SHIPONCE_APP_URL": "https://{slug}.apps.example.com",
         "SHIPONCE_DATABASE_URL": database_url,
         "SHIPONCE_WEBHOOK_URL": f"http://127.0.0.1:{webhook_port}",
@@ -122,7 +125,14 @@ def rest_of_its_life(shop: Shop) -> None:
     client = shop.client
     check("Rollback", shop.succeeds(client.rollback("shop")) and shop.pages() == {"shop": "cut off"})
     check("Rename", shop.succeeds(client.rename("shop", "store")) and shop.pages() == {"store": "cut off"})
-    check("Delete", shop.succeeds(client.delete("shop")) and shop.pages() == {})
+
+    preview = client.follow(client.preview("shop", shop.upload("proposed")), timeout=120).deployment
+    name = preview.url.removeprefix("https://").partition(".")[0]
+    check("A preview leaves the live app alone", shop.pages() == {"store": "cut off", name: "proposed"})
+    before, promote = shop.journal(), client.promote("shop", preview.id)
+    check("Promote", shop.succeeds(promote) and shop.pages()["store"] == "proposed")
+    check("The promote did not build again", shop.journal() == before + runs(("release", promote)))
+    check("Delete, which takes the preview too", shop.succeeds(client.delete("shop")) and shop.pages() == {})
 
 
 def webhooks_catch_up(client: Client, port: int, secret: str) -> None:

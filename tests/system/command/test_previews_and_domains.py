@@ -62,7 +62,7 @@ async def test_every_step_learns_its_operation_and_only_the_live_apps_steps_its_
     names = "[$SHIPONCE_SLUG] [$SHIPONCE_OLD_SLUGS] [$SHIPONCE_DOMAINS] [$SHIPONCE_OLD_DOMAINS]"
     async with running(configure(**every_command(f'echo "$SHIPONCE_STEP $SHIPONCE_OPERATION {names}" >> calls'))):
         assert list((await caller.capabilities()).own_domains) == ["example.com", "localhost"]
-        await caller.set_domains(1, ["b.test", "a.test"]).until()
+        await caller.set_domains(1, ["b.test", "a.test"], slug="").until()
         live = await caller.publish(2, COMMIT)
         await caller.set_domains(3, ["a.test"], operation=OPERATION_REMOVE_DOMAIN).until()
         assert calls(host) == [
@@ -93,7 +93,7 @@ async def test_every_step_learns_its_operation_and_only_the_live_apps_steps_its_
         await caller.suspend(10, slug="new").until()
         await caller.remove(11, slug="new").until()
         # An app with no slug gets no remove command in a purge, and its domains must go all the same.
-        await caller.set_domains(12, ["a.test"]).until()
+        await caller.set_domains(12, ["a.test"], slug="").until()
         await caller.purge(13, slug="").until()
         assert calls(host) == [
             f"remove_preview suspend [{TWO}] [] [] []",
@@ -101,6 +101,15 @@ async def test_every_step_learns_its_operation_and_only_the_live_apps_steps_its_
             "remove delete [new] [] [] [a.test]",
             "domains add_domain [] [] [a.test] []",
             "domains delete [] [] [] [a.test]",
+        ]
+
+        # The hosting serves a registered app although the orchestrator has never released it.
+        await caller.set_domains(1, ["c.test"], app="registered").until()
+        await caller.publish(14, COMMIT)
+        await caller.set_domains(1, ["d.test"], app="other", slug="app").until()
+        assert calls(host)[::3] == [
+            "domains add_domain [registered] [] [c.test] []",
+            "domains add_domain [] [] [d.test] []",
         ]
 
 

@@ -26,7 +26,7 @@ class DomainConformance:
         one, two = await make_source("one", ""), await make_source("two", "")
         async with running(settings):
             await skip_unless_declared(caller, "can_serve_domains")
-            assert (await caller.set_domains(1, [_SHOP]).until()).last.removed
+            assert (await caller.set_domains(1, [_SHOP], slug="").until()).last.removed
             assert await visit_host(_SHOP) is None
             first = await caller.publish(2, one)
             assert (await caller.set_domains(3, [_SHOP, _WWW]).until()).last.removed

@@ -235,7 +235,9 @@ class Runner:
             self.domains.require_free(hosts, self.app)
         with self.domains.switching_to(hosts, self.app):
             await self._commit_to_switch()
-            self.job.slug = self.app.record.slug  # The caller's slug may be one under which another app is served.
+            # Only the caller knows the slug of an app that was registered, and so never released here.
+            if self.app.record.slug or self.slugs.belongs_to_another(self.job.slug, self.app):
+                self.job.slug = self.app.record.slug
             await self.hosting.set_domains(self.job)
             self.app.record.domains = hosts
         return JobResult()

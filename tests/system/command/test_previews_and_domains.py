@@ -53,7 +53,7 @@ async def test_a_released_script_gets_no_preview_and_no_change_of_domains(config
     with pytest.raises(SetupError, match="Set SHIPONCE_REMOVE_PREVIEW_COMMAND"):
         async with running(configure(preview_command="true")):
             pass
-    with pytest.raises(SetupError, match="SHIPONCE_DOMAINS_COMMAND: .*missing"):
+    with pytest.raises(SetupError, match=r"SHIPONCE_DOMAINS_COMMAND: .*missing"):
         async with running(configure(remove_preview_command="true", domains_command="./missing")):
             pass
 

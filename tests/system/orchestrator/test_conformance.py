@@ -1,9 +1,15 @@
 import pytest
 
-from shiponce.orchestrator.conformance import AdminConformance, BackendConformance, BuildConformance, ServingConformance
+from shiponce.orchestrator.conformance import (
+    AdminConformance,
+    BackendConformance,
+    BuildConformance,
+    DomainConformance,
+    ServingConformance,
+)
 
 
-class TestLocal(BackendConformance, BuildConformance, ServingConformance, AdminConformance):
+class TestLocal(BackendConformance, BuildConformance, ServingConformance, AdminConformance, DomainConformance):
     @pytest.fixture
     def settings(self, local_settings):
         return local_settings
@@ -19,3 +25,11 @@ class TestLocal(BackendConformance, BuildConformance, ServingConformance, AdminC
             return None if response.status_code == 404 else response.text
 
         return visit
+
+    @pytest.fixture
+    def visit_host(self, get):
+        async def visit_host(host):
+            response = await get("/", host=host)
+            return None if response.status_code == 404 else response.text
+
+        return visit_host

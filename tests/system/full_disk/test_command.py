@@ -3,7 +3,7 @@
 import httpx2
 import pytest
 
-from shiponce.orchestrator.command.report import job_ids_with_reports
+from shiponce.orchestrator.command.report import command_ids_with_reports
 from shiponce.orchestrator.disk.full_disk import LOST_OUTPUT
 from shiponce.orchestrator.disk.records import app_folder
 from tests.support.small_disk import filled
@@ -69,4 +69,4 @@ async def test_each_command_runs_once_and_its_outcome_is_kept(disk, resource, se
     await caller.publish(2, source, app="registered")
     assert runs()[:-2] == ["release app-1", "release app-2", "remove app-5", "remove registered-1"]
     # The reports that the removals left in memory are gone.
-    assert len(job_ids_with_reports(app_folder(settings.data_dir / "apps", "app"))) == 1
+    assert len(command_ids_with_reports(app_folder(settings.data_dir / "apps", "app"))) == 1

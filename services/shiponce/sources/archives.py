@@ -17,6 +17,7 @@ from typing import IO, Any, Literal
 
 MAX_PATH_BYTES = 1024
 _MAX_HEADER_BYTES = 1 << 20
+_MAX_PADDING_BYTES = 4 << 20
 # The id of a zip entry's extra field that holds a version, the CRC of the entry's name, and that name in UTF-8.
 _UNICODE_PATH_FIELD = 0x7075
 _ZIP_FLAG_ENCRYPTED = 0x1
@@ -46,26 +47,33 @@ class Entry:
     mode: int
     target: str  # What a link points to.
     open: Callable[[], IO[bytes] | None]
+    modified: float = 0  # A Unix time. It is zero in a zip, whose times have no zone.
 
 
-def read_entries(archive: IO[bytes], notes: list[str]) -> Iterator[Entry]:
-    """Adds to `notes` what the user should know about the entries' names."""
+def read_entries(archive: IO[bytes], notes: list[str], check_end: bool = False) -> Iterator[Entry]:
+    """Adds to `notes` what the user should know about the entries' names.
+
+    tarfile takes a missing or damaged header for the archive's end, and stops before gzip's checksum. With `check_end`,
+    either counts as damage.
+    """
     archive.seek(0)
     is_zip = archive.read(4) in (b"PK\3\4", b"PK\5\6")
     archive.seek(0)
-    return _zip_entries(archive, notes) if is_zip else _tar_entries(archive, notes)
+    return _zip_entries(archive, notes) if is_zip else _tar_entries(archive, notes, check_end)
 
 
 @contextmanager
-def damage_as_bad_archive() -> Iterator[None]:
+def damage_as_bad_archive(
+    what: str = "source", advice: str = "Pack it again, or publish the folder itself."
+) -> Iterator[None]:
     """Wrap it around the reading of entries and of their contents, since damage can show in either."""
     try:
         yield
     except (*_DAMAGED_ARCHIVE_ERRORS, OSError) as error:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise  # The disk failed. For damaged data, a decompressor raises an OSError that has no errno.
-        problem = "The source is not a zip or tar archive (plain, gzip, bzip2 or xz), or it is damaged."
-        raise BadArchive(f"{problem} Pack it again, or publish the folder itself.") from error
+        problem = f"The {what} is not a zip or tar archive (plain, gzip, bzip2 or xz), or it is damaged."
+        raise BadArchive(f"{problem} {advice}") from error
 
 
 class _SizeCheckedTarInfo(tarfile.TarInfo):
@@ -76,7 +84,7 @@ class _SizeCheckedTarInfo(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-def _tar_entries(archive: IO[bytes], notes: list[str]) -> Iterator[Entry]:
+def _tar_entries(archive: IO[bytes], notes: list[str], check_end: bool) -> Iterator[Entry]:
     kinds: dict[bytes, Any] = {tarfile.DIRTYPE: "folder", tarfile.SYMTYPE: "symlink", tarfile.LNKTYPE: "hardlink"}
     with tarfile.open(fileobj=archive, tarinfo=_SizeCheckedTarInfo, encoding="utf-8") as tar:
         while member := tar.next():
@@ -85,7 +93,10 @@ def _tar_entries(archive: IO[bytes], notes: list[str]) -> Iterator[Entry]:
                 notes.append(_unknown_encoding_note(member.name))
             kind: Any = "file" if member.isreg() else kinds.get(member.type, "other")
             content = partial(tar.extractfile, member)
-            yield Entry(member.name, kind, member.size, member.mode, member.linkname, content)
+            yield Entry(member.name, kind, member.size, member.mode, member.linkname, content, member.mtime)
+        # A tar ends with two empty blocks, of which tarfile has read one, and with some padding.
+        if check_end and not re.fullmatch(rb"\0{512,}", tar.fileobj.read(_MAX_PADDING_BYTES)):
+            raise ValueError("the archive has no proper end")
 
 
 def _zip_entries(archive: IO[bytes], notes: list[str]) -> Iterator[Entry]:

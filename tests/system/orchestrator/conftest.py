@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -69,6 +72,37 @@ def server(caller):
         return caller.upload({"shiponce.toml": settings, "server.py": code, "page": page})
 
     return upload
+
+
+@pytest.fixture
+def data_server(caller):
+    """Uploads data_server.py with these further files, and these keys in its shiponce.toml."""
+    code = Path(__file__).with_name("data_server.py").read_text()
+
+    def upload(page="page", files=None, **keys):
+        keys = {"start": "python3 server.py", **keys}
+        settings = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+        return caller.upload({"shiponce.toml": settings, "server.py": code, "page": page, **(files or {})})
+
+    return upload
+
+
+@pytest.fixture
+def start(local_settings):
+    """Starts the orchestrator as a process of its own, which kills itself at `point`, as crashing.py describes."""
+    started = []
+
+    def start(point=""):
+        names = ("data_dir", "orchestrator_address", "gateway_address", "orchestrator_token", "sandbox")
+        settings = {f"SHIPONCE_{name.upper()}": str(getattr(local_settings, name)) for name in names}
+        command = [sys.executable, Path(__file__).with_name("crashing.py"), point]
+        started.append(subprocess.Popen(command, env=os.environ | settings))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
 
 
 @pytest.fixture

@@ -16,6 +16,8 @@ from shiponce.orchestrator.disk import outcomes
 from shiponce.orchestrator.disk.worker import Identity, workers_of
 from shiponce.orchestrator.local.build_cache.store import PARTS
 from shiponce.orchestrator.server import running
+from shiponce.rpc.route_names import new_preview_name
+from shiponce.v1.deployment_pb2 import OPERATION_PROMOTE
 from tests.support.programs import need
 from tests.support.waiting import eventually
 from tests.system.orchestrator.asking import serves
@@ -136,3 +138,24 @@ async def test_caches_are_evicted_when_the_disk_is_nearly_full(local_settings, c
         build = await caller.build(2, await source("two")).until()
         assert "Cache: not using installed dependencies, because the platform's disk was nearly full." in build.lines
         assert build.last.artifact
+
+
+async def test_a_preview_reads_the_cache_and_changes_nothing_in_it(local_settings, caller, source, get):
+    def cache():
+        return {path: path.lstat().st_ctime_ns for path in local_settings.data_dir.glob("apps/*/cache/*/**/*")}
+
+    async with running(local_settings):
+        await caller.publish(1, await source("live"))
+        installed = (await get()).text.split()[1]
+        await eventually(lambda: spares(local_settings))
+    async with running(local_settings):  # The last orchestrator may have left work on the cache to this one.
+        await eventually(lambda: len(list(local_settings.data_dir.glob("apps/*/cache/*/spare"))) == 2)
+        await eventually(lambda: not list(local_settings.data_dir.glob("apps/*/cache/trash-*")))
+        before, name = cache(), new_preview_name()
+        spoil = "printf ' %s' $(cat node_modules/dependency/id) >> page; echo spoiled > node_modules/dependency/id"
+        artifact = await caller.preview(2, await source("preview", spoil), name)
+        assert (await get(slug=name)).text.split() == ["preview", installed, "spoiled"]
+        assert (await caller.release(3, artifact, operation=OPERATION_PROMOTE).until()).last.url
+        assert cache() == before
+        await caller.publish(4, await source("next"))
+        assert (await get()).text.split() == ["next", installed]

@@ -1,9 +1,11 @@
 """Dockerfile apps on real podman, FROM scratch with a static busybox."""
 
+import io
 import json
 import os
 import secrets
 import shutil
+import tarfile
 from pathlib import Path
 
 import psutil
@@ -13,7 +15,14 @@ from shiponce import programs
 from shiponce.orchestrator.local import shut_down
 from shiponce.orchestrator.local.podman import Podman, limit_options
 from shiponce.orchestrator.server import running
-from shiponce.v1.deployment_pb2 import FAILURE_KIND_BUILD, FAILURE_KIND_PLATFORM, FAILURE_KIND_UNHEALTHY, Variable
+from shiponce.rpc.route_names import new_preview_name
+from shiponce.v1.deployment_pb2 import (
+    FAILURE_KIND_BUILD,
+    FAILURE_KIND_PLATFORM,
+    FAILURE_KIND_UNHEALTHY,
+    OPERATION_PROMOTE,
+    Variable,
+)
 from tests.support.programs import need
 from tests.support.waiting import eventually, until
 from tests.system.orchestrator.asking import output, prints, serves, stored
@@ -27,10 +36,12 @@ def image(caller, tmp_path):
     need("podman")
     busybox = need("busybox").read_bytes()
 
-    def upload(steps="", page="page", command=SERVE, base=BASE):
+    def upload(steps="", page="page", command=SERVE, base=BASE, more="", **files):
         text = f"{base}{steps}\nCOPY page /www/index.html\n" + (f"CMD {command}\n" if command else "")
         settings = 'build = "chmod +x busybox"\ndockerfile = "Dockerfile"'
-        return caller.upload({"shiponce.toml": settings, "Dockerfile": text, "busybox": busybox, "page": page})
+        return caller.upload(
+            {"shiponce.toml": f"{settings}\n{more}", "Dockerfile": text, "busybox": busybox, "page": page, **files}
+        )
 
     return upload
 
@@ -258,3 +269,44 @@ async def test_a_container_is_suspended_resumed_and_purged(local_settings, servi
     assert (await caller.purge(4).until()).last.removed
     assert [path for path in stored(local_settings, "marker-page") if "sources" not in path.parts] == []
     assert not folder.exists() and not list(local_settings.data_dir.glob("apps/*/images"))
+
+
+async def test_a_container_has_data_a_release_step_and_previews(local_settings, caller, image, get):
+    steps = (
+        "RUN --mount=type=cache,target=/cache echo $(cat /cache/builds) cached; echo {page} >> /cache/builds\n"
+        "RUN mkdir /etc; echo app:x:1234:2345::/:/bin/sh > /etc/passwd\nWORKDIR /www\nUSER app"
+    )
+
+    def source(page, release='echo \\"$(id -u) $WORD\\" | tee -a store/log'):
+        more = f'data = "store"\nrelease = "{release}"'
+        return image(steps.format(page=page), page, more=more, **{"store/log": "seed\n"})
+
+    async def log(**where):
+        return (await get("/store/log", **where)).text.splitlines()
+
+    def word(value):
+        return {"variables": [Variable(name="WORD", value=value)]}
+
+    local_settings.app_disk_bytes, name = 4 << 20, new_preview_name()
+    async with running(local_settings):
+        artifact = await caller.built(1, await source("one"))
+        release = await caller.release(1, artifact, **word("first")).until()
+        assert "1234 ***" in release.lines and await log() == ["seed", "1234 first"]
+        backup = await caller.export_data()
+        with tarfile.open(fileobj=io.BytesIO(backup)) as tar:
+            assert tar.extractfile("data/log").read() == b"seed\n1234 first\n"
+
+        artifact = await caller.preview(2, await source("two"), name, **word("preview"))
+        assert await log(slug=name) == ["seed", "1234 preview"]
+        assert (await caller.release(3, artifact, operation=OPERATION_PROMOTE, **word("live")).until()).last.url
+        assert (await caller.remove_previews(4).until()).last.removed
+        assert (await get()).text == "two" and await log() == ["seed", "1234 first", "1234 live"]
+
+        assert (await caller.import_data(5, await caller.upload_archive(backup)).until()).last.removed
+        assert await log() == ["seed", "1234 first"]
+
+        fill = "echo more >> store/log; for n in 1 2 3; do head -c 2000000 /dev/zero > store/$n; done; sleep 600"
+        build = await caller.build(6, await source("three", fill)).until()
+        assert "one cached" in build.lines  # The preview has added nothing to the cache.
+        failure = (await caller.release(6, build.last.artifact).until()).last.failure
+        assert failure.release_step_cut_off and "4 MiB of disk space" in failure.message

@@ -1,8 +1,4 @@
-import os
 import secrets
-import subprocess
-import sys
-from pathlib import Path
 
 import grpc
 import psutil
@@ -13,23 +9,6 @@ from shiponce.orchestrator.local.routes import Routes
 from shiponce.orchestrator.server import running
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, Variable
 from tests.support.waiting import eventually
-
-
-@pytest.fixture
-def start(local_settings):
-    started = []
-
-    def start(point=""):
-        names = ("data_dir", "orchestrator_address", "gateway_address", "orchestrator_token", "sandbox")
-        settings = {f"SHIPONCE_{name.upper()}": str(getattr(local_settings, name)) for name in names}
-        command = [sys.executable, Path(__file__).with_name("crashing.py"), point]
-        started.append(subprocess.Popen(command, env=os.environ | settings))
-        return started[-1]
-
-    yield start
-    for process in started:
-        process.kill()
-        process.wait()
 
 
 @pytest.fixture

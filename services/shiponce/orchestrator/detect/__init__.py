@@ -14,6 +14,7 @@ from shiponce.orchestrator.detect.plans import (
     StaticSitePlan,
     Toolchain,
 )
+from shiponce.orchestrator.detect.release_and_data import require_plain_folder
 from shiponce.orchestrator.detect.table import plan_for, settings_for
 
 __all__ = [
@@ -27,5 +28,6 @@ __all__ = [
     "Toolchain",
     "describe",
     "plan_for",
+    "require_plain_folder",
     "settings_for",
 ]

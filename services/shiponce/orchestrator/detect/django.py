@@ -86,7 +86,7 @@ def with_lasting_database(source: Source, plan: ProcessPlan) -> ProcessPlan:
     if not re.search(rf"""["'/]{re.escape(posixpath.basename(plan.data))}["'/]""", _without_comments(settings)):
         notes += (
             f"Django's settings do not mention {plan.data}. A SQLite file outside it is lost at the next publish, so "
-            f'set the database\'s NAME to a path such as BASE_DIR / "{plan.data}/db.sqlite3".',
+            "set the database's NAME to a path inside that folder.",
         )
     build = tuple(command for command in plan.build if command != migrate)
     return replace(plan, build=build, release=plan.release or migrate.text, notes=notes)

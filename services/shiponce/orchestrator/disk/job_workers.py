@@ -1,4 +1,4 @@
-"""Gives one job's work to workers: its whole build, or only the masking of a program's output."""
+"""Gives one job's work to workers: its whole build, its release step, or only the masking of a program's output."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,8 +12,8 @@ import structlog
 from shiponce.orchestrator.disk import outcomes
 from shiponce.orchestrator.disk.fork_server import ForkServer
 from shiponce.orchestrator.disk.log import LogWriter
-from shiponce.orchestrator.disk.records import AppRecord, JobRecord, Request, app_folder
-from shiponce.orchestrator.disk.worker import Worker, worker_of
+from shiponce.orchestrator.disk.records import AppRecord, JobRecord, JobResult, Request, app_folder
+from shiponce.orchestrator.disk.worker import RELEASE_STEP, Worker, worker_of
 from shiponce.orchestrator.failures import PlatformFailed
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
@@ -31,6 +31,7 @@ class WorkOrder:
     # This is called with the worker's Job. Without it, the worker copies a pipe to the log, after `first_output`.
     build: Callable[[Any], Awaitable[None]] | None = None
     first_output: bytes = b""
+    is_release_step: bool = False  # If so, `build` is a release step, which keeps to a deadline of its own.
 
 
 class JobWorkers:
@@ -48,24 +49,32 @@ class JobWorkers:
         assert not self._has_built, "A job can detach only one function."
         self._has_built = True
         worker = worker_of(self._app_folder, self._order.record.id)
+        if not (result := await self._follow(worker, replace(self._order, build=build))):
+            raise PlatformFailed(outcomes.PROCESS_GONE)
+        outcomes.raise_if_failed(result)
 
+    async def release_step(self, step: Callable[[Any], Awaitable[None]], may_start: bool) -> JobResult | None:
+        """Like `build`, but returns the worker's result, which is None if the worker was lost."""
+        worker = worker_of(self._app_folder, self._order.record.id, RELEASE_STEP)
+        return await self._follow(worker, replace(self._order, build=step, is_release_step=True) if may_start else None)
+
+    async def _follow(self, worker: Worker, order: WorkOrder | None) -> JobResult | None:
         def on_change() -> None:
             self._log.wake_readers()
             self.on_idleness(worker.is_idle())
 
         # The earlier orchestrator may have asked for a worker that has yet to begin, so this must wait first.
         await worker.wait(on_change)
-        if not worker.was_started():
-            await worker.start(self._forks, replace(self._order, build=build))
+        if order and not worker.was_started():
+            await worker.start(self._forks, order)
             await worker.wait(on_change)
         if warnings := worker.warnings():
             structlog.get_logger().warning(
                 "a build's worker reported", deployment_id=self._order.request.deployment_id, report=warnings
             )
-        if not (result := worker.result()):
-            raise PlatformFailed(outcomes.PROCESS_GONE)
-        self._log.has_lost_lines |= result.output_was_lost
-        outcomes.raise_if_failed(result)
+        if result := worker.result():
+            self._log.has_lost_lines |= result.output_was_lost
+        return result
 
     async def start_copier(self, worker: Worker, pipe: int, first_output: bytes = b"") -> None:
         """Starts a worker that copies a pipe to the log, masked, until the pipe has no writer."""

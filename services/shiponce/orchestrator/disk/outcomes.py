@@ -29,6 +29,7 @@ STOPPED = "This deployment was stopped before it went live. Try again if you sti
 INTERRUPTED = f"The orchestrator restarted during this deployment. {_NOT_THE_APP}"
 KEY_MISSING = f"The orchestrator restarted without the key to this deployment's variables. {_NOT_THE_APP}"
 PROCESS_GONE = f"The build's process is gone, as after a reboot of the platform's machine. {_NOT_THE_APP}"
+RELEASE_STEP_NOT_RUN = f"The platform ended the release step's process before the step began. {_NOT_THE_APP}"
 TERMINATED = f"The build was ended on the platform's machine, as when that shuts down. {_NOT_THE_APP}"
 _STEP_NOUNS = {"remove_previews": "removal of previews", "set_domains": "change of domains", "import_data": "import"}
 

@@ -8,7 +8,7 @@ import psutil
 from shiponce.orchestrator.disk import leftovers, log, outcomes, sealing
 from shiponce.orchestrator.disk.hosting import Hosting
 from shiponce.orchestrator.disk.records import App, JobRecord, Request, Step
-from shiponce.orchestrator.disk.worker import worker_of, workers_of
+from shiponce.orchestrator.disk.worker import RELEASE_STEP, worker_of, workers_of
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
 from shiponce.v1 import orchestrator_pb2 as pb
@@ -71,8 +71,8 @@ def clear_what_cannot_be_followed(root: Path, jobs: list[UnfinishedJob]) -> None
     """Kills the programs that ran as children of the last orchestrator, and repairs the logs that it was writing."""
     orphaned = []
     for job in jobs:
-        build_worker = worker_of(job.app.folder, job.record.id)
-        if not (job.record.switch or build_worker.is_running() or build_worker.was_started()):
+        worker = worker_of(job.app.folder, job.record.id, "build" if job.step == "build" else RELEASE_STEP)
+        if not (job.record.switch or worker.is_running() or worker.was_started()):
             orphaned.append(job.record)
     leftovers.kill_programs(root, orphaned)
     for job in jobs:

@@ -28,6 +28,7 @@ from shiponce.orchestrator.disk import files
 from shiponce.orchestrator.disk.fork_server import ForkServer
 from shiponce.orchestrator.disk.records import JobResult
 
+RELEASE_STEP = "step"  # The name of the worker that runs an app's release step.
 _RESERVED_BYTES = 4096
 _END_SECONDS = 30  # How long a worker has to end its programs and clean up, before it is killed.
 _RECHECK_SECONDS = 1  # `is_running` may take a byte that `wait` was waiting for, so `wait` also checks this often.

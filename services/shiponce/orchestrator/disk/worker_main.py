@@ -113,7 +113,9 @@ class _WorkerProcess:
         self._work: asyncio.Future[None] | None = None
 
     async def run(self, pipes: list[int]) -> None:
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._stop, PlatformFailed(outcomes.TERMINATED))
+        # The orchestrator replaces the message of a release step that had begun, since that is then cut off.
+        terminated = outcomes.RELEASE_STEP_NOT_RUN if self._order.is_release_step else outcomes.TERMINATED
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._stop, PlatformFailed(terminated))
         self._write("identity", self._identity.model_dump_json())
         self._job.log.wake_readers()
         self._work = asyncio.ensure_future(self._build() if self._order.build else self._copy(pipes[0]))
@@ -133,6 +135,8 @@ class _WorkerProcess:
 
     async def _build(self) -> None:
         assert self._order.build
+        if self._order.is_release_step:
+            return await self._order.build(self._job)
         settings, loop = self._order.settings, asyncio.get_running_loop()
         seconds_left = self._order.record.started_at + settings.build_timeout_seconds - time.time()
         loop.call_later(seconds_left, self._stop, outcomes.build_timeout(settings))
@@ -171,7 +175,9 @@ class _WorkerProcess:
         try:
             work.result()
         except (Exception, asyncio.CancelledError) as error:
-            return outcomes.of_error(self._stopped_by or error, "build", self._job)
+            return outcomes.of_error(
+                self._stopped_by or error, "release" if self._order.is_release_step else "build", self._job
+            )
         return JobResult()
 
     def _write(self, name: str, text: str) -> None:

@@ -44,6 +44,11 @@ class Limits:
             disk_bytes=settings.app_disk_bytes,
         )
 
+    @classmethod
+    def for_container(cls, settings: "OrchestratorSettings", has_data: bool) -> Self:
+        """podman enforces the other limits, and a container can write to no disk but its data folder."""
+        return cls("app", disk_bytes=settings.app_disk_bytes if has_data else 0)
+
     def memory_message(self) -> str:
         limit = f"{size_text(self.memory_bytes)} of memory, which includes its files in /tmp and /dev/shm"
         return self._message(limit, "Make it use less", "MEMORY_BYTES")

@@ -12,6 +12,7 @@ from shiponce.orchestrator.limits.spec import Limits
 from shiponce.orchestrator.local import web_files
 from shiponce.orchestrator.local.app_toolchains import AppToolchains
 from shiponce.orchestrator.local.build_cache.session import CacheSession
+from shiponce.orchestrator.local.data.folder import SEED
 from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
 from shiponce.orchestrator.local.network.namespace import Network
@@ -38,6 +39,14 @@ def _platform_lacks(what: str) -> PlatformFailed:
     return PlatformFailed(f"This app needs {what}, which the platform lacks. Ask its operator for it.")
 
 
+def _store_seed(source: Path, data: str, artifact: Path) -> None:
+    """Moves what the finished build has at the data folder's path into the artifact."""
+    if data:
+        detect.require_plain_folder(source, data)  # The build may have put a link there.
+        if (source / data).exists():
+            (source / data).rename(artifact / SEED)
+
+
 class Builder:
     """The steps of a build. It is pickled and sent to the worker, so it must hold no locks, sockets or the like."""
 
@@ -56,6 +65,8 @@ class Builder:
         for line in detect.describe(plan):
             job.say(line)
         toolchains = await AppToolchains(self._settings, self._sandbox).provide(job, plan.toolchains)
+        if plan.data and isinstance(plan, detect.ProcessPlan):  # A build may load code that opens its database.
+            await in_thread((source / plan.data).mkdir, parents=True, exist_ok=True)
         finder = await in_thread(detect.OutputFinder, source, plan)
         cache = await in_thread(CacheSession, job, folder, plan, toolchains, self._sandbox, self._settings)
         await self._run_commands(job, plan, folder, cache, fetched_ids(toolchains))
@@ -68,16 +79,19 @@ class Builder:
         for note in await in_thread(unused_rules.of_server, source):
             job.say(note)
         if isinstance(plan, detect.ContainerPlan):
-            exposed = await Images(job.app_folder, self._settings).build(job, source, plan.dockerfile, self._networks)
-            recipe = ServerRecipe(health_path=plan.health_path, port=plan.port, exposed_ports=exposed)
+            recipe = await Images(job.app_folder, self._settings).build(job, source, plan, self._networks)
+            await in_thread(_store_seed, source, plan.data, job.folder)
             await in_thread(cache.offer, keeps_folder=False)
             await in_thread(folder.mkdir)
         else:
+            # This comes first, so that the gateway is given none of the data folder's files to serve.
+            await in_thread(_store_seed, source, plan.data, job.folder)
             await in_thread(web_files.store_hashed_files, source, job.folder, self._settings.max_kept_hashed_bytes)
-            recipe = ServerRecipe(start=plan.start, health_path=plan.health_path, port=plan.port, has_limits=True)
-            recipe.toolchains = fetched_ids(toolchains)
+            recipe = ServerRecipe(start=plan.start, has_limits=True, toolchains=fetched_ids(toolchains))
             await in_thread(cache.offer, keeps_folder=True)
             await in_thread(files.delete, home / ".npm")
+        recipe.health_path, recipe.port = plan.health_path, plan.port
+        recipe.release, recipe.data = plan.release, plan.data
         await in_thread(files.write_durably, job.folder / RECIPE_FILE, recipe.model_dump_json().encode())
 
     async def _run_commands(

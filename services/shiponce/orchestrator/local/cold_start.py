@@ -23,10 +23,10 @@ class ColdStart:
         self._settings, self._turns, self._files = settings, turns, files
         # Only the first app in this queue asks for a turn, so that a new release does not wait behind all of them.
         self._queue = asyncio.Lock()
-        self.waiting: set[str] = set()  # The projects that have not had their turn.
-        self.starting: set[str] = set()  # The projects whose server has been started, and has not answered.
+        self.waiting: set[str] = set()  # Each `Instance.restart_key` that has not had its turn.
+        self.starting: set[str] = set()  # Each one whose server has been started, and has not answered.
 
-    async def start_in_turn(self, project_id: str, start: Callable[[], Awaitable[Instance | None]]) -> None:
+    async def start_in_turn(self, key: str, start: Callable[[], Awaitable[Instance | None]]) -> None:
         """Calls `start` in the app's turn, and holds that until the instance that it returns is up or has failed."""
         instance: Instance | None = None
 
@@ -34,15 +34,15 @@ class ColdStart:
             return self._files.folder(instance) if instance else None
 
         async with AsyncExitStack() as held:
-            self.waiting.add(project_id)
-            held.callback(self.waiting.discard, project_id)
+            self.waiting.add(key)
+            held.callback(self.waiting.discard, key)
             async with self._queue:
                 await held.enter_async_context(self._turns.take(folder))
             instance = await start()
-            self.waiting.discard(project_id)
+            self.waiting.discard(key)
             if instance:
-                self.starting.add(project_id)
-                held.callback(self.starting.discard, project_id)
+                self.starting.add(key)
+                held.callback(self.starting.discard, key)
                 await self.wait_until_up(instance)
 
     async def wait_until_up(self, instance: Instance) -> None:

@@ -10,6 +10,7 @@ import httpx2
 import psutil
 
 from shiponce.orchestrator import health_rules, host_name
+from shiponce.orchestrator.disk import Job
 from shiponce.orchestrator.failures import AppLimitExceeded, PlatformFailed, Unhealthy
 from shiponce.orchestrator.local import keeper, podman, ports
 from shiponce.orchestrator.local.instances import Instance
@@ -29,7 +30,7 @@ async def wait_until_healthy(instance: Instance, folder: Path, host: str, second
         while not (ended := keeper.Exit.read(folder)) and time.monotonic() < deadline:
             status = await _status_of(client, url, folder, min(deadline - time.monotonic(), 10)) or status
             if status == 400:
-                await host_name.require_accepted(client, f"http://127.0.0.1:{instance.port}", path or "/", host)
+                await _require_accepted(client, instance, host)
             if health_rules.is_healthy(status, path):
                 if app_port.Seen.read(folder):  # The app's own network holds the port, so the answer is the app's.
                     return
@@ -54,6 +55,39 @@ async def wait_until_healthy(instance: Instance, folder: Path, host: str, second
     else:
         cause = _explain_unhealthy(instance, status, await in_thread(_listening_addresses, instance, folder))
     raise Unhealthy(f"The app was not healthy within {seconds:g} seconds. {cause}")
+
+
+async def _require_accepted(client: httpx2.AsyncClient, instance: Instance, host: str) -> None:
+    origin, path = f"http://127.0.0.1:{instance.port}", instance.recipe.health_path or "/"
+    try:
+        await host_name.require_accepted(client, origin, path, host)
+    except Unhealthy:
+        if not instance.is_preview:
+            raise
+        raise Unhealthy(
+            "The app rejects the preview's host name, and answers every request with status 400. Each preview has a "
+            f'new name, so add "{host.removeprefix(instance.slug)}" to ALLOWED_HOSTS in Django\'s settings, and '
+            "publish again. Other frameworks call that list the trusted hosts."
+        ) from None
+
+
+async def check_domains(job: Job, instance: Instance) -> None:
+    """Raises Unhealthy if a new release rejects one of the app's custom domains.
+
+    A rollback or a rename only gets a warning, since the release may be older than the domain and cannot be changed.
+    """
+    url = f"http://127.0.0.1:{instance.port}{instance.recipe.health_path or '/'}"
+    if not job.domains:
+        return
+    async with httpx2.AsyncClient(trust_env=False, verify=False, timeout=None) as client:
+        answers = await asyncio.gather(*(host_name.get(client, url, host) for host in job.domains))
+        for host in [host for host, (status, _) in zip(job.domains, answers, strict=True) if status == 400]:
+            try:
+                await _require_accepted(client, instance, host)
+            except Unhealthy as failure:
+                if job.runs_release_step:
+                    raise
+                job.say(str(failure))
 
 
 async def _status_of(client: httpx2.AsyncClient, url: str, folder: Path, seconds: float) -> int | None:

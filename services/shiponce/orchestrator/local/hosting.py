@@ -1,6 +1,6 @@
 """The Hosting of the local back end, which connects its builds, servers, routes and gateway."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
@@ -8,12 +8,14 @@ import structlog
 
 from shiponce.background import BackgroundTasks
 from shiponce.orchestrator.disk import Hosting, Job, files
-from shiponce.orchestrator.failures import PlatformFailed, ReleaseLost, Unhealthy
+from shiponce.orchestrator.failures import PlatformFailed, ReleaseLost
 from shiponce.orchestrator.limits import hierarchy
-from shiponce.orchestrator.local import daemons, web_files
+from shiponce.orchestrator.local import daemons, release_step, web_files
 from shiponce.orchestrator.local.build_cache.upkeep import CacheUpkeep
 from shiponce.orchestrator.local.builds import Builds
 from shiponce.orchestrator.local.confirmation import Confirmation
+from shiponce.orchestrator.local.data.restore import Restore
+from shiponce.orchestrator.local.data.upkeep import DataUpkeep
 from shiponce.orchestrator.local.domains import Domains
 from shiponce.orchestrator.local.gateway import Gateway
 from shiponce.orchestrator.local.instances import RECIPE_FILE, ServerRecipe
@@ -21,12 +23,15 @@ from shiponce.orchestrator.local.kept_files import KeptFiles
 from shiponce.orchestrator.local.liveness import Liveness
 from shiponce.orchestrator.local.network.mode import open_networks
 from shiponce.orchestrator.local.podman import PodmanError
+from shiponce.orchestrator.local.preparation import Preparation
+from shiponce.orchestrator.local.previews import Previews
 from shiponce.orchestrator.local.routes import Routes, port_target, site_target
 from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.local.servers import Servers
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 from shiponce.problems import SetupError
+from shiponce.v1.data_pb2 import GetDataResponse
 from shiponce.v1.deployment_pb2 import HEALTH_STATE_MISSING, HEALTH_STATE_STATIC, AppHealth
 from shiponce.v1.domains_pb2 import Domain
 
@@ -44,6 +49,8 @@ async def open_hosting(settings: OrchestratorSettings) -> AsyncIterator[Hosting]
     servers = Servers(settings, sandbox, networks, routes, builds, gateway.caddy)
     kept_files = KeptFiles(routes, settings)
     caches = CacheUpkeep(settings)
+    preparation = Preparation(settings, sandbox, networks, builds, servers)
+    data = DataUpkeep(settings, routes)
     async with AsyncExitStack() as opened:
         opened.push_async_callback(servers.close)
         await servers.open()
@@ -59,7 +66,10 @@ async def open_hosting(settings: OrchestratorSettings) -> AsyncIterator[Hosting]
         background.start("probe live servers", liveness.keep_probing)
         background.start("drop unused build caches", caches.keep_sweeping)
         background.start("evict build caches", caches.keep_making_room)
-        yield LocalHosting(settings, builds, servers, liveness, gateway, routes, kept_files, caches, background)
+        background.start("erase deleted apps' data", data.keep_erasing_expired)
+        yield LocalHosting(
+            settings, builds, preparation, servers, liveness, gateway, routes, kept_files, caches, data, background
+        )
 
 
 class LocalHosting(Hosting):
@@ -67,18 +77,23 @@ class LocalHosting(Hosting):
 
     survives_restarts = True
     can_suspend = True
+    can_preview = True
     can_serve_domains = True
+    can_keep_data = True
+    runs_release_step = True
 
     def __init__(
         self,
         settings: OrchestratorSettings,
         builds: Builds,
+        preparation: Preparation,
         servers: Servers,
         liveness: Liveness,
         gateway: Gateway,
         routes: Routes,
         kept_files: KeptFiles,
         caches: CacheUpkeep,
+        data: DataUpkeep,
         background: BackgroundTasks,
     ) -> None:
         self._settings, self._builds, self._servers = settings, builds, servers
@@ -86,6 +101,8 @@ class LocalHosting(Hosting):
         self._kept_files, self._caches = kept_files, caches
         self._confirmation = Confirmation(gateway, routes)
         self._domains = Domains(settings, gateway, routes)
+        self._preparation, self._data = preparation, data
+        self._previews = Previews(servers, routes, self._confirmation)
         self._background = background
 
     async def build(self, job: Job) -> None:
@@ -97,7 +114,11 @@ class LocalHosting(Hosting):
 
     def release_turn(self, job: Job) -> AbstractAsyncContextManager[object]:
         # A static site without rules starts nothing, so it does not wait.
-        return self._servers.start_turn(job) if (job.folder / RECIPE_FILE).exists() else nullcontext()
+        return self._preparation.turn(job) if (job.folder / RECIPE_FILE).exists() else nullcontext()
+
+    async def release_step_seconds(self, job: Job) -> float:
+        recipe = await in_thread(_recipe, job.folder)
+        return self._settings.release_step_timeout_seconds if recipe and recipe.release and job.runs_release_step else 0
 
     async def prepare(self, job: Job) -> None:
         recipe = await in_thread(_recipe, job.folder)
@@ -106,41 +127,48 @@ class LocalHosting(Hosting):
         except SetupError as error:
             raise PlatformFailed("The gateway cannot start. Tell the platform's operator, then try again.") from error
         if recipe:
-            await self._start_server(job, recipe)
-        if note := await in_thread(self._kept_files.before_switch, job):
+            await self._preparation.run(job, recipe)
+        if not job.is_preview and (note := await in_thread(self._kept_files.before_switch, job)):
             job.say(note)
 
-    async def _start_server(self, job: Job, recipe: ServerRecipe) -> None:
-        is_process = recipe.start and not await in_thread(web_files.has_own_caddy, job.folder)
-        if is_process and not await in_thread(self._builds.has_files, job):
-            raise ReleaseLost
-        try:
-            await self._servers.start(job, recipe)
-        except Unhealthy:
-            # Asking podman takes time, so it is asked only when a container has failed to start.
-            if not recipe.start and await self._builds.has_lost_image(job):
-                raise ReleaseLost from None
-            raise
-
     async def abandon(self, job: Job) -> None:
-        await self._servers.stop(job)
-        self._caches.refresh(job.app_folder)
+        try:
+            await self._preparation.undo(job)
+            if job.is_preview:
+                await self._previews.abandon(job)
+            self._caches.refresh(job.app_folder)
+        finally:
+            await release_step.after_failure(job)
 
     async def release(self, job: Job) -> str:
-        if await in_thread(_recipe, job.folder):
-            target = port_target(await self._servers.switch(job))
-        else:
-            target = await in_thread(site_target, job.folder / "site")
-            await in_thread(self._routes.serve_site, job.project_id, job.slug, job.folder / "site", job.old_slugs)
+        target = await self._switch(job)
         await in_thread(self._routes.end_suspension, job.slug)
         await in_thread(self._kept_files.after_switch, job)
+        await self._domains.after_switch(job)
         await self._confirmation.released(job, target)
         self._servers.retire_replaced(job)
         await self._caches.after_switch(job)
-        await self._domains.after_switch(job)
         url = self._domains.url_of(job.slug)
         job.say(f"Serving at {url}")
         return url
+
+    async def serve_preview(self, job: Job) -> str:
+        await self._confirmation.released(job, await self._switch(job))
+        self._servers.retire_replaced(job)
+        url = self._domains.url_of(job.slug)
+        job.say(f"Serving the preview at {url}")
+        return url
+
+    async def _switch(self, job: Job) -> str:
+        """Routes the job's slug to its server or site, and returns that target."""
+        if await in_thread(_recipe, job.folder):
+            return port_target(await self._servers.switch(job))
+        target = await in_thread(site_target, job.folder / "site")
+        await in_thread(self._routes.serve_site, job.project_id, job.slug, job.folder / "site", job.old_slugs)
+        return target
+
+    async def remove_previews(self, job: Job, names: Collection[str]) -> None:
+        await self._previews.remove(job, names)
 
     async def remove(self, job: Job) -> None:
         await self._remove(job, {job.slug, *job.old_slugs, *self._servers.slugs(job.project_id)} - {""})
@@ -185,6 +213,18 @@ class LocalHosting(Hosting):
 
     def failing_tasks(self) -> list[str]:
         return [*self._background.failing(), *self._servers.failing_tasks(), *self._liveness.failing_tasks()]
+
+    async def describe_data(self, project_id: str) -> GetDataResponse:
+        return await in_thread(self._data.describe, project_id)
+
+    def export_data(self, project_id: str, deleted: bool) -> AsyncGenerator[bytes, None]:
+        return self._data.export(project_id, deleted)
+
+    async def import_data(self, job: Job) -> None:
+        await Restore(job, self._settings, self._servers).run()
+
+    async def delete_data(self, job: Job) -> None:
+        await self._data.set_aside(job)
 
     async def set_domains(self, job: Job) -> None:
         await self._domains.set(job)

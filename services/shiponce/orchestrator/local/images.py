@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import posixpath
 import re
 import secrets
 import time
@@ -16,6 +17,7 @@ from typing import Any
 import structlog
 
 from shiponce import programs
+from shiponce.orchestrator.detect import ContainerPlan
 from shiponce.orchestrator.disk import Job, files
 from shiponce.orchestrator.dockerfile import pass_variables, read_dockerfile
 from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
@@ -24,6 +26,7 @@ from shiponce.orchestrator.limits.disk import size_of
 from shiponce.orchestrator.limits.enforcer import Enforcer
 from shiponce.orchestrator.limits.spec import Limits, size_text
 from shiponce.orchestrator.local import podman
+from shiponce.orchestrator.local.instances import ServerRecipe
 from shiponce.orchestrator.local.network.policy import Networks
 from shiponce.orchestrator.local.podman import Podman, PodmanError
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -56,14 +59,22 @@ class Images:
         limits = podman.limit_options(self._settings.container_memory_bytes)
         return [*limits, f"--pids-limit={self._settings.container_processes}", "--security-opt=no-new-privileges"]
 
-    async def build(self, job: Job, source: Path, dockerfile: str, networks: Networks) -> list[int]:
-        """Returns the TCP ports that the image exposes."""
+    async def build(self, job: Job, source: Path, plan: ContainerPlan, networks: Networks) -> ServerRecipe:
+        """A preview's build shares only base images with the app's other builds.
+
+        podman cannot read cached layers without also adding to them, and they may hold what secrets went into.
+        """
+        dockerfile = plan.dockerfile
+        # podman stores `RUN --mount=type=cache` under TMPDIR. Each app gets its own, and so does each preview.
+        temporary = self.folder / ("tmp-preview" if job.is_preview else "tmp")
         try:
             await in_thread(self._require_suitable_host)
             if not await in_thread(podman.program):
                 job.say("Fetching podman from conda-forge. This happens once.")
                 await in_thread(fetch_podman)
-            await in_thread(self._prepare_build, job.no_cache)
+            await in_thread(self._prepare_build, job.no_cache and not job.is_preview)
+            await in_thread(files.delete, self.folder / "tmp-preview")
+            await in_thread(temporary.mkdir, exist_ok=True)
             info = json.loads(await in_thread(self._podman.call, "info", "--format=json"))
             _require_limits(info["host"])
             if re.search(r"[*?\[]", str(source)) and int(info["version"]["Version"].partition(".")[0]) >= 5:
@@ -76,8 +87,7 @@ class Images:
             tag = f"{_REPOSITORY}:{job.artifact}"
             command = self._podman.command(
                 "build",
-                "--layers",
-                *await in_thread(self._cache_options, job.no_cache),
+                *await in_thread(self._cache_options, job),
                 "--force-rm",
                 "--format=docker",
                 f"--tag={tag}",
@@ -90,19 +100,19 @@ class Images:
                 *options,
                 ".",
             )
-            # podman stores `RUN --mount=type=cache` under TMPDIR. Each app gets its own, so that caches are not shared.
-            environment |= podman.environment() | {"TMPDIR": str(self.folder / "tmp")}
+            environment |= podman.environment() | {"TMPDIR": str(temporary)}
             if not (info.get("registries") or {}).get("search"):
                 environment["CONTAINERS_REGISTRIES_CONF"] = await in_thread(self._write_registries_conf)
             async with networks.for_build(job, text) as network:
                 enforcer = await in_thread(self._enforcer, source)
                 if await run_limited(job, enforcer, network.wrap(command), environment, source):
                     raise BuildFailed(f"{dockerfile} could not be built. {self._advice(job.log.tail())}")
-            return await in_thread(self._finish_build, tag, dockerfile)
+            return await in_thread(self._finish_build, tag, plan, job.is_preview)
         except PodmanError as error:
             raise _platform_lacks(str(error)) from error
         finally:
             await in_thread(self._podman.clear)
+            await in_thread(files.delete, self.folder / "tmp-preview")
 
     def _advice(self, last_output: str) -> str:
         # podman removes a step's cgroup with the step, so only its output shows that the step was killed.
@@ -148,13 +158,16 @@ class Images:
         self._open()
         (self._podman.scratch / "policy").write_text(json.dumps(_signature_policy()))
 
-    def _cache_options(self, no_cache: bool) -> list[str]:
+    def _cache_options(self, job: Job) -> list[str]:
         """After a build without the cache, podman would go back to older layers that retained releases still use."""
-        if no_cache:
-            return ["--no-cache"]
+        if job.is_preview:
+            return ["--layers=false", "--no-cache"]
+        if job.no_cache:
+            return ["--layers", "--no-cache"]
         with suppress(FileNotFoundError, ValueError):
-            return [f"--cache-ttl={max(time.time() - float((self.folder / _CACHE_START).read_text()), 0):.3f}s"]
-        return []
+            age = max(time.time() - float((self.folder / _CACHE_START).read_text()), 0)
+            return ["--layers", f"--cache-ttl={age:.3f}s"]
+        return ["--layers"]
 
     def _open(self) -> None:
         self._podman.reset()
@@ -191,15 +204,37 @@ class Images:
         (self._podman.scratch / "Dockerfile").write_text(text, encoding="utf-8")
         return text
 
-    def _finish_build(self, tag: str, dockerfile: str) -> list[int]:
+    def _finish_build(self, tag: str, plan: ContainerPlan, is_preview: bool) -> ServerRecipe:
         config = json.loads(self._podman.call("image", "inspect", tag))[0]["Config"]
         if not config.get("Cmd") and not config.get("Entrypoint"):
-            raise BuildFailed(f"{dockerfile} has no CMD or ENTRYPOINT. Add one that starts a server on $PORT.")
+            raise BuildFailed(f"{plan.dockerfile} has no CMD or ENTRYPOINT. Add one that starts a server on $PORT.")
         # Tagging the layers of earlier stages and failed builds keeps them cached for as long as this artifact is kept.
-        for number, image in enumerate(self._podman.call("images", "--quiet", "--filter=dangling=true").split()):
+        dangling = [] if is_preview else self._podman.call("images", "--quiet", "--filter=dangling=true").split()
+        for number, image in enumerate(dangling):
             self._podman.call("tag", image, f"{tag}-{number}")
         exposed = (re.fullmatch(r"(\d{1,5})(/tcp)?", entry) for entry in config.get("ExposedPorts") or {})
-        return sorted(int(entry[1]) for entry in exposed if entry)
+        recipe = ServerRecipe(exposed_ports=sorted(int(entry[1]) for entry in exposed if entry))
+        if plan.data:
+            recipe.container_data_path = posixpath.join("/", config.get("WorkingDir") or "", plan.data)
+            if re.search("[,:]", recipe.container_data_path):
+                raise BuildFailed("The image's WORKDIR has a comma or a colon, so `data` cannot be in it. Rename it.")
+            recipe.data_owner = self._ids_of_user(tag) if config.get("User") else None
+        return recipe
+
+    def _ids_of_user(self, tag: str) -> tuple[int, int] | None:
+        """Returns the ids of the image's USER, or None for root. podman gives them to a volume as it sets that up."""
+        (volume := self._podman.scratch / "volume").mkdir()
+        options = ["--pull=never", "--log-driver=none", *self._run_options(), f"--volume={volume}:/volume:U"]
+        # `init` runs none of the image's programs. If it fails, so will the release, which then says why.
+        self._podman.call("init", self._podman.call("create", *options, tag).strip(), check=False)
+        if (status := volume.stat()).st_uid == os.geteuid():
+            return None
+        if os.geteuid() != 0:
+            raise BuildFailed(
+                "This platform runs containers without root, so it can keep `data` only for an image that has no USER. "
+                "Remove USER from the Dockerfile, or `data` from shiponce.toml."
+            )
+        return status.st_uid, status.st_gid
 
     def keep_only(self, artifacts: Collection[str]) -> None:
         with self._opened():

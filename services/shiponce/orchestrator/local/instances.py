@@ -23,6 +23,10 @@ class ServerRecipe(BaseModel):
     exposed_ports: list[int] = []  # The TCP ports of the image's EXPOSE instructions.
     has_limits: bool = False  # This is false for an artifact that was built before apps had limits.
     toolchains: list[str] = []  # The ids of the fetched toolchains that the build used, such as node-24.11.1.
+    release: str = ""  # The command of the release step, if there is one.
+    data: str = ""  # The `data` of shiponce.toml, if it has one.
+    container_data_path: str = ""  # Where a container gets that folder.
+    data_owner: tuple[int, int] | None = None  # The ids of a container's user and group, unless its user is root.
 
 
 class Instance(BaseModel):
@@ -41,6 +45,12 @@ class Instance(BaseModel):
     host_ports: list[int] = []
     sealed_variables: str
     drain_until: float | None = None  # This is a Unix time, so that it stays valid across a restart.
+    is_preview: bool = False  # If so, `slug` is the preview's name.
+
+    @property
+    def restart_key(self) -> str:
+        """After a reboot, the instances with one key start together. A preview takes a turn apart from its app."""
+        return f"{self.project_id}/{self.slug}" if self.is_preview else self.project_id
 
 
 class InstanceFiles:

@@ -29,6 +29,7 @@ from cryptography.fernet import Fernet
 from shiponce.orchestrator.limits.enforcer import Enforcer
 from shiponce.orchestrator.limits.spec import Limits
 from shiponce.orchestrator.local import podman, restart_counts
+from shiponce.orchestrator.local.data.use import DataUse
 from shiponce.orchestrator.local.launch import Launch
 from shiponce.orchestrator.local.network.namespace import Network
 from shiponce.orchestrator.local.network.spec import NetworkSpec
@@ -56,10 +57,13 @@ class RunSpec:
     launch: Launch | None = None
     container: podman.Container | None = None
     network: NetworkSpec | None = None  # This is None for the host's network.
-    limits: Limits | None = None  # A container has none here, as podman enforces its own.
+    limits: Limits | None = None  # A container has at most a limit on its data here, as podman enforces the others.
+    data_root: str = ""  # If the app has a data folder, this is the root that data/folder.py describes.
 
     def seal(self, key: str) -> bytes:
-        return Fernet(key).encrypt(json.dumps(asdict(self)).encode())
+        # The released keeper fails on a field that it does not know, so an app that needs no new field gets none.
+        fields = {name: value for name, value in asdict(self).items() if value or name != "data_root"}
+        return Fernet(key).encrypt(json.dumps(fields).encode())
 
     @classmethod
     def unseal(cls, sealed: bytes, key: str) -> "RunSpec":
@@ -112,6 +116,7 @@ class Keeper:
         self._network = Network(spec.network, folder)
         self._stopping = False
         self._exceeded_limit = ""
+        self._data: DataUse | None = None  # This is set during each run of an app that has a data folder.
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_stopping", True))
@@ -126,17 +131,20 @@ class Keeper:
         quick_exits = last.quick_exits if last else 0
         pause = min(2 ** (quick_exits - 2), _LONGEST_PAUSE_SECONDS) if quick_exits > 1 else 0
         start_at = time.monotonic() + pause
-        while time.monotonic() < start_at and not self._stopping:
+        while time.monotonic() < start_at and not self._stopping and Exit.read(self._folder):
             time.sleep(0.1)
         if self._stopping:
             return
         began, code, self._exceeded_limit = time.monotonic(), None, ""
         try:
             clear(self._folder)  # If the previous keeper was killed, its app may still be running.
-            code = self._run_within_limits()
+            if self._spec.data_root:
+                self._data = DataUse(Path(self._spec.data_root))
+                self._data.wait_to_start(lambda: self._stopping)
+            code = None if self._stopping else self._run_within_limits()
         except (OSError, podman.PodmanError) as error:
             self._store_lines(self._output.say(f"[shiponce] {error}"))
-        if not self._stopping:
+        if not self._must_stop_app():
             was_quick = time.monotonic() - began < _STABLE_SECONDS
             ended = Exit(code, min(quick_exits + 1, 10) if was_quick else 0, self._exceeded_limit)
             self._store_lines([f"[shiponce] The app {ended}."])
@@ -146,13 +154,21 @@ class Keeper:
             except OSError:  # The disk is full. The next run will not know of this exit, so it cannot pause for it.
                 time.sleep(1)
         clear(self._folder)
+        if self._data:
+            self._data.close()
+            self._data = None
+
+    def _must_stop_app(self) -> bool:
+        return self._stopping or bool(self._data and self._data.was_told_to_stop)
 
     def _run_within_limits(self) -> int | None:
         if not self._spec.limits:
             self._network.start()
             return self._run_app(None)
         # The folder above the app's also holds its home folder.
-        with closing(Enforcer(self._spec.limits, [Path(self._spec.folder).parent])) as enforcer:
+        folders = [] if self._spec.container else [Path(self._spec.folder).parent]
+        folders += [Path(self._spec.data_root, "current")] if self._spec.data_root else []
+        with closing(Enforcer(self._spec.limits, folders)) as enforcer:
             enforcer.open()
             self._network.start()  # The app's files are measured meanwhile.
             self._exceeded_limit = enforcer.exceeded_at_start()
@@ -187,7 +203,9 @@ class Keeper:
             enforcer.watch(app.pid)
         with suppress(OSError):  # The app must keep running even if the disk is full.
             (self._folder / "pid").write_text(str(app.pid))
-        while app.poll() is None and not self._stopping and not self._network.has_failed():
+        while app.poll() is None and not self._must_stop_app() and not self._network.has_failed():
+            if self._data:
+                self._data.answer_requests(lambda: self._first_pid(app))
             self._copy_output(app, 0.1)
         if app.returncode is None:
             self._stop(app, sandboxed=bool(launch.sandbox_options))
@@ -200,6 +218,14 @@ class Keeper:
         code = app.wait()
         self._network.raise_if_failed()
         return code
+
+    def _first_pid(self, app: "subprocess.Popen[bytes]") -> int | None:
+        """A container's processes do not descend from the podman that runs it."""
+        if not self._spec.container:
+            return app.pid
+        with suppress(OSError, ValueError):
+            return int((self._podman.scratch / "pid").read_text())
+        return None
 
     def _stop(self, app: "subprocess.Popen[bytes]", sandboxed: bool) -> None:
         """Asks the app to exit, and waits for it for up to `stop_seconds`."""
@@ -250,6 +276,11 @@ def recent_output(folder: Path, max_lines: int) -> list[str]:
         with suppress(FileNotFoundError):
             data += (folder / name).read_bytes()
     return [line.decode(errors="replace") for line in data.split(b"\n")[:-1][-max_lines:]]
+
+
+def forget_exit(folder: Path) -> None:
+    """Lets an app that kept failing start again at once, and be checked as a new one is."""
+    (folder / "exit").unlink(missing_ok=True)
 
 
 def clear(folder: Path) -> None:

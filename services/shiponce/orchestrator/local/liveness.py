@@ -115,11 +115,13 @@ class Liveness:
         return interval if run.failures else max(interval, len(self._watched) / _HEALTHY_PROBES_PER_SECOND)
 
     async def _check(self, instance: Instance, run: _Run) -> None:
+        if self._servers.is_held_for_its_data(instance):
+            return
         is_starting = self._is_starting(run)
         problem = await self._probe(instance, self._settings.probe_timeout_seconds)
         if not problem:
             run.has_answered, run.failures = True, 0
-        elif not is_starting:
+        elif not is_starting and not self._servers.is_held_for_its_data(instance):
             run.failures, run.problem = run.failures + 1, problem
             if 0 < self._settings.probe_failures <= run.failures:
                 await self._restart(instance, run)

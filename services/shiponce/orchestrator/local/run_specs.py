@@ -6,13 +6,14 @@ from pathlib import Path
 
 from shiponce.orchestrator.disk import sealing
 from shiponce.orchestrator.limits.spec import Limits
-from shiponce.orchestrator.local import builds, keeper, web_files
+from shiponce.orchestrator.local import keeper, web_files
 from shiponce.orchestrator.local.app_toolchains import AppToolchains
 from shiponce.orchestrator.local.images import Images, fetch_podman
 from shiponce.orchestrator.local.instances import Instance, InstanceFiles, ServerRecipe
 from shiponce.orchestrator.local.network import app_port
 from shiponce.orchestrator.local.network.policy import Networks
 from shiponce.orchestrator.local.sandbox import Sandbox
+from shiponce.orchestrator.local.workspace import Workspace
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 from shiponce.v1.deployment_pb2 import Variable
@@ -36,7 +37,7 @@ class RunSpecs:
             await in_thread(fetch_podman)
 
     def make(self, instance: Instance, live: Instance | None) -> tuple[keeper.RunSpec, list[str]]:
-        """Returns the spec, and what the deployment's log should say about its network. This method blocks.
+        """Returns the spec, and what the deployment's log should say about it. This method blocks.
 
         `live` is the app's live instance, if it has one.
         """
@@ -44,7 +45,12 @@ class RunSpecs:
         given = [] if is_site else sealing.unseal(instance.sealed_variables, self._settings)
         variables = {variable.name: variable.value for variable in given}
         network, notes = self._networks.plan_server(instance, variables, self._expects_a_known_port(instance, live))
-        return replace(self._without_network(instance, given), network=network), notes
+        spec, notes_on_data = self._without_network(instance, given)
+        return replace(spec, network=network), notes + notes_on_data
+
+    def workspace(self, instance: Instance) -> Workspace:
+        preview_name = instance.slug if instance.is_preview else ""
+        return Workspace.of(self._apps / instance.app_folder, instance.artifact, instance.recipe, preview_name)
 
     def _expects_a_known_port(self, instance: Instance, live: Instance | None) -> bool:
         """Whether the server is likely to listen on $PORT or an exposed port, even if it opens another one first."""
@@ -53,25 +59,27 @@ class RunSpecs:
         seen = app_port.Seen.read(self._files.folder(live))
         return not seen or seen.port in (self._networks.given_port(live), *live.recipe.exposed_ports)
 
-    def _without_network(self, instance: Instance, given: list[Variable]) -> keeper.RunSpec:
+    def _without_network(self, instance: Instance, given: list[Variable]) -> tuple[keeper.RunSpec, list[str]]:
         own = {variable.name: variable.value for variable in given}
         variables = {"HOST": "127.0.0.1", **own, "PORT": str(self._networks.given_port(instance))}
         masked = {variable.name for variable in given if not variable.unmasked} - {"PORT"}
         unmasked = [name for name in variables if name not in masked]
         spec = partial(keeper.RunSpec, stop_seconds=self._settings.stop_seconds, variables=variables, unmasked=unmasked)
-        app_folder = self._apps / instance.app_folder
-        built = builds.folder_of(app_folder, instance.artifact)
         if web_files.has_own_caddy(artifact := self._artifact_folder(instance)):
             caddy = web_files.own_caddy(self._caddy, self._files.folder(instance), instance.port)
             limits = replace(Limits.for_app(self._settings, has_limits=True), disk_bytes=0)  # It writes no files.
-            return spec(str(artifact), launch=caddy, limits=limits)
-        if not instance.recipe.start:
-            return spec(str(built), container=Images(app_folder, self._settings).container(instance.artifact))
-        environment = {"NODE_ENV": "production", **variables}
-        start, toolchain_ids = instance.recipe.start, instance.recipe.toolchains
-        launch = self._sandbox.launch(start, built / "app", built / "home", environment, toolchain_ids)
-        limits = Limits.for_app(self._settings, instance.recipe.has_limits)
-        return spec(str(built / "app"), launch=launch, limits=limits)
+            return spec(str(artifact), launch=caddy, limits=limits), []
+        recipe, workspace = instance.recipe, self.workspace(instance)
+        data_root = str(workspace.data.root) if recipe.data else ""
+        if not recipe.start:
+            container = Images(self._apps / instance.app_folder, self._settings).container(instance.artifact)
+            on_data = Limits.for_container(self._settings, has_data=True) if recipe.data else None
+            return spec(
+                str(workspace.build), container=workspace.with_data(container), limits=on_data, data_root=data_root
+            ), []
+        launch, notes = workspace.launch(self._sandbox, recipe.start, variables)
+        limits = Limits.for_app(self._settings, recipe.has_limits)
+        return spec(str(workspace.build / "app"), launch=launch, limits=limits, data_root=data_root), notes
 
     def _artifact_folder(self, instance: Instance) -> Path:
         return self._apps / instance.app_folder / "artifacts" / instance.artifact

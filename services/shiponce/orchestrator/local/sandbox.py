@@ -20,7 +20,7 @@ from shiponce.problems import SetupError
 
 log = structlog.get_logger()
 
-_APP, _HOME = Path("/app"), Path("/home/app")
+_APP, _HOME, _DATA = Path("/app"), Path("/home/app"), Path("/app-data")
 _TIME_ZONES = SANDBOX_FOLDER / "zoneinfo"
 _TIME_ZONE_VARIABLES = ("TZDIR", "PYTHONTZPATH", "ZONEINFO")  # They are for libc, Python and Go.
 _ISOLATION = ("--unshare-all", "--share-net", "--cap-drop", "ALL", "--die-with-parent")
@@ -65,13 +65,23 @@ class Sandbox:
         """Returns the path at which a command sees this home folder."""
         return _HOME if self._bwrap else home
 
+    def data_for_apps(self, data: Path) -> Path:
+        """Returns the path at which a command sees this data folder."""
+        return _DATA if self._bwrap else data
+
     def has(self, program: str) -> bool:
         return shutil.which(program, path=self._path) is not None
 
     def launch(
-        self, script: str, folder: Path, home: Path, variables: Mapping[str, str], toolchain_ids: Sequence[str] = ()
+        self,
+        script: str,
+        folder: Path,
+        home: Path,
+        variables: Mapping[str, str],
+        toolchain_ids: Sequence[str] = (),
+        data: Path | None = None,
     ) -> Launch:
-        """Returns the Launch for a shell command that can write only to `folder`, `home` and a private /tmp.
+        """Returns the Launch for a shell command that can write only to `folder`, `home`, `data` and a private /tmp.
 
         It can also read the fetched toolchains that are named, and no others.
         """
@@ -81,6 +91,8 @@ class Sandbox:
         if not self._bwrap:
             return Launch(shell, self._environment(folder, home, variables, toolchain_ids))
         options = [*self._options, "--bind", str(folder), str(_APP), "--bind", str(home), str(_HOME)]
+        if data:
+            options += ["--bind", str(data), str(_DATA)]
         for each in toolchain_ids:
             options += ["--ro-bind", str(self.toolchains.folder / each), str(self.toolchains.path_for_apps(each))]
         if self._time_zones:

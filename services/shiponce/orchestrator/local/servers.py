@@ -8,7 +8,7 @@ import asyncio
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from pathlib import Path
@@ -102,7 +102,7 @@ class Servers:
         await self._retire_tasks.close()
         self._ports.close()
 
-    def start_turn(self, job: Job) -> AbstractAsyncContextManager[None]:
+    def start_turn(self, job: Job, is_waiting: Callable[[], bool]) -> AbstractAsyncContextManager[None]:
         """Returns the turn that a release holds while its server starts."""
 
         def folder() -> Path | None:
@@ -110,12 +110,15 @@ class Servers:
             return self._files.folder(instance) if instance else None
 
         say_waiting = partial(job.say, waiting_for_releases(self._turns.limit))
-        return self._turns.take(folder, say_waiting, job.has_started, job.tenant)
+        return self._turns.take(folder, say_waiting, job.has_started, job.tenant, is_waiting)
+
+    async def restore_programs(self, recipe: ServerRecipe) -> None:
+        """Call it before `start`. It can be slow."""
+        await self._run_specs.restore_programs(recipe)
 
     async def start(self, job: Job, recipe: ServerRecipe) -> None:
         """Returns once the job's instance is healthy. After a restart, it goes on with the one that was starting."""
         self._starting.add(job.id)
-        await self._run_specs.restore_programs(recipe)  # This can be slow, so it comes before the lock.
         async with self._changing:
             await self._ensure_supervised()
             instance = self._instance_of(job) or await self._start_new_instance(job, recipe)
@@ -124,6 +127,8 @@ class Servers:
         folder, host = self._files.folder(instance), f"{job.slug}.{self._settings.app_domain}"
         try:
             await health.wait_until_healthy(instance, folder, host, self._settings.health_timeout_seconds)
+            if not job.is_preview:
+                await health.check_domains(job, instance)
         except Failed as failure:
             # The app is stopped before its output is read, because until then its keeper buffers an incomplete line.
             with suppress(OSError):
@@ -152,6 +157,7 @@ class Servers:
             recipe=recipe,
             port=self._allocate_port(),
             sealed_variables=sealing.seal(job.request.variables, self._settings),
+            is_preview=job.is_preview,
         )
         self._instances[instance.id] = instance
         await in_thread(self._files.save, instance)
@@ -182,10 +188,17 @@ class Servers:
         except OSError:
             log.exception("cannot read an app's routes; its old release keeps running", project_id=job.project_id)
 
-    async def stop(self, job: Job, everything: bool = False) -> None:
-        """Stops the job's instance, or with `everything` all of the app's, without draining. A live one is kept."""
+    async def stop(self, job: Job, everything: bool = False, slugs: Collection[str] = ()) -> None:
+        """Stops the job's instance and those of `slugs`, or with `everything` all of the app's, without draining.
+
+        An instance that a route leads to is kept.
+        """
         self.retire_replaced(job)
-        to_stop = [each for each in self._instances_of(job.project_id) if everything or each.job_id == job.id]
+        to_stop = [
+            each
+            for each in self._instances_of(job.project_id)
+            if everything or each.job_id == job.id or each.slug in slugs
+        ]
         tasks = []
         for instance in to_stop:
             if instance.id in self._retiring:
@@ -213,7 +226,14 @@ class Servers:
         return self._instances
 
     def live_instance(self, project_id: str) -> Instance | None:
-        return next(filter(self.is_live, self._instances_of(project_id)), None)
+        """Returns the instance of the app's live release, which is never a preview's."""
+        return next(
+            (each for each in self._instances_of(project_id) if not each.is_preview and self.is_live(each)), None
+        )
+
+    def is_held_for_its_data(self, instance: Instance) -> bool:
+        """Whether an export has paused the instance, or an import has stopped it."""
+        return bool(instance.recipe.data) and self._run_specs.workspace(instance).data.is_app_held()
 
     def folder(self, instance: Instance) -> Path:
         return self._files.folder(instance)
@@ -227,11 +247,15 @@ class Servers:
     def _instances_of(self, project_id: str) -> list[Instance]:
         return [instance for instance in self._instances.values() if instance.project_id == project_id]
 
+    def _instances_with(self, restart_key: str) -> list[Instance]:
+        return [instance for instance in self._instances.values() if instance.restart_key == restart_key]
+
     def _instance_of(self, job: Job) -> Instance | None:
         newest_first = reversed(self._instances.values())
         return next((each for each in newest_first if each.job_id == job.id and each.id not in self._retiring), None)
 
     def is_live(self, instance: Instance) -> bool:
+        """Whether its own route leads to it. That is so for a preview that is being served, too."""
         return self._routes.live_port(instance.slug) == instance.port
 
     def _is_wanted(self, instance: Instance) -> bool:
@@ -243,7 +267,7 @@ class Servers:
         return self._ports.allocate(recorded | self._networks.listed_ports)
 
     def _write_launch_file(self, instance: Instance) -> list[str]:
-        """Returns what the deployment's log should say about the instance's network. This method blocks."""
+        """Returns what the deployment's log should say about the instance. This method blocks."""
         spec, notes = self._run_specs.make(instance, self.live_instance(instance.project_id))
         if (host_ports := spec.network.host_ports if spec.network else []) != instance.host_ports:
             instance.host_ports = host_ports
@@ -267,16 +291,16 @@ class Servers:
         """
         if self._supervisor.is_running():
             return
-        instances_by_app = defaultdict(list)
-        for instance in self._instances.values():
-            instances_by_app[instance.project_id].append(instance)
+        instances_by_key = defaultdict(list)
+        for instance in sorted(self._instances.values(), key=lambda each: each.is_preview):  # Live apps start first.
+            instances_by_key[instance.restart_key].append(instance)
         try:
             await in_thread(self._supervisor.adopt_or_start)
             programs = await in_thread(self._supervisor.programs)
             for name in programs - self._instances.keys():  # A restore has removed the record of this program.
                 self._retire_tasks.start(name, partial(self._supervisor.stop, name))
             to_start = []
-            for project_id, instances in instances_by_app.items():
+            for key, instances in instances_by_key.items():
                 try:
                     ready = await self._prepare_restart(instances, programs)
                     # A release in progress has a turn of its own, and is waiting for its instance.
@@ -284,23 +308,23 @@ class Servers:
                     if all(each.job_id in self._starting for each in ready):
                         continue
                 except Exception as error:
-                    log.error("cannot start an app", project_id=project_id, error=str(error))
-                self._restart_tasks.start(project_id, partial(self._restart_in_turn, project_id))
+                    log.error("cannot start an app", project_id=instances[0].project_id, error=str(error))
+                self._restart_tasks.start(key, partial(self._restart_in_turn, key))
             await in_thread(self._supervisor.start, to_start)
         except BaseException:
             self._supervisor.forget()  # This makes the next call repeat all of these steps.
             raise
 
-    async def _restart_in_turn(self, project_id: str) -> None:
-        for instance in [each for each in self._instances_of(project_id) if self._is_wanted(each)]:
+    async def _restart_in_turn(self, key: str) -> None:
+        for instance in [each for each in self._instances_with(key) if self._is_wanted(each)]:
             await self._run_specs.restore_programs(instance.recipe)
-        await self.cold_start.start_in_turn(project_id, partial(self._restart_app, project_id))
+        await self.cold_start.start_in_turn(key, partial(self._restart_app, key))
 
-    async def _restart_app(self, project_id: str) -> Instance | None:
+    async def _restart_app(self, key: str) -> Instance | None:
         """Returns the instance that it started, if any. The app may have changed while it waited for its turn."""
         async with self._changing:
             await self._ensure_supervised()
-            instances = self._instances_of(project_id)
+            instances = self._instances_with(key)
             programs = {each.id for each in instances if await in_thread(self._supervisor.has_program, each.id)}
             ready = await self._prepare_restart(instances, programs)
             await in_thread(self._supervisor.start, [each.id for each in ready])

@@ -23,7 +23,8 @@ class StartTurns:
     """The turns that new releases share with the servers that are started again after a reboot.
 
     A server that never becomes healthy must not hold up the others until its deadline. So one that uses no CPU does
-    not count, and one that is still busy after a quarter of its deadline counts half.
+    not count, and one that is still busy after a quarter of its deadline counts half. A release step may run for many
+    minutes, so it does not count either.
     """
 
     def __init__(self, settings: OrchestratorSettings) -> None:
@@ -38,19 +39,31 @@ class StartTurns:
         on_wait: Callable[[], None] = lambda: None,
         is_running: bool = False,
         tenant: str = "",
+        is_waiting: Callable[[], bool] = lambda: False,
     ) -> AsyncIterator[None]:
-        """As `Turns.take`. `instance_folder` returns the folder of the server's instance, or None until it has one."""
+        """As `Turns.take`. `instance_folder` returns the folder of the server's instance, or None until it has one.
+
+        `is_waiting` returns whether the server cannot start yet, as during its release step.
+        """
         async with self._turns.take(on_wait, is_running, tenant) as turn:
-            weighing = asyncio.create_task(self._weigh(turn, instance_folder), name="measure a starting server")
+            weighing = asyncio.create_task(
+                self._weigh(turn, instance_folder, is_waiting), name="measure a starting server"
+            )
             try:
                 yield
             finally:
                 weighing.cancel()
 
-    async def _weigh(self, turn: Turn, instance_folder: Callable[[], Path | None]) -> None:
+    async def _weigh(
+        self, turn: Turn, instance_folder: Callable[[], Path | None], is_waiting: Callable[[], bool]
+    ) -> None:
         slow_at, before = time.monotonic() + self._slow_seconds, None
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
+            if is_waiting():
+                turn.set_weight(0)
+                slow_at = time.monotonic() + self._slow_seconds
+                continue
             folder = instance_folder()
             used = await in_thread(_cpu_seconds_if_asleep, folder) if folder else None
             if used is not None and before is not None and abs(used - before) < _IDLE_CPU_SECONDS:

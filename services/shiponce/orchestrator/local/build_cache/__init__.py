@@ -4,7 +4,8 @@ The cache holds each part twice. No build or server ever sees the *saved* copy, 
 *spare* copy with a few renames, and a new spare is made in the background. A release shares no file with the cache.
 
 A build leaves an *offer* in its artifact: the parts that it wants saved, and those that it wants kept as they are. The
-cache *accepts* the offer only if that build goes live, and then saves it in the background.
+cache *accepts* the offer only if that build goes live, and then saves it in the background. A preview's build
+copies from the saved copy, and makes no offer.
 
 locations.py   which folders are cached
 keys.py        what must be the same for a part to be used again

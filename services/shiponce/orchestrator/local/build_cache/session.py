@@ -73,7 +73,8 @@ class CacheSession:
                 await run(command)
             return
         if self._job.no_cache:
-            self._job.say("Cache: not used, as this publish asked. It is replaced if this build goes live.")
+            replaced = "" if self._job.is_preview else " It is replaced if this build goes live."
+            self._job.say(f"Cache: not used, as this publish asked.{replaced}")
         await self._install(run)
         if self._plan.build:
             if self._tools.keys() & _COMPILERS:
@@ -81,7 +82,8 @@ class CacheSession:
             await in_thread(self._restore_framework_caches)
         for command in self._plan.build:
             await run(command)
-        await in_thread(self._offer_framework_caches)
+        if not self._job.is_preview:
+            await in_thread(self._offer_framework_caches)
 
     def offer(self, keeps_folder: bool) -> None:
         """Completes the offer. If the release does not keep the build's folder, it is deleted after the switch."""
@@ -94,7 +96,11 @@ class CacheSession:
             (self._offer / f"keep-{part}").touch()
         if self._is_on:
             self._offer_downloads()
-        if keeps_folder:
+        if self._job.is_preview:
+            # A preview offers nothing, even if it is promoted. Its downloads were moved only to be deleted with this.
+            for folder in (self._offer, *(() if keeps_folder else (self._folder,))):
+                files.delete(folder)
+        elif keeps_folder:
             # The link is relative to the place that the offer will have in the cache, so the data folder can be moved.
             (self._offer / "built").symlink_to(os.path.relpath(self._folder, self._cache.folder / "incoming-1"))
         else:
@@ -115,7 +121,7 @@ class CacheSession:
         await in_thread(self._restore_downloads)
         for command in self._plan.install:
             await run(command)
-        if not obstacle:
+        if not obstacle and not self._job.is_preview:
             await in_thread(self._offer_installed, before)
 
     async def _complete_restored_install(self, run: Run, record: Record, before: trees.Listing) -> bool:
@@ -176,7 +182,7 @@ class CacheSession:
                         return None  # Many apps never have these parts.
                     if not (obstacle := self._reason_not_to_use(record, key)):
                         self._offer.mkdir(exist_ok=True)
-                        self._cache.take(part, taken)
+                        (self._cache.copy if self._job.is_preview else self._cache.take)(part, taken)
             if record and not obstacle:
                 for root in record.roots:
                     # A node_modules that held only a cache would make a script think that it need not install.

@@ -117,6 +117,10 @@ class AppCache:
         self._make_spare(part)
         (self.folder / part / "spare").rename(to)
 
+    def copy(self, part: str, to: Path) -> None:
+        """Copies a part for a preview, which leaves even the spare copy to the next build that can go live."""
+        self._run("cp", "-a", self.folder / part / "saved", to)
+
     def accept(self, artifact: Path) -> None:
         """Takes the offer of a build that has gone live, if it has made one. `update` does the slow work."""
         if (artifact / OFFER).exists():

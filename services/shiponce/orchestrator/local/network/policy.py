@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shiponce.orchestrator.disk import Job
-from shiponce.orchestrator.failures import BuildFailed, PlatformFailed
+from shiponce.orchestrator.failures import BuildFailed, PlatformFailed, ReleaseStepCutOff, ReleaseStepFailed
 from shiponce.orchestrator.local import podman
 from shiponce.orchestrator.local.instances import Instance
 from shiponce.orchestrator.local.network import firewall, loopback, named_ports
@@ -53,7 +53,11 @@ class Networks:
         return plan
 
     def plan(
-        self, variables: Mapping[str, str], inbound: Inbound | None = None, is_container: bool = False
+        self,
+        variables: Mapping[str, str],
+        inbound: Inbound | None = None,
+        is_container: bool = False,
+        is_build: bool = True,
     ) -> NetworkPlan:
         if not self._programs:
             return NetworkPlan(None, [])
@@ -61,7 +65,7 @@ class Networks:
         if inbound:
             # EXPOSE gives way to a listed port, because a base image may have it for a server that never runs.
             apps_own = {inbound.given_port, *(set(inbound.exposed_ports) - listed)}
-        elif is_container:
+        elif is_container and is_build:
             listed = listed | named_ports.in_registry_settings()
         access = loopback.decide(self._settings, listed, variables, apps_own)
         resolvers = _resolvers()
@@ -78,21 +82,39 @@ class Networks:
         base_images = re.findall(r"(?im)^[ \t]*FROM[ \t](.*)", dockerfile or "")
         variables = {**job.variables, "The Dockerfile's FROM": " ".join(base_images)}
         plan = await in_thread(self.plan, variables, None, dockerfile is not None)
-        for note in plan.notes:
-            job.say(note)
-        network = Network(plan.spec)
-        try:
-            try:
-                await in_thread(network.start)
-            except OSError as error:
-                raise PlatformFailed(f"The build's network could not be started: {error}. Publish again.") from error
+        async with _running(job, plan, "The build") as network:
             yield network
-        except BuildFailed as failure:
-            if network.has_failed():
-                raise PlatformFailed("The build's network failed. The app is not at fault: publish again.") from failure
+
+    @asynccontextmanager
+    async def for_release_step(self, job: Job, is_container: bool) -> AsyncIterator[Network]:
+        """The step can reach whatever the app's server can, and nothing can reach the step."""
+        plan = await in_thread(self.plan, job.variables, None, is_container, is_build=False)
+        async with _running(job, plan, "The release step") as network:
+            yield network
+
+
+@asynccontextmanager
+async def _running(job: Job, plan: NetworkPlan, whose: str) -> AsyncIterator[Network]:
+    for note in plan.notes:
+        job.say(note)
+    network = Network(plan.spec)
+    try:
+        try:
+            await in_thread(network.start)
+        except OSError as error:
+            raise PlatformFailed(f"{whose}'s network could not be started: {error}. Publish again.") from error
+        yield network
+    except (BuildFailed, ReleaseStepFailed) as failure:
+        if not network.has_failed():
             raise
-        finally:
-            await in_thread(network.stop)
+        if isinstance(failure, ReleaseStepFailed):
+            raise ReleaseStepCutOff(
+                f"{whose}'s network failed, so the step may be half done. Have a person check the app's data before "
+                "publishing or promoting again."
+            ) from failure
+        raise PlatformFailed(f"{whose}'s network failed. The app is not at fault: publish again.") from failure
+    finally:
+        await in_thread(network.stop)
 
 
 def _resolvers() -> list[str]:

@@ -102,7 +102,9 @@ def constant_writes(stack, writers=3):
 
     def keep_writing():
         headers = {"host": "app.localhost"}
-        with httpx2.Client(base_url=f"http://{stack.gateway}", headers=headers, trust_env=False, timeout=120) as web:
+        with httpx2.Client(
+            base_url=f"http://{stack.gateway_address}", headers=headers, trust_env=False, timeout=120
+        ) as web:
             while not done.wait(0.02):
                 response = web.post(f"/rows/{(key := uuid.uuid4().hex)}")
                 if response.status_code == 200:

@@ -89,7 +89,7 @@ async def test_a_step_that_is_cut_off_says_so_and_is_not_run_again(local_setting
 
 async def test_the_step_has_the_apps_confinement_and_a_deadline(local_settings, caller, data_server):
     gateway = local_settings.gateway_address.replace(":", "', ")
-    connect = f"python3 -c \"import socket; socket.create_connection(('{gateway}))\""
+    connect = f'python3 -c "import socket; socket.create_connection((\'{gateway}))"'
     step = f"test -e '{local_settings.data_dir}' || echo hidden; {connect} 2> /dev/null || echo closed; exit 3"
     async with running(local_settings):
         release = await caller.release(1, await caller.built(1, await data_server(release=step))).until()

@@ -187,6 +187,7 @@ class LocalHosting(Hosting):
         await self._remove(job, await in_thread(self._routes.slugs_of, job.project_id))
         if self._servers.has_instances(job.project_id):
             raise PlatformFailed("A server of the app has not stopped, so its output and variables are still stored.")
+        await self._data.purge(job)
 
     async def _remove(self, job: Job, slugs: set[str]) -> None:
         await self._domains.remove_all(job)

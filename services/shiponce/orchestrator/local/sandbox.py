@@ -13,6 +13,7 @@ import structlog
 from shiponce import programs
 from shiponce.orchestrator.failures import PlatformFailed
 from shiponce.orchestrator.local import host_files
+from shiponce.orchestrator.local.https.settings import HttpsSettings
 from shiponce.orchestrator.local.launch import Launch
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.toolchains.store import PROGRAMS_FOLDER, SANDBOX_FOLDER, ToolchainStore
@@ -125,7 +126,7 @@ class Sandbox:
 
 def _private_paths(settings: OrchestratorSettings) -> list[Path]:
     """Returns the orchestrator's own files and folders, which an app must never see."""
-    paths = [settings.data_dir, programs.cache_dir(), settings.tls_key_file]
+    paths = [settings.data_dir, programs.cache_dir(), settings.tls_key_file, HttpsSettings.load().wildcard_key_file]
     if (store := urlsplit(settings.source_store_url)).scheme == "file":
         paths.append(Path(unquote(store.path)))
     return [path.resolve() for path in paths if path]

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -54,9 +55,7 @@ class DataUpkeep:
                 else f'{project_id} has no data. An app has some once it is published with data = "…" in shiponce.toml.'
             )
         if not wants_deleted and self._routes.slugs_of(project_id):
-            raise not_found(
-                f"{project_id} has no data now. To export what its last delete left, ask for the deleted data."
-            )
+            raise not_found(f"{project_id} has no data now. To export what its last delete left, add --deleted.")
         return deleted.path
 
     async def set_aside(self, job: Job) -> None:
@@ -71,8 +70,15 @@ class DataUpkeep:
             until = datetime.fromtimestamp(deleted.erase_time, UTC)
             job.say(
                 f"The app's data is deleted with it. Until {until:%Y-%m-%d %H:%M} UTC you can still save it, with "
-                f"`shiponce data export`. A purge erases it at once."
+                f"`shiponce data export {job.project_id} backup.tar.gz --deleted`. A purge erases it at once."
             )
+
+    async def purge(self, job: Job) -> None:
+        """It waits for an export's copy, which would otherwise lack whatever was erased before it got there."""
+        data = DataFolder.inside(job.app_folder)
+        with suppress(FileNotFoundError):
+            async with data.locked("busy"):
+                await in_thread(files.delete, data.root)
 
     async def keep_erasing_expired(self) -> None:
         """Run this as a background task."""
@@ -84,11 +90,9 @@ class DataUpkeep:
 
     async def _erase(self, data: DataFolder, path: Path) -> None:
         # An export may still be copying it, or a purge may have erased it. Neither must hold up the other apps.
-        try:
+        with suppress(TimeoutError, FileNotFoundError):
             async with data.locked("busy", seconds=0.1):
                 await in_thread(files.delete, path)
-        except (TimeoutError, FileNotFoundError):
-            pass
 
     def _of(self, project_id: str) -> DataFolder:
         return DataFolder.inside(app_folder(self._apps, project_id))

@@ -4,12 +4,24 @@ from shiponce.orchestrator.conformance import (
     AdminConformance,
     BackendConformance,
     BuildConformance,
+    DataConformance,
     DomainConformance,
+    PreviewConformance,
+    ReleaseStepConformance,
     ServingConformance,
 )
 
 
-class TestLocal(BackendConformance, BuildConformance, ServingConformance, AdminConformance, DomainConformance):
+class TestLocal(
+    BackendConformance,
+    BuildConformance,
+    ServingConformance,
+    AdminConformance,
+    PreviewConformance,
+    ReleaseStepConformance,
+    DataConformance,
+    DomainConformance,
+):
     @pytest.fixture
     def settings(self, local_settings):
         return local_settings

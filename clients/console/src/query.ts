@@ -6,6 +6,8 @@ import { asError, isOutage } from "./errors.js";
 import { Alarm } from "./following/alarm.js";
 import { reportingOutages } from "./session/outages.js";
 
+const HIDDEN_SLOWDOWN = 10;
+
 export interface Query<T> {
   /** The last answer. It is undefined until the first arrives, and after an error. */
   value?: T;
@@ -16,7 +18,7 @@ export interface Query<T> {
 }
 
 /**
- * Calls `load` now, whenever it is replaced, and every `refreshMs` while the tab is visible. An outage is waited out.
+ * Calls `load` now, whenever it is replaced, and every `refreshMs`, or less often in a hidden tab. An outage is waited out.
  *
  * Make `load` with `useCallback`, and pass its options on to the client.
  */
@@ -37,7 +39,7 @@ export function useQuery<T>(load: (options: CallOptions) => Promise<T>, refreshM
           if (isOutage(error)) continue;
           if (!stop.signal.aborted) setAnswer({ error: asError(error), load });
         }
-        await alarm.sleep(document.hidden ? Infinity : refreshMs, stop.signal);
+        await alarm.sleep(document.hidden ? refreshMs * HIDDEN_SLOWDOWN : refreshMs, stop.signal);
       }
     })();
     return () => stop.abort();
@@ -45,4 +47,15 @@ export function useQuery<T>(load: (options: CallOptions) => Promise<T>, refreshM
 
   const reload = useCallback(() => alarm.ring(), [alarm]);
   return { value: answer.value, error: answer.error, isStale: answer.load !== load, reload };
+}
+
+/** Reads the first `pageCount` pages of a listing. `loadPage` returns a page's items and the next page's token. */
+export async function loadPages<T>(pageCount: number, loadPage: (pageToken: string) => Promise<[T[], string]>) {
+  let [items, pageToken] = await loadPage("");
+  for (let page = 1; page < pageCount && pageToken; page++) {
+    const [more, nextPageToken] = await loadPage(pageToken);
+    items = [...items, ...more];
+    pageToken = nextPageToken;
+  }
+  return { items, hasMore: pageToken !== "" };
 }

@@ -1,6 +1,8 @@
 // The frame around every page: the top bar, the sign-in, and the choice of page.
 
+import { sentChanges } from "../changes/changes.js";
 import { hasCode, messageOf } from "../errors.js";
+import { forgetIntents } from "../publishing/publisher.js";
 import { useLocation } from "../router.js";
 import { isReconnecting } from "../session/outages.js";
 import { describeCaller } from "../session/permissions.js";
@@ -12,6 +14,12 @@ import { OpenDialog } from "../widgets/dialog.js";
 import { AppPage } from "./app-page.js";
 import { HomePage } from "./home-page.js";
 import { SignInPage } from "./sign-in-page.js";
+
+function onSignOut() {
+  forgetIntents();
+  sentChanges.set(new Map());
+  signOut();
+}
 
 export function Shell() {
   const state = useStore(signInState);
@@ -27,7 +35,7 @@ export function Shell() {
         {state.kind === "signed-in" && (
           <div class="account">
             <span class="muted scope">{describeCaller(state.session.caller)}</span>
-            <Button kind="plain" onClick={() => signOut()}>
+            <Button kind="plain" onClick={onSignOut}>
               Sign out
             </Button>
           </div>

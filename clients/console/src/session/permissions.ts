@@ -1,6 +1,6 @@
 // What each credential may do. The Publish service enforces this; the console only hides what would be refused.
 
-import { type GetCallerResponse, KeyScope } from "../../../typescript/src/gen/shiponce/v1/keys_pb.js";
+import { type GetCallerResponse, KeyScope } from "shiponce-client";
 
 export type Scope = "watch" | "read" | "preview" | "publish" | "manage" | "service";
 

@@ -95,9 +95,12 @@ export function Skeleton({ rows }: { rows: number }) {
 const clock = new Store(Date.now());
 setInterval(() => clock.set(Date.now()), 10_000);
 
+/** The time in milliseconds, to within ten seconds. */
+export const useNow = (): number => useStore(clock);
+
 /** Such as "5 minutes ago", kept up to date, with the exact time as its tooltip. */
 export function RelativeTime({ time }: { time: Timestamp | undefined }) {
-  const now = useStore(clock);
+  const now = useNow();
   if (!time) return null;
   const date = new Date(toMs(time));
   return (

@@ -1,0 +1,102 @@
+// Does what an intent's phase needs, and reports the answer.
+
+import { type Client, type Deployment, DeploymentState, haveSameFiles, isTerminal } from "shiponce-client";
+import { hasCode, ignoreNotFound, isOutage, isOutcomeUnknown, messageOf } from "../errors.js";
+import { Alarm } from "../following/alarm.js";
+import { pollMs } from "../following/stream-slots.js";
+import { reportingOutages } from "../session/outages.js";
+import type { Session } from "../session/session.js";
+import { type Answer, type Intent, type Progress, requestIdOf, type Source } from "./intent.js";
+import { isLocal, upload } from "./local-files.js";
+import { slugFor } from "./names.js";
+
+export interface WorkOptions {
+  signal: AbortSignal;
+  /** Ringing it makes the work look at its deployment at once. */
+  alarm: Alarm;
+  report: (answer: Answer) => void;
+  onProgress: (fraction: number) => void;
+}
+
+export async function work(session: Session, intent: Intent, options: WorkOptions): Promise<void> {
+  const { request, phase, source } = intent;
+  const { signal, report } = options;
+  try {
+    if (phase.name === "checking") {
+      const found = await session.client.call("getApp", { projectId: request.projectId }, { signal }).catch(ignoreNotFound);
+      report({ type: "checked", exists: found !== undefined });
+    } else if (phase.name === "accepted") {
+      await observe(session.client, phase.firstId, options);
+    } else if (source) {
+      report(await send(session.client, intent, source, signal));
+    } else if (isLocal(request.files)) {
+      report({ type: "uploaded", source: await upload(session, request.files, options) });
+    }
+  } catch (error) {
+    if (signal.aborted) return;
+    // A refused token may follow a try that got no answer, so that leaves the outcome unknown too.
+    const mayHaveArrived = isOutcomeUnknown(error) || hasCode(error, "unauthenticated");
+    const isUnknown = phase.name === "accepted" || (phase.name === "sending" && mayHaveArrived);
+    report({ type: "callFailed", message: messageOf(error), isOutcomeUnknown: isUnknown });
+  }
+}
+
+async function send(client: Client, intent: Intent, source: Source, signal: AbortSignal): Promise<Answer> {
+  const { projectId, files, isPreview, noCache } = intent.request;
+  const defaultSlug = slugFor(projectId);
+  try {
+    const { started, joined, deploymentId, sameInputs } = await client[isPreview ? "preview" : "publish"](
+      projectId,
+      source,
+      {
+        ...reportingOutages(signal),
+        slug: intent.slug,
+        defaultSlug,
+        labels: files.labels,
+        noCache,
+        onConflict: intent.shouldQueue ? "queue" : "reject",
+        requestId: requestIdOf(intent),
+        requestedBy: "console",
+      },
+    );
+    return { type: "answered", deploymentId, sameInputs, isShared: joined || !started };
+  } catch (error) {
+    if (!hasCode(error, "already_exists", "invalid_argument")) throw error;
+    if (error.reason !== "SLUG_TAKEN" && !error.field.endsWith("slug")) throw error;
+    return { type: "slugRefused", slug: intent.slug ?? defaultSlug, message: error.message };
+  }
+}
+
+/** Reports until it is aborted. It polls, because the page's streams are for what the user is looking at. */
+async function observe(client: Client, firstId: string, { signal, alarm, report }: WorkOptions): Promise<void> {
+  const read = async (deploymentId: string) =>
+    (await client.call("getDeployment", { deploymentId }, { signal })).deployment as Deployment;
+  while (!signal.aborted) {
+    try {
+      const first = await read(firstId);
+      let last = first;
+      while (last.replacedBy) last = await read(last.replacedBy);
+      const hasUsersFiles = last.operation === first.operation && haveSameFiles(first, last);
+      const progress = hasUsersFiles ? progressOf(last) : { status: "replaced" as const, isFinal: isTerminal(last.state) };
+      report({ type: "observed", deploymentId: last.id, progress });
+    } catch (error) {
+      if (!isOutage(error)) throw error;
+    }
+    await alarm.sleep(pollMs(), signal);
+  }
+}
+
+function progressOf({ state, failure }: Deployment): Progress {
+  switch (state) {
+    case DeploymentState.QUEUED:
+      return { status: "queued" };
+    case DeploymentState.SUCCEEDED:
+      return { status: "succeeded" };
+    case DeploymentState.CANCELLED:
+      return { status: "cancelled" };
+    case DeploymentState.FAILED:
+      return { status: "failed", mayRetry: !failure?.releaseStepCutOff };
+    default:
+      return { status: "running" };
+  }
+}

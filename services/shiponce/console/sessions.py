@@ -44,10 +44,9 @@ async def token_scope(request: Request) -> to_json.Json:
     """
     if scope := scope_of_key(bearer_token(request.headers)):
         caller = await client_for(request).get_caller()
-        # The console's pages know only the scopes "service", "publish" and "watch". No page uses the further rights of
-        # a "manage" or "read" key.
-        page_scope = "publish" if scope in ("publish", "manage") else "watch"
-        return {"scope": page_scope, "projectId": caller.project_id or None, "tenant": caller.tenant or None}
+        # Programs that read /api/session were written before "manage" and "read", so it gives the nearest older scope.
+        scope = {"manage": "publish", "read": "watch"}.get(scope, scope)
+        return {"scope": scope, "projectId": caller.project_id or None, "tenant": caller.tenant or None}
     await client_for(request).list_apps(page_size=1)
     with suppress(jwt.InvalidTokenError, KeyError):
         claims = jwt.decode(bearer_token(request.headers), options={"verify_signature": False})

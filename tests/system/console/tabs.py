@@ -1,11 +1,15 @@
 """Real Chromium, and what a person does with the console in it."""
 
+import base64
 from contextlib import asynccontextmanager
 
 from playwright.async_api import async_playwright, expect
 
+from shiponce.v1.errors_pb2 import PublishInProgress
+from shiponce.v1.publish_pb2 import PublishResponse
 from tests.support.cluster import TOKEN
 from tests.support.programs import need
+from tests.support.waiting import eventually
 
 # These only turn a hang into a failure.
 TIMEOUT_MS = 60_000
@@ -42,6 +46,20 @@ def button(tab, name):
     return tab.get_by_role("button", name=name, exact=True)
 
 
+def link(tab, name):
+    return tab.get_by_role("link", name=name, exact=True)
+
+
+def notice(tab, text):
+    return tab.locator(".notice").filter(has_text=text)
+
+
+async def confirm(tab, action, says=""):
+    """Checks what the open dialog says, and presses its button."""
+    await expect(tab.get_by_role("dialog")).to_contain_text(says)
+    await button(tab.get_by_role("dialog"), action).click()
+
+
 async def drop(tab, *paths):
     """As from the file manager: the page gets real entries of the disk."""
     await expect(tab.locator(".drop-zone")).to_be_visible()
@@ -54,6 +72,29 @@ async def drop(tab, *paths):
 async def choose(tab, path):
     await drop(tab, path)
     await expect(tab.locator(".chosen")).to_contain_text(path.name)
+
+
+async def press_publish(tab):
+    """Returns what the service answered."""
+    async with tab.expect_response("**/PublishKeepingLabels") as waiting:
+        await button(tab, "Publish").click()
+    if (response := await waiting.value).ok:
+        deployment = PublishResponse.FromString(await response.body()).deployment
+        return {"started": True, "deploymentId": deployment.id, "sameInputs": True}
+    [detail] = [each for each in (await response.json())["details"] if each["type"].endswith(".PublishInProgress")]
+    running = PublishInProgress.FromString(base64.b64decode(detail["value"] + "=="))
+    return {"started": False, "deploymentId": running.deployment_id, "sameInputs": running.same_inputs}
+
+
+async def nth_deployment(sdk, project_id, number):
+    """Waits until the app has exactly this many deployments, and returns the newest."""
+
+    async def newest():
+        apps = [app.project_id async for app in sdk.apps()]
+        found = [each async for each in sdk.deployments(project_id)] if project_id in apps else []
+        return len(found) == number and found[0]
+
+    return await eventually(newest)
 
 
 async def shows(tab, deployment_id, state):

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from playwright.async_api import expect
 
-from tests.system.console.tabs import button, lines, open_tab, shows
+from shiponce.v1.publish_pb2 import WatchDeploymentRequest
+from tests.system.console.tabs import button, lines, link, open_tab, shows
 
 RECORD_STATES = """
 window.seen = new Set();
@@ -24,9 +25,10 @@ async def test_an_idle_tab_follows_and_resumes_by_sequence(console, browser, clu
     await expect(lines(tab)).to_have_text(["one"])
     place = (await replica.get(deployment.id)).last_sequence
 
-    async with tab.expect_request("**/deployments/*/events*") as resumed:
+    async with tab.expect_request("**/WatchDeployment") as resumed:
         await console.stop()
-    assert (await resumed.value).headers["last-event-id"] == str(place)
+    # Connect puts five bytes before each message of a stream.
+    assert WatchDeploymentRequest.FromString((await resumed.value).post_data_buffer[5:]).after_sequence == place
     await expect(tab.get_by_text("Reconnecting")).to_be_visible()
     build.say("two")
     await console.start()
@@ -77,12 +79,15 @@ async def test_a_long_log_is_whole_in_few_elements_and_never_runs_again(console,
 
     await tab.get_by_role("group", name="Deployment log").press("Home")
     await expect(lines(tab).first).to_have_text("line 1")
+    await expect(lines(tab).first).to_be_in_viewport()
     build.say("the end")
     build.fail()
     await shows(tab, deployment.id, "failed")
     await expect(lines(tab).first).to_have_text("line 1")
+    await expect(lines(tab).first).to_be_in_viewport()
     await button(tab, "Jump to the end").click()
     await expect(lines(tab).last).to_have_text("the end")
+    await expect(lines(tab).last).to_be_in_viewport()
 
     await tab.add_init_script(RECORD_STATES)
     await tab.reload()
@@ -104,7 +109,7 @@ async def test_text_from_a_build_stays_text(console, browser, cluster, orchestra
     tab = await open_tab(browser, f"{console.url}/apps/shop")
     await shows(tab, deployment.id, "succeeded")
     await expect(lines(tab)).to_have_text(["<img src=x>", "red", "a\ufffdb"])
-    await expect(tab.locator(".card-head")).to_contain_text("by <u>me</u> from <i>v1</i>")
+    await expect(tab.locator(".card-head dd")).to_contain_text(["<i>v1</i>", "<u>me</u>"])
     await expect(tab.locator("main :is(img, i, u, [href^=javascript])")).to_have_count(0)
 
 
@@ -128,7 +133,7 @@ async def test_an_expired_log_and_a_missing_deployment_are_explained(console, br
     tab = await open_tab(browser, f"{console.url}/apps/shop?deployment={deployment.id}")
     await expect(tab.get_by_text("This log is no longer kept.")).to_be_visible()
     await tab.goto(f"{console.url}/apps/shop?deployment=none")
-    await button(tab, "Show the latest").click()
+    await link(tab, "Show the latest").click()
     await expect(tab.get_by_text("This release is live")).to_be_visible()
     await tab.goto(f"{console.url}/apps/50%E0")
     await expect(tab.get_by_text("This app cannot be shown")).to_be_visible()
@@ -142,7 +147,7 @@ async def test_a_phone_gets_no_sideways_scroll(console, browser, cluster, orches
     await replica.ended(queued.id)
     tab = await open_tab(browser, console.url)
     await tab.set_viewport_size({"width": 360, "height": 740})
-    for path, last in (("/", ".apps li"), (f"/apps/{name}", ".line")):
+    for path, last in (("/", ".apps li"), (f"/apps/{name}", ".line"), (f"/apps/{name}/audit", ".rows li")):
         await tab.goto(console.url + path)
         await expect(tab.locator(last).first).to_be_visible()
         assert await tab.evaluate("document.documentElement.scrollWidth") <= 360

@@ -3,7 +3,8 @@
 from playwright.async_api import expect
 
 from shiponce.console import to_json
-from tests.system.console.tabs import button, open_tab
+from shiponce.console.connect import relay
+from tests.system.console.tabs import button, link, open_tab
 
 
 def broken(*_):
@@ -28,13 +29,16 @@ async def test_pages_show_an_error_of_the_service(console, browser, cluster, rep
 
 async def test_pages_that_follow_or_poll_show_the_error(console, browser, replica, monkeypatch):
     await replica.deploy()
-    monkeypatch.setattr(to_json, "event", broken)
+    broken_methods, metadata = {"WatchDeployment"}, relay._metadata
+    monkeypatch.setattr(
+        relay, "_metadata", lambda context: broken() if context.method.name in broken_methods else metadata(context)
+    )
     tab = await open_tab(browser, f"{console.url}/apps/shop")
     await expect(tab.locator(".deployment")).to_contain_text("The console had an internal error")
 
-    await tab.get_by_role("link", name="Apps").click()
+    await link(tab, "Apps").click()
     await expect(tab.locator(".apps li")).to_have_count(1)
-    monkeypatch.setattr(to_json, "app", broken)
+    broken_methods.add("SearchApps")
     await expect(tab.get_by_role("alert")).to_contain_text("The console had an internal error")
 
 

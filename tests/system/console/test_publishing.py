@@ -5,17 +5,7 @@ import shutil
 from playwright.async_api import expect
 
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM
-from tests.support.waiting import eventually
-from tests.system.console.tabs import button, choose, drop, lines, open_tab, shows
-
-
-async def nth_deployment(sdk, project_id, number):
-    async def newest():
-        apps = [app.project_id async for app in sdk.apps()]
-        found = [each async for each in sdk.deployments(project_id)] if project_id in apps else []
-        return len(found) == number and found[0]
-
-    return await eventually(newest)
+from tests.system.console.tabs import button, choose, drop, lines, link, nth_deployment, open_tab, press_publish, shows
 
 
 async def test_a_dropped_folder_becomes_a_new_app_packed_as_the_sdk_packs_it(console, browser, sdk, site):
@@ -36,7 +26,7 @@ async def test_a_dropped_folder_becomes_a_new_app_packed_as_the_sdk_packs_it(con
     assert (deployment.source, deployment.requested_by) == (await sdk.upload(site), "console")
     await shows(tab, deployment.id, "succeeded")
     await expect(tab.locator(".page-head a.site")).to_have_attribute("href", "http://my-shop.localhost")
-    await tab.get_by_role("link", name="Apps").click()
+    await link(tab, "Apps").click()
     await expect(tab.locator(".apps li")).to_contain_text(["my-shop.localhostLive"])
 
     # The same name again would replace a live app, so it asks. The folder picker packs as a drop does.
@@ -54,8 +44,9 @@ async def test_bad_files_and_a_taken_link_name_say_what_to_do(console, browser, 
     await drop(tab, notes)
     await expect(tab.get_by_role("alert")).to_contain_text("notes.txt is not a folder")
 
-    await choose(tab, site)
-    (site / "index.html").write_text("edited after the drop")
+    await tab.locator("input[webkitdirectory]").set_input_files(site)
+    await expect(tab.locator(".chosen")).to_contain_text(site.name)
+    (site / "index.html").write_text("edited after it was chosen")
     await button(tab, "Publish").click()
     await expect(tab.get_by_role("alert")).to_contain_text("The files have changed")
 
@@ -99,8 +90,8 @@ async def test_the_offer_to_queue_is_for_the_files_that_were_refused_last(
     for text in ("first try", "second try"):
         (site / "index.html").write_text(text)
         await choose(tab, site)
-        await button(tab, "Publish").click()
-        await expect(tab.locator(".chosen")).to_contain_text("The last source")
+        await press_publish(tab)
+        await expect(tab.get_by_text("Already publishing")).to_be_visible()
     await button(tab, "Publish mine next").click()
     assert (await nth_deployment(sdk, "shop", 2)).source == await sdk.upload(site)
 
@@ -111,7 +102,7 @@ async def test_a_tab_whose_files_are_replaced_is_told(console, browser, orchestr
     await choose(tab, site)
     await button(tab, "Publish").click()
     mine = await nth_deployment(sdk, "shop", 1)
-    await expect(tab.locator(".chosen")).to_contain_text("The last source")
+    await shows(tab, mine.id, "building")
     theirs = await replica.publish(on_conflict="CONFLICT_POLICY_REPLACE")
     await shows(tab, theirs.id, "building")
     await expect(tab.get_by_text("A newer publish replaced yours")).to_be_visible()
@@ -137,6 +128,7 @@ async def test_publish_again_cancel_fail_and_roll_back(console, browser, cluster
     assert (again.source.reference, again.labels) == ("v2", {"team": "web"})
     await button(tab, "Cancel deployment").click()
     await shows(tab, again.id, "cancelled")
+    await button(tab, "Dismiss").click()
 
     (await cluster.build_of(await replica.publish())).fail("no <b>disk</b>", FAILURE_KIND_PLATFORM)
     await expect(tab.get_by_role("alert")).to_contain_text("not your app. Publish again unchanged.no <b>disk</b>")
@@ -160,9 +152,9 @@ async def test_history_pages_and_a_picked_deployment_stays(console, browser, orc
 
     orchestrator.hold_builds = True
     running = await replica.publish()
-    await expect(button(tab, "Follow it")).to_be_visible()
+    await expect(link(tab, "Follow it")).to_be_visible()
     await shows(tab, oldest.id, "succeeded")
-    await button(tab, "Follow it").click()
+    await link(tab, "Follow it").click()
     await shows(tab, running.id, "building")
 
 
@@ -170,7 +162,8 @@ async def test_the_running_apps_output_is_shown_and_kept_fresh(console, browser,
     await replica.deploy()
     tab = await open_tab(browser, f"{console.url}/apps/shop")
     await tab.get_by_role("tab", name="Deployment log").press("ArrowRight")
-    await expect(tab.get_by_text("A static site runs no program")).to_be_visible()
+    await expect(tab.get_by_role("tab", name="App output")).to_be_focused()
+    await expect(tab.get_by_text("The live release has printed nothing")).to_be_visible()
     orchestrator.output = ["\x1b[32mlistening\x1b[0m", "GET /<script>"]
     await expect(lines(tab)).to_have_text(["listening", "GET /<script>"])
 

@@ -11,15 +11,9 @@ from playwright.async_api import expect
 from tests.support.archives import zipped
 from tests.support.cluster import TOKEN
 from tests.support.sources import write
-from tests.system.console.tabs import button, choose, open_tab, shows
+from tests.system.console.tabs import choose, open_tab, press_publish, shows
 
 EU = {"region": "eu"}
-
-
-async def press(tab):
-    async with tab.expect_response("**/publish") as response:
-        await button(tab, "Publish").click()
-    return await (await response.value).json()
 
 
 async def test_the_console_and_the_cli_follow_a_backends_build(console, browser, replica, orchestrator, site):
@@ -34,7 +28,7 @@ async def test_the_console_and_the_cli_follow_a_backends_build(console, browser,
 
     tab = await open_tab(browser, f"{console.url}/apps/shop")
     await choose(tab, site)
-    assert await press(tab) == {"started": False, "deploymentId": running.id, "sameInputs": True}
+    assert await press_publish(tab) == {"started": False, "deploymentId": running.id, "sameInputs": True}
     await expect(tab.get_by_text("The same files are already being published")).to_be_visible()
 
     command = [sys.executable, "-m", "shiponce.cli", "publish", site, "--project", "shop", "--queue", "--no-wait"]
@@ -47,7 +41,7 @@ async def test_the_console_and_the_cli_follow_a_backends_build(console, browser,
 
     (site / "another").mkdir()
     await choose(tab, site)
-    edit = await replica.get((await press(tab))["deploymentId"])
+    edit = await replica.get((await press_publish(tab))["deploymentId"])
     assert edit.labels == EU and edit.tree_digest not in ("", running.tree_digest)
 
 
@@ -57,7 +51,7 @@ async def test_a_replacement_with_the_same_files_is_not_reported_as_a_loss(
     orchestrator.hold_builds = True
     tab = await open_tab(browser, f"{console.url}/apps/shop")
     await choose(tab, site)
-    assert (await press(tab))["started"]
+    assert (await press_publish(tab))["started"]
     replaced = tab.get_by_text("A newer publish replaced yours")
     for content, notices in [(b"other", 1), ((site / "index.html").read_bytes(), 0)]:
         source = await replica.upload(zipped(("index.html", content)))

@@ -8,7 +8,7 @@ from shiponce.dev.service import is_listening
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 from tests.system.agent.session import agent_for
-from tests.system.console.tabs import button, choose, lines, open_tab, shows
+from tests.system.console.tabs import choose, lines, open_tab, press_publish, shows
 
 
 async def test_two_tabs_and_an_agent_follow_one_build_through_a_restart(make_stack, database_url, browser, site):
@@ -23,13 +23,8 @@ async def test_two_tabs_and_an_agent_follow_one_build_through_a_restart(make_sta
     for tab in tabs:
         await choose(tab, site)
 
-    async def press(tab):
-        async with tab.expect_response("**/publish") as response:
-            await button(tab, "Publish").click()
-        return await (await response.value).json()
-
     async with gate, agent_for(replica, site, "--project", "shop", token=stack.token) as agent:
-        told, *answers = await asyncio.gather(agent.publish(), *map(press, tabs))
+        told, *answers = await asyncio.gather(agent.publish(), *map(press_publish, tabs))
         deployment_id = told["deployment_id"]
         assert [told["status"] == "started", *(answer["started"] for answer in answers)].count(True) == 1
         for tab, answer in zip(tabs, answers, strict=True):
@@ -59,4 +54,9 @@ async def test_two_tabs_and_an_agent_follow_one_build_through_a_restart(make_sta
         await expect(lines(tab)).to_have_text(log)
         await expect(tab.locator(".outcome a")).to_have_attribute("href", ended["url"])
         await expect(tab.get_by_role("alert")).to_have_count(0)
+    await expect(tab.locator(".detected summary")).to_have_text("Detected a static site, from shiponce.toml")
+    await tab.locator(".detected summary").press("Enter")
+    await expect(tab.locator(".detected dl")).to_contain_text("buildbash -c")
+    await tab.get_by_role("tab", name="App output").click()
+    await expect(tab.get_by_text("A static site runs no program")).to_be_visible()
     assert stack.get("shop").text == "<h1>Shop</h1>"

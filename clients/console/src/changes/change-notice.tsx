@@ -33,7 +33,11 @@ function Outcome({ sent: { change, result, error }, overview }: { sent: SentChan
   if (error) {
     const isUnknown = isOutcomeUnknown(error);
     return (
-      <Notice tone="bad" title={`The ${change.noun} ${isUnknown ? "may not have started" : "was refused"}`} text={messageOf(error)}>
+      <Notice
+        tone="bad"
+        title={`The ${change.noun} ${isUnknown ? "may not have started" : "was refused"}`}
+        text={messageOf(error)}
+      >
         {isUnknown && retry}
         {dismiss}
       </Notice>
@@ -62,7 +66,8 @@ function Outcome({ sent: { change, result, error }, overview }: { sent: SentChan
       </Notice>
     );
   }
-  if (deployment?.state !== DeploymentState.SUCCEEDED) return <Notice tone="busy" title={`The ${change.noun} is running…`} />;
+  if (deployment?.state !== DeploymentState.SUCCEEDED)
+    return <Notice tone="busy" title={`The ${change.noun} is running…`} />;
   if (result?.remark) {
     return (
       <Notice tone="info" title={result.remark.title} text={result.remark.text}>

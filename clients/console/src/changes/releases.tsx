@@ -64,9 +64,12 @@ export async function promote(session: Session, overview: Overview, preview: Pre
       const notes = [
         result.changedVariables.length > 0 &&
           `Its build did not have the live values of ${result.changedVariables.join(", ")}. If the build writes them into its files, publish again.`,
-        result.publishedSince && "The app had been published since the preview was made, and those changes may be undone.",
+        result.publishedSince &&
+          "The app had been published since the preview was made, and those changes may be undone.",
       ].filter(Boolean);
-      return notes.length ? { ...result, remark: { title: "The preview was promoted", text: notes.join("\n") } } : result;
+      return notes.length
+        ? { ...result, remark: { title: "The preview was promoted", text: notes.join("\n") } }
+        : result;
     },
   };
   if (await sendChange(session.client, projectId, change)) navigate(appPath(projectId));

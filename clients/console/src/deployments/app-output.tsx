@@ -40,7 +40,8 @@ export function AppOutput({ overview: { projectId, app }, tabs }: { overview: Ov
   const { value, error } = useQuery(load, REFRESH_MS);
 
   function emptyMessage(): string {
-    if (!isLive(app)) return "Nothing is live, so nothing runs. What a server printed as it failed to start is in its deployment's log.";
+    if (!isLive(app))
+      return "Nothing is live, so nothing runs. What a server printed as it failed to start is in its deployment's log.";
     if (error) return `The output cannot be read. ${messageOf(error)}`;
     if (!value) return "Loading the output…";
     if (value.notCollected) return "This platform does not collect what apps print.";

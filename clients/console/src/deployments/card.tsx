@@ -113,7 +113,11 @@ function Head({ deployment }: { deployment: Deployment }) {
           <Badge tone={tone}>{label}</Badge>
         </span>
         {mayCancel && (
-          <Button small aria-label="Cancel deployment" onClick={() => run(() => client.call("cancelDeployment", { deploymentId: id }))}>
+          <Button
+            small
+            aria-label="Cancel deployment"
+            onClick={() => run(() => client.call("cancelDeployment", { deploymentId: id }))}
+          >
             Cancel
           </Button>
         )}
@@ -150,7 +154,8 @@ function Head({ deployment }: { deployment: Deployment }) {
         <div>
           <dt>Asked by</dt>
           <dd>
-            {safeText(requestedBy)} {credential && <span class="muted">{requestedBy ? `(${credential})` : credential}</span>}
+            {safeText(requestedBy)}{" "}
+            {credential && <span class="muted">{requestedBy ? `(${credential})` : credential}</span>}
           </dd>
         </div>
       </dl>

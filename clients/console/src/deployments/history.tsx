@@ -64,7 +64,11 @@ function Entry({ deployment, overview, shownId }: Props & { deployment: Deployme
       </a>
       {isServed(deployment, overview) && <Badge tone="good">Live</Badge>}
       {session.may("publish") && canRollBackTo(deployment, overview) && (
-        <Button small aria-label={`Roll back to ${shortId(id)}`} onClick={() => void rollBack(session, overview, deployment)}>
+        <Button
+          small
+          aria-label={`Roll back to ${shortId(id)}`}
+          onClick={() => void rollBack(session, overview, deployment)}
+        >
           Roll back
         </Button>
       )}

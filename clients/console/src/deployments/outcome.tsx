@@ -33,7 +33,11 @@ export function Outcome({ deployment, overview }: Props) {
   }
   if (state === DeploymentState.CANCELLED) {
     return (
-      <Notice tone="quiet" title={replacedBy ? "Replaced by a newer deployment" : "Cancelled"} text="It never went live.">
+      <Notice
+        tone="quiet"
+        title={replacedBy ? "Replaced by a newer deployment" : "Cancelled"}
+        text="It never went live."
+      >
         {replacement}
       </Notice>
     );
@@ -73,10 +77,15 @@ function PreviewOutcome({ deployment, overview }: Props) {
   if (!preview) {
     // The overview may not have heard of this deployment's end yet, and then the list of previews lacks it too.
     const isListedAsEnded = !overview.deployments.some(({ id, endTime }) => id === deployment.id && !endTime);
-    return previews && !isStale && isListedAsEnded ? <Notice tone="quiet" title="This preview is no longer served" /> : null;
+    return previews && !isStale && isListedAsEnded ? (
+      <Notice tone="quiet" title="This preview is no longer served" />
+    ) : null;
   }
   return (
-    <Notice tone="info" title={preview.promoted ? "This preview has been promoted" : "This is a preview. It is not live."}>
+    <Notice
+      tone="info"
+      title={preview.promoted ? "This preview has been promoted" : "This is a preview. It is not live."}
+    >
       <SiteLink url={deployment.url} />
       {session.may("publish") && !preview.promoted && (
         <Button onClick={() => void promote(session, overview, preview)}>Promote</Button>

@@ -24,7 +24,9 @@ export function lastSource({ deployments, live }: Overview) {
   const rollback = deployments.findIndex((each) => each.operation === Operation.ROLLBACK && hasSucceeded(each));
   const wasLiveBeforeRollback =
     rollback >= 0 &&
-    deployments.slice(rollback + 1).some((each) => bringsNewFiles(each) && hasSucceeded(each) && haveSameFiles(each, deployment));
+    deployments
+      .slice(rollback + 1)
+      .some((each) => bringsNewFiles(each) && hasSucceeded(each) && haveSameFiles(each, deployment));
   return { deployment, wasRolledBack: wasLiveBeforeRollback && live !== undefined && !haveSameFiles(live, deployment) };
 }
 

@@ -12,7 +12,7 @@ export class Alarm {
   async sleep(ms: number, signal: AbortSignal): Promise<void> {
     if (!this.#hasRung && !signal.aborted) {
       const awake = new AbortController();
-      let timer: number | undefined;
+      let timer: ReturnType<typeof setTimeout> | undefined;
       await new Promise<void>((resolve) => {
         const wake = (this.#wake = () => resolve());
         if (Number.isFinite(ms)) timer = setTimeout(wake, ms);

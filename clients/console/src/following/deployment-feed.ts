@@ -30,7 +30,7 @@ export class DeploymentFeed {
   readonly #lines: string[] = [];
   readonly #changes: { state: DeploymentState; ms: number }[] = [];
   #snapshot: Deployment | undefined;
-  #drawTimer: number | undefined;
+  #drawTimer: ReturnType<typeof setTimeout> | undefined;
 
   constructor(
     private readonly client: Client,

@@ -52,7 +52,11 @@ export function AppPage({ projectId, section }: { projectId: string; section: st
 
   const allowed = SECTIONS.filter(({ right }) => !right || may(right));
   const View = allowed.find(({ path }) => path === section)?.View;
-  const links = allowed.map(({ path, label }) => ({ label, href: appPath(projectId, path), isCurrent: path === section }));
+  const links = allowed.map(({ path, label }) => ({
+    label,
+    href: appPath(projectId, path),
+    isCurrent: path === section,
+  }));
   return (
     <>
       <header class="page-head">

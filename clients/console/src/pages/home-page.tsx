@@ -28,7 +28,9 @@ export function HomePage({ section }: { section: string }) {
         <h1>{current?.label ?? "Apps"}</h1>
       </header>
       {allowed.length > 1 && (
-        <SectionLinks links={allowed.map(({ path, label }) => ({ label, href: `/${path}`, isCurrent: path === section }))} />
+        <SectionLinks
+          links={allowed.map(({ path, label }) => ({ label, href: `/${path}`, isCurrent: path === section }))}
+        />
       )}
       {!current ? (
         <NotAllowed />

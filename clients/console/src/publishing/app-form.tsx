@@ -28,7 +28,10 @@ export function AppPublishForm({ overview }: { overview: Overview }) {
         <LastSource deployment={last.deployment} />
         {last.wasRolledBack && live && (
           <Notice tone="warn" title="These files were rolled back" text="Publishing them undoes the rollback.">
-            <Button small onClick={() => publisher.dispatch({ type: "choose", files: filesOf(live, "The live source") })}>
+            <Button
+              small
+              onClick={() => publisher.dispatch({ type: "choose", files: filesOf(live, "The live source") })}
+            >
               Use the live files
             </Button>
           </Notice>

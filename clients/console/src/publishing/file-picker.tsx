@@ -64,7 +64,10 @@ export function useFilePicker(publisher: Publisher, whenNone?: ComponentChildren
             Reading the files…
           </div>
         ) : chosen ? (
-          <Chosen files={chosen} onRemove={isOnItsWay ? undefined : () => publisher.dispatch({ type: "removeFiles" })} />
+          <Chosen
+            files={chosen}
+            onRemove={isOnItsWay ? undefined : () => publisher.dispatch({ type: "removeFiles" })}
+          />
         ) : (
           whenNone
         )}
@@ -90,7 +93,11 @@ function Chosen({ files, onRemove }: { files: Files; onRemove?: () => void }) {
         <Button kind="plain" icon="cross" aria-label="Remove these files" disabled={!onRemove} onClick={onRemove} />
       </FilesRow>
       {warnings.length > 0 && (
-        <Notice tone="warn" title=".gitignore leaves out files that the site uses" text={[...warnings, advice].join("\n")} />
+        <Notice
+          tone="warn"
+          title=".gitignore leaves out files that the site uses"
+          text={[...warnings, advice].join("\n")}
+        />
       )}
     </>
   );

@@ -44,7 +44,8 @@ function PhaseNotice({ intent: { request, phase }, publisher, overview }: Props 
       {label}
     </Button>
   );
-  const queueLabel = (isBusy: boolean) => `${request.isPreview ? "Preview" : "Publish"} mine ${isBusy ? "next" : "now"}`;
+  const queueLabel = (isBusy: boolean) =>
+    `${request.isPreview ? "Preview" : "Publish"} mine ${isBusy ? "next" : "now"}`;
 
   switch (phase.name) {
     case "checking":
@@ -110,7 +111,9 @@ function PhaseNotice({ intent: { request, phase }, publisher, overview }: Props 
 
   switch (phase.status) {
     case "queued":
-      return <Notice tone="info" title="Your files are next" text="They will be built when the running deployment ends." />;
+      return (
+        <Notice tone="info" title="Your files are next" text="They will be built when the running deployment ends." />
+      );
     case "replaced":
       return (
         <Notice tone="info" title={`A newer publish replaced yours`} text="It does not have your changes.">

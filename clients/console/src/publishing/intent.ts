@@ -110,7 +110,9 @@ function isFollowed(phase: Phase): boolean {
 
 /** Whether the service may have started a deployment for the intent, which dropping the intent would not stop. */
 function mayHaveStarted({ phase }: Intent): boolean {
-  return phase.name === "sending" || phase.name === "accepted" || (phase.name === "callFailed" && phase.isOutcomeUnknown);
+  return (
+    phase.name === "sending" || phase.name === "accepted" || (phase.name === "callFailed" && phase.isOutcomeUnknown)
+  );
 }
 
 export function next(state: State, event: Event): State {
@@ -169,13 +171,18 @@ function applyAnswer(chosen: Files | undefined, intent: Intent, answer: Answer):
       const { deploymentId, isShared } = answer;
       if (!answer.sameInputs) return now(enter(intent, { name: "blocked", deploymentId }));
       const phase = { name: "accepted", firstId: deploymentId, deploymentId, isShared } as const;
-      return now(enter({ ...intent, mustBeNew: false }, { ...phase, status: intent.shouldQueue ? "queued" : "running" }));
+      return now(
+        enter({ ...intent, mustBeNew: false }, { ...phase, status: intent.shouldQueue ? "queued" : "running" }),
+      );
     }
     case "observed": {
       if (intent.phase.name !== "accepted") return now(intent);
       if (answer.progress.status === "succeeded") return chosen?.id === intent.request.files.id ? {} : { chosen };
       const { name, firstId, isShared } = intent.phase;
-      return now({ ...intent, phase: { name, firstId, isShared, deploymentId: answer.deploymentId, ...answer.progress } });
+      return now({
+        ...intent,
+        phase: { name, firstId, isShared, deploymentId: answer.deploymentId, ...answer.progress },
+      });
     }
   }
 }

@@ -55,7 +55,9 @@ export function NewAppForm() {
           spellcheck={false}
         />
       </label>
-      {projectId && !isProjectId(projectId) && <NameOffer name={slugFor(name)} onAccept={(valid) => typedName.set(valid)} />}
+      {projectId && !isProjectId(projectId) && (
+        <NameOffer name={slugFor(name)} onAccept={(valid) => typedName.set(valid)} />
+      )}
       {lacksFiles && !chosen && <Notice tone="info" title="Choose a folder or an archive first." />}
       <PublishButtons isBusy={isBusy(intent)} />
       <IntentNotice publisher={publisher()} />

@@ -23,7 +23,9 @@ export async function work(session: Session, intent: Intent, options: WorkOption
   const { signal, report } = options;
   try {
     if (phase.name === "checking") {
-      const found = await session.client.call("getApp", { projectId: request.projectId }, { signal }).catch(ignoreNotFound);
+      const found = await session.client
+        .call("getApp", { projectId: request.projectId }, { signal })
+        .catch(ignoreNotFound);
       report({ type: "checked", exists: found !== undefined });
     } else if (phase.name === "accepted") {
       await observe(session.client, phase.firstId, options);
@@ -77,7 +79,9 @@ async function observe(client: Client, firstId: string, { signal, alarm, report 
       let last = first;
       while (last.replacedBy) last = await read(last.replacedBy);
       const hasUsersFiles = last.operation === first.operation && haveSameFiles(first, last);
-      const progress = hasUsersFiles ? progressOf(last) : { status: "replaced" as const, isFinal: isTerminal(last.state) };
+      const progress = hasUsersFiles
+        ? progressOf(last)
+        : { status: "replaced" as const, isFinal: isTerminal(last.state) };
       report({ type: "observed", deploymentId: last.id, progress });
     } catch (error) {
       if (!isOutage(error)) throw error;

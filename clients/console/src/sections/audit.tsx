@@ -67,7 +67,9 @@ function Row({ entry, namesApp }: { entry: AuditEntry; namesApp: boolean }) {
             </a>
           )}
         </span>
-        <span class="muted">{[`By ${credential}`, tenant && `tenant: ${tenant}`, ...notes.sort()].filter(Boolean).join(" · ")}</span>
+        <span class="muted">
+          {[`By ${credential}`, tenant && `tenant: ${tenant}`, ...notes.sort()].filter(Boolean).join(" · ")}
+        </span>
       </div>
       <span class="muted">
         <RelativeTime time={time} />

@@ -23,14 +23,17 @@ export function Data({ overview: { projectId, app } }: { overview: Overview }) {
     const text = (
       <>
         <p>
-          All that the app has stored{present && ` (${size(present.sizeBytes)})`} is replaced by the contents of {file.name},
-          and its server is restarted.
+          All that the app has stored{present && ` (${size(present.sizeBytes)})`} is replaced by the contents of{" "}
+          {file.name}, and its server is restarted.
         </p>
         <p>A rollback does not undo this. Export the data first if you may need it.</p>
       </>
     );
     const field = { label: `Type ${projectId} to confirm`, mustEqual: projectId };
-    if (!(await ask({ title: "Replace the app's data?", text, action: "Replace the data", isDestructive: true, field }))) return;
+    if (
+      !(await ask({ title: "Replace the app's data?", text, action: "Replace the data", isDestructive: true, field }))
+    )
+      return;
     await sendChange(client, projectId, {
       noun: "import",
       done: `The data was replaced by that of ${file.name}.`,
@@ -44,8 +47,8 @@ export function Data({ overview: { projectId, app } }: { overview: Overview }) {
         title="Data"
         about={
           <>
-            The folder that <code>data</code> names in shiponce.toml outlives publishes and rollbacks. An export pauses the
-            app while the data is copied.
+            The folder that <code>data</code> names in shiponce.toml outlives publishes and rollbacks. An export pauses
+            the app while the data is copied.
           </>
         }
       >
@@ -53,7 +56,11 @@ export function Data({ overview: { projectId, app } }: { overview: Overview }) {
           {({ current, deleted }) => (
             <Rows none="This app has no data.">
               {[current, deleted].flatMap((folder) =>
-                folder ? <Row key={folder === deleted} projectId={projectId} folder={folder} isDeleted={folder === deleted} /> : [],
+                folder ? (
+                  <Row key={folder === deleted} projectId={projectId} folder={folder} isDeleted={folder === deleted} />
+                ) : (
+                  []
+                ),
               )}
             </Rows>
           )}
@@ -64,7 +71,13 @@ export function Data({ overview: { projectId, app } }: { overview: Overview }) {
           title="Import"
           about="Replaces the app's data with an archive from an export."
           isDestructive
-          actions={<FileButton label="Choose an export" accept=".gz,.tgz" onFiles={([file]) => file && void importArchive(file)} />}
+          actions={
+            <FileButton
+              label="Choose an export"
+              accept=".gz,.tgz"
+              onFiles={([file]) => file && void importArchive(file)}
+            />
+          }
         />
       )}
     </>
@@ -86,7 +99,10 @@ function Row({ projectId, folder, isDeleted }: { projectId: string; folder: Data
       setReceived((bytes) => bytes + chunk.length);
     }
     const day = new Date().toISOString().slice(0, 10);
-    saveFile(`${projectId}-${isDeleted ? "deleted-" : ""}data-${day}.tar.gz`, new Blob(parts, { type: "application/gzip" }));
+    saveFile(
+      `${projectId}-${isDeleted ? "deleted-" : ""}data-${day}.tar.gz`,
+      new Blob(parts, { type: "application/gzip" }),
+    );
   }
 
   return (

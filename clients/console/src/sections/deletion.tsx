@@ -46,7 +46,8 @@ export function Deletion({ overview }: { overview: Overview }) {
       )}
     </>
   );
-  const about = "Deleting takes the app offline, and keeps its history. Purging also erases that, and revokes its keys.";
+  const about =
+    "Deleting takes the app offline, and keeps its history. Purging also erases that, and revokes its keys.";
   return (
     <Panel title="Delete" about={about} isDestructive actions={actions}>
       {problem && <Notice tone="bad" title="Nothing was deleted" text={problem} />}
@@ -73,7 +74,9 @@ async function lossesOf(client: Client, { projectId, app }: Overview, isPurge: b
     previews?.length !== 0 && `Its ${its(previews, "preview")} will be removed.`,
     domains?.length !== 0 && `It loses ${domains?.map(({ host }) => host).join(", ") ?? "its domains"}.`,
     (!data || data.current) && `Its data${data?.current ? ` (${size(data.current.sizeBytes)})` : ""} ${dataFate}.`,
-    isPurge && data?.deleted && `The data that its last delete left (${size(data.deleted.sizeBytes)}) is erased at once.`,
+    isPurge &&
+      data?.deleted &&
+      `The data that its last delete left (${size(data.deleted.sizeBytes)}) is erased at once.`,
     isPurge && "Its logs, history and sources are erased, and its keys and tokens are revoked. This cannot be undone.",
   ].filter((loss) => typeof loss === "string");
 }

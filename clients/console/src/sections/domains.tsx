@@ -1,7 +1,14 @@
 // Lists an app's custom domains, with the DNS records that each still needs and the state of its certificate.
 
 import { useCallback } from "preact/hooks";
-import { type CallOptions, CertificateState, type DnsRecord, type Domain, DomainNotVerifiedError, DomainState } from "shiponce-client";
+import {
+  type CallOptions,
+  CertificateState,
+  type DnsRecord,
+  type Domain,
+  DomainNotVerifiedError,
+  DomainState,
+} from "shiponce-client";
 import { sendChange } from "../changes/changes.js";
 import type { Overview } from "../following/overview.js";
 import { safeText } from "../format.js";
@@ -66,7 +73,15 @@ export function Domains({ overview: { projectId, app } }: { overview: Overview }
     <Panel title="Domains" about="A domain follows the app through publishes, rollbacks and renames.">
       {may("manage") && app && (
         <form class="inline-form" onSubmit={onSubmit}>
-          <input name="host" aria-label="Domain" required placeholder="shop.example.com" inputMode="url" autocapitalize="none" spellcheck={false} />
+          <input
+            name="host"
+            aria-label="Domain"
+            required
+            placeholder="shop.example.com"
+            inputMode="url"
+            autocapitalize="none"
+            spellcheck={false}
+          />
           <Button kind="primary" type="submit" aria-disabled={isBusy}>
             Add
           </Button>
@@ -120,7 +135,10 @@ function Summary({ domain: { host, url, certificate, dnsProblem } }: { domain: D
 function Badges({ domain: { state, neededRecords, dnsProblem, certificate } }: { domain: Domain }) {
   if (state === DomainState.UNVERIFIED) return <Badge tone="waiting">Not verified</Badge>;
   if (state === DomainState.ADDING) return <Badge tone="busy">Adding</Badge>;
-  const [label, tone] = CERTIFICATES[certificate?.state ?? CertificateState.UNSPECIFIED] ?? ["Certificate unknown", "quiet"];
+  const [label, tone] = CERTIFICATES[certificate?.state ?? CertificateState.UNSPECIFIED] ?? [
+    "Certificate unknown",
+    "quiet",
+  ];
   let dns = <Badge tone="good">Active</Badge>;
   if (dnsProblem) dns = <Badge tone="quiet">DNS not checked</Badge>;
   if (neededRecords.length) dns = <Badge tone="waiting">Needs a DNS record</Badge>;

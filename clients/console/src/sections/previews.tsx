@@ -50,7 +50,8 @@ function Row({ preview, overview }: { preview: Preview; overview: Overview }) {
   const { id, projectId, url, source, requestedBy, createTime } = preview.deployment as Deployment;
 
   async function remove() {
-    const text = "Its address stops working, its scratch data is erased, and it can no longer be promoted. The live app is not affected.";
+    const text =
+      "Its address stops working, its scratch data is erased, and it can no longer be promoted. The live app is not affected.";
     if (!(await ask({ title: `Remove preview ${shortId(id)}?`, text, action: "Remove", isDestructive: true }))) return;
     await sendChange(session.client, projectId, {
       noun: "removal",

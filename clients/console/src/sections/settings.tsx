@@ -79,7 +79,11 @@ function Freeze({ app: { projectId, freeze }, onChanged }: { app: App; onChanged
   }
 
   return (
-    <Panel title="Freeze" about={about} actions={<Button onClick={() => run(toggle)}>{freeze ? "Unfreeze" : "Freeze"}</Button>}>
+    <Panel
+      title="Freeze"
+      about={about}
+      actions={<Button onClick={() => run(toggle)}>{freeze ? "Unfreeze" : "Freeze"}</Button>}
+    >
       {problem && <Notice tone="bad" title="The change failed" text={problem} />}
     </Panel>
   );
@@ -92,7 +96,13 @@ function Suspend({ app: { projectId, suspension, offline } }: { app: App }) {
   async function suspend() {
     const text =
       "Visitors get a neutral page until it is resumed. Whatever is building or queued is cancelled, and all of its previews are removed.";
-    const answer = await ask({ title: `Suspend ${projectId}?`, text, action: "Suspend", isDestructive: true, field: REASON });
+    const answer = await ask({
+      title: `Suspend ${projectId}?`,
+      text,
+      action: "Suspend",
+      isDestructive: true,
+      field: REASON,
+    });
     if (!answer) return;
     await sendChange(client, projectId, {
       noun: "suspension",

@@ -57,7 +57,8 @@ export function Variables({ overview: { projectId, live } }: { overview: Overvie
   }
 
   async function remove(name: string) {
-    const text = "Its value is lost, because values cannot be read back. The live release keeps it until the next publish.";
+    const text =
+      "Its value is lost, because values cannot be read back. The live release keeps it until the next publish.";
     if (await ask({ title: `Remove ${name}?`, text, action: "Remove", isDestructive: true })) {
       await update({}, [name], `Removed ${name}.`);
     }
@@ -68,14 +69,32 @@ export function Variables({ overview: { projectId, live } }: { overview: Overvie
     <>
       {mayChange && (
         <Panel title="Add variables" about="Builds and releases get them from the next publish on.">
-          <form class="fields" onSubmit={onSubmitOf((field, form) => run(() => setOne(field("name").trim(), field("value"), form)))}>
+          <form
+            class="fields"
+            onSubmit={onSubmitOf((field, form) => run(() => setOne(field("name").trim(), field("value"), form)))}
+          >
             <label class="field">
               Name
-              <input name="name" class="code" required placeholder="DATABASE_URL" autocomplete="off" autocapitalize="characters" spellcheck={false} />
+              <input
+                name="name"
+                class="code"
+                required
+                placeholder="DATABASE_URL"
+                autocomplete="off"
+                autocapitalize="characters"
+                spellcheck={false}
+              />
             </label>
             <label class="field">
               Value
-              <textarea name="value" class="code" rows={1} autocomplete="off" autocapitalize="none" spellcheck={false} />
+              <textarea
+                name="value"
+                class="code"
+                rows={1}
+                autocomplete="off"
+                autocapitalize="none"
+                spellcheck={false}
+              />
             </label>
             <label class="field">
               Kind
@@ -102,7 +121,9 @@ export function Variables({ overview: { projectId, live } }: { overview: Overvie
         ) : done ? (
           <Notice tone="good" title={done} text="This takes effect at the next publish." />
         ) : (
-          live?.variablesChanged && <Notice tone="info" title="The live release has other values" text="Publish again to give it these." />
+          live?.variablesChanged && (
+            <Notice tone="info" title="The live release has other values" text="Publish again to give it these." />
+          )
         )}
       </div>
       <Panel title="Variables" about="Values are stored encrypted, and are never shown again.">
@@ -110,7 +131,11 @@ export function Variables({ overview: { projectId, live } }: { overview: Overvie
           {(variables) => (
             <Rows none="This app has no variables.">
               {variables.map((variable) => (
-                <Row key={variable.name} variable={variable} onRemove={mayChange && (() => run(() => remove(variable.name)))} />
+                <Row
+                  key={variable.name}
+                  variable={variable}
+                  onRemove={mayChange && (() => run(() => remove(variable.name)))}
+                />
               ))}
             </Rows>
           )}
@@ -120,7 +145,13 @@ export function Variables({ overview: { projectId, live } }: { overview: Overvie
   );
 }
 
-function Row({ variable: { name, unmasked, forPreviews }, onRemove }: { variable: Variable; onRemove: false | (() => void) }) {
+function Row({
+  variable: { name, unmasked, forPreviews },
+  onRemove,
+}: {
+  variable: Variable;
+  onRemove: false | (() => void);
+}) {
   return (
     <li>
       <strong class="summary code">{name}</strong>
@@ -137,7 +168,12 @@ function Row({ variable: { name, unmasked, forPreviews }, onRemove }: { variable
   );
 }
 
-function ImportSummary({ names, replaced, leftOut, kind }: Record<"names" | "replaced" | "leftOut", string[]> & { kind: string }) {
+function ImportSummary({
+  names,
+  replaced,
+  leftOut,
+  kind,
+}: Record<"names" | "replaced" | "leftOut", string[]> & { kind: string }) {
   return (
     <>
       <p class="code">{names.join(", ")}</p>

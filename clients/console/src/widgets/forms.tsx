@@ -52,7 +52,13 @@ export function Copyable({ text, label }: { text: string; label: string }) {
     <span class="copyable">
       <code>{text}</code>
       {"clipboard" in navigator && (
-        <Button kind="plain" small icon={copied === text ? "check" : "copy"} aria-label={`Copy ${label}`} onClick={copy} />
+        <Button
+          kind="plain"
+          small
+          icon={copied === text ? "check" : "copy"}
+          aria-label={`Copy ${label}`}
+          onClick={copy}
+        />
       )}
     </span>
   );

@@ -19,6 +19,8 @@ from shiponce.client import (
     BadSource,
     Client,
     ConfigurationError,
+    DomainNotVerified,
+    FileNotWritten,
     InvalidArgument,
     ShiponceError,
     SlugTaken,
@@ -96,7 +98,7 @@ def _report_error(printer: Printer, error: ShiponceError) -> ExitCode:
         code = ExitCode.UNREACHABLE
         if error.request_id:
             message += f"\nIt may have started. To repeat it safely, add --request-id {error.request_id}"
-    elif isinstance(error, BadSource | ConfigurationError | InvalidArgument):
+    elif isinstance(error, BadSource | ConfigurationError | FileNotWritten | InvalidArgument):
         code = ExitCode.USAGE
     slug_is_refused = isinstance(error, SlugTaken) or (isinstance(error, InvalidArgument) and error.field == "slug")
     slug_option_is_unused = click.get_current_context().params.get("slug") == ""
@@ -109,6 +111,8 @@ def _report_error(printer: Printer, error: ShiponceError) -> ExitCode:
         report = {"status": "error", "error": kind, "message": message, "next_action": next_action(error)}
         if isinstance(error, TenantLimitReached):
             report |= {"limit": error.limit, "retry_seconds": error.retry_seconds}
+        if isinstance(error, DomainNotVerified):
+            report |= {"host": error.host, "record": error.record}
         printer.json(report)
     return code
 

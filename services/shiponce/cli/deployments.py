@@ -5,7 +5,7 @@ from contextlib import suppress
 import click
 
 from shiponce.cli.client_command import project_argument, with_client
-from shiponce.cli.describing import deployment_operation, deployment_state
+from shiponce.cli.describing import deployment_operation, deployment_state, last_outcome
 from shiponce.cli.exit_codes import ExitCode
 from shiponce.cli.following import follow_deployment
 from shiponce.cli.printer import Printer, local_time
@@ -63,6 +63,8 @@ def status(client: Client, printer: Printer, project: str) -> None:
         printer.json({"app": app, "health": health, "deployment": deployment, "next_action": action})
         return
     rows = _app_rows(app) if app else {}
+    if app and deployment and app.last_outcome.deployment_id not in ("", deployment.id):
+        rows["Last change"] = f"{last_outcome(app)}, {app.last_outcome.deployment_id}"
     rows |= _health_rows(health) if health else {}
     rows |= _deployment_rows(deployment) if deployment else {}
     printer.table((label, value) for label, value in rows.items() if value)
@@ -100,7 +102,12 @@ def _find_app(client: Client, project: str) -> tuple[App, Deployment | None]:
     app = client.get_app(project)
     if app.running_deployment_id:
         return app, client.get_deployment(app.running_deployment_id)
-    return app, next(iter(client.list_deployments(project, page_size=1).deployments), None)
+    # Publish removes expired previews by itself, and that must not hide the last thing that a user did.
+    return app, next((each for each in client.deployments(project) if not _is_expiry(each)), None)
+
+
+def _is_expiry(deployment: Deployment) -> bool:
+    return deployment.operation == pb.OPERATION_REMOVE_PREVIEW and deployment.requested_by == "expiry"
 
 
 def _app_rows(app: App) -> dict[str, str]:
@@ -131,12 +138,16 @@ def _health_rows(health: AppHealth) -> dict[str, str]:
 
 def _deployment_rows(deployment: Deployment) -> dict[str, str]:
     by = f" by {deployment.requested_by}" if deployment.requested_by else ""
+    is_preview = deployment.operation == pb.OPERATION_PREVIEW
+    is_for_domain = deployment.operation in (pb.OPERATION_ADD_DOMAIN, pb.OPERATION_REMOVE_DOMAIN)
     return {
         "Project": deployment.project_id,
         "Deployment": f"{deployment.id} ({deployment_operation(deployment)}{by})",
         "Credential": deployment.credential,
         "State": deployment_state(deployment),
-        "URL": deployment.url,
+        "Preview URL" if is_preview else "URL": deployment.url,
+        "Promoted from": deployment.restored_deployment_id if deployment.operation == pb.OPERATION_PROMOTE else "",
+        "Domain": deployment.route if is_for_domain else "",
         "Failure": deployment.failure.message,
         "Replaced by": deployment.replaced_by,
         "Source": deployment.source.archive_digest or deployment.source.reference,

@@ -2,9 +2,11 @@
 
 import time
 
-from shiponce.cli.printer import format_duration
-from shiponce.client import App, Deployment, failure_name, operation_name, state_name
+from shiponce.cli.printer import format_duration, local_time
+from shiponce.client import App, Deployment, Domain, failure_name, operation_name, state_name
+from shiponce.client.enums import certificate_state_name
 from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_FAILED
+from shiponce.v1.domains_pb2 import DOMAIN_STATE_ACTIVE, DOMAIN_STATE_UNVERIFIED
 
 
 def app_state(app: App) -> str:
@@ -30,6 +32,25 @@ def deployment_state(deployment: Deployment) -> str:
 
 def deployment_operation(deployment: Deployment) -> str:
     return "purge" if deployment.purge else operation_name(deployment.operation)
+
+
+def certificate_state(domain: Domain) -> str:
+    if domain.state != DOMAIN_STATE_ACTIVE:
+        return ""
+    certificate = domain.certificate
+    expiry = f", until {local_time(certificate.expire_time)}" if certificate.HasField("expire_time") else ""
+    return certificate_state_name(certificate.state).replace("_", " ") + expiry
+
+
+def domain_advice(domain: Domain) -> list[str]:
+    """What the domain still needs before visitors reach the app there. Each message names the host."""
+    advice = []
+    if domain.needed_records:
+        records = "".join(f"\n{each.name}  {each.type}  {each.value}" for each in domain.needed_records)
+        advice.append(f"{domain.host} needs these DNS records:{records}")
+    if domain.state == DOMAIN_STATE_UNVERIFIED:
+        advice.append(f"{domain.host} is not served yet. Once its TXT record exists, run `shiponce domains add` again.")
+    return advice + [f"{domain.host}: {text}" for text in (domain.dns_problem, domain.certificate.detail) if text]
 
 
 def duration(deployment: Deployment) -> str:

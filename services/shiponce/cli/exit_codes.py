@@ -14,5 +14,6 @@ class ExitCode(IntEnum):
     CANCELLED = 5
     NOT_LIVE = 6  # Another deployment ran, and it does not include the caller's change.
     UNREACHABLE = 7  # The service did not answer or had an internal error, so the outcome is unknown.
+    RELEASE_STEP_CUT_OFF = 8  # A migration may be half done, so a script must not try again.
     INTERRUPTED = 130
     PIPE_CLOSED = 141

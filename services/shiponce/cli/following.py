@@ -1,21 +1,25 @@
 """Prints a deployment's log as it runs, and then whether the caller's own change went live."""
 
-from typing import Any
+from collections.abc import Mapping
+from contextlib import suppress
 
+from shiponce.cli.describing import deployment_operation
 from shiponce.cli.exit_codes import ExitCode
 from shiponce.cli.printer import Printer
+from shiponce.cli.successes import report_success
 from shiponce.client import (
     Action,
+    AlreadyPublishing,
     Client,
     Deployment,
     DeploymentEvent,
-    NotFound,
     Outcome,
     Result,
     ShiponceError,
     Started,
     Unavailable,
     next_action,
+    operation_name,
     state_name,
 )
 from shiponce.v1 import deployment_pb2 as pb
@@ -23,19 +27,33 @@ from shiponce.v1 import deployment_pb2 as pb
 _STAGES = {
     pb.DEPLOYMENT_STATE_QUEUED: "Waiting for the running deployment to end",
     pb.DEPLOYMENT_STATE_BUILDING: "Building",
-    pb.DEPLOYMENT_STATE_RELEASING: "Releasing",
+}
+# Every operation passes through RELEASING. For these, the word would suggest that a release is going live.
+_INSTEAD_OF_RELEASING = {
+    pb.OPERATION_PREVIEW: "Starting the preview",
+    pb.OPERATION_REMOVE_PREVIEW: "Removing the preview",
+    pb.OPERATION_ADD_DOMAIN: "Adding the domain",
+    pb.OPERATION_REMOVE_DOMAIN: "Removing the domain",
+    pb.OPERATION_IMPORT_DATA: "Importing the data",
 }
 
 
-def report_result(client: Client, printer: Printer, project: str, result: Result, wait: bool) -> ExitCode:
+def report_result(
+    client: Client,
+    printer: Printer,
+    project: str,
+    result: Result,
+    wait: bool,
+    json_fields: Mapping[str, object] | None = None,
+) -> ExitCode:
     """Prints the result of a call that starts a deployment. With `wait`, it follows the deployment to its end."""
     if isinstance(result, Started):
         verb = "Joined the same change in" if result.joined else "Started"
         printer.message(f"{verb} deployment {result.deployment_id} of {project}.")
     else:
-        contents = "the same change" if result.same_inputs else "other files or settings, not your changes"
-        printer.message(f"{project} is already publishing: deployment {result.deployment_id} has {contents}.", "yellow")
-    json_fields: dict[str, Any] = {"project_id": project, "started": result.started}
+        running = _describe_running(client, result)
+        printer.message(f"{project} is already publishing: deployment {result.deployment_id} {running}.", "yellow")
+    json_fields = {"project_id": project, "started": result.started, **(json_fields or {})}
     if isinstance(result, Started) and result.changed_variables:
         json_fields["changed_variables"] = result.changed_variables
     if wait:
@@ -44,7 +62,7 @@ def report_result(client: Client, printer: Printer, project: str, result: Result
     if result.same_inputs:
         printer.message(f"To follow it: shiponce watch {result.deployment_id}")
     else:
-        printer.message("Your changes are not live. Run this again once it has ended.")
+        printer.message(f"{_not_done(result.asked)}. Run this again once it has ended.")
     if printer.as_json:
         status = "started" if result.started else "already_publishing"
         details = {"deployment_id": result.deployment_id, "same_inputs": result.same_inputs}
@@ -53,7 +71,7 @@ def report_result(client: Client, printer: Printer, project: str, result: Result
 
 
 def follow_deployment(
-    client: Client, printer: Printer, result: Result | str, json_fields: dict[str, Any], events_as_json: bool = False
+    client: Client, printer: Printer, result: Result | str, json_fields: dict[str, object], events_as_json: bool = False
 ) -> ExitCode:
     """Prints the log and the outcome. With --json, `json_fields` are added to the last document."""
     followed_id = result if isinstance(result, str) else result.deployment_id
@@ -64,7 +82,7 @@ def follow_deployment(
         if events_as_json:
             printer.json(*({"deployment_id": deployment.id, "event": event} for event in events))
         else:
-            _print_events(printer, events)
+            _print_events(printer, deployment, events)
 
     try:
         outcome = client.follow(result, on_events=on_events)
@@ -79,7 +97,7 @@ def follow_deployment(
     if ended.log_expired:
         printer.warning("Its log is no longer kept.")
     status, code = _status_and_exit_code(outcome)
-    _print_outcome(client, printer, outcome)
+    json_fields = json_fields | _report_outcome(client, printer, outcome)
     if printer.as_json:
         details = {"deployment_id": ended.id, "same_inputs": outcome.same_inputs, "url": "" if code else ended.url}
         printer.json(
@@ -88,7 +106,8 @@ def follow_deployment(
     return code
 
 
-def _print_events(printer: Printer, events: list[DeploymentEvent]) -> None:
+def _print_events(printer: Printer, deployment: Deployment, events: list[DeploymentEvent]) -> None:
+    stages = _STAGES | {pb.DEPLOYMENT_STATE_RELEASING: _INSTEAD_OF_RELEASING.get(deployment.operation, "Releasing")}
     lines: list[str] = []
     for event in events:
         if event.HasField("log_line"):
@@ -101,7 +120,7 @@ def _print_events(printer: Printer, events: list[DeploymentEvent]) -> None:
             printer.message(
                 f"==> Replaced by deployment {event.state_change.replaced_by}; following that one", "yellow"
             )
-        elif stage := _STAGES.get(event.state_change.state):
+        elif stage := stages.get(event.state_change.state):
             printer.message(f"==> {stage}", "cyan")
     printer.lines(lines, "    ")
 
@@ -109,46 +128,58 @@ def _print_events(printer: Printer, events: list[DeploymentEvent]) -> None:
 def _status_and_exit_code(outcome: Outcome) -> tuple[str, ExitCode]:
     if outcome.succeeded:
         return "succeeded", ExitCode.OK
+    # This comes first even for another caller's deployment, because scripts try again after the codes below.
+    if outcome.deployment.failure.release_step_cut_off:
+        return "release_step_cut_off", ExitCode.RELEASE_STEP_CUT_OFF
     if not outcome.same_inputs:
         return "not_live", ExitCode.NOT_LIVE
     if outcome.deployment.state == pb.DEPLOYMENT_STATE_CANCELLED:
         return "cancelled", ExitCode.CANCELLED
-    if next_action(outcome).action == Action.FIX_SOURCE:
+    if outcome.deployment.failure.kind in (pb.FAILURE_KIND_BUILD, pb.FAILURE_KIND_UNHEALTHY):
         return "app_fault", ExitCode.APP_FAULT
     return "platform_fault", ExitCode.PLATFORM_FAULT
 
 
-def _print_outcome(client: Client, printer: Printer, outcome: Outcome) -> None:
+def _report_outcome(client: Client, printer: Printer, outcome: Outcome) -> dict[str, object]:
+    """Returns any fields to add to the result in JSON."""
     ended = outcome.deployment
+    if outcome.succeeded:
+        return report_success(client, printer, ended)
+    advice = next_action(outcome)
     if not outcome.same_inputs:
+        what_ran = "ran with other files or settings" if ended.operation == outcome.asked else f"was {_kind_of(ended)}"
         printer.message(
-            f"Your changes are not live: deployment {ended.id} ran with other files or settings, and ended as "
-            f"{state_name(ended.state)}.",
+            f"{_not_done(outcome.asked)}: deployment {ended.id} {what_ran}, and ended as {state_name(ended.state)}.",
             "yellow",
         )
-        again = "Run this again. With `shiponce publish --queue`, a publish waits for its turn."
-        printer.message(next_action(outcome).sentence if ended.forced else again)
-    elif not outcome.succeeded:
-        printer.message(f"Failed: {ended.failure.message}" if ended.HasField("failure") else "Cancelled.", "red")
-        if ended.HasField("failure"):
-            printer.message(next_action(outcome).sentence)
-    elif ended.operation == pb.OPERATION_DELETE:
-        printer.message(f"{'Purged' if ended.purge else 'Deleted'} {ended.project_id}.", "green")
-    elif ended.operation == pb.OPERATION_SUSPEND:
-        printer.message(f"Suspended {ended.project_id}. To undo it: shiponce resume {ended.project_id}", "green")
-    elif ended.operation == pb.OPERATION_RESUME and not ended.url:
-        printer.message(f"Resumed {ended.project_id}. It stays offline until it is published.", "yellow")
-    elif _is_live(client, ended):
-        printer.message(f"Live at {ended.url}", "green")
+        if advice.action == Action.STOP:
+            printer.message(advice.sentence)
+        elif outcome.asked in (pb.OPERATION_PUBLISH, pb.OPERATION_PREVIEW):
+            printer.message(f"Run this again. With --queue, a {operation_name(outcome.asked)} waits for its turn.")
+        else:
+            printer.message("Run this again.")
+    elif ended.HasField("failure"):
+        printer.message(f"Failed: {ended.failure.message}", "red")
+        printer.message(advice.sentence)
     else:
-        printer.message("It succeeded, but is no longer the live one. See `shiponce history`.", "yellow")
+        printer.message("Cancelled.", "red")
+    return {}
 
 
-def _is_live(client: Client, deployment: Deployment) -> bool:
-    try:
-        app = client.get_app(deployment.project_id)
-        return app.live_deployment_id == deployment.id and not (app.offline or app.HasField("suspension"))
-    except ShiponceError as error:
-        # The deployment is known to have succeeded. An outage or an expired token now must not turn that into an error,
-        # so assume that it is live unless the app is gone.
-        return not isinstance(error, NotFound)
+def _not_done(asked: pb.Operation.ValueType) -> str:
+    return "Your preview was not made" if asked == pb.OPERATION_PREVIEW else "Your changes are not live"
+
+
+def _kind_of(deployment: Deployment) -> str:
+    if deployment.operation == pb.OPERATION_PREVIEW:
+        return "only a preview"
+    return f"another operation ({deployment_operation(deployment)})"
+
+
+def _describe_running(client: Client, refused: AlreadyPublishing) -> str:
+    if refused.same_inputs:
+        return "has the same change"
+    with suppress(ShiponceError):  # The refusal must be reported even if this call fails.
+        if (running := client.get_deployment(refused.deployment_id)).operation != refused.asked:
+            return f"is {_kind_of(running)}, not your changes"
+    return "has other files or settings, not your changes"

@@ -36,8 +36,10 @@ def create(
     \b
     Scopes:
       watch    read an app's state, history and logs
-      publish  also publish, cancel and roll back
-      manage   also change variables and the slug, and read the audit log
+      preview  also make, cancel and remove previews; it cannot change what is live
+      publish  also publish, promote, cancel and roll back
+      manage   also change variables, the slug and domains, export and import data,
+               and read the audit log
       read     watch all apps, and read usage and the audit log; it takes no project or tenant
     """
     if scope != "read" and bool(project) == bool(tenant):

@@ -13,7 +13,9 @@ from shiponce.problems import SetupError
 # The sections of --help. Each maps a command's name to its "module:attribute" in this package and its summary.
 COMMANDS = {
     "Publish": {
-        "publish": ("publish:publish", "Publish a folder or archive, and follow its build"),
+        "publish": ("publish:publish", "Publish or preview a folder or archive, and follow its build"),
+        "promote": ("previews:promote", "Make a preview live, without building"),
+        "previews": ("previews:previews", "List or remove an app's previews"),
         "plan": ("plan:command", "Show how a source would be built and run"),
         "watch": ("deployments:watch", "Follow a deployment's log to its end"),
         "status": ("deployments:status", "Show an app or a deployment"),
@@ -27,6 +29,8 @@ COMMANDS = {
         "history": ("apps:history", "List an app's deployments"),
         "output": ("apps:output", "Show what a running app printed last"),
         "vars": ("variables:variables", "Set, unset, list or import an app's variables"),
+        "domains": ("domains:domains", "Add, list or remove an app's custom domains"),
+        "data": ("data:data", "Export or import an app's data"),
         "rename": ("publish:rename", "Move an app to another slug"),
         "delete": ("publish:delete", "Take an app offline and free its slug"),
         "register": ("apps:register", "Record an app that is already online"),

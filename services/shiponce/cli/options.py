@@ -1,16 +1,18 @@
 """The options and value types that several commands share."""
 
 import re
+import sys
 from datetime import timedelta
 
 import click
 
-from shiponce.cli.client_command import Command, with_client
+from shiponce.cli.client_command import Command, project_or_default, with_client
 
 REQUESTED_BY = "cli"
 _SECONDS_BY_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 reason_option = click.option("--reason", default="", help="Why, for the audit log.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 
 
 def starts_a_deployment(command: Command) -> Command:
@@ -20,6 +22,23 @@ def starts_a_deployment(command: Command) -> Command:
     )
     no_wait = click.option("--no-wait", is_flag=True, help="Return once it has started.")
     return request_id(no_wait(with_client(command)))
+
+
+def require_terminal(purpose: str) -> None:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise click.UsageError(f"There is no terminal to confirm on. Add --yes to {purpose}.")
+
+
+def confirm(question: str) -> None:
+    if not click.confirm(question, err=True):
+        raise click.Abort
+
+
+def split_project(names: tuple[str, ...], project: str | None, last_name: str) -> tuple[str, str]:
+    """Returns the project and the last argument of a command whose arguments are `[PROJECT] SOMETHING`."""
+    if len(names) > (2 if project is None else 1):
+        raise click.UsageError(f"Name the project once, then {last_name}.")
+    return project_or_default(names[0] if len(names) == 2 else project), names[-1]
 
 
 def name_option(*names: str, help: str) -> Command:

@@ -56,6 +56,10 @@ class Printer:
         elif not sent:
             self.message(f"Uploading {format_size(total)}", err=True)
 
+    def export_progress(self, received: int) -> None:
+        if sys.stderr.isatty():
+            self._draw_progress(f"Exporting {format_size(received)}")
+
     def packing_progress(self) -> None:
         if sys.stderr.isatty():
             self._draw_progress("Packing...")
@@ -80,6 +84,14 @@ def format_duration(seconds: float) -> str:
         return f"{seconds:.1f}s"
     minutes, whole_seconds = divmod(int(seconds), 60)
     return f"{minutes}m{whole_seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def format_period(seconds: int) -> str:
+    """Such as "7 days". It rounds down, so that it never promises more time than there is."""
+    units = (("day", 86400), ("hour", 3600), ("minute", 60))
+    unit, length = next(((unit, length) for unit, length in units if seconds >= length), ("second", 1))
+    count = seconds // length
+    return f"{count} {unit}{'' if count == 1 else 's'}"
 
 
 def format_size(count: int) -> str:

@@ -1,13 +1,21 @@
 """The commands that start a deployment: publish, rollback, rename and delete."""
 
-import sys
-
 import click
 
 from shiponce.cli.client_command import project_argument, project_option, project_or_default
+from shiponce.cli.data import describe_loss_of_data
 from shiponce.cli.exit_codes import ExitCode
 from shiponce.cli.following import report_result
-from shiponce.cli.options import REQUESTED_BY, parse_labels, reason_option, starts_a_deployment
+from shiponce.cli.options import (
+    REQUESTED_BY,
+    confirm,
+    parse_labels,
+    reason_option,
+    require_terminal,
+    split_project,
+    starts_a_deployment,
+    yes_option,
+)
 from shiponce.cli.printer import Printer
 from shiponce.client import Client, Source, Started
 from shiponce.client.naming import slug_for
@@ -16,6 +24,7 @@ from shiponce.client.naming import slug_for
 @click.command()
 @click.argument("path", required=False)
 @project_option
+@click.option("--preview", is_flag=True, help="Serve it at an address of its own, and leave the live app alone.")
 @click.option("--slug", default="", help="The name in the app's link. Default: its current one, or else the project.")
 @click.option("--queue", is_flag=True, help="If a deployment is running, run after it.")
 @click.option("--replace", is_flag=True, help="If a build is running, cancel it and run instead.")
@@ -36,6 +45,7 @@ def publish(
     printer: Printer,
     path: str | None,
     project: str | None,
+    preview: bool,
     slug: str,
     queue: bool,
     replace: bool,
@@ -48,13 +58,14 @@ def publish(
 ) -> ExitCode:
     """Publish a folder, .tar.gz or .zip, and follow its build. PATH defaults to the current folder.
 
-    If the app is already publishing, this follows that build instead.
+    If the app is already publishing, this follows that build instead. With --preview, exit code 0 means that the
+    preview is served. `shiponce promote` makes it live.
 
     \b
     Exit codes:
       0 live          3 the app is at fault        6 another build ran: your changes are not live
       1 bad request   4 the platform is at fault   7 the service is unreachable, or had an error
-      2 bad usage     5 cancelled
+      2 bad usage     5 cancelled                  8 the release step was cut off: check the data
     """
     if queue and replace:
         raise click.UsageError("Choose --queue or --replace, not both.")
@@ -66,7 +77,8 @@ def publish(
     project = project_or_default(project, path)
     if reference is None:
         printer.packing_progress()
-    result = client.publish(
+    send = client.preview if preview else client.publish
+    result = send(
         project,
         path if reference is None else Source(reference=reference),
         slug=slug,
@@ -127,26 +139,25 @@ def rename(
     client: Client, printer: Printer, names: tuple[str, ...], project: str | None, request_id: str, no_wait: bool
 ) -> ExitCode:
     """Move an app to another slug, without building. Its old link stops working."""
-    if len(names) > (2 if project is None else 1):
-        raise click.UsageError("Name the project once, then the new slug.")
-    project = project_or_default(names[0] if len(names) == 2 else project)
-    result = client.rename(project, names[-1], request_id=request_id, requested_by=REQUESTED_BY)
+    project, slug = split_project(names, project, "the new slug")
+    result = client.rename(project, slug, request_id=request_id, requested_by=REQUESTED_BY)
     return report_result(client, printer, project, result, wait=not no_wait)
 
 
 @click.command()
 @project_argument()
-@click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
-@click.option("--purge", is_flag=True, help="Also end its tokens and keys, and erase its logs, history and sources.")
+@yes_option
+@click.option(
+    "--purge", is_flag=True, help="Also end its tokens and keys, and erase its data, logs, history and sources."
+)
 @reason_option
 @starts_a_deployment
 def delete(
     client: Client, printer: Printer, project: str, yes: bool, purge: bool, reason: str, request_id: str, no_wait: bool
 ) -> ExitCode:
-    """Take an app offline, free its slug and delete its variables."""
+    """Take an app offline, free its slug and domains, and delete its variables, previews and data."""
     if not yes:
-        if not (sys.stdin and sys.stdin.isatty()):
-            raise click.UsageError("There is no terminal to confirm on. Add --yes to delete the app.")
+        require_terminal("delete the app")
         if purge:  # The app may have been deleted already, so it is not looked up.
             printer.warning(
                 f"This takes {project} offline, ends its tokens and keys, and erases its variables, logs, history and "
@@ -154,8 +165,13 @@ def delete(
             )
         else:
             app = client.get_app(project)
-            printer.warning(f"This takes {project} ({app.url or app.slug}) offline, and deletes its variables.")
-        if not click.confirm("Delete it?", err=True):
-            raise click.Abort
+            printer.warning(
+                f"This takes {project} ({app.url or app.slug}) offline, and deletes its variables. "
+                "Its previews and custom domains go too."
+            )
+    if loss_of_data := describe_loss_of_data(project, purge):
+        printer.warning(loss_of_data)
+    if not yes:
+        confirm("Delete it?")
     result = client.delete(project, purge=purge, reason=reason, request_id=request_id, requested_by=REQUESTED_BY)
     return report_result(client, printer, project, result, wait=not no_wait)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import click
 import uvloop
 
-from shiponce import logs, open_files, telemetry
+from shiponce import logs, open_files, privileges, telemetry
 from shiponce.dev import running
 from shiponce.settings import Settings
 
@@ -56,6 +56,7 @@ def console() -> None:
 
 
 def _run(role: str, serve: Callable[[S], Coroutine[Any, Any, None]], settings: S) -> None:
+    privileges.keep_from_children()
     logs.configure()
     open_files.raise_limit()
     with running.recorded(settings.data_dir, role), telemetry.exported(role, settings):

@@ -13,6 +13,9 @@ from shiponce.client import Client, InvalidArgument
 from shiponce.v1.deployment_pb2 import Variable
 
 _unmasked_option = click.option("--unmasked", is_flag=True, help="The values are not secret, and may appear in logs.")
+_for_previews_option = click.option(
+    "--for-previews", is_flag=True, help="Give these secrets to previews too. Previews get every unmasked variable."
+)
 
 
 @click.group("vars")
@@ -24,8 +27,9 @@ def variables() -> None:
 @click.argument("pairs", metavar="NAME=VALUE...", nargs=-1, required=True)
 @project_option
 @_unmasked_option
+@_for_previews_option
 @with_client
-def set_(client: Client, printer: Printer, pairs: tuple[str, ...], project: str | None, unmasked: bool) -> None:
+def set_(client: Client, printer: Printer, pairs: tuple[str, ...], project: str | None, **marks: bool) -> None:
     """Set variables. Give one NAME alone to read its value from stdin, which keeps it out of the shell's history."""
     parts = [pair.partition("=") for pair in pairs]
     # The message does not quote the bad argument, because it may be a secret.
@@ -34,7 +38,7 @@ def set_(client: Client, printer: Printer, pairs: tuple[str, ...], project: str 
             "Write each as NAME=VALUE, where NAME is letters, digits and _ and starts with no digit."
         )
     values = {name: value if equals else _read_value(name) for name, equals, value in parts}
-    _set_variables(client, printer, project_or_default(project), values, unmasked)
+    _set_variables(client, printer, project_or_default(project), values, **marks)
 
 
 @variables.command()
@@ -61,7 +65,7 @@ def list_(client: Client, printer: Printer, project: str | None) -> None:
     if printer.as_json:
         _print_json(printer, found)
     elif found:
-        printer.table([("NAME", "IN LOGS"), *((each.name, "shown" if each.unmasked else "masked") for each in found)])
+        printer.table([("NAME", "IN LOGS", "IN PREVIEWS"), *map(_row, found)])
     else:
         printer.message(f"{project} has no variables.")
 
@@ -70,8 +74,9 @@ def list_(client: Client, printer: Printer, project: str | None) -> None:
 @click.argument("file", type=click.File("rb"), default=".env")
 @project_option
 @_unmasked_option
+@_for_previews_option
 @with_client
-def import_(client: Client, printer: Printer, file: IO[bytes], project: str | None, unmasked: bool) -> None:
+def import_(client: Client, printer: Printer, file: IO[bytes], project: str | None, **marks: bool) -> None:
     """Set every variable of a .env file, and keep the app's others. FILE defaults to .env, and - is stdin."""
     values = envfile.read_env(file, file.name)
     # The service refuses these names, but a .env file that was written for running the app locally often has them.
@@ -80,12 +85,28 @@ def import_(client: Client, printer: Printer, file: IO[bytes], project: str | No
     values = {name: value for name, value in values.items() if name not in reserved}
     if not values:
         raise InvalidArgument(f"{file.name} has no variables to import. Write one NAME=value on each line.")
-    _set_variables(client, printer, project_or_default(project), values, unmasked)
+    _set_variables(client, printer, project_or_default(project), values, **marks)
 
 
-def _set_variables(client: Client, printer: Printer, project: str, values: dict[str, str], unmasked: bool) -> None:
-    updated = client.update_variables(project, values, unmasked=unmasked)
+def _set_variables(
+    client: Client, printer: Printer, project: str, values: dict[str, str], unmasked: bool, for_previews: bool
+) -> None:
+    losing_the_mark = []
+    if not (unmasked or for_previews):
+        losing_the_mark = [
+            each.name for each in client.list_variables(project) if each.for_previews and each.name in values
+        ]
+    updated = client.update_variables(project, values, unmasked=unmasked, for_previews=for_previews)
+    if losing_the_mark:
+        printer.warning(
+            f"New previews no longer get {', '.join(losing_the_mark)}. If they should, repeat this with --for-previews."
+        )
     _report_change(printer, f"Set {', '.join(values)} for {project}.", updated)
+
+
+def _row(variable: Variable) -> tuple[str, ...]:
+    in_previews = variable.unmasked or variable.for_previews
+    return variable.name, "shown" if variable.unmasked else "masked", "yes" if in_previews else "no"
 
 
 def _read_value(name: str) -> str:
@@ -104,4 +125,5 @@ def _report_change(printer: Printer, summary: str, updated: list[Variable]) -> N
 
 
 def _print_json(printer: Printer, found: list[Variable]) -> None:
-    printer.json({"variables": [{"name": each.name, "unmasked": each.unmasked} for each in found]})
+    listed = [{"name": each.name, "unmasked": each.unmasked, "for_previews": each.for_previews} for each in found]
+    printer.json({"variables": listed})

@@ -7,6 +7,7 @@ from google.protobuf.descriptor import EnumDescriptor
 
 from shiponce.client.errors import InvalidArgument
 from shiponce.v1 import deployment_pb2 as pb
+from shiponce.v1 import domains_pb2
 
 T = TypeVar("T")
 
@@ -24,6 +25,16 @@ def operation_name(operation: int) -> str:
 def failure_name(kind: int) -> str:
     """Returns the name of a `FailureKind`, such as "platform"."""
     return _name(pb.FailureKind.DESCRIPTOR, "FAILURE_KIND_", kind)
+
+
+def domain_state_name(state: int) -> str:
+    """Returns the name of a `DomainState`, such as "active"."""
+    return _name(domains_pb2.DomainState.DESCRIPTOR, "DOMAIN_STATE_", state)
+
+
+def certificate_state_name(state: int) -> str:
+    """Returns the name of a `CertificateState`, such as "issued"."""
+    return _name(domains_pb2.CertificateState.DESCRIPTOR, "CERTIFICATE_STATE_", state) if state else "unknown"
 
 
 def _name(enum: EnumDescriptor, prefix: str, number: int) -> str:

@@ -5,7 +5,18 @@ from typing import Literal
 from pydantic import BaseModel
 
 from shiponce.agent.excerpts import Excerpt, shorten
-from shiponce.client import Deployment, NextAction, ShiponceError, failure_name, next_action, operation_name, state_name
+from shiponce.client import (
+    Deployment,
+    Domain,
+    NextAction,
+    Preview,
+    ShiponceError,
+    failure_name,
+    next_action,
+    operation_name,
+    state_name,
+)
+from shiponce.client.enums import certificate_state_name, domain_state_name
 from shiponce.v1 import deployment_pb2 as pb
 
 Status = Literal[
@@ -14,6 +25,7 @@ Status = Literal[
     "already_live",
     "in_progress",
     "succeeded",
+    "preview_ready",
     "superseded",
     "failed",
     "cancelled",
@@ -41,6 +53,34 @@ class HistoryEntry(BaseModel):
     can_roll_back_to: bool
 
 
+class PreviewEntry(BaseModel):
+    """One preview that is being served."""
+
+    preview_id: str
+    preview_url: str
+    expire_time: str
+    promoted: bool
+    published_since: bool
+
+
+class DomainEntry(BaseModel):
+    """One custom domain."""
+
+    host: str
+    state: str
+    certificate: str
+    url: str | None
+    needed_records: list[str]
+    note: str | None
+
+
+class DataEntry(BaseModel):
+    """The app's data folder, or an export of it."""
+
+    size_bytes: int
+    file: str | None = None
+
+
 class Answer(BaseModel):
     """A tool's result. Fields that do not apply are left out."""
 
@@ -52,12 +92,16 @@ class Answer(BaseModel):
     # False if the deployment does not include the agent's last change.
     same_inputs: bool | None = None
     live_deployment_id: str | None = None
-    url: str | None = None
+    url: str | None = None  # This is never the address of a preview.
+    preview_url: str | None = None
     failure_kind: str | None = None
     message: str | None = None
     warnings: list[str] | None = None
     history: list[HistoryEntry] | None = None
     variables: list[str] | None = None
+    previews: list[PreviewEntry] | None = None
+    domains: list[DomainEntry] | None = None
+    data: DataEntry | None = None
     untrusted_output: Excerpt | None = None
 
 
@@ -67,7 +111,7 @@ def describe_deployment(deployment: Deployment) -> Answer:
         next_action=next_action(deployment),
         deployment_id=deployment.id,
         operation=operation_name(deployment.operation),
-        url=deployment.url or None,
+        url=None if deployment.operation == pb.OPERATION_PREVIEW else deployment.url or None,
     )
     if answer.status == "in_progress":
         answer.stage = "waiting_for_slot" if deployment.waiting_for_slot else state_name(deployment.state)
@@ -83,6 +127,27 @@ def history_entry(deployment: Deployment, live_id: str) -> HistoryEntry:
         state=state_name(deployment.state),
         live=deployment.id == live_id,
         can_roll_back_to=deployment.retained and deployment.id != live_id,
+    )
+
+
+def preview_entry(preview: Preview) -> PreviewEntry:
+    return PreviewEntry(
+        preview_id=preview.deployment.id,
+        preview_url=preview.deployment.url,
+        expire_time=preview.expire_time.ToJsonString(),
+        promoted=preview.promoted,
+        published_since=preview.published_since,
+    )
+
+
+def domain_entry(domain: Domain) -> DomainEntry:
+    return DomainEntry(
+        host=domain.host,
+        state=domain_state_name(domain.state),
+        certificate=certificate_state_name(domain.certificate.state),
+        url=domain.url or None,
+        needed_records=[f"{each.name} {each.type} {each.value}" for each in domain.needed_records],
+        note=shorten(f"{domain.dns_problem} {domain.certificate.detail}".strip()) or None,
     )
 
 

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Change = Literal["publish", "rollback"]
+# An "upload" is a call that was too large to be read, so it may have been a publish or a preview.
+Change = Literal["publish", "rollback", "preview", "promote", "upload"]
+SideTool = Literal["previews", "domains", "data"]
 
 
 @dataclass
@@ -18,10 +20,13 @@ class Memory:
     awaited_id: str = ""
     named_slug: bool = False  # Whether its last publish asked for a slug.
     has_set_variables: bool = False  # It is true from `set_variables` until a publish of the agent's has them.
+    own_side_id: str = ""  # The deployment of its last change to previews, domains or data.
+    # A tool whose change did not start, and the deployment that was running instead.
+    refused_tool: tuple[SideTool, str] | None = None
 
     @property
     def knows_last_change(self) -> bool:
-        """False until the agent's first publish or rollback since a restart, or with a new token."""
+        """False until the agent's first change since a restart, or with a new token."""
         return bool(self.own_id or self.missing_change)
 
     def record_own_deployment(self, deployment_id: str) -> None:

@@ -7,7 +7,9 @@ failed may be another caller's.
 from contextlib import suppress
 
 from shiponce.agent.answers import Answer, describe_deployment
+from shiponce.agent.history import SIDE_OPERATIONS, changes_what_is_live, get_history
 from shiponce.agent.memory import Change, Memory
+from shiponce.agent.release_steps import ask_a_person
 from shiponce.client import (
     TERMINAL_STATES,
     Action,
@@ -15,6 +17,7 @@ from shiponce.client import (
     Deployment,
     NextAction,
     NotFound,
+    Preview,
     operation_name,
     same_files,
 )
@@ -37,6 +40,25 @@ _SEND_AGAIN: dict[Change, NextAction] = {
         "As far as is known, your rollback did not happen: the call failed, or another change ran. If you still want "
         "to go back, call rollback with a deployment from the history that `status` gives.",
     ),
+    "preview": NextAction(
+        Action.RETRY, "This deployment does not have your last change. Call preview again to get a preview of that."
+    ),
+    "promote": NextAction(
+        Action.STOP,
+        "As far as is known, your promote did not happen: the call failed, or another change ran. If the user still "
+        "wants it, check `previews`, and call promote again.",
+    ),
+    "upload": NextAction(
+        Action.FIX_REQUEST,
+        "This deployment does not have your last change, because that call was too large. Call the same tool with "
+        "fewer bytes, or with the digest of an uploaded archive.",
+    ),
+}
+_SIDE_SUCCESSES: dict[int, str] = {
+    pb.OPERATION_REMOVE_PREVIEW: "A preview was removed. The live release is unchanged.",
+    pb.OPERATION_ADD_DOMAIN: "The domain was added. `domains` lists any DNS records that it still needs.",
+    pb.OPERATION_REMOVE_DOMAIN: "The domain was removed. The live release is unchanged.",
+    pb.OPERATION_IMPORT_DATA: "The app's data was replaced. The live release is unchanged.",
 }
 
 
@@ -46,8 +68,18 @@ async def describe(client: AsyncClient, deployment: Deployment, memory: Memory) 
         answer.same_inputs = False
     if deployment.state not in TERMINAL_STATES:
         return answer
+    if deployment.failure.release_step_cut_off:  # This holds whoever started it, and whatever the agent wants next.
+        answer.next_action = ask_a_person(deployment)
+        return answer
 
-    if deployment.state == pb.DEPLOYMENT_STATE_SUCCEEDED:
+    succeeded = deployment.state == pb.DEPLOYMENT_STATE_SUCCEEDED
+    is_side_operation = deployment.operation in SIDE_OPERATIONS
+    if is_side_operation:
+        if succeeded:
+            answer.next_action = NextAction(Action.DONE, _SIDE_SUCCESSES[deployment.operation])
+    elif succeeded and deployment.operation == pb.OPERATION_PREVIEW:
+        await _describe_preview(client, answer, deployment, memory)
+    elif succeeded:
         app = await get_app(client, deployment.project_id)
         await _describe_success(client, answer, deployment, app, memory)
         if answer.next_action in (_APP_WAS_DELETED, _APP_IS_OFFLINE):
@@ -57,12 +89,26 @@ async def describe(client: AsyncClient, deployment: Deployment, memory: Memory) 
         if not memory.knows_last_change:
             answer.next_action = _advice_if_owner_is_unknown(deployment, answer.next_action)
 
-    if memory.missing_change:
+    if is_side_operation and deployment.id == memory.own_side_id:
+        answer.same_inputs = None
+    elif memory.missing_change:
         answer.next_action = OPERATOR_STEPPED_IN if deployment.forced else _SEND_AGAIN[memory.missing_change]
-    elif advice := await _advice_if_another_callers(client, deployment, memory):
+    elif is_side_operation and not succeeded:
+        sentence = (
+            f"The {_name(deployment)} did not succeed, but it may not be yours. Do not edit files. Tell the user."
+        )
+        answer.next_action = NextAction(Action.STOP, sentence)
+    elif not is_side_operation and (advice := await _advice_if_another_callers(client, deployment, memory)):
         answer.same_inputs = False
         answer.next_action = advice
+    if memory.refused_tool and memory.refused_tool[1] == deployment.id:
+        answer.next_action = _adding_refused_tool(answer.next_action, memory.refused_tool[0])
     return answer
+
+
+def _adding_refused_tool(advice: NextAction, tool: str) -> NextAction:
+    sentence = f"{advice.sentence} Your call of `{tool}` changed nothing, because this was running: call it again."
+    return NextAction(Action.RETRY if advice.action == Action.DONE else advice.action, sentence)
 
 
 async def get_app(client: AsyncClient, project_id: str) -> App | None:
@@ -72,11 +118,32 @@ async def get_app(client: AsyncClient, project_id: str) -> App | None:
     return None
 
 
-async def get_history(client: AsyncClient, project_id: str, count: int) -> list[Deployment]:
-    """Returns the newest deployments, newest first."""
+async def get_preview(client: AsyncClient, deployment: Deployment) -> Preview | None:
+    """Returns None unless the deployment is a preview that is still being served."""
     with suppress(NotFound):
-        return list((await client.list_deployments(project_id, page_size=count)).deployments)
-    return []
+        served = await client.list_previews(deployment.project_id)
+        return next((each for each in served if each.deployment.id == deployment.id), None)
+    return None
+
+
+async def _describe_preview(client: AsyncClient, answer: Answer, deployment: Deployment, memory: Memory) -> None:
+    preview = await get_preview(client, deployment)
+    if preview is None:
+        answer.status = "superseded"
+        sentence = "The preview has since expired or been removed. Make a new one only if it is still wanted."
+        answer.next_action = NextAction(Action.STOP, sentence)
+        return
+    answer.preview_url = deployment.url
+    if preview.promoted:
+        answer.next_action = NextAction(Action.DONE, "The preview has been promoted, so the live app has its build.")
+        return
+    answer.status = "preview_ready"
+    sentences = ["The preview is served at preview_url. It is NOT live: the app's visitors do not see it."]
+    if preview.published_since:
+        sentences.append("Another release has gone live since, which promoting this one would replace.")
+    if not memory.own_id:
+        sentences.append("It may not have your changes: if you have any, call preview, which is safe to repeat.")
+    answer.next_action = NextAction(Action.DONE, " ".join(sentences))
 
 
 async def _describe_success(
@@ -97,7 +164,7 @@ async def _describe_success(
     answer.live_deployment_id = live.id
     if await _still_serves_change(client, live, deployment):
         answer.url = app.url  # A rename may have changed it.
-        answer.next_action = _advice_on_live(deployment, app, memory)
+        answer.next_action = await _advice_on_live(client, deployment, app, memory)
         return
 
     answer.status = "superseded"
@@ -109,7 +176,7 @@ async def _describe_success(
         answer.next_action = NextAction(Action.STOP, sentence)
 
 
-def _advice_on_live(deployment: Deployment, app: App, memory: Memory) -> NextAction:
+async def _advice_on_live(client: AsyncClient, deployment: Deployment, app: App, memory: Memory) -> NextAction:
     is_publish = deployment.operation == pb.OPERATION_PUBLISH
     if deployment.variables_changed and is_publish and memory.has_set_variables:
         return NextAction(
@@ -122,7 +189,7 @@ def _advice_on_live(deployment: Deployment, app: App, memory: Memory) -> NextAct
         sentences.append("The app's variables now differ from those that it uses. The next publish applies them.")
     if not memory.own_id:
         sentences.append("It may not have your changes: if you have any, call publish, which is safe to repeat.")
-    if app.running_deployment_id:
+    if app.running_deployment_id and changes_what_is_live(await client.get_deployment(app.running_deployment_id)):
         sentences.append(f"Deployment {app.running_deployment_id} is in progress, and may replace it.")
     return NextAction(Action.DONE, " ".join(sentences))
 
@@ -136,7 +203,7 @@ async def _advice_on_failure(client: AsyncClient, deployment: Deployment) -> Nex
             return NextAction(Action.STOP, sentence)
         if deployment.operation == pb.OPERATION_ROLLBACK:
             return None
-    if deployment.operation == pb.OPERATION_PUBLISH:
+    if deployment.operation in (pb.OPERATION_PUBLISH, pb.OPERATION_PREVIEW, pb.OPERATION_PROMOTE):
         return None
     sentence = f"The {_name(deployment)} failed. It did not use your files, so do not edit them. Tell the user."
     return NextAction(Action.STOP, sentence)
@@ -166,7 +233,8 @@ async def _advice_if_another_callers(client: AsyncClient, deployment: Deployment
         return None
     if await _still_serves_change(client, deployment, own):
         return None
-    if own.state == deployment.state == pb.DEPLOYMENT_STATE_SUCCEEDED:
+    neither_is_a_preview = pb.OPERATION_PREVIEW not in (own.operation, deployment.operation)
+    if neither_is_a_preview and own.state == deployment.state == pb.DEPLOYMENT_STATE_SUCCEEDED:
         sentence = f"This {_name(deployment)} is not yours, and it replaced your change, {own.id}. {_DO_NOT_UNDO}"
         return NextAction(Action.STOP, sentence)
     sentence = f"This {_name(deployment)} is not yours. To learn what became of your change, call wait with {own.id}."
@@ -179,6 +247,8 @@ async def _still_serves_change(client: AsyncClient, later: Deployment, earlier: 
         return True
     if pb.OPERATION_DELETE in (later.operation, earlier.operation) or not same_files(later, earlier):
         return False
+    if later.operation == pb.OPERATION_PREVIEW:
+        return earlier.operation == pb.OPERATION_PREVIEW  # A preview never carries a change to the live app.
     if later.operation == earlier.operation == pb.OPERATION_PUBLISH:
         return True  # A later publish has every earlier change to the variables.
     if not later.variables_changed and not earlier.variables_changed:
@@ -188,7 +258,7 @@ async def _still_serves_change(client: AsyncClient, later: Deployment, earlier: 
 
 
 async def _release_id(client: AsyncClient, deployment: Deployment) -> str:
-    """Returns the id of the publish whose release the deployment serves, through any rollbacks and renames."""
+    """Returns the id of the deployment that built the release, through any rollbacks, renames and promotes."""
     with suppress(NotFound):  # Retention may have removed a deployment. Its id is then the oldest that is known.
         while deployment.restored_deployment_id:
             deployment = await client.get_deployment(deployment.restored_deployment_id)

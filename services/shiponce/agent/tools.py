@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 
@@ -11,7 +11,9 @@ import grpc
 from shiponce.agent import outcomes, repeats
 from shiponce.agent.answers import MAX_MESSAGE_CHARACTERS, Answer, describe_deployment, history_entry
 from shiponce.agent.excerpts import make_excerpt, read_log_excerpt, shorten
+from shiponce.agent.history import changes_what_is_live, find_newest, get_history, is_build_or_release
 from shiponce.agent.memory import Change, Memory
+from shiponce.agent.release_steps import refusal_after_cut_off
 from shiponce.client import (
     TERMINAL_STATES,
     Action,
@@ -32,6 +34,7 @@ from shiponce.client import (
 )
 from shiponce.client.naming import slug_for
 from shiponce.client.uploading import Files
+from shiponce.v1.deployment_pb2 import OPERATION_PREVIEW, OPERATION_PROMOTE, OPERATION_PUBLISH
 
 FAILURE_LINES = 40
 HISTORY_LENGTH = 10
@@ -43,7 +46,7 @@ OnProgress = Callable[[float, str], Awaitable[None]]
 
 @dataclass
 class Tools:
-    """One agent's tools for one app. Each public method is one tool."""
+    """One agent's tools for one app. Each public method is one tool. `side_tools.py` has the others."""
 
     client: AsyncClient
     project_id: str
@@ -54,12 +57,36 @@ class Tools:
     # It is held during each upload. It raises if the server is already running as many as it allows.
     upload_slot: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
 
-    async def publish(self, find_source: Callable[[], Files | Source], slug: str, no_cache: bool) -> Answer:
+    async def publish(
+        self, find_source: Callable[[], Files | Source], slug: str, no_cache: bool, person_checked: str
+    ) -> Answer:
         """`find_source` runs in a thread. It raises if the agent has named no usable source."""
-        return await self._publish(await asyncio.to_thread(find_source), slug, no_cache)
+        self.memory.named_slug = bool(slug)
+        upload = await self._upload(await asyncio.to_thread(find_source))
+        answer = await self._publish_upload(upload, slug, no_cache, person_checked)
+        answer.warnings = list(upload.warnings) or None
+        return answer
+
+    async def preview(self, find_source: Callable[[], Files | Source], no_cache: bool, person_checked: str) -> Answer:
+        self.memory.named_slug = False
+        upload = await self._upload(await asyncio.to_thread(find_source))
+        answer = await self._preview_upload(upload, no_cache, person_checked)
+        answer.warnings = list(upload.warnings) or None
+        return answer
+
+    async def promote(self, preview_id: str, person_checked: str) -> Answer:
+        request_id = await self._request_id("promote", preview_id)
+        newest = await find_newest(self.client, self.project_id, changes_what_is_live)
+        if repeats.is_repeated_promote(newest, preview_id):
+            return self._answer_for_repeat(newest, "promote", "That preview is live already, so nothing was deployed.")
+        if refusal := await refusal_after_cut_off(self.client, self.project_id, person_checked, is_preview=False):
+            return refusal
+        result = await self.client.promote(self.project_id, preview_id, request_id=request_id, requested_by="agent")
+        return await self._answer_for_result(result, "promote")
 
     async def rollback(self, deployment_id: str, current_variables: bool = False) -> Answer:
-        newest = await self._get_newest()
+        newest_of_all = await find_newest(self.client, self.project_id)
+        newest = await find_newest(self.client, self.project_id, changes_what_is_live)
         is_repeat = repeats.is_repeated_rollback(newest, deployment_id)
         if is_repeat and current_variables and newest.variables_changed:
             deployment_id = newest.restored_deployment_id  # It stays on the same release, and does not go further back.
@@ -68,7 +95,7 @@ class Tools:
             sentence = f"The app is rolled back already, so nothing was deployed. {further}"
             return self._answer_for_repeat(newest, "rollback", sentence)
         request_id = repeats.request_id(
-            newest, "rollback with variables" if current_variables else "rollback", deployment_id
+            newest_of_all, "rollback with variables" if current_variables else "rollback", deployment_id
         )
         result = await self.client.rollback(
             self.project_id,
@@ -110,12 +137,13 @@ class Tools:
         if app is None:
             advice = NextAction(Action.DONE, "The app is not online. It was never published, or has been deleted.")
             return Answer(status="not_published", next_action=advice)
-        history = await outcomes.get_history(self.client, self.project_id, HISTORY_LENGTH)
+        history = await get_history(self.client, self.project_id, HISTORY_LENGTH)
         if not history:  # A registered app has none.
             idle = NextAction(Action.DONE, "Nothing is being published, and the app has no deployments.")
             return Answer(status="ok", next_action=idle, url=app.url or None)
         running = (each for each in history if each.id == app.running_deployment_id)
-        answer = await self._describe_with_failure(next(running, history[0]))
+        current = next(running, None) or await self._get_newest()
+        answer = await self._describe_with_failure(current if current.id else history[0])
         answer.url = app.url if app.url and not app.offline else None
         answer.live_deployment_id = app.live_deployment_id or None
         answer.history = [history_entry(each, app.live_deployment_id) for each in history]
@@ -154,26 +182,25 @@ class Tools:
         advice = NextAction(Action.DONE, "The next publish gets these variables. Their values cannot be read.")
         return Answer(status="ok", next_action=advice, variables=names)
 
-    async def set_variables(self, values: Mapping[str, str], unset: Sequence[str], unmasked: bool) -> Answer:
+    async def set_variables(
+        self, values: Mapping[str, str], unset: Sequence[str], unmasked: bool, for_previews: bool
+    ) -> Answer:
         if not values and not unset:
             raise InvalidArgument("Nothing was changed. Give `values` to set, or names to `unset`.")
-        variables = await self.client.update_variables(self.project_id, values, unset=unset, unmasked=unmasked)
+        variables = await self.client.update_variables(
+            self.project_id, values, unset=unset, unmasked=unmasked, for_previews=for_previews
+        )
         self.memory.has_set_variables = True
         advice = NextAction(Action.PUBLISH_AGAIN, "The variables are saved, but are not live until you publish.")
         return Answer(status="ok", next_action=advice, variables=[variable.name for variable in variables])
 
-    async def _publish(self, source: Files | Source, slug: str, no_cache: bool) -> Answer:
-        self.memory.named_slug = bool(slug)
-        upload = Upload(source, "") if isinstance(source, Source) else await self._upload(source)
-        answer = await self._publish_upload(upload, slug, no_cache)
-        answer.warnings = list(upload.warnings) or None
-        return answer
-
-    async def _publish_upload(self, upload: Upload, slug: str, no_cache: bool) -> Answer:
-        newest = await self._get_newest()
-        if repeats.is_repeated_publish(newest, upload, slug, no_cache):
+    async def _publish_upload(self, upload: Upload, slug: str, no_cache: bool, person_checked: str) -> Answer:
+        request_id = await self._request_id("publish without cache" if no_cache else "publish", _name_of(upload), slug)
+        newest = await find_newest(self.client, self.project_id, changes_what_is_live)
+        if repeats.is_repeated_build(newest, OPERATION_PUBLISH, upload, slug, no_cache):
             return self._answer_for_repeat(newest, "publish", "These files are live already, so nothing was deployed.")
-        source_name = upload.source.archive_digest or f"reference {upload.source.reference}"
+        if refusal := await refusal_after_cut_off(self.client, self.project_id, person_checked, is_preview=False):
+            return refusal
         result = await self.client.publish(
             self.project_id,
             upload.source,
@@ -181,18 +208,44 @@ class Tools:
             default_slug=slug_for(self.project_id),
             keep_labels=True,
             no_cache=no_cache,
-            request_id=repeats.request_id(
-                newest, "publish without cache" if no_cache else "publish", source_name, slug
-            ),
+            request_id=request_id,
             requested_by="agent",
         )
         if not isinstance(result, AlreadyPublishing) or result.same_inputs:
             self.memory.has_set_variables = False
         return await self._answer_for_result(result, "publish")
 
-    async def _upload(self, files: Files) -> Upload:
+    async def _preview_upload(self, upload: Upload, no_cache: bool, person_checked: str) -> Answer:
+        request_id = await self._request_id("preview without cache" if no_cache else "preview", _name_of(upload))
+        newest = await find_newest(self.client, self.project_id, lambda each: each.operation == OPERATION_PREVIEW)
+        if repeats.is_repeated_build(newest, OPERATION_PREVIEW, upload, "", no_cache):
+            if newest.state not in TERMINAL_STATES:
+                running = AlreadyPublishing(newest.id, same_inputs=True, asked=OPERATION_PREVIEW)
+                return self._answer_already_publishing(running, "preview")
+            if await outcomes.get_preview(self.client, newest):
+                return await self._answer_for_result(Started(newest), "preview")
+        if refusal := await refusal_after_cut_off(self.client, self.project_id, person_checked, is_preview=True):
+            return refusal
+        result = await self.client.preview(
+            self.project_id,
+            upload.source,
+            default_slug=slug_for(self.project_id),
+            keep_labels=True,
+            no_cache=no_cache,
+            request_id=request_id,
+            requested_by="agent",
+        )
+        return await self._answer_for_result(result, "preview")
+
+    async def _request_id(self, *call: str) -> str:
+        """Call it before looking for a repeat. A racing call is then either found, or has this same id."""
+        return repeats.request_id(await find_newest(self.client, self.project_id), *call)
+
+    async def _upload(self, source: Files | Source) -> Upload:
+        if isinstance(source, Source):
+            return Upload(source)
         async with self.upload_slot():
-            return await self.client.upload_with_tree_digest(files)
+            return await self.client.upload_with_tree_digest(source)
 
     async def _get_collected_output(self, lines: int) -> list[str] | None:
         try:
@@ -218,13 +271,17 @@ class Tools:
     async def _answer_for_outcome(self, first: Deployment, outcome: Outcome) -> Answer:
         if first.id == self.memory.awaited_id:
             self.memory.awaited_id = ""
+        if self.memory.refused_tool and self.memory.refused_tool[1] == first.id:
+            self.memory.refused_tool = (self.memory.refused_tool[0], outcome.deployment.id)  # It may be a replacement.
+        # Only a publish or a preview can be replaced.
+        replaced: Change = "preview" if first.operation == OPERATION_PREVIEW else "publish"
         if first.id == self.memory.own_id and outcome.same_inputs:
             self.memory.record_own_deployment(outcome.deployment.id)
         elif first.id == self.memory.own_id:
-            self.memory.record_missing_change("publish")  # Only a publish can be replaced.
+            self.memory.record_missing_change(replaced)
         elif not outcome.same_inputs and not self.memory.own_id:
             # Nothing is known about this agent, as after a restart, so the deployment that it named counts as its own.
-            self.memory.record_missing_change(self.memory.missing_change or "publish")
+            self.memory.record_missing_change(self.memory.missing_change or replaced)
         return await self._describe_with_failure(outcome.deployment)
 
     async def _answer_for_result(self, result: Result, change: Change) -> Answer:
@@ -235,12 +292,8 @@ class Tools:
         answer = await self._describe_with_failure(result.deployment)
         if answer.status == "in_progress":
             answer.status = "started"
-        if result.changed_variables:  # A variable's name has only letters, digits and underscores.
-            names = shorten(", ".join(result.changed_variables), MAX_MESSAGE_CHARACTERS)
-            warning = (
-                f"This release has older values of {names}. For today's, then call rollback with current_variables."
-            )
-            answer.next_action = NextAction(answer.next_action.action, f"{answer.next_action.sentence} {warning}")
+        sentences = [answer.next_action.sentence, *_cautions(result)]
+        answer.next_action = NextAction(answer.next_action.action, " ".join(sentences))
         return answer
 
     def _answer_for_repeat(self, newest: Deployment, change: Change, sentence: str) -> Answer:
@@ -292,5 +345,21 @@ class Tools:
         return deployment
 
     async def _get_newest(self) -> Deployment:
-        """Returns the app's newest deployment, or an empty message if it has none."""
-        return next(iter(await outcomes.get_history(self.client, self.project_id, 1)), Deployment())
+        """A change of previews, domains or data is passed over, so that it cannot hide a build's outcome."""
+        return await find_newest(self.client, self.project_id, is_build_or_release)
+
+
+def _name_of(upload: Upload) -> str:
+    return upload.source.archive_digest or f"reference {upload.source.reference}"
+
+
+def _cautions(started: Started) -> Iterator[str]:
+    """What the agent must know about the release that a rollback or a promote serves."""
+    # A variable's name has only letters, digits and underscores.
+    names = shorten(", ".join(started.changed_variables), MAX_MESSAGE_CHARACTERS)
+    if names and started.asked == OPERATION_PROMOTE:
+        yield f"It runs with today's values of {names}, but was built without them. If its build needs them, publish."
+    elif names:
+        yield f"This release has older values of {names}. For today's, then call rollback with current_variables."
+    if started.published_since:
+        yield "Another release went live after this preview was made, and this replaces it. Tell the user."

@@ -27,14 +27,19 @@ async def test_from_nothing_to_live(replica, orchestrator, root, mode):
         tools = (await agent.client.list_tools()).tools
         assert [tool.name for tool in tools] == [
             "publish",
+            "preview",
             "wait",
             "status",
             "logs",
             "app_output",
             "cancel",
             "rollback",
+            "promote",
+            "previews",
+            "domains",
             "list_variables",
             "set_variables",
+            "data",
         ]
         assert all("next_action" in tool.output_schema["required"] for tool in tools)
         assert tool_list_characters(tools) < MAX_TOOL_LIST_CHARACTERS

@@ -34,7 +34,10 @@ def command() -> None:
     settings = OrchestratorSettings.load()
     addresses = _choose_addresses()
     _heading("Starting the database, the gateway and both services")
-    with _temporary_folder(settings.data_dir) as folder, stack.run(folder, addresses, warn) as local:
+    with (
+        _temporary_folder(settings.data_dir) as folder,
+        stack.run(folder, addresses, warn, allows_https=False) as local,
+    ):
         # A database of the user's own keeps the apps of earlier runs, so there each run needs a new name.
         app = "hello" if local.database else f"hello-{secrets.token_hex(3)}"
         try:

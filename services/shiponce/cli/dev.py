@@ -7,6 +7,8 @@ import click
 from shiponce.client import connection
 from shiponce.console.settings import ConsoleSettings
 from shiponce.dev import credentials, stack
+from shiponce.orchestrator.local.addresses import of_slug
+from shiponce.orchestrator.local.https.settings import HttpsSettings
 from shiponce.orchestrator.settings import OrchestratorSettings
 
 
@@ -37,11 +39,10 @@ def warn(text: str) -> None:
 
 
 def _print_summary(local: stack.LocalStack, settings: OrchestratorSettings) -> None:
-    _, gateway_port = connection.split_address(settings.gateway_address)
     console = stack.reachable(local.services["console"].address)
     rows = {
         "Console": f"{'https' if settings.tls_key_file else 'http'}://{console}/#code={local.sign_in_code}",
-        "Apps": settings.app_url or f"http://{{slug}}.{settings.app_domain}:{gateway_port}",
+        "Apps": of_slug("{slug}", settings, HttpsSettings.load()),
         "Publish API": f"{local.address} (gRPC; its token is in {connection.DEV_FILE})",
         "Database": "managed PostgreSQL" if local.database else "from SHIPONCE_DATABASE_URL",
         "Data and logs": str(settings.data_dir),

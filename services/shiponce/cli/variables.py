@@ -6,7 +6,7 @@ from typing import IO
 
 import click
 
-from shiponce.cli import envfile
+from shiponce import envfile
 from shiponce.cli.client_command import project_option, project_or_default, with_client
 from shiponce.cli.printer import Printer
 from shiponce.client import Client, InvalidArgument
@@ -78,11 +78,9 @@ def list_(client: Client, printer: Printer, project: str | None) -> None:
 @with_client
 def import_(client: Client, printer: Printer, file: IO[bytes], project: str | None, **marks: bool) -> None:
     """Set every variable of a .env file, and keep the app's others. FILE defaults to .env, and - is stdin."""
-    values = envfile.read_env(file, file.name)
-    # The service refuses these names, but a .env file that was written for running the app locally often has them.
-    if reserved := [name for name in values if name == "PORT" or name.startswith("SHIPONCE_")]:
+    values, reserved = envfile.importable(file, file.name)
+    if reserved:
         printer.warning(f"Left out {', '.join(reserved)}: the platform sets PORT and SHIPONCE_*.")
-    values = {name: value for name, value in values.items() if name not in reserved}
     if not values:
         raise InvalidArgument(f"{file.name} has no variables to import. Write one NAME=value on each line.")
     _set_variables(client, printer, project_or_default(project), values, **marks)

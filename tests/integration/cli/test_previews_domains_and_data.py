@@ -103,7 +103,9 @@ async def test_domains(shiponce, cluster, replica):  # noqa: F811
     cluster.dns.add(record["name"], "TXT", record["value"])
     added = await shiponce(*add, "--json")
     assert added.json["domain"]["url"] == "https://shop.example.com"
-    assert "Added shop.example.com to shop" in added.err and "CNAME" in added.err and "Live at" not in added.err
+    assert (
+        "Added shop.example.com to shop" in added.err and "needs these DNS" in added.err and "Live at" not in added.err
+    )
     assert "Removed shop.example.com" in (await shiponce("domains", "remove", *add[2:])).out
 
 

@@ -210,7 +210,7 @@ async def test_after_a_request_that_is_too_large_an_earlier_success_is_not_done(
         reader, writer = await start_request(url, "/mcp", token, MAX_REQUEST_BYTES + 1)
         assert b"publish its digest" in await reader.read()
         writer.close()
-        assert action(await agent.wait()) == "publish_again"
+        assert action(await agent.wait()) == "fix_request"  # The call was not read, so it may have been a preview.
 
 
 async def test_files_need_an_upload_slot_and_a_reference_does_not(replica, monkeypatch):

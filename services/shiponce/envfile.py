@@ -55,6 +55,16 @@ def read_env(file: IO[bytes], file_name: str) -> dict[str, str]:
     return values
 
 
+def importable(file: IO[bytes], file_name: str) -> tuple[dict[str, str], list[str]]:
+    """Returns the variables that an app can be given, and the names that are left out because the platform sets them.
+
+    The service refuses those names, but a .env file that was written for running the app locally often has them.
+    """
+    values = read_env(file, file_name)
+    reserved = [name for name in values if name == "PORT" or name.startswith("SHIPONCE_")]
+    return {name: value for name, value in values.items() if name not in reserved}, reserved
+
+
 def _has_ambiguous_backslash(statement: str, value: str) -> bool:
     r"""Whether the parser took a backslash for an escape where a Windows path may be meant, as in "C:\temp\new".
 

@@ -2,8 +2,8 @@ import io
 
 import pytest
 
-from shiponce.cli.envfile import read_env
 from shiponce.client import InvalidArgument
+from shiponce.envfile import read_env
 
 CLEAN = 'NAME=Zoë\nKEY="one\ntwo"\nHOME_AS_WRITTEN=${HOME}\nEMPTY=\n'
 

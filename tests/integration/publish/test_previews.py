@@ -172,7 +172,7 @@ async def test_previews_go_when_the_app_is_taken_offline(cluster, replica, metho
 
 
 async def test_freezes_and_limits_hold_for_previews(replica):
-    await replica.SetLimits(limits={"publishes_per_hour": 1})
+    await replica.SetLimits(set={"publishes_per_hour": 1})
     preview = await served_preview(replica)
     await refusal(replica.preview(source="v3"), "RESOURCE_EXHAUSTED", TenantLimitReached)
     await replica.FreezeApp(project_id="shop")

@@ -25,6 +25,7 @@ class Callers:
         self._metadata = (("authorization", f"Bearer {world.stack.token}"),)
         self._secrets = {SERVICE: world.stack.token}  # by credential
         self._numbers = itertools.count(1)
+        self.preview_names = []
         self.deployments = set()  # that callers were given
 
     def name(self, kind):
@@ -78,6 +79,8 @@ class Callers:
             return call
         except client.SlugTaken:
             call.answer = "slug taken"
+        except client.DomainTaken:
+            call.answer = "domain taken"
         except client.AppSuspended:
             call.answer = "suspended"
         except client.Unauthenticated:
@@ -99,10 +102,13 @@ class Callers:
                 return
             case "rollback":
                 result = await sdk.rollback(call.project, force=call.policy == "force", **who)
-            case "publish":
+            case "publish" | "preview":
                 labels = {"region": call.region} if call.region else {}
                 options = {"on_conflict": call.policy, "labels": labels, "keep_labels": call.region is None}
-                result = await sdk.publish(call.project, source, slug=call.slug, **options, **who)
+                options |= {"slug": call.slug} if call.method == "publish" else {"default_slug": call.slug}
+                result = await getattr(sdk, call.method)(call.project, source, **options, **who)
+            case "promote" | "remove_preview" | "add_domain" | "remove_domain":
+                result = await getattr(sdk, call.method)(call.project, call.target, **who)
             case "rename":
                 result = await sdk.rename(call.project, call.slug, **who)
             case _:
@@ -110,6 +116,8 @@ class Callers:
         call.deployment, call.same_inputs, call.answer = result.deployment_id, result.same_inputs, "refused"
         if result.started:
             call.answer, call.state = "joined" if result.joined else "accepted", STATES[result.deployment.state]
+            if call.method == "preview" and result.deployment_id not in self.deployments:
+                self.preview_names.append(result.deployment.route)
             self.deployments.add(result.deployment_id)
 
     async def watch(self, deployment_id):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from itertools import pairwise
 from math import inf
 
-from tests.chaos import credentials, host, resuming, takedowns
+from tests.chaos import credentials, host, resuming, routes, takedowns
 from tests.chaos.history import TERMINAL, Commit
 from tests.chaos.webhooks import webhooks
 
@@ -18,7 +18,7 @@ MAY_FOLLOW = {
 }
 # A suspend or a forced rollback has no build.
 MAY_FOLLOW_IF_FORCED = MAY_FOLLOW | {"": {"QUEUED", "RELEASING"}, "QUEUED": {"RELEASING", "FAILED", "CANCELLED"}}
-REFUSALS = ("refused", "slug taken", "suspended", "unauthenticated", "rejected")
+REFUSALS = ("refused", "slug taken", "domain taken", "suspended", "unauthenticated", "rejected")
 
 
 def one_at_a_time(history):
@@ -93,7 +93,13 @@ def true_answers(history):
 def _does_what_was_asked(history, call, deployment):
     if deployment.operation != call.method.upper():
         return False
-    if call.method != "publish":
+    if call.method == "promote":
+        return call.target == deployment.restored
+    if call.method in ("add_domain", "remove_domain"):
+        return call.target == deployment.route
+    if call.method == "remove_preview":
+        return history.deployments[call.target].route == deployment.route
+    if call.method not in ("publish", "preview"):
         return True
     same_files = history.edits.get(call.source) == history.edits[deployment.source]
     return same_files and call.region in (None, deployment.region)
@@ -102,24 +108,26 @@ def _does_what_was_asked(history, call, deployment):
 def _wrongly_kept_labels(history):
     keeping = {call.id for call in history.calls if call.region is None}
     for one in history.deployments.values():
-        if one.requested_by in keeping and one.region != (expected := _region_to_keep(history, one)):
+        if one.requested_by in keeping and (expected := _region_to_keep(history, one)) not in (one.region, None):
             yield f"{one.id} kept the label {one.region!r}, where the app had {expected!r}"
 
 
 def _region_to_keep(history, new):
-    """Replays the app's log up to the new deployment's first event."""
+    """Replays the app's log up to the new deployment's first event. Returns None if either answer would be right."""
     states = {event.text: event.state for event in history.app_logs[new.project] if event.sequence < new.number}
     newest_first = [history.deployments[name] for name in reversed(states)]
     # A suspend, or a resume with no release, only copies labels, and must not bring them back from before a delete.
-    newest_first = [one for one in newest_first if one.has_release or one.operation == "DELETE"]
+    newest_first = [one for one in newest_first if one.has_release or one.operation in ("DELETE", "PREVIEW")]
     # Those that the new deployment replaced end just before its first event, but were in line when it was planned.
     in_line = [one for one in newest_first if states[one.id] not in TERMINAL or one.replaced_by == new.id]
-    candidates = [one for one in in_line if one.operation in ("PUBLISH", "DELETE")]
-    succeeded = [one for one in newest_first if states[one.id] == "SUCCEEDED"]
+    candidates = [one for one in in_line if one.operation in ("PUBLISH", "PROMOTE", "DELETE")]
+    succeeded = [one for one in newest_first if states[one.id] == "SUCCEEDED" and one.operation != "PREVIEW"]
     if candidates:
         return "" if candidates[0].operation == "DELETE" else candidates[0].region
     if succeeded and succeeded[0].operation != "DELETE":
         return succeeded[0].region
+    if newest_first and newest_first[0].operation == "PREVIEW" and _states(newest_first[0])[0] == "QUEUED":
+        return None  # If it waited behind a delete, the app does not exist again until the preview has begun.
     return newest_first[0].region if newest_first and newest_first[0] not in succeeded else ""
 
 
@@ -216,10 +224,10 @@ def fenced(history):
             if second.number < first.number:
                 yield f"{second.id} moved traffic after the newer {first.id}"
 
-    terms = _terms(history)
+    terms = history.terms()
     for visit in history.visits:
         if (own := terms.get(visit.page)) and not any(
-            slug == visit.slug and began <= visit.ended and visit.began <= ended for slug, began, ended in own
+            one.slug == visit.slug and began <= visit.ended and visit.began <= ended for one, began, ended in own
         ):
             yield f"{visit.slug} served {visit.page} at {visit.began:.3f}, when that was not its release"
 
@@ -231,7 +239,7 @@ def gapless(history):
         elif _states(one)[-1] != one.state:
             yield f"{one.id} is {one.state}, and its log says {_states(one)[-1]}"
         printed = [event.text for event in one.events if event.text.startswith("line ")]
-        is_built = one.operation == "PUBLISH" and ("RELEASING" in _states(one) or one.failure == "BUILD")
+        is_built = one.operation in ("PUBLISH", "PREVIEW") and ("RELEASING" in _states(one) or one.failure == "BUILD")
         count = history.edits[one.source].lines if is_built else len(printed)
         expected = [f"line {n + 1}" for n in range(count)]
         if printed != expected and host.may_lack_lines(history, one):
@@ -273,7 +281,7 @@ def final(history):
         # On `local` this is noted before the switch, which a full disk may prevent. The visits below then judge it.
         if not (history.backend == "local" and one.failure == "PLATFORM" and host.has_cause(history, one)):
             yield f"{one.id} moved traffic, and ended {one.state}"
-    for page in {visit.page for visit in history.visits if visit.status == 200} - _terms(history).keys():
+    for page in {visit.page for visit in history.visits if visit.status == 200} - history.terms().keys():
         yield f"{page!r} was served, and no deployment of it succeeded"
 
 
@@ -321,6 +329,9 @@ CHECKERS = {
     "Suspended apps admit nothing": takedowns.admits_nothing,
     "Suspended apps are not served": takedowns.is_not_served,
     "Forced is not displaced": takedowns.forced_is_not_displaced,
+    "Previews are never live": routes.previews_are_never_live,
+    "Previews are served": routes.previews_are_served,
+    "Domains follow their apps": routes.domains_follow_their_apps,
     "Revoked keys": credentials.revoked_keys,
     "Audited": credentials.audited,
 }
@@ -337,17 +348,6 @@ def _visible(history, project, call):
     # The commit before the newest may still be the one that shows, as the newest takes a moment to become visible.
     first, last = (bisect_right(commits, time, key=lambda commit: commit.time) for time in (call.began, call.ended))
     return commits[max(first - 2, 0) : last]
-
-
-def _terms(history):
-    """Where and when each page may be served: from the start of its release to the end of the next."""
-    terms = defaultdict(list)
-    for releases in history.successes():
-        for one, following in pairwise([*releases, None]):
-            if one.has_release:
-                term = one.slug, one.entered("RELEASING"), following.entered("SUCCEEDED") if following else inf
-                terms[history.edits[one.source].name].append(term)
-    return terms
 
 
 def _states(deployment):

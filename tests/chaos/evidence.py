@@ -78,6 +78,8 @@ async def read_database(connection, history):
             region=json.loads(row["labels"]).get("region", ""),
             url=row["url"] or "",
             credential=row["credential"],
+            route=row["route"] or "",
+            restored=row["restored_deployment_id"] or "",
         )
         for row in deployments
     }

@@ -1,9 +1,14 @@
 """What everyone saw during a run. Plain data: the checkers read nothing else. Times are this host's clock."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
+from math import inf
 from typing import NamedTuple
 
 TERMINAL = ("SUCCEEDED", "FAILED", "CANCELLED")
+# These change an app's previews or custom domains, and leave its live release alone.
+ROUTE_OPERATIONS = ("PREVIEW", "REMOVE_PREVIEW", "ADD_DOMAIN", "REMOVE_DOMAIN")
 SERVICE = "service"  # The credential of a call that uses the service token.
 
 
@@ -22,7 +27,7 @@ class Call:
     """One try of a request, on one replica. A deployment that it starts has its `id` as `requested_by`."""
 
     id: str
-    method: str  # publish, rollback, rename, delete, suspend, resume, cancel or read
+    method: str  # an operation in lower case, cancel or read
     project: str
     began: float
     request_id: str = ""
@@ -31,8 +36,9 @@ class Call:
     policy: str = "reject"  # reject, queue or replace. It is "force" for a suspend or a forced rollback.
     credential: str = SERVICE  # or the id of a key
     region: str | None = ""  # The value of a publish's one label. It is empty for no label, and None to keep it.
-    # accepted, joined, refused, slug taken, suspended, unauthenticated, rejected (any other definite no), read,
-    # or unknown
+    target: str = ""  # The id of the preview to promote or remove, or the domain to add or remove.
+    # accepted, joined, refused, slug taken, domain taken, suspended, unauthenticated,
+    # rejected (any other definite no), read, or unknown
     answer: str = "unknown"
     deployment: str = ""  # that the answer names, or that is to be cancelled
     state: str = ""  # of the snapshot in the answer
@@ -58,7 +64,7 @@ class Watch:
 
 
 class Visit(NamedTuple):
-    slug: str
+    slug: str  # or, in `route_visits`, a preview's name or a domain
     began: float
     ended: float
     status: int  # 0 if the connection failed
@@ -85,11 +91,15 @@ class Deployment:
     region: str = ""
     url: str = ""
     credential: str = SERVICE
+    route: str = ""
+    restored: str = ""
 
     @property
     def has_release(self):
         """Whether its success puts a release online. The resume of an app that was never live does not."""
-        return self.operation not in ("DELETE", "SUSPEND") and (self.operation != "RESUME" or bool(self.source))
+        if self.operation in ("DELETE", "SUSPEND", *ROUTE_OPERATIONS):
+            return False
+        return self.operation != "RESUME" or bool(self.source)
 
     def entered(self, *states):
         return next((event.time for event in self.events if event.state in states), float("inf"))
@@ -176,6 +186,7 @@ class History:
     watches: list[Watch] = field(default_factory=list)
     app_watches: list[Watch] = field(default_factory=list)
     visits: list[Visit] = field(default_factory=list)
+    route_visits: list[Visit] = field(default_factory=list)
     revocations: dict[str, Revocation] = field(default_factory=dict)  # by the key's id
     faults: list[Fault] = field(default_factory=list)
     deliveries: list[Delivery] | None = None  # This is None if webhooks are off.
@@ -194,10 +205,20 @@ class History:
         forcing = {call.id for call in self.calls if call.policy == "force"}
         return {one.id for one in self.deployments.values() if one.requested_by in forcing}
 
-    def successes(self):
-        """For each app, its deployments that succeeded, in order."""
+    def successes(self, with_routes=False):
+        """For each app, its deployments that succeeded, in order. Those that only change routes must be asked for."""
         by_app = {}
         for one in sorted(self.deployments.values(), key=lambda one: one.number):
-            if one.state == "SUCCEEDED":
+            if one.state == "SUCCEEDED" and (with_routes or one.operation not in ROUTE_OPERATIONS):
                 by_app.setdefault(one.project, []).append(one)
         return by_app.values()
+
+    def terms(self):
+        """Where and when each page may be live: from the start of its release to the end of the next."""
+        terms = defaultdict(list)
+        for releases in self.successes():
+            for one, following in pairwise([*releases, None]):
+                if one.has_release:
+                    term = one, one.entered("RELEASING"), following.entered("SUCCEEDED") if following else inf
+                    terms[self.edits[one.source].name].append(term)
+        return terms

@@ -47,6 +47,8 @@ def witness(path, sabotage=None):
         setattr(DiskBackend, step, note_calls(step, getattr(DiskBackend, step)))
         for hosting in (LocalHosting, CommandHosting):
             setattr(hosting, step, note_work(step, getattr(hosting, step)))
+    for step in ("serve_preview", "remove_previews", "set_domains"):
+        setattr(DiskBackend, step, note_calls(step, getattr(DiskBackend, step)))
 
 
 def edited(statement, pattern, replacement):

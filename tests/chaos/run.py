@@ -10,12 +10,13 @@ from typing import NamedTuple
 from tests.chaos import credentials, faults, host, resuming
 from tests.chaos.callers import Callers
 from tests.chaos.history import SERVICE
-from tests.chaos.teams import SHARED_SLUGS, Team
+from tests.chaos.teams import SHARED_DOMAINS, SHARED_SLUGS, Team
 from tests.chaos.visitors import visiting
 from tests.chaos.world import running_world
 
 # One app in so many changes between a site and a server.
 PROCESS_APPS = 6
+VISITED_PREVIEWS = 8  # The newest.
 
 
 class Length(NamedTuple):
@@ -58,7 +59,10 @@ async def run(folder, disk, backend, seed, length, fault_count, apps, replicas, 
                 elapsed = time.monotonic() - began
                 say(f"{elapsed:.0f} s: {len(callers.deployments):,} deployments, {len(history.faults)} faults")
 
-        with visiting(world.stack.gateway_address, slugs, history.visits):
+        def routes():
+            return [*SHARED_DOMAINS, *callers.preview_names[-VISITED_PREVIEWS:]]
+
+        with visiting(world.stack.gateway_address, slugs, history.visits, routes, history.route_visits):
             async with asyncio.TaskGroup() as group:
                 inflicting = group.create_task(faults.Faults(world, callers).run(planned, is_due))
                 endless = [group.create_task(callers.watch_app(team.project)) for team in teams]
@@ -99,6 +103,9 @@ def summary(history):
         "Calls": [call.answer for call in history.calls],
         "Watch streams": ["of a deployment"] * len(history.watches) + ["of an app"] * len(history.app_watches),
         "Visits": [pages.get(visit.page, f"status {visit.status}") for visit in history.visits],
+        "Visits to previews and domains": [
+            f"{'a domain' if '.' in visit.slug else 'a preview'}: {visit.status}" for visit in history.route_visits
+        ],
     }
     for title, names in counts.items():
         yield f"{title}: {len(names):,}"

@@ -3,6 +3,7 @@
 import asyncio
 import time
 import uuid
+from functools import partial
 
 from tests.chaos import edits
 from tests.chaos.credentials import REVOKE_SECONDS
@@ -10,6 +11,7 @@ from tests.chaos.history import SERVICE
 from tests.chaos.world import PATIENCE_SECONDS, TTL_SECONDS
 
 SHARED_SLUGS = ("shared-a", "shared-b", "shared-c")
+SHARED_DOMAINS = ("a.example.test", "b.example.test", "c.example.test")
 POLICIES = ("reject", "queue", "replace")
 REGIONS = ("", "eu", "us", None, None)  # None keeps the label.
 # An app stays suspended for long enough that a visitor is likely to come by.
@@ -22,15 +24,22 @@ class Team:
         self._callers, self._history, self._random, self._runs_processes = callers, history, random, runs_processes
         self._has_slug = False
         self._key = None
+        self._previews = []  # The ids that callers were given. Many have failed or gone.
         self._awaited = set()
 
     async def work(self, is_done):
         rounds = {self._publish: 8, self._press_at_once: 3, self._race: 5, self._insist: 3, self._cancel: 2}
         rounds |= {self._roll_back: 2, self._rename: 1.5, self._delete: 0.5}
         rounds |= {self._suspend: 1.5, self._force: 2, self._resume: 0.5, self._revoke: 0.5}
+        rounds |= {
+            self._preview_and_promote: 4,
+            self._race_previews: 2,
+            self._remove_preview: 1,
+            self._change_domain: 2,
+        }
         # Even a short run needs the operator's actions, so each team begins with one. A rollback needs two releases.
         operator_round = self._random.choice([self._suspend, self._force, self._revoke])
-        first_rounds = [self._create_key, self._publish, self._publish, operator_round]
+        first_rounds = [self._create_key, self._publish, self._preview_and_promote, self._add_domain, operator_round]
         while not is_done():
             try:
                 async with asyncio.timeout(PATIENCE_SECONDS):
@@ -55,6 +64,8 @@ class Team:
         others = [self._publish(self._random.choice(POLICIES)) for _ in range(self._random.randint(2, 3))]
         if self._random.random() < 0.3:
             others.append(self._random.choice([self._roll_back, self._rename, self._delete, self._cancel])())
+        if self._random.random() < 0.3:
+            others.append(self._random.choice([self._preview, self._promote, self._change_domain])())
         if self._random.random() < 0.15:
             others.append(self._random.choice([self._take_down, self._force_rollback])())
         await _together(self._soon(other) for other in others)
@@ -82,6 +93,45 @@ class Team:
     async def _delete(self):
         await self._follow(await self._callers.request("delete", self.project))
         self._has_slug = False
+
+    async def _preview(self, source=None):
+        details = {"source": source or await self._edit(), "policy": self._random.choice(POLICIES), **self._who()}
+        details |= {"slug": self._new_slug(), "region": self._random.choice(REGIONS)}
+        call = await self._callers.request("preview", self.project, **details)
+        if call.answer in ("accepted", "joined"):
+            self._previews.append(call.deployment)
+        await self._follow(call)
+
+    async def _preview_and_promote(self):
+        await self._preview()
+        await self._promote()
+
+    async def _race_previews(self):
+        """The same files are previewed twice, and may also be published, which must not be taken for the same."""
+        source = await self._edit()
+        third = self._random.choice([self._preview, self._promote, partial(self._publish, "queue", source)])
+        await _together(self._soon(each) for each in (self._preview(source), self._preview(source), third()))
+
+    async def _promote(self):
+        await self._act_on_preview("promote", self._previews[-1:] * 3 + self._previews[-3:])
+
+    async def _remove_preview(self):
+        await self._act_on_preview("remove_preview", self._previews[-2:])
+
+    async def _act_on_preview(self, method, choices):
+        if choices:
+            target = self._random.choice(choices)
+            await self._follow(await self._callers.request(method, self.project, target=target, **self._who()))
+
+    async def _add_domain(self):
+        await self._change_domain("add_domain")
+
+    async def _change_domain(self, method=None):
+        method, host = (
+            method or self._random.choice(["add_domain", "remove_domain"]),
+            self._random.choice(SHARED_DOMAINS),
+        )
+        await self._follow(await self._callers.request(method, self.project, target=host))
 
     async def _suspend(self):
         await self._during_other_work(self._take_down)

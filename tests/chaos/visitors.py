@@ -18,7 +18,7 @@ UNUSED_LAPS = 5
 def visit(connection, slug):
     began = time.time()
     try:
-        connection.request("GET", "/", headers={"Host": f"{slug}.localhost"})
+        connection.request("GET", "/", headers={"Host": slug if "." in slug else f"{slug}.localhost"})
         response = connection.getresponse()
         status, page = response.status, response.read().decode(errors="replace")
     except (OSError, http.client.HTTPException) as error:
@@ -28,8 +28,11 @@ def visit(connection, slug):
 
 
 @contextmanager
-def visiting(address, slugs, visits):
-    """Each visitor ends with one more round of all slugs, which shows what is served once everything is over."""
+def visiting(address, slugs, visits, routes=tuple, route_visits=None):
+    """Each visitor ends with one more round of all slugs, which shows what is served once everything is over.
+
+    `routes` returns the previews' names and the domains to visit on each lap.
+    """
     leave = threading.Event()
 
     def browse(order):
@@ -39,6 +42,9 @@ def visiting(address, slugs, visits):
                 for slug in (slug for slug in order if slug not in unused or lap % UNUSED_LAPS == 0):
                     visits.append(seen := visit(connection, slug))
                     (unused.add if seen.status == 404 else unused.discard)(slug)
+                    leave.wait(PAUSE_SECONDS)
+                for name in routes():
+                    route_visits.append(visit(connection, name))
                     leave.wait(PAUSE_SECONDS)
             visits.extend([visit(connection, slug) for slug in order])
 

@@ -53,10 +53,13 @@ def _changes(history):
                 "requested_by": one.requested_by,
                 "labels": {"region": one.region} if one.region else {},
             }
-            if event.state == "SUCCEEDED" and one.has_release:
+            if event.state == "SUCCEEDED" and (one.has_release or one.operation == "PREVIEW"):
                 data["url"] = one.url
+            if one.route:
+                data["route"] = one.route
             if event.state == "FAILED":
                 data["failure"] = {"kind": one.failure, "message": one.message}
             if event.state in TERMINAL and one.replaced_by:
                 data["replaced_by"] = one.replaced_by
-            yield data["event_id"], (event.time, {"type": f"deployment.{event.state.lower()}", "data": data})
+            subject = one.operation.rpartition("_")[2].lower() if one.route else "deployment"
+            yield data["event_id"], (event.time, {"type": f"{subject}.{event.state.lower()}", "data": data})

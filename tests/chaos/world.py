@@ -21,6 +21,7 @@ from tests.chaos import evidence, own_hosting
 from tests.chaos.history import History
 from tests.chaos.links import Link
 from tests.chaos.receiver import Receiver
+from tests.chaos.routes import MAX_PREVIEWS
 from tests.support.ports import free_port
 from tests.support.stack import Service, Stack
 
@@ -38,7 +39,7 @@ class WitnessedStack(Stack):
     """The orchestrator has a data folder of its own, on `disk`, so that filling or replacing it loses no evidence."""
 
     def __init__(self, folder, database, disk, backend, sabotage):
-        super().__init__(folder, database, replicas=0, max_builds=16)
+        super().__init__(folder, database, replicas=0, max_builds=16, max_previews=MAX_PREVIEWS)
         self.disk, self.orchestrator_dir, self.sightings = disk, disk / "orchestrator", self.data_dir / "sightings"
         self._sabotage = sabotage
         self.settings["source_store"] = (self.data_dir / "sources").as_uri()

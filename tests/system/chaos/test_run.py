@@ -37,5 +37,6 @@ def test_every_kind_of_fault_breaks_no_guarantee(backend):
     happened += ["accepted", "not accepted", "DELETE SUCCEEDED", "PUBLISH PLATFORM"]
     happened += ["SUSPEND SUCCEEDED", "RESUME", "suspended", "status 503", "ROLLBACK SUCCEEDED", "a key"]
     happened += ["late publish: unauthenticated", "late read: unauthenticated"]
+    happened += ["PREVIEW", "PROMOTE", "ADD_DOMAIN", "domain taken", "a preview: 200", "a domain: 200"]
     for word in [*happened, *(f"{target}: {kind}" for target, kind in DECK)]:
         assert f"  {word}\n" in summary

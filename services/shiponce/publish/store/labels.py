@@ -3,9 +3,12 @@
 from sqlalchemy import and_, case, null, select
 from sqlalchemy.sql.selectable import FromClause
 
-from shiponce.publish.lifecycle import Operation, State
+from shiponce.publish.lifecycle import OPERATIONS_WITHOUT_ARTIFACT, Operation, State
 from shiponce.publish.store.expressions import Expression, constant
 from shiponce.publish.store.schema import apps, deployments
+
+# These are skipped, because one that waited behind a delete has the labels from before that delete.
+_ONLY_COPY_LABELS = sorted({Operation.RESUME, *OPERATIONS_WITHOUT_ARTIFACT} - {Operation.DELETE})
 
 
 def labels_to_keep(running: FromClause, waiting: FromClause) -> Expression:
@@ -16,8 +19,7 @@ def labels_to_keep(running: FromClause, waiting: FromClause) -> Expression:
     of_last = (
         select(case((~deleted_the_app, last.c.labels)))
         .where(last.c.project_id == apps.c.project_id)
-        # These two only copy labels, and one that waited behind a delete has those from before it.
-        .where(last.c.operation.not_in([constant(Operation.SUSPEND), constant(Operation.RESUME)]))
+        .where(last.c.operation.not_in([constant(operation) for operation in _ONLY_COPY_LABELS]))
         .order_by(last.c.number.desc())
         .limit(constant("1"))
     )

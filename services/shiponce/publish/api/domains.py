@@ -52,8 +52,8 @@ class DomainService:
             raise Refusal(grpc.StatusCode.UNAVAILABLE, "The orchestrator did not answer. Try again shortly.")
         if not capabilities.can_serve_domains:
             raise failed_precondition(
-                "Nothing changed, because this back end has no custom domains. The command back end needs a command "
-                "for them, and any other an upgrade. Ask the platform's operator."
+                "Nothing changed, because this back end has no custom domains. The command back end needs "
+                "SHIPONCE_DOMAINS_COMMAND, and any other an upgrade. Ask the platform's operator."
             )
         for own in (*capabilities.own_domains, *self.settings.reserved_domains, *self.settings.console_hosts):
             if f".{host}".endswith(f".{own.lower().strip('.')}"):

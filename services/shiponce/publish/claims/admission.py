@@ -251,4 +251,4 @@ def _why_too_late(deployment: Deployment) -> str:
         return f"was forced by an operator, and runs next. If you want to undo it afterwards, {undo}."
     if deployment.HasField("end_time"):
         return f"has succeeded. To undo it, {undo}."
-    return f"is being released, and may have taken effect. If it succeeds and you want to undo it, {undo}."
+    return f"is being released, and may be live. If it succeeds and you want to undo it, {undo}."

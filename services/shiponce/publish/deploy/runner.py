@@ -193,9 +193,9 @@ class DeploymentRunner:
         request = wire.RemoveRequest(**_common_fields(writer), source=to_source(writer.deployment))
         if writer.deployment.route:
             await route_changes.fill_in_remaining_routes(self._database, writer.deployment, request)
-        if writer.deployment.operation == Operation.SUSPEND:
-            # The orchestrator keeps this slug until the app's next release. An app that is not live can give its slug
-            # up without one, so none is sent for it.
+        if writer.deployment.operation in (Operation.SUSPEND, Operation.ADD_DOMAIN, Operation.REMOVE_DOMAIN):
+            # The orchestrator may keep using this slug until the app's next release. An app that is not live can give
+            # its slug up without one, so none is sent for it.
             request.slug = live_slug or ""
         outcome = await self._relay.run(writer, request, never_sent)
         if outcome.response.HasField("failure"):

@@ -74,6 +74,6 @@ FREEZE = select(_frozen).add_cte(entry_for(_frozen, "freeze"))
 _unfrozen = _the_app.where(apps.c.freeze_time.is_not(None)).values(freeze_time=null(), freeze_reason=null()).cte()
 UNFREEZE = select(_unfrozen).add_cte(entry_for(_unfrozen, "unfreeze"))
 
-_exported = select(*apps.c["project_id", "tenant"]).where(apps.c.project_id == parameter("project_id")).cte("exported")
+_exported = select(*apps.c["project_id", "tenant"]).where(apps.c.project_id == key_to_lock("project_id")).cte()
 # An export changes nothing, but it hands out everything that the app has stored, so it is audited too.
 RECORD_EXPORT = select(_exported).add_cte(entry_for(_exported, "export_data"))

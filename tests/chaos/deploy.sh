@@ -19,10 +19,19 @@ serve() {
   note moved
   ln -sfn ".pages/$SHIPONCE_PROJECT_ID/$1" "$HOSTING/.link-$SHIPONCE_PROJECT_ID"
   mv -T "$HOSTING/.link-$SHIPONCE_PROJECT_ID" "$HOSTING/$SHIPONCE_SLUG"
+  set_domains
   take_offline $SHIPONCE_OLD_SLUGS
 }
+# A domain is a link, under its first label, to the link of its app's slug.
+set_domains() {
+  for host in ${SHIPONCE_SLUG:+$SHIPONCE_DOMAINS}; do
+    ln -sfn "$SHIPONCE_SLUG" "$HOSTING/.link-$SHIPONCE_PROJECT_ID"
+    mv -T "$HOSTING/.link-$SHIPONCE_PROJECT_ID" "$HOSTING/${host%%.*}"
+  done
+  for host in $SHIPONCE_OLD_DOMAINS; do rm -f "$HOSTING/${host%%.*}"; done
+}
 
-note ran
+[ "$SHIPONCE_STEP" = remove_preview ] || note ran  # That step runs once for each preview that goes.
 case $SHIPONCE_STEP in
 build)
   read_settings
@@ -30,7 +39,7 @@ build)
   mkdir -p "$HOSTING/.pages/$SHIPONCE_PROJECT_ID/$SHIPONCE_ARTIFACT"
   cp index.html "$HOSTING/.pages/$SHIPONCE_PROJECT_ID/$SHIPONCE_ARTIFACT"
   eval "$build" ;;
-release)
+release | preview)
   read_settings
   [ "$start" != "exit 1" ] || exit 65
   [ -z "$start" ] || sleep 0.5 # A server takes a while to start, so faults meet its release.
@@ -41,5 +50,10 @@ suspend)
   serve suspension ;;
 remove)
   note moved
+  set_domains
   take_offline $SHIPONCE_SLUG $SHIPONCE_OLD_SLUGS ;;
+remove_preview)
+  take_offline $SHIPONCE_SLUG ;;
+domains)
+  set_domains ;;
 esac

@@ -25,7 +25,8 @@ http://:PORT {
 
 def settings(folder, sightings):
     command = shlex.join(["env", f"HOSTING={folder / 'www'}", f"SIGHTINGS={sightings}", "sh", str(SCRIPT)])
-    commands = {f"{step}_command": command for step in ("build", "release", "remove", "suspend")}
+    steps = ("build", "release", "remove", "suspend", "preview", "remove_preview", "domains")
+    commands = {f"{step}_command": command for step in steps}
     return {"backend": "command", "app_url": "http://{slug}.localhost", **commands}
 
 

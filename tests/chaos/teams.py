@@ -11,7 +11,7 @@ from tests.chaos.history import SERVICE
 from tests.chaos.world import PATIENCE_SECONDS, TTL_SECONDS
 
 SHARED_SLUGS = ("shared-a", "shared-b", "shared-c")
-SHARED_DOMAINS = ("a.example.test", "b.example.test", "c.example.test")
+SHARED_DOMAINS = ("domain-a.test", "domain-b.test", "domain-c.test")
 POLICIES = ("reject", "queue", "replace")
 REGIONS = ("", "eu", "us", None, None)  # None keeps the label.
 # An app stays suspended for long enough that a visitor is likely to come by.

@@ -210,6 +210,38 @@ def then(name, operation, start, *states, forced=False, **fields):
     return change
 
 
+def previewed(name="d3", start=300, *states, **fields):
+    """A preview of "page 3", whose name is "p" and the number of its deployment."""
+
+    def change(history):
+        history.edits["s3"] = Edit("page 3")
+        built = states or ("BUILDING", "RELEASING", "SUCCEEDED")
+        then(name, "PREVIEW", start, *built, source="s3", route=f"p{name[1:]}", **fields)(history)
+
+    return change
+
+
+def promoted(*states, source="s3"):
+    def change(history):
+        then("d4", "PROMOTE", 310, *states, source=source, restored="d3")(history)
+        history.calls[-1].target = "d3"
+
+    return change
+
+
+def domain(name, operation, start, project="shop"):
+    def change(history):
+        then(name, operation, start, source="", route="shop.test")(history)
+        history.calls[-1].target, history.deployments[name].project = "shop.test", project
+
+    return change
+
+
+def route_visited(name, time, status, page=""):
+    return lambda history: history.route_visits.append(Visit(name, time, time + 0.1, status, page))
+
+
+has_domain = domain("d9", "ADD_DOMAIN", 250)
 suspended = then("d3", "SUSPEND", 300)
 forced_waits = then("d3", "ROLLBACK", 201.5, "QUEUED", "RELEASING", "SUCCEEDED", forced=True)
 forced_gives_way = then("d3", "ROLLBACK", 300, "QUEUED", "CANCELLED", forced=True, replaced_by="d4")
@@ -415,6 +447,33 @@ MADE_UP = {
         (audited(time=201), "the audit entry of d2"),
         (changed(credential="key-1"), "d2 records the credential key-1"),
     ],
+    "Previews are never live": [
+        (together(previewed(), visited(305, 200, "page 3")), "shop showed the preview"),
+        (together(previewed(), promoted(), visited(305, 200, "page 3")), "shop showed the preview"),
+        (together(has_domain, previewed(), route_visited("shop.test", 305, 200, "page 3")), "shop.test showed"),
+        (together(previewed(), changed(replaced_by="d3")), "displaced by the preview"),
+        (together(previewed(), promoted(source="s1")), "not a preview of its source"),
+        (together(previewed(), promoted("BUILDING", "RELEASING", "SUCCEEDED")), "built again"),
+    ],
+    "Previews are served": [
+        (together(previewed(), route_visited("p3", 305, 404)), "answered 404"),
+        (together(previewed(), route_visited("p3", 305, 200, "page 2")), "not its preview"),
+        (
+            together(previewed("d3", 300, "BUILDING", "CANCELLED"), route_visited("p3", 305, 200, "page 3")),
+            "not its preview",
+        ),
+        (together(previewed(), then("d4", "SUSPEND", 310), route_visited("p3", 315, 200, "page 3")), "not its preview"),
+        (
+            together(previewed(), previewed("d4", 310), previewed("d5", 320), route_visited("p3", 325, 200, "page 3")),
+            "not its preview",
+        ),
+    ],
+    "Domains follow their apps": [
+        (together(has_domain, domain("d8", "ADD_DOMAIN", 260, "blog")), "at once"),
+        (together(has_domain, route_visited("shop.test", 255, 200, "page 1")), "not its owner's live release"),
+        (route_visited("shop.test", 255, 200, "page 2"), "not its owner's live release"),
+        (together(has_domain, then("d3", "RENAME", 300), route_visited("shop.test", 300.5, 404)), "answered 404"),
+    ],
 }
 
 
@@ -431,6 +490,10 @@ def test_a_violation_is_reported(guarantee, change, words):
     "change",
     [
         lambda _: None,
+        together(previewed(), route_visited("p3", 305, 200, "page 3"), visited(305, 200, "page 2")),
+        together(previewed(), promoted(), visited(315, 200, "page 3")),
+        together(has_domain, route_visited("shop.test", 255, 200, "page 2"), route_visited("shop.test", 240, 404)),
+        together(has_domain, domain("d8", "REMOVE_DOMAIN", 260), route_visited("shop.test", 265, 404)),
         taken_after(TTL),
         together(renewed("a", 190, 200), renewed("b", 190, 220), taken_after(6)),
         # The other replica was cut off for most of the wait.

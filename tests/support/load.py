@@ -12,8 +12,8 @@ from tests.support.waiting import until
 class Load:
     """Counts the outcomes of requests: each is a page's text, a status other than 200, or an error."""
 
-    def __init__(self, address, slug):
-        self._address, self._slug = address, slug
+    def __init__(self, connect, host):
+        self._connect, self._host = connect, host
         self._counters = []
         self.done = threading.Event()
 
@@ -31,10 +31,10 @@ class Load:
         return threads.submit(self._visit, self._counters[-1], keeps_alive)
 
     def _visit(self, counter, keeps_alive):
-        with closing(http.client.HTTPConnection(self._address, timeout=60)) as connection:
+        with closing(self._connect()) as connection:
             while not self.done.is_set():
                 try:
-                    connection.request("GET", "/", headers={"Host": f"{self._slug}.localhost"})
+                    connection.request("GET", "/", headers={"Host": self._host})
                     response = connection.getresponse()
                     page = response.read().decode()
                     counter[page if response.status == 200 else response.status] += 1
@@ -46,8 +46,8 @@ class Load:
 
 
 @contextmanager
-def constant_load(address, slug, kept_alive=3, reconnecting=3):
-    load = Load(address, slug)
+def constant_load(address, slug=None, kept_alive=3, reconnecting=3, host=None, connect=None):
+    load = Load(connect or (lambda: http.client.HTTPConnection(address, timeout=60)), host or f"{slug}.localhost")
     with ThreadPoolExecutor(kept_alive + reconnecting) as threads:
         clients = [load.add_client(threads, number < kept_alive) for number in range(kept_alive + reconnecting)]
         try:

@@ -61,13 +61,17 @@ def _acme_options(https: HttpsSettings, settings: OrchestratorSettings) -> str:
 
 
 def _permission_route(https: HttpsSettings, settings: OrchestratorSettings) -> str:
-    """It needs no secret, because it tells only what a visit to the name would."""
+    """It needs no secret, because it tells only what a visit to the name would.
+
+    It closes the connection, because a replaced gateway would otherwise wait for its own connection to end.
+    """
     return f"""
 		@permission {{
 			header Host {_own_address(settings)}
 			path {_PERMISSION_PATH}
 		}}
 		route @permission {{
+			header Connection close
 			request_header Host {{query.domain}}
 			import find_slug
 			@allowed {{

@@ -222,7 +222,7 @@ def _check_https(settings: OrchestratorSettings) -> CheckResult:
         return Verdict.SKIPPED, "Only the local back end has a gateway."
     https = https_checks.load(settings)
     if not https.is_on:
-        return Verdict.SKIPPED, "The gateway speaks only plain HTTP. SHIPONCE_ACME_EMAIL turns HTTPS on."
+        return Verdict.SKIPPED, "Neither SHIPONCE_ACME_EMAIL nor SHIPONCE_WILDCARD_CERT_FILE is set."
     if running.find(settings.data_dir, "orchestrator"):
         domain_checks.require_listening(https, settings)
     if https.acme_email:

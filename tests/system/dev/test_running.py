@@ -1,10 +1,16 @@
+import os
 import subprocess
 import sys
+from pathlib import Path
 
+import psutil
 import pytest
 
 from shiponce.dev import credentials, postgres, running
+from shiponce.dev.service import SHIPONCE
+from shiponce.orchestrator.local import daemons, shut_down
 from shiponce.problems import SetupError
+from tests.support.programs import need, unavailable
 from tests.support.waiting import until
 
 STUBBORN = """
@@ -36,6 +42,32 @@ def test_a_reused_process_id_is_left_alone(tmp_path):
         bystander.kill()
     assert (stopped, survived) == ((0, False), True)
     assert not running.was_killed(tmp_path, "publish")
+
+
+def test_a_process_whose_files_are_hidden_is_known_by_its_age(tmp_path, monkeypatch):
+    def hidden(_):
+        raise psutil.AccessDenied
+
+    monkeypatch.setattr(psutil.Process, "open_files", hidden)
+    with running.recorded(tmp_path, "orchestrator"):
+        assert running.find(tmp_path, "orchestrator") == [psutil.Process()]
+        os.utime(tmp_path / f"run/orchestrator.{os.getpid()}", (0, 0))
+        assert running.find(tmp_path, "orchestrator") == []
+
+
+def test_what_the_orchestrator_starts_does_not_inherit_its_capability(stack):
+    if os.geteuid():
+        unavailable("Only root can grant a capability, as the systemd unit does.")
+    stack.orchestrator.stop()
+    shut_down(stack.data_dir)
+    grant = [need("setpriv"), "--inh-caps", "+net_bind_service", "--ambient-caps", "+net_bind_service"]
+    with subprocess.Popen([*grant, *SHIPONCE, "serve", "orchestrator"], env=stack.environment()) as orchestrator:
+        try:
+            [gateway] = until(lambda: daemons.find(daemons.Kind.GATEWAY, stack.data_dir), interval=0.2)
+            status = Path(f"/proc/{gateway.process.pid}/status").read_text()
+        finally:
+            orchestrator.kill()
+    assert "CapAmb:\t0000000000000000" in status and "CapInh:\t0000000000000400" in status
 
 
 def test_credentials_are_made_once_and_kept_private(tmp_path):

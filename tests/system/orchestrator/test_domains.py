@@ -59,7 +59,7 @@ async def test_a_domain_follows_its_app_and_loses_no_request(serving, local_sett
     assert [(await visit(host=host)).status_code for host in (HOST, f"www.{HOST}")] == [200, 404]
 
     assert (await caller.remove(10, slug="fourth").until()).last.removed
-    await caller.publish(11, await caller.upload({"index.html": "made again"}))
+    await caller.publish(11, await caller.upload({"index.html": "made again"}), slug="fourth")
     assert (await visit()).status_code == 404
     await set_domains(caller, 2, [HOST], app="new-third")
     assert (await visit()).text == "another app"

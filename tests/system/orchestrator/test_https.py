@@ -103,7 +103,9 @@ async def test_names_with_a_route_get_certificates_that_last(
     assert authority.validated_hosts() == {"app.localhost", HOST, f"{preview}.localhost"}
 
     [first], orders = gateways(), authority.orders()
-    with constant_load(secure, host=HOST, connect=partial(authority.connect, HOST), kept_alive=1, reconnecting=1) as load:
+    with constant_load(
+        secure, host=HOST, connect=partial(authority.connect, HOST), kept_alive=1, reconnecting=1
+    ) as load:
         async with running(local_settings.model_copy(update={"trusted_proxies": ["127.0.0.1/32"]})):
             await eventually(lambda: first not in gateways(), interval=0.2)
             await asyncio.to_thread(load.let_run)

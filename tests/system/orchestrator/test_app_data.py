@@ -14,6 +14,8 @@ from shiponce.v1.data_pb2 import ExportDataRequest
 from shiponce.v1.deployment_pb2 import (
     FAILURE_KIND_BUILD,
     FAILURE_KIND_UNHEALTHY,
+    HEALTH_STATE_NOT_ANSWERING,
+    HEALTH_STATE_RUNNING,
     OPERATION_RENAME,
     OPERATION_ROLLBACK,
     Variable,
@@ -142,6 +144,32 @@ async def test_an_app_is_resumed_when_the_orchestrator_dies_in_an_export(
     assert (await waiting).text == "page"
     with pytest.raises(grpc.aio.AioRpcError):
         await export
+
+
+async def test_a_paused_app_is_not_restarted_for_missing_its_probes(
+    local_settings, caller, data_server, get, processes
+):
+    async def is_running(app):
+        return (await app_health(caller, app)).state == HEALTH_STATE_RUNNING
+
+    async def was_restarted(app):
+        return (await app_health(caller, app)).hang_restarts
+
+    local_settings.probe_interval_seconds, local_settings.probe_timeout_seconds = 0.1, 2
+    local_settings.stop_seconds = 0.1
+    async with running(local_settings):
+        await caller.publish(1, await data_server(data="store", health_path="/"))
+        await eventually(lambda: is_running("app"))
+        paused, data = set(processes()), data_of(local_settings)
+        await caller.publish(1, await data_server(health_path="/"), app="hung")
+        async with data.locked("pause"), data.locked("unpaused"):
+            await eventually(lambda: is_running("hung"))
+            for process in set(processes()) - paused:
+                process.suspend()
+            # The app that hung later has now failed enough probes for a restart.
+            await eventually(lambda: was_restarted("hung"))
+            assert (await app_health(caller)).state != HEALTH_STATE_NOT_ANSWERING
+        assert (await get()).text == "page" and not await was_restarted("app")
 
 
 async def test_an_import_that_fails_leaves_the_data_as_it_was(local_settings, serving, caller, data_server, get, read):

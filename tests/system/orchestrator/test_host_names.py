@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from shiponce.v1.deployment_pb2 import FAILURE_KIND_UNHEALTHY
+from shiponce.rpc.route_names import new_preview_name
+from shiponce.v1.deployment_pb2 import FAILURE_KIND_UNHEALTHY, OPERATION_ROLLBACK
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -35,6 +36,23 @@ async def test_what_a_status_of_400_means(serving, caller, answer, is_healthy):
     release = await caller.release(1, await caller.built(1, await caller.upload(files))).until()
     assert bool(release.last.url) == is_healthy
     assert ("ALLOWED_HOSTS" in release.last.failure.message) != is_healthy
+
+
+async def test_a_preview_and_a_custom_domain_each_get_their_own_advice(serving, caller):
+    def source(answer):
+        return caller.upload({"Procfile": "web: python3 server", "server": SERVER.format(answer=answer)})
+
+    strict, name = await source("200 if host == 'app.localhost' else 400, 'DisallowedHost'"), new_preview_name()
+    preview = await caller.serve_preview(1, await caller.built_preview(1, strict, name), name).until()
+    assert 'add ".localhost" to ALLOWED_HOSTS' in preview.last.failure.message
+
+    older = await caller.publish(2, strict)
+    await caller.publish(3, await source("200, ''"))
+    assert (await caller.set_domains(4, ["shop.example.test"]).until()).last.removed
+    release = await caller.release(5, await caller.built(5, strict)).until()
+    assert 'ALLOWED_HOSTS = ["shop.example.test"]' in release.last.failure.message
+    rollback = await caller.release(6, older, operation=OPERATION_ROLLBACK).until()
+    assert rollback.last.url and any("shop.example.test" in line for line in rollback.lines)
 
 
 async def test_django_fails_until_the_advice_is_followed_and_then_serves_its_static_files(serving, caller, get):

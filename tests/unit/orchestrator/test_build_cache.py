@@ -83,6 +83,7 @@ class App:
             say=built.log.append,
             variables=more.get("variables", {}),
             no_cache=more.get("no_cache", False),
+            is_preview=False,
         )
         sandbox = SimpleNamespace(is_on=more.get("sandboxed", True), host_environment=dict, home_for_apps=Path)
         settings = OrchestratorSettings(orchestrator_token="test-token", max_build_cache_bytes=self.max_bytes)

@@ -1,6 +1,5 @@
 """`shiponce data`: backs up and restores an app's data folder. It also words what a delete does to that folder."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -19,9 +18,8 @@ from shiponce.cli.options import (
 from shiponce.cli.printer import Printer, format_period, format_size
 from shiponce.client import Client, ConfigurationError, FileNotWritten, ShiponceError
 
-# The defaults of the services' settings. This command cannot read the values that a platform has chosen.
+# The default of Publish's setting. This command cannot read the value that a platform has chosen.
 DEFAULT_MAX_SOURCE_BYTES = 1 << 30
-DEFAULT_MAX_UNPACKED_BYTES = 2 << 30
 
 _file_argument = click.argument("names", metavar="[PROJECT] FILE", nargs=-1, required=True)
 
@@ -51,7 +49,11 @@ def export(
         raise FileNotWritten(f"{name} exists already. Name another file, or add --overwrite.")
     size = client.export_data(project, name, deleted=deleted, overwrite=overwrite, on_progress=printer.export_progress)
     printer.message(f"Exported the data of {project} to {name} ({format_size(size)}).", "green")
-    _warn_if_too_large_to_import(client, printer, project, deleted, size)
+    if size > DEFAULT_MAX_SOURCE_BYTES:
+        printer.warning(
+            f"This is more than an import accepts by default ({format_size(DEFAULT_MAX_SOURCE_BYTES)}).\n"
+            f"To restore it, the platform's SHIPONCE_MAX_SOURCE_BYTES must be at least {size}."
+        )
     if app_folder := next((each for each in Path(name).resolve().parents if (each / "shiponce.toml").exists()), None):
         printer.warning(
             f"The file is inside the app's folder, {app_folder}.\n"
@@ -119,19 +121,3 @@ def describe_loss_of_data(project: str, purge: bool) -> str:
         f"{loss}\nFor {format_period(found.kept_after_delete_seconds)} you can still save it with: "
         f"shiponce data export {project} FILE.tar.gz --deleted"
     )
-
-
-def _warn_if_too_large_to_import(client: Client, printer: Printer, project: str, deleted: bool, size: int) -> None:
-    unpacked_size = 0
-    with suppress(ShiponceError):  # The export has succeeded, and must be reported even if this call fails.
-        found = client.get_data(project)
-        unpacked_size = (found.current if found.HasField("current") and not deleted else found.deleted).size_bytes
-    for setting, limit, needed in (
-        ("SHIPONCE_MAX_SOURCE_BYTES", DEFAULT_MAX_SOURCE_BYTES, size),
-        ("SHIPONCE_MAX_UNPACKED_BYTES", DEFAULT_MAX_UNPACKED_BYTES, unpacked_size),
-    ):
-        if needed > limit:
-            printer.warning(
-                f"This is more than an import accepts by default ({format_size(limit)}).\n"
-                f"To restore it, the platform's {setting} must be at least {needed}."
-            )

@@ -47,7 +47,7 @@ def domain_advice(domain: Domain) -> list[str]:
     advice = []
     if domain.needed_records:
         records = "".join(f"\n{each.name}  {each.type}  {each.value}" for each in domain.needed_records)
-        advice.append(f"{domain.host} needs these DNS records:{records}")
+        advice.append(f"{domain.host} still needs, in DNS:{records}")
     if domain.state == DOMAIN_STATE_UNVERIFIED:
         advice.append(f"{domain.host} is not served yet. Once its TXT record exists, run `shiponce domains add` again.")
     return advice + [f"{domain.host}: {text}" for text in (domain.dns_problem, domain.certificate.detail) if text]

@@ -104,7 +104,9 @@ async def test_domains(shiponce, cluster, replica):  # noqa: F811
     added = await shiponce(*add, "--json")
     assert added.json["domain"]["url"] == "https://shop.example.com"
     assert (
-        "Added shop.example.com to shop" in added.err and "needs these DNS" in added.err and "Live at" not in added.err
+        "Added shop.example.com to shop" in added.err
+        and "still needs, in DNS" in added.err
+        and "Live at" not in added.err
     )
     assert "Removed shop.example.com" in (await shiponce("domains", "remove", *add[2:])).out
 
@@ -135,9 +137,7 @@ async def test_a_delete_starts_while_the_orchestrator_is_down(shiponce, cluster,
 
 
 async def test_an_export_that_an_import_would_refuse_says_so(shiponce, cluster, monkeypatch):  # noqa: F811
-    defaults = PublishSettings.model_fields
-    assert defaults["max_source_bytes"].default == data.DEFAULT_MAX_SOURCE_BYTES
-    assert defaults["max_unpacked_bytes"].default == data.DEFAULT_MAX_UNPACKED_BYTES
+    assert PublishSettings.model_fields["max_source_bytes"].default == data.DEFAULT_MAX_SOURCE_BYTES
     monkeypatch.setattr(data, "DEFAULT_MAX_SOURCE_BYTES", len(ARCHIVE) - 1)
     cluster.orchestrator.data["shop"] = ARCHIVE
     arguments = ["shop", str(shiponce.folder / "backup.tar.gz")]

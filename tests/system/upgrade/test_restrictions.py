@@ -42,3 +42,22 @@ async def test_the_database_refuses_a_released_replica(replicas, cluster, orches
     assert (await today.app()).last_outcome.deployment_id == suspend.id
 
     assert state(await released.run("DeleteApp")) == state(await released.deploy()) == "SUCCEEDED"
+
+
+async def test_a_released_replica_never_takes_a_preview_for_a_release(replicas, cluster, orchestrator):
+    both = await replicas.start_both()
+    released, today = both["released"], both["today"]
+    orchestrator.hold_releases = True
+    live = await released.publish()
+    await cluster.release_of(live)
+    preview = await today.preview(on_conflict="CONFLICT_POLICY_QUEUE")
+    orchestrator.let_go()  # The released replica ends its release, and the claim passes to the preview.
+    assert state(await today.ended(preview.id)) == "SUCCEEDED"
+    await refusal(released.RollbackApp(project_id="shop", deployment_id=preview.id), "INTERNAL")
+    assert (list(orchestrator.releases), (await today.app()).live_deployment_id) == ([live.id], live.id)
+
+    await today.run("AddDomain", host="shop.test")
+    await released.deploy(source="v3")
+    assert len(await cluster.sql("SELECT FROM routes")) == 2
+    await released.run("DeleteApp")
+    assert not await cluster.sql("SELECT FROM routes")

@@ -16,6 +16,8 @@ def admits_nothing(history):
         for event in log:
             one = history.deployments[event.text]
             is_admission = event.sequence == one.number
+            if one.operation == "REMOVE_DOMAIN":
+                continue
             if is_admission and one.operation in ("SUSPEND", "RESUME"):
                 suspend = one if one.operation == "SUSPEND" else None
             elif suspend and one.operation == "DELETE":

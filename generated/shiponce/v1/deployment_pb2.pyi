@@ -389,7 +389,8 @@ class Failure(_message.Message):
     release_step_cut_off: _builtins.bool
     """True if the app's release step began and was cut off, by its deadline or by the
     platform, so that a migration may be half done. Whatever the kind is, a person
-    must check the app's data before anyone publishes or promotes again.
+    must check the app's data before anyone publishes or promotes again. A publish that
+    was waiting behind such a deployment fails in the same way, without starting.
     """
     def __init__(
         self,

@@ -157,7 +157,7 @@ Global___TenantLimitReached: _TypeAlias = TenantLimitReached  # noqa: Y015
 @_typing.final
 class AppSuspended(_message.Message):
     """Sent with FAILED_PRECONDITION when an operator has suspended the app. Until it
-    is resumed, it can only be read or deleted.
+    is resumed, it can only be read or deleted, or have a domain removed.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

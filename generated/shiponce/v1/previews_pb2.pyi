@@ -141,7 +141,7 @@ class PromotePreviewResponse(_message.Message):
     CHANGED_VARIABLES_FIELD_NUMBER: _builtins.int
     PUBLISHED_SINCE_FIELD_NUMBER: _builtins.int
     published_since: _builtins.bool
-    """As in Preview, at the time of the promote."""
+    """As in Preview. A repeat of the request works out this and changed_variables again."""
     @_builtins.property
     def deployment(self) -> _deployment_pb2.Deployment: ...
     @_builtins.property

@@ -530,8 +530,8 @@ class PublishServiceServicer(object):
 
     def SuspendApp(self, request, context):
         """Takes an app offline, and keeps its slug and releases. From the moment that
-        this returns, every change but a resume or a delete fails with AppSuspended. It
-        cancels whatever builds or waits, and waits for a release that is running.
+        this returns, every change but a resume, a delete or the removal of a domain fails
+        with AppSuspended. It cancels whatever builds or waits, and waits for a release that is running.
         Fails with FAILED_PRECONDITION if the back end cannot suspend.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -605,8 +605,8 @@ class PublishServiceServicer(object):
         """Like Publish, but it serves the build at an address of its own, and leaves the
         live app alone. Only another preview has the same inputs, and a preview never
         cancels anything but a preview, whatever on_conflict says. The slug only names an
-        app that has none yet. Set keep_labels to use the app's labels. Fails with
-        FAILED_PRECONDITION if the back end has no previews.
+        app that has none yet. Set keep_labels to use the app's labels, which a preview key
+        always gets. Fails with FAILED_PRECONDITION if the back end has no previews.
         buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         buf:lint:ignore RPC_REQUEST_STANDARD_NAME
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME

@@ -161,8 +161,8 @@ class PublishServiceStub:
     """Lists builds, build time and stored bytes by tenant."""
     SuspendApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.SuspendAppRequest, _publish_pb2.SuspendAppResponse]
     """Takes an app offline, and keeps its slug and releases. From the moment that
-    this returns, every change but a resume or a delete fails with AppSuspended. It
-    cancels whatever builds or waits, and waits for a release that is running.
+    this returns, every change but a resume, a delete or the removal of a domain fails
+    with AppSuspended. It cancels whatever builds or waits, and waits for a release that is running.
     Fails with FAILED_PRECONDITION if the back end cannot suspend.
     """
     ResumeApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.ResumeAppRequest, _publish_pb2.ResumeAppResponse]
@@ -198,8 +198,8 @@ class PublishServiceStub:
     """Like Publish, but it serves the build at an address of its own, and leaves the
     live app alone. Only another preview has the same inputs, and a preview never
     cancels anything but a preview, whatever on_conflict says. The slug only names an
-    app that has none yet. Set keep_labels to use the app's labels. Fails with
-    FAILED_PRECONDITION if the back end has no previews.
+    app that has none yet. Set keep_labels to use the app's labels, which a preview key
+    always gets. Fails with FAILED_PRECONDITION if the back end has no previews.
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -368,8 +368,8 @@ class PublishServiceAsyncStub(PublishServiceStub):
     """Lists builds, build time and stored bytes by tenant."""
     SuspendApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.SuspendAppRequest, _publish_pb2.SuspendAppResponse]  # type: ignore[assignment]
     """Takes an app offline, and keeps its slug and releases. From the moment that
-    this returns, every change but a resume or a delete fails with AppSuspended. It
-    cancels whatever builds or waits, and waits for a release that is running.
+    this returns, every change but a resume, a delete or the removal of a domain fails
+    with AppSuspended. It cancels whatever builds or waits, and waits for a release that is running.
     Fails with FAILED_PRECONDITION if the back end cannot suspend.
     """
     ResumeApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.ResumeAppRequest, _publish_pb2.ResumeAppResponse]  # type: ignore[assignment]
@@ -405,8 +405,8 @@ class PublishServiceAsyncStub(PublishServiceStub):
     """Like Publish, but it serves the build at an address of its own, and leaves the
     live app alone. Only another preview has the same inputs, and a preview never
     cancels anything but a preview, whatever on_conflict says. The slug only names an
-    app that has none yet. Set keep_labels to use the app's labels. Fails with
-    FAILED_PRECONDITION if the back end has no previews.
+    app that has none yet. Set keep_labels to use the app's labels, which a preview key
+    always gets. Fails with FAILED_PRECONDITION if the back end has no previews.
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -758,8 +758,8 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_publish_pb2.SuspendAppResponse, _abc.Awaitable[_publish_pb2.SuspendAppResponse]]:
         """Takes an app offline, and keeps its slug and releases. From the moment that
-        this returns, every change but a resume or a delete fails with AppSuspended. It
-        cancels whatever builds or waits, and waits for a release that is running.
+        this returns, every change but a resume, a delete or the removal of a domain fails
+        with AppSuspended. It cancels whatever builds or waits, and waits for a release that is running.
         Fails with FAILED_PRECONDITION if the back end cannot suspend.
         """
 
@@ -849,8 +849,8 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
         """Like Publish, but it serves the build at an address of its own, and leaves the
         live app alone. Only another preview has the same inputs, and a preview never
         cancels anything but a preview, whatever on_conflict says. The slug only names an
-        app that has none yet. Set keep_labels to use the app's labels. Fails with
-        FAILED_PRECONDITION if the back end has no previews.
+        app that has none yet. Set keep_labels to use the app's labels, which a preview key
+        always gets. Fails with FAILED_PRECONDITION if the back end has no previews.
         buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         buf:lint:ignore RPC_REQUEST_STANDARD_NAME
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME

@@ -5,6 +5,7 @@ import asyncio
 import grpc
 import pytest
 
+from shiponce.publish.api import domains
 from shiponce.rpc import route_names
 from shiponce.rpc.errors import detail_of
 from shiponce.v1.domains_pb2 import CERTIFICATE_STATE_ISSUED, DnsRecord, DomainState
@@ -46,12 +47,13 @@ async def test_a_host_has_one_owner_however_it_is_spelled(cluster, orchestrator)
 
 async def test_a_domain_stays_with_its_app_until_it_is_removed(replica, orchestrator):
     live, _ = await replica.deploy(), await replica.deploy("other")
-    for host in ("www.shop.test", "shop.test", "shop.test"):
+    for host in ("www.shop.test", "third.shop.test", "shop.test", "shop.test"):
         added = await replica.run("AddDomain", host=host)
         assert (state(added), added.route, added.url) == ("SUCCEEDED", host, "")
     assert (await replica.app()).live_deployment_id == live.id
     await replica.run("RenameApp", slug="store")
     await replica.run("SuspendApp")
+    assert state(await replica.run("RemoveDomain", host="third.shop.test")) == "SUCCEEDED"
     await replica.run("ResumeApp")
     assert await states_of(replica) == {"shop.test": "ACTIVE", "www.shop.test": "ACTIVE"}
 
@@ -95,14 +97,34 @@ async def test_a_key_must_prove_control_and_asking_reserves_nothing(cluster, rep
     cluster.dns.is_failing = True
     assert "no answer" in await refusal(owner.AddDomain(project_id="shop", host="shop.test"), "FAILED_PRECONDITION")
     cluster.dns.is_failing = False
-    assert state(await owner.run("AddDomain", host="shop.test")) == "SUCCEEDED"
+    added = await owner.run("AddDomain", host="shop.test", request_id="add")
+    assert state(added) == "SUCCEEDED"
     await refusal(squatter.AddDomain(project_id="squatter", host="shop.test"), "ALREADY_EXISTS", DomainTaken)
     assert not (await squatter.RemoveDomain(project_id="squatter", host="shop.test")).HasField("deployment")
     assert (await states_of(squatter, "squatter"), await states_of(owner)) == ({}, {"shop.test": "ACTIVE"})
 
     # The name may have been sold since, so the old record proves nothing once the domain has been removed.
-    await owner.run("RemoveDomain", host="shop.test")
-    assert await needed(owner, "shop") != record
+    removed = await owner.run("RemoveDomain", host="shop.test", request_id="remove")
+    assert (await owner.run("AddDomain", host="shop.test", request_id="add")).id == added.id
+    new_record = await needed(owner, "shop")
+    assert (await owner.run("RemoveDomain", host="shop.test", request_id="remove")).id == removed.id
+    assert await needed(owner, "shop") == new_record != record
+
+
+async def test_a_domain_that_is_removed_during_a_call_is_not_taken_back_without_proof(replica, monkeypatch):
+    await replica.deploy()
+    await replica.run("AddDomain", host="shop.test")
+    owner = await replica.with_key("MANAGE", project_id="shop")
+    has_domain = domains.has_domain
+
+    async def look_and_then_lose_it(*arguments):
+        found = await has_domain(*arguments)
+        await replica.run("RemoveDomain", host="shop.test")
+        return found
+
+    monkeypatch.setattr(domains, "has_domain", look_and_then_lose_it)
+    await refusal(owner.AddDomain(project_id="shop", host="shop.test"), "FAILED_PRECONDITION")
+    assert await states_of(replica) == {}
 
 
 async def test_the_list_says_which_records_are_still_needed(cluster, replica):
@@ -118,9 +140,12 @@ async def test_the_list_says_which_records_are_still_needed(cluster, replica):
 
     cluster.dns.add("www.shop.test", "CNAME", "shop.apps.test")
     assert not (await domains_of(replica))[1].needed_records
+    cluster.dns.add("z.co.test", "SOA", "ns.test. admin.test. 1 1 1 1 1")
+    await replica.run("AddDomain", host="z.co.test")
+    assert [record.type for record in (await domains_of(replica))[2].needed_records] == ["A"]
     cluster.dns.is_failing = True
     await cluster.orchestrator.stop()
-    apex, _ = await domains_of(replica)
+    apex, *_ = await domains_of(replica)
     assert "no answer" in apex.dns_problem
     assert "did not report" in apex.certificate.detail
 
@@ -161,3 +186,15 @@ async def test_data_is_passed_on_and_audited_and_its_archive_is_not_shown(replic
     entries = (await replica.ListAuditEntries(project_id="shop")).entries
     assert [entry.action for entry in entries] == ["import_data", "export_data", "publish"]
     await refusal(replica.ImportData(project_id="shop", source={"reference": "main"}), "INVALID_ARGUMENT")
+
+
+async def test_a_deleted_apps_data_does_not_pass_to_its_projects_next_tenant(replica, orchestrator):
+    await replica.UpdateApp(project_id="shop", tenant="first")
+    await replica.deploy()
+    await replica.run("DeleteApp")
+    orchestrator.data["shop"] = b"the archive"
+    caller = await replica.with_key("MANAGE", project_id="shop")
+    await caller.ExportData(project_id="shop", deleted=True).read()
+    await replica.UpdateApp(project_id="shop", tenant="second")
+    await refusal(caller.ExportData(project_id="shop", deleted=True).read(), "NOT_FOUND")
+    await replica.ExportData(project_id="shop", deleted=True).read()

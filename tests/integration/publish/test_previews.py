@@ -98,13 +98,15 @@ async def test_a_preview_key_ends_nothing_but_previews(cluster, replica, orchest
     await refusal(agent.RemovePreview(project_id="shop", preview_id=old_preview.id), "ABORTED")
     await cluster.sql("UPDATE apps SET heartbeat_time = now()")
 
-    waiting = await agent.preview(labels={"by": "agent"}, **REPLACE)
+    await refusal(agent.preview(labels={"by": "agent"}), "PERMISSION_DENIED")
+    waiting = await replica.preview(labels={"by": "another"}, **REPLACE)
     assert (state(waiting), state(await replica.get(running.id))) == ("QUEUED", "BUILDING")
     # A preview that waits does not make the same publish build twice, and its labels are not the app's.
     source = running.source
     assert (await replica.PublishKeepingLabels(project_id="shop", source=source, **QUEUE)).deployment.id == running.id
     newer = await agent.preview(source="v3", **REPLACE)
     assert (await replica.get(waiting.id)).replaced_by == newer.id
+    assert (state(await replica.get(running.id)), newer.labels) == ("BUILDING", {"by": "button"})
     assert state((await agent.CancelDeployment(deployment_id=newer.id)).deployment) == "CANCELLED"
 
     queued_publish = await replica.publish(source="v4", **QUEUE)
@@ -211,9 +213,10 @@ async def test_a_back_end_without_previews_never_gets_one(replica, orchestrator)
     assert not orchestrator.releases
 
 
-async def test_watchers_learn_that_a_release_step_was_cut_off(cluster, replica, orchestrator):
+async def test_a_cut_off_release_step_is_reported_and_not_run_again_unasked(cluster, replica, orchestrator):
     orchestrator.hold_releases = True
     deployment = await replica.publish()
+    waiting = await replica.publish(source="v2", **QUEUE)
     watching = asyncio.create_task(replica.events(deployment.id))
     failure = Failure(kind=FAILURE_KIND_PLATFORM, message="cut off", release_step_cut_off=True)
     (await cluster.release_of(deployment)).finish(failure=failure)
@@ -221,3 +224,31 @@ async def test_watchers_learn_that_a_release_step_was_cut_off(cluster, replica, 
     other = await cluster.replica()
     assert (await other.events(deployment.id))[-1].state_change.failure == failure
     assert (await other.get(deployment.id)).failure == failure
+
+    assert (await other.ended(waiting.id)).failure.release_step_cut_off
+    assert waiting.id not in orchestrator.builds
+    # These two are asked for afterwards, so they run.
+    orchestrator.hold_builds = True
+    asked, behind = await replica.publish(source="v3"), await replica.publish(source="v4", **QUEUE)
+    await replica.CancelDeployment(deployment_id=asked.id)
+    orchestrator.let_go()
+    assert state(await replica.ended(behind.id)) == "SUCCEEDED"
+
+
+async def test_a_publish_that_a_preview_waited_for_counts_as_published_since(replica, orchestrator):
+    orchestrator.hold_builds = True
+    await replica.publish()
+    preview = await replica.preview(**QUEUE)
+    orchestrator.let_go()
+    await replica.ended(preview.id)
+    assert (await replica.PromotePreview(project_id="shop", preview_id=preview.id)).published_since
+
+
+async def test_each_sweep_removes_one_of_an_apps_expired_previews(cluster, replica):
+    for source in ("v1", "v2"):
+        await served_preview(replica, source=source)
+    await cluster.sql("UPDATE routes SET create_time = create_time - interval '8 days'")
+    for left in (1, 0):
+        await replica.parts.preview_expiry.sweep()
+        await replica.ended((await replica.ListDeployments(project_id="shop")).deployments[0].id)
+        assert len(await listed(replica)) == left

@@ -151,8 +151,8 @@ class Access:
 
 def _scope_too_narrow(caller: Caller, method: str, scopes: tuple[str, ...]) -> Refusal:
     needed = "the service token"
-    if "publish" in scopes:
-        needed = f"a {caller.kind} with publish scope"
+    if "publish" in scopes:  # A token cannot have the scope preview.
+        needed = f"a key with {scopes[0]} scope" if caller.kind == "key" else "a token with publish scope"
     elif scopes:  # Only a key can have the other scopes.
         needed = f"a key with {scopes[0]} scope, or the service token"
     return permission_denied(f"A {caller.scope} {caller.kind} cannot call {method}. Use {needed}.")

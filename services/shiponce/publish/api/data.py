@@ -12,7 +12,7 @@ from shiponce.publish.store import apps
 from shiponce.publish.store.audit import entry_parameters
 from shiponce.publish.store.database import Database
 from shiponce.rpc import fields
-from shiponce.rpc.errors import invalid
+from shiponce.rpc.errors import invalid, not_found
 from shiponce.rpc.guard import Context
 from shiponce.v1 import data_pb2 as wire
 
@@ -31,6 +31,8 @@ class DataService:
 
     async def ExportData(self, request: wire.ExportDataRequest, _: Context) -> AsyncIterator[wire.ExportDataResponse]:
         fields.check_id("project_id", request.project_id)
+        if CALLER.get().scope != "service":
+            await self._check_data_is_not_a_former_tenants(request)
         is_audited = False
         async with aclosing(self.orchestrator.export_data(request)) as responses:
             async for response in responses:
@@ -39,6 +41,16 @@ class DataService:
                     await self.database.run(apps.RECORD_EXPORT, project_id=request.project_id, **entry)
                     is_audited = True
                 yield response
+
+    async def _check_data_is_not_a_former_tenants(self, request: wire.ExportDataRequest) -> None:
+        """A project id may pass to another tenant after a delete, while the deleted app's data is still kept."""
+        row = await self.database.first_row(apps.TENANT_CHANGED_SINCE_DELETE, project_id=request.project_id)
+        if row and row["has_changed"]:
+            data = await self.orchestrator.get_data(wire.GetDataRequest(project_id=request.project_id))
+            if request.deleted or not data.HasField("current"):
+                raise not_found(
+                    "This app has no data. If you need what a deleted app left, ask the platform's operator."
+                )
 
     async def ImportData(self, request: wire.ImportDataRequest, _: Context) -> wire.ImportDataResponse:
         if not request.source.archive_digest:

@@ -37,10 +37,15 @@ class DnsChecks:
         # Comparing addresses also accepts the records that some DNS providers offer in place of a CNAME.
         if found & wanted:
             return []
-        # A name such as example.com has other records, so it cannot be a CNAME. Nor can a CNAME lead to localhost.
-        if wanted and (host.count(".") == 1 or _is_local(target)):
+        if wanted and (_is_local(target) or await self._is_top_of_a_zone(host)):
             return [DnsRecord(type=kind, name=host, value=address) for kind, address in sorted(wanted)]
         return [DnsRecord(type="CNAME", name=host, value=target)]
+
+    async def _is_top_of_a_zone(self, host: str) -> bool:
+        """A name such as example.com or example.co.uk has records that DNS does not allow beside a CNAME."""
+        return host.count(".") == 1 or (
+            not await self._look_up(host, "CNAME") and bool(await self._look_up(host, "SOA"))
+        )
 
     async def _addresses(self, host: str) -> set[tuple[str, str]]:
         """Returns pairs of a record type and an address."""

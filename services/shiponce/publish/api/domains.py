@@ -16,7 +16,7 @@ from shiponce.publish.claims.route_requests import has_domain
 from shiponce.publish.deploy.orchestrator import OrchestratorClient
 from shiponce.publish.lifecycle import Operation
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.store import routes
+from shiponce.publish.store import claims, routes
 from shiponce.publish.store.audit import entry_parameters
 from shiponce.publish.store.database import Database
 from shiponce.rpc import fields, route_names
@@ -40,11 +40,22 @@ class DomainService:
     async def AddDomain(self, request: wire.AddDomainRequest, _: Context) -> wire.AddDomainResponse:
         fields.check_id("project_id", request.project_id)
         host = stored_form(request.host)
-        await self._check_host_is_allowed(host)
-        await snapshots.get_app(self.database, request.project_id)  # This raises NOT_FOUND if the app does not exist.
-        if CALLER.get().scope != "service" and not await has_domain(self.database, request.project_id, host):
-            await self._require_proof(request.project_id, host)
-        return wire.AddDomainResponse(deployment=await self.starter.start(Operation.ADD_DOMAIN, request, host=host))
+        may_claim = CALLER.get().scope == "service"
+        if not await self._is_repeat(request):
+            await self._check_host_is_allowed(host)
+            await snapshots.get_app(self.database, request.project_id)  # This raises NOT_FOUND if there is no app.
+            if not may_claim and not await has_domain(self.database, request.project_id, host):
+                await self._require_proof(request.project_id, host)
+                may_claim = True
+        deployment = await self.starter.start(Operation.ADD_DOMAIN, request, host=host, may_claim_host=may_claim)
+        return wire.AddDomainResponse(deployment=deployment)
+
+    async def _is_repeat(self, request: wire.AddDomainRequest | wire.RemoveDomainRequest) -> bool:
+        """A repeated request must get its first deployment again, and change nothing else."""
+        fields.check_text("request_id", request.request_id)
+        return bool(
+            await self.database.run(claims.REQUEST, project_id=request.project_id, request_id=request.request_id)
+        )
 
     async def _check_host_is_allowed(self, host: str) -> None:
         capabilities = await self.orchestrator.get_capabilities()
@@ -90,7 +101,7 @@ class DomainService:
         fields.check_id("project_id", request.project_id)
         host = stored_form(request.host)
         owner = await self.database.first_row(routes.OWNER, name=host)
-        if not (owner and owner["project_id"] == request.project_id):
+        if not (owner and owner["project_id"] == request.project_id) and not await self._is_repeat(request):
             entry = entry_parameters(CALLER.get().credential, route=host)
             if await self.database.run(routes.REMOVE_UNVERIFIED, project_id=request.project_id, host=host, **entry):
                 return wire.RemoveDomainResponse()

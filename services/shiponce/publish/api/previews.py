@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from shiponce.publish import snapshots
+from shiponce.publish.api.callers import CALLER, permission_denied
 from shiponce.publish.api.starting import Starter
 from shiponce.publish.deploy.orchestrator import OrchestratorClient
 from shiponce.publish.lifecycle import Operation
@@ -38,7 +39,12 @@ class PreviewService:
                 "Nothing changed, because this back end has no previews. The command back end needs "
                 "SHIPONCE_PREVIEW_COMMAND, and any other an upgrade. Ask the platform's operator."
             )
-        return await self.starter.start_build(Operation.PREVIEW, request, request.keep_labels, request.no_cache)
+        # Later deployments can inherit a preview's labels, and a deploy script acts on them.
+        must_keep_labels = CALLER.get().scope == "preview"
+        if must_keep_labels and request.labels:
+            raise permission_denied("A preview key cannot set labels. Leave them out, and the app's are used.")
+        keep_labels = request.keep_labels or must_keep_labels
+        return await self.starter.start_build(Operation.PREVIEW, request, keep_labels, request.no_cache)
 
     async def ListPreviews(self, request: wire.ListPreviewsRequest, _: Context) -> wire.ListPreviewsResponse:
         fields.check_id("project_id", request.project_id)

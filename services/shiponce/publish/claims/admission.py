@@ -22,7 +22,7 @@ from shiponce.publish.claims.claim_sender import ClaimSender
 from shiponce.publish.claims.ownership import Ownership
 from shiponce.publish.claims.plans import AppState, Plan, Request
 from shiponce.publish.deploy.runner import DeploymentToRun
-from shiponce.publish.lifecycle import State
+from shiponce.publish.lifecycle import VERBS, State
 from shiponce.publish.messages import to_deployment
 from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import claims, reads, uploads
@@ -38,6 +38,7 @@ from shiponce.v1.deployment_pb2 import (
     DEPLOYMENT_STATE_CANCELLED,
     DEPLOYMENT_STATE_FAILED,
     DEPLOYMENT_STATE_QUEUED,
+    OPERATION_PREVIEW,
     Deployment,
     Operation,
 )
@@ -147,7 +148,7 @@ class Admission:
             return await self._join(request, app, plan)
 
         if request.source_digest and not row["source_is_fresh"]:
-            await self._renew_source(request.source_digest)
+            await self._renew_source(request.source_digest, VERBS[request.operation])
         with self._room_for(request, app, plan):
             new_deployment = await describe_new_deployment(self._database, self._variables, request, app, plan)
             note = AuditNote(request.action, request.credential, request.reason)
@@ -165,10 +166,10 @@ class Admission:
         if slug_owner not in (None, request.project_id):
             raise plans.slug_taken(request.slug)
 
-    async def _renew_source(self, digest: str) -> None:
+    async def _renew_source(self, digest: str, verb: str) -> None:
         """Keeps retention from removing an old source before the claim commits."""
         if not await self._database.run(uploads.RENEW, digest=digest):
-            raise not_found(f"The source {digest} is not stored, or no longer. Upload it, then publish again.")
+            raise not_found(f"The source {digest} is not stored, or no longer. Upload it, then {verb} again.")
 
     async def _join(self, request: Request, app: AppState, plan: Plan) -> Admitted | None:
         assert plan.returned_id
@@ -251,4 +252,5 @@ def _why_too_late(deployment: Deployment) -> str:
         return f"was forced by an operator, and runs next. If you want to undo it afterwards, {undo}."
     if deployment.HasField("end_time"):
         return f"has succeeded. To undo it, {undo}."
-    return f"is being released, and may be live. If it succeeds and you want to undo it, {undo}."
+    stage = "is being released, and may be live" if deployment.operation != OPERATION_PREVIEW else "is being started"
+    return f"{stage}. If it succeeds and you want to undo it, {undo}."

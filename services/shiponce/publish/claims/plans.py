@@ -31,6 +31,7 @@ class Request:
     rollback_target: str = ""  # A deployment's id. If it is empty, a rollback goes to the previous release.
     preview_id: str = ""  # The deployment of the preview to promote or remove.
     host: str = ""  # The custom domain to add or remove.
+    may_claim_host: bool = False  # The caller has proved control of `host`, or needs no proof.
     labels: Mapping[str, str] = field(default_factory=dict)
     no_cache: bool = False
     purge: bool = False  # For a delete.
@@ -262,7 +263,7 @@ def plan_request(app: AppState, request: Request, new_id: str) -> Plan:
     if request.force:
         return _plan_forced(app, running, request, new_id)
     if protected := _protected(app, running):
-        raise in_progress(protected.id, has_same_inputs(protected, request, app), request.operation)
+        raise in_progress(protected, has_same_inputs(protected, request, app), request.operation)
     if request.operation in (Operation.PREVIEW, Operation.REMOVE_PREVIEW):
         return _plan_preview(app, running, request, new_id)
     return _plan_ordinary(app, running, request, new_id)
@@ -277,7 +278,7 @@ def _plan_ordinary(app: AppState, running: ActiveDeployment, request: Request, n
         return Plan.finish_expired_first(app, new_id)
 
     if not request.queue:
-        raise in_progress(running.id, has_same_inputs(running, request, app), request.operation)
+        raise in_progress(running, has_same_inputs(running, request, app), request.operation)
 
     # A caller may join only the deployment that will go live last. Any earlier one will be replaced by that one.
     # A preview replaces nothing, so one that waits does not count.
@@ -296,9 +297,10 @@ def _plan_preview(app: AppState, running: ActiveDeployment, request: Request, ne
         same_inputs = has_same_inputs(running, request, app)
         if same_inputs and request.queue:
             return Plan.join(app, running)
-        raise in_progress(running.id, same_inputs, request.operation)
+        raise in_progress(running, same_inputs, request.operation)
     if running.operation != Operation.PREVIEW:
-        # The preview may only wait. If the claim has expired, a replica resumes that deployment first.
+        # The preview may only wait, so it is planned as if it had not asked to replace, and as if the claim had not
+        # expired. If it has, a replica resumes that deployment first.
         app, request = app._replace(expired=False), replace(request, replace=False)
     return _plan_ordinary(app, running, request, new_id)
 
@@ -318,7 +320,7 @@ def _plan_forced(app: AppState, running: ActiveDeployment, request: Request, new
     if newest.forced and has_same_inputs(newest, request, app):
         return Plan.join(app, newest)
     if obstacle := _obstacle_to_force(app, running, request):
-        raise in_progress(obstacle.id, same_inputs=False, operation=request.operation)
+        raise in_progress(obstacle, same_inputs=False, operation=request.operation)
     if can_be_interrupted(running.state):
         return Plan.replace(app, running, successor_id=new_id)
     return Plan.finish_expired_first(app, new_id) if app.expired else Plan.queue(app, new_id)
@@ -360,11 +362,12 @@ def has_same_inputs(other: ActiveDeployment, request: Request, app: AppState) ->
     return other.inputs == inputs and same_slug and same_variables
 
 
-def in_progress(deployment_id: str, same_inputs: bool, operation: Operation) -> Refusal:
-    message = f"This app is already being published. Nothing failed: watch deployment {deployment_id} and wait for it."
+def in_progress(winner: ActiveDeployment, same_inputs: bool, operation: Operation) -> Refusal:
+    activity = "previewed" if winner.operation == Operation.PREVIEW else "published"
+    message = f"This app is already being {activity}. Nothing failed: watch deployment {winner.id} and wait for it."
     if not same_inputs:
         message += f" It does not have your changes, so {VERBS[operation]} again once it has ended."
-    detail = PublishInProgress(deployment_id=deployment_id, same_inputs=same_inputs)
+    detail = PublishInProgress(deployment_id=winner.id, same_inputs=same_inputs)
     return Refusal(grpc.StatusCode.ABORTED, message, detail)
 
 

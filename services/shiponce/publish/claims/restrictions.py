@@ -10,7 +10,8 @@ from shiponce.publish.store.refusals import app_frozen, app_suspended
 from shiponce.rpc.errors import failed_precondition
 from shiponce.rpc.guard import credential_revoked
 
-_ALLOWED_WHILE_SUSPENDED = (Operation.SUSPEND, Operation.RESUME, Operation.DELETE)
+# Removing a domain is allowed, so that an operator can free it without putting the app back online.
+_ALLOWED_WHILE_SUSPENDED = (Operation.SUSPEND, Operation.RESUME, Operation.DELETE, Operation.REMOVE_DOMAIN)
 _REFUSED_WHILE_FROZEN = (Operation.PUBLISH, Operation.PREVIEW, Operation.PROMOTE)
 
 

@@ -25,6 +25,8 @@ async def route_of(database: Database, request: Request) -> str | None:
             return (await _find_preview(database, request)).route
         case Operation.ADD_DOMAIN:
             if not await has_domain(database, request.project_id, request.host):
+                if not request.may_claim_host:  # The app had the host when its handler looked, and has just lost it.
+                    raise failed_precondition(f"{request.host} has just been removed from this app. Add it again.")
                 await _check_room_for_domain(database, request.project_id)
             return request.host
         case Operation.REMOVE_DOMAIN:

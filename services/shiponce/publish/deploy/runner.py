@@ -30,6 +30,11 @@ log = structlog.get_logger()
 MAX_FAILURE_CHARACTERS = 8000
 # The failures that are the app's own fault. Any other that the orchestrator reports is the platform's.
 _APP_FAILURE_KINDS: dict[int, str] = {FAILURE_KIND_BUILD: "BUILD", FAILURE_KIND_UNHEALTHY: "UNHEALTHY"}
+# Its caller could not know of the cut-off step, so nobody has asked for that step to be run again.
+_NOT_STARTED_AFTER_CUT_OFF_STEP = (
+    "This publish was not started, because the release step of the deployment before it was cut off, and may have left "
+    "a migration half done. Have a person check the app's data, and then publish again."
+)
 
 
 class DeploymentToRun(NamedTuple):
@@ -37,6 +42,7 @@ class DeploymentToRun(NamedTuple):
 
     deployment: DeploymentRow
     live_slug: str | None  # The slug under which the app is served now, if it is live.
+    waited_behind_cut_off_step: bool = False
 
 
 class DeploymentRunner:
@@ -76,7 +82,7 @@ class DeploymentRunner:
             writer = EventWriter(claim, to_run.deployment, self._database, self.writes, self._notifier)
             try:
                 with telemetry.span("deployment", to_run.deployment.trace_parent, span_attributes) as span:
-                    await self._run_to_end(writer, to_run.live_slug, release_never_sent)
+                    await self._run_to_end(writer, to_run, release_never_sent)
                     span.set_attribute("shiponce.state", str(writer.deployment.state))
             except LogMoved:
                 if writer.deployment.state == State.RELEASING:
@@ -91,11 +97,16 @@ class DeploymentRunner:
         row = await read_claimed_deployment(self._database, claim)
         if row is None:
             raise ClaimLost
-        return DeploymentToRun(DeploymentRow.from_row(row), live_slug=row["app_slug"] if row["app_url"] else None)
+        live_slug = row["app_slug"] if row["app_url"] else None
+        return DeploymentToRun(DeploymentRow.from_row(row), live_slug, bool(row["waited_behind_cut_off_step"]))
 
-    async def _run_to_end(self, writer: EventWriter, live_slug: str | None, release_never_sent: bool) -> None:
+    async def _run_to_end(self, writer: EventWriter, to_run: DeploymentToRun, release_never_sent: bool) -> None:
+        is_waiting_publish = (writer.deployment.operation, writer.deployment.state) == (Operation.PUBLISH, State.QUEUED)
+        if is_waiting_publish and to_run.waited_behind_cut_off_step:
+            await writer.fail("PLATFORM", _NOT_STARTED_AFTER_CUT_OFF_STEP, release_step_cut_off=True)
+            return
         try:
-            await self._run_remaining_steps(writer, live_slug, release_never_sent)
+            await self._run_remaining_steps(writer, to_run.live_slug, release_never_sent)
         except Refused as refused:
             await writer.fail("PLATFORM", str(refused))  # No work has begun, so there is none to stop.
         except Superseded as superseded:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 from sqlalchemy import Boolean, LargeBinary, func, null, select, update
 from sqlalchemy.dialects.postgresql import insert
 
+from shiponce.publish.lifecycle import Operation, State
 from shiponce.publish.store.audit import entry_for
-from shiponce.publish.store.expressions import batch_of, key_to_lock, parameter
+from shiponce.publish.store.expressions import batch_of, constant, key_to_lock, parameter
 from shiponce.publish.store.schema import apps, deployments, slugs
 from shiponce.publish.store.statements import SqlFile
 
@@ -77,3 +78,13 @@ UNFREEZE = select(_unfrozen).add_cte(entry_for(_unfrozen, "unfreeze"))
 _exported = select(*apps.c["project_id", "tenant"]).where(apps.c.project_id == key_to_lock("project_id")).cte()
 # An export changes nothing, but it hands out everything that the app has stored, so it is audited too.
 RECORD_EXPORT = select(_exported).add_cte(entry_for(_exported, "export_data"))
+
+# It has no row if the project's history has no delete.
+TENANT_CHANGED_SINCE_DELETE = (
+    select(deployments.c.tenant.is_distinct_from(apps.c.tenant).label("has_changed"))
+    .join_from(deployments, apps)
+    .where(deployments.c.project_id == parameter("project_id"))
+    .where(deployments.c.operation == constant(Operation.DELETE), deployments.c.state == constant(State.SUCCEEDED))
+    .order_by(deployments.c.number.desc())
+    .limit(1)
+)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import LargeBinary, true
+from sqlalchemy import LargeBinary, select, true
 from sqlalchemy.dialects.postgresql import insert
 
 from shiponce.publish.store.expressions import key_to_lock, parameter
@@ -63,4 +63,8 @@ REMEMBER_JOIN = insert(requests).values(
     deployment_id=parameter("deployment_id"),
     fingerprint=parameter("fingerprint", LargeBinary),
     joined=true(),
+)
+
+REQUEST = select(requests.c.deployment_id).where(
+    requests.c.project_id == parameter("project_id"), requests.c.request_id == parameter("request_id")
 )

@@ -71,8 +71,23 @@ def _app_state() -> Query:
 # Everything that is needed to make a plan, as of one moment. It has a row for each lookup, even if the app is new.
 APP_STATE = _app_state()
 
+_earlier = deployments.alias("earlier")
+# It looks at the deployment that this one waited behind, if it has waited.
+_waited_behind_cut_off_step = (
+    select(
+        _earlier.c.release_step_cut_off
+        & (_earlier.c.operation != constant(Operation.PREVIEW))
+        & (_earlier.c.end_time > deployments.c.create_time)
+    )
+    .where(_earlier.c.project_id == deployments.c.project_id, _earlier.c.number < deployments.c.number)
+    .where(_earlier.c.state != constant(State.CANCELLED))
+    .order_by(_earlier.c.number.desc())
+    .limit(constant("1"))
+    .label("waited_behind_cut_off_step")
+)
+_app_columns = (apps.c.slug.label("app_slug"), apps.c.url.label("app_url"))
 # The deployment to run, with the slug and URL that its app has now. There is no row if the claim has been lost.
-CLAIMED_DEPLOYMENT = select(*DEPLOYMENT_COLUMNS, apps.c.slug.label("app_slug"), apps.c.url.label("app_url")).where(
+CLAIMED_DEPLOYMENT = select(*DEPLOYMENT_COLUMNS, *_app_columns, _waited_behind_cut_off_step).where(
     deployments.c.id == parameter("deployment_id"),
     apps.c.project_id == parameter("project_id"),
     # With a plain `=`, the planner may search all running claims instead of using the app's key.

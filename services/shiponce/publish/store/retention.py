@@ -79,7 +79,16 @@ REMOVE_RECENT_PUBLISHES = (
 )
 
 _not_tried_lately = or_(routes.c.removal_time.is_(None), routes.c.removal_time < ago("retry_after"))
-_old_previews = _lock_oldest(select(routes.c.name).where(routes.c.is_preview, _not_tried_lately), routes.c.create_time)
+_older = routes.alias("older")
+# A removal takes the app's claim, so only the oldest preview of each app is taken in one sweep.
+_has_an_older_one = _exists(
+    select(_older.c.name).where(
+        _older.c.project_id == routes.c.project_id, _older.c.is_preview, _older.c.number < routes.c.number
+    )
+)
+_old_previews = _lock_oldest(
+    select(routes.c.name).where(routes.c.is_preview, _not_tried_lately, ~_has_an_older_one), routes.c.create_time
+)
 # Marks the previews that this replica is going to remove, so that other replicas leave them to it.
 BEGIN_PREVIEW_REMOVALS = (
     update(routes)

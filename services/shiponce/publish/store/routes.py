@@ -1,4 +1,7 @@
-"""The statements that read an app's previews and custom domains, and keep its unverified domains."""
+"""The statements that read an app's previews and custom domains, and keep its unverified domains.
+
+No statement here adds or deletes a route. The triggers of migration 0010 do that, as deployments start and end.
+"""
 
 from sqlalchemy import delete, func, select
 from sqlalchemy.dialects.postgresql import insert
@@ -18,7 +21,7 @@ _later, _live = deployments.alias("later"), deployments.alias("live")
 _changes_the_release = [constant(each) for each in (Operation.PUBLISH, Operation.PROMOTE, Operation.ROLLBACK)]
 _published_since = (
     select(_later.c.id)
-    .where(_later.c.project_id == deployments.c.project_id, _later.c.number > deployments.c.number)
+    .where(_later.c.project_id == deployments.c.project_id, _later.c.end_time > deployments.c.create_time)
     .where(_later.c.state == constant(State.SUCCEEDED), _later.c.operation.in_(_changes_the_release))
     .where(_later.c.artifact.is_distinct_from(deployments.c.artifact))
     .offset(0)  # Without this, the planner may read the whole table.

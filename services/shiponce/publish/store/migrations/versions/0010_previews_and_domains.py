@@ -105,7 +105,8 @@ CHECK_ROLLBACK_TRIGGER = """
     WHEN (NEW.operation = 'ROLLBACK') EXECUTE FUNCTION check_rollback_target()
 """
 
-# This is the function of migration 0008. A freeze now also refuses previews and promotes.
+# This is the function of migration 0008. A freeze also refuses previews and promotes, and a suspension allows the
+# removal of a domain.
 CHECK_RESTRICTIONS = """
     CREATE OR REPLACE FUNCTION check_restrictions() RETURNS trigger
     LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
@@ -120,7 +121,9 @@ CHECK_RESTRICTIONS = """
         changes_variables boolean := NEW.variables IS DISTINCT FROM OLD.variables AND NEW.slug IS NOT NULL
             AND current_setting('shiponce_statement.is_maintenance', true) IS DISTINCT FROM 'on';
     BEGIN
-        IF NEW.suspend_time IS NOT NULL AND (admitted NOT IN ('SUSPEND', 'DELETE') OR changes_variables) THEN
+        IF NEW.suspend_time IS NOT NULL AND (
+            admitted NOT IN ('SUSPEND', 'DELETE', 'REMOVE_DOMAIN') OR changes_variables
+        ) THEN
             RAISE check_violation USING
                 MESSAGE = 'The app is suspended', CONSTRAINT = 'app_suspended', DETAIL = NEW.suspend_reason;
         END IF;

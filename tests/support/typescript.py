@@ -32,8 +32,8 @@ class NpmPackage:
         self._copy = copy
         self._copy_folder("protos")
         client = self._copy_folder("clients/typescript")
-        _npm(client, "install")
-        _npm(client, "pack")
+        npm(client, "install")
+        npm(client, "pack")
         # Only the tarball is left, so nothing can depend on a file that it lacks.
         for name in ("node_modules", "dist", "src"):
             shutil.rmtree(client / name)
@@ -51,8 +51,8 @@ class NpmPackage:
     def build(self, folder):
         """Copies a project that depends on the tarball, installs and builds it, and returns the copy."""
         project = self._copy_folder(folder)
-        _npm(project, "install")
-        _npm(project, "run", "build")
+        npm(project, "install")
+        npm(project, "run", "build")
         return project
 
     def _copy_folder(self, folder):
@@ -60,7 +60,7 @@ class NpmPackage:
         return shutil.copytree(REPOSITORY / folder, self._copy / folder, ignore=made_by_npm)
 
 
-def _npm(folder, *arguments):
+def npm(folder, *arguments):
     command = [need("npm"), *arguments, "--no-audit", "--no-fund", "--prefer-offline"]
     step = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert step.returncode == 0, step.stdout + step.stderr

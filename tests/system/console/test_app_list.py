@@ -1,7 +1,5 @@
 """Finding an app among 2,000."""
 
-import asyncio
-
 from playwright.async_api import expect
 
 from shiponce.publish.api import searches
@@ -17,10 +15,9 @@ def link(tab, name):
 async def test_2000_apps_are_searched_filtered_and_paged_on_the_server(console, browser, cluster, replica, monkeypatch):
     # The service then gives short and empty pages, as it does with hundreds of thousands of apps.
     monkeypatch.setattr(searches, "ROWS_PER_PAGE", 300)
-    for start in range(0, len(APPS), 50):
-        await asyncio.gather(
-            *(replica.RegisterApp(project_id=app, slug=app, url=f"http://{app}.localhost") for app in APPS[start:][:50])
-        )
+    await cluster.sql(
+        "INSERT INTO apps (project_id, slug, url) SELECT id, id, 'http://' || id FROM unnest($1::text[]) id", APPS
+    )
     for app in ("app-0007", "app-1990"):
         await replica.UpdateApp(project_id=app, tenant="acme")
     cluster.orchestrator.hold_builds = True

@@ -116,14 +116,14 @@ export function LogViewer(props: LogViewerProps) {
           <span role="status">{filter && describeRows(status)}</span>
           <span role="status">{message}</span>
         </p>
-        {status.hasError && (
-          <Button small kind="plain" icon="warning" onClick={jumpToFirstError}>
-            First error
-          </Button>
-        )}
         {!status.isFollowing && (
           <Button small kind="plain" icon="down" onClick={() => scroller.current?.follow()}>
             Jump to the end
+          </Button>
+        )}
+        {status.hasError && (
+          <Button small kind="plain" icon="warning" onClick={jumpToFirstError}>
+            First error
           </Button>
         )}
       </div>

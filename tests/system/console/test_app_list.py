@@ -3,13 +3,9 @@
 from playwright.async_api import expect
 
 from shiponce.publish.api import searches
-from tests.system.console.tabs import open_tab, shows
+from tests.system.console.tabs import link, open_tab, shows
 
 APPS = [f"app-{number:04}" for number in range(2000)]
-
-
-def link(tab, name):
-    return tab.get_by_role("link", name=name, exact=True)
 
 
 async def test_2000_apps_are_searched_filtered_and_paged_on_the_server(console, browser, cluster, replica, monkeypatch):

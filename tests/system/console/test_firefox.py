@@ -1,5 +1,7 @@
 """The parts of the console that depend most on the browser, in Firefox. The other tests use Chromium."""
 
+import shutil
+
 from tests.support.cluster import TOKEN
 from tests.support.waiting import eventually
 from tests.system.console.firefox import CONTROL, ENTER, HOME, open_firefox
@@ -19,12 +21,12 @@ addEventListener("paste", (event) => {
 """
 IS_IN_VIEW = """
 const line = document.querySelector(`.line:has([data-number="${arguments[0]}"])`)?.getBoundingClientRect();
-const view = document.querySelector(".scroller").getBoundingClientRect();
+const view = document.querySelector(".scroller")?.getBoundingClientRect();
 return Boolean(line && line.top >= view.top && line.bottom <= view.bottom);
 """
 
 
-async def test_a_user_signs_in_publishes_a_folder_reads_its_log_and_finds_the_app(console, cluster, site, tmp_path):
+async def test_a_user_signs_in_publishes_an_archive_reads_its_log_and_finds_the_app(console, cluster, site, tmp_path):
     cluster.orchestrator.hold_builds = True
     async with open_firefox(tmp_path / "firefox") as firefox:
 
@@ -34,7 +36,8 @@ async def test_a_user_signs_in_publishes_a_folder_reads_its_log_and_finds_the_ap
         await firefox.command("url", url=console.url)
         await firefox.run(RECORD_ERRORS_AND_PASTES)
         await firefox.type("[type=password]", TOKEN + ENTER)
-        await firefox.type("[webkitdirectory]", site)
+        # Firefox's WebDriver cannot choose a folder.
+        await firefox.type("[type=file][accept]", shutil.make_archive(site, "zip", site))
         await firefox.find(".chosen", "My Shop")
         await firefox.click("button[type=submit]", "Publish")
         (build,) = (await eventually(lambda: cluster.orchestrator.builds)).values()

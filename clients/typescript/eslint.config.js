@@ -17,4 +17,9 @@ export default defineConfig(
     extends: [typescript.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
   },
+  {
+    // These rules know only React's own `useRef`, and so refuse any use of Preact's.
+    files: ["clients/console/**/*.{ts,tsx}"],
+    rules: { "react-hooks/immutability": "off", "react-hooks/refs": "off" },
+  },
 );

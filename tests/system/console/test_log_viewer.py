@@ -45,7 +45,6 @@ async def test_a_log_of_100000_lines(console, browser, cluster, replica):
         await expect(tab.get_by_text("Loading the rest of the log")).to_be_visible()
         may_load.set()
     assert Path(await (await download.value).path()).read_text().splitlines() == LOG
-    await log.scroll_into_view_if_needed()
     await expect(line(tab, 90_000)).to_be_in_viewport()
     await expect(line(tab, 90_000)).to_have_attribute("aria-current", "location")
 
@@ -124,3 +123,17 @@ async def test_the_newest_line_stays_in_view_until_the_user_scrolls_or_selects(c
     build.say("line 80 again", "other")
     await expect(lines(tab)).to_have_text(["line 80", "line 800", "line 80 again"])
     await expect(button(tab, "First error")).to_be_hidden()
+
+    # An app's output is replaced whole, but not while the user is reading further up.
+    cluster.orchestrator.output = LOG[:100]
+    cluster.orchestrator.let_go()
+    await tab.get_by_role("tab", name="App output").click()
+    await expect(lines(tab).last).to_have_text("line 100")
+    await tab.get_by_role("group", name="App output").press("Home")
+    await expect(button(tab, "Jump to the end")).to_be_visible()
+    cluster.orchestrator.output = LOG[50:150]
+    for _ in range(2):
+        await tab.wait_for_event("request", lambda request: request.url.endswith("/GetAppOutput"))
+    await expect(lines(tab).first).to_have_text("line 1")
+    await button(tab, "Jump to the end").click()
+    await expect(lines(tab).last).to_have_text("line 150")

@@ -64,11 +64,11 @@ export function LogViewer(props: LogViewerProps) {
   }
 
   /** Waits for the lines that are still loading, and then passes on the whole log, whatever the filter is. */
-  async function withWholeLog(done: string, use: (text: string) => unknown) {
+  async function withWholeLog(done: string, deliver: (text: string) => unknown) {
     setMessage("Loading the rest of the log…");
     try {
       const all = (await wholeLog?.()) ?? lines;
-      await use(all.map((line) => `${line}\n`).join(""));
+      await deliver(all.map((line) => `${line}\n`).join(""));
       setMessage(`${done} ${count(all.length, "line")}.`);
     } catch (error) {
       setMessage(`The log was not ${done.toLowerCase()}. ${messageOf(error)}`);

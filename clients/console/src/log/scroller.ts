@@ -186,7 +186,10 @@ export class LogScroller {
     const y = this.#rows.top(this.#rows.rowFrom(lineIndex));
     const { scrollTop, clientHeight } = this.view;
     const isInView = this.#elements.has(lineIndex) && y >= scrollTop && y + LINE_PX <= scrollTop + clientHeight;
-    if (!isInView) this.#anchor = { lineIndex, px: -Math.round(clientHeight / 3) };
+    if (!isInView) {
+      this.#anchor = { lineIndex, px: -Math.round(clientHeight / 3) };
+      this.view.scrollIntoView({ block: "nearest" });
+    }
     [this.#isFollowing, this.#wantedLine] = [false, undefined];
   }
 

@@ -123,9 +123,13 @@ def test_apps_history_logs_and_variables_read_the_same(upgrade):
     assert "built one" in [event.log_line.text for event in before["history", "logs"][-1]]
     assert "serving server-one with ***" in before["output"]
     after = copy.deepcopy(upgrade.records_after)
-    for app in after["apps"]:  # The release did not have this field.
+    for app in after["apps"]:  # The release did not have these fields.
         assert app.last_outcome.deployment_id == next((one.id for one in before[app.project_id, "history"]), "")
         app.ClearField("last_outcome")
+        operations = {one.id: one.operation for one in before[app.project_id, "history"]}
+        for event in after[app.project_id, "events"]:
+            assert event.operation == operations[event.deployment_id]
+            event.ClearField("operation")
     assert after == before
 
 

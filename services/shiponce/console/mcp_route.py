@@ -73,8 +73,8 @@ async def _read_body(request: Request, memory: Memory) -> bytes:
     try:
         return b"".join([chunk async for chunk in bodies.chunks(request, MAX_REQUEST_BYTES)])
     except LimitExceeded as error:
-        # Only a publish is this large. A later `wait` must not report an earlier success as its result.
-        memory.record_missing_change("publish")
+        # Only a publish or a preview is this large. A later `wait` must not report an earlier success as its result.
+        memory.record_missing_change("upload")
         raise LimitExceeded(f"{error} Or upload an archive, and publish its digest.") from None
 
 

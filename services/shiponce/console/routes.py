@@ -14,7 +14,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from shiponce.client import ShiponceError
-from shiponce.console import api, error_responses, event_streams, sessions, uploads
+from shiponce.console import api, env_files, error_responses, event_streams, sessions, uploads
 from shiponce.console.connect.route import CONNECT_PREFIX, ConnectRoute
 from shiponce.console.cross_site import CrossSiteProtection
 from shiponce.console.mcp_route import MCP_PATH, McpRoute
@@ -51,6 +51,7 @@ ROUTES = [
     Route("/api/apps/{project}/rollback", api.rollback, methods=["POST"]),
     Route("/api/deployments/{deployment}/events", event_streams.watch_deployment),
     Route("/api/deployments/{deployment}/cancel", api.cancel, methods=["POST"]),
+    Route("/api/env-files", env_files.parse, methods=["POST"]),
     Route("/api/sources/select", uploads.select_files, methods=["POST"]),
     Route("/api/sources/folder", uploads.upload_folder, methods=["POST"]),
     Route("/api/sources/archive", uploads.upload_archive, methods=["POST"]),

@@ -86,7 +86,7 @@ async def test_a_manage_key_changes_variables_domains_data_and_the_link_name(
     await tab.keyboard.press("Enter")
     await button(tab, "Verify shop.example.com").click()
     await expect(notice(tab, "was not found")).to_be_visible()
-    name, value = await tab.locator(".records code").all_text_contents()
+    name, value = await tab.locator(".records dl").filter(has_text="TXT").locator("code").all_text_contents()
     cluster.dns.add(name, "TXT", value)
     await button(tab, "Verify shop.example.com").click()
     await expect(rows(tab)).to_contain_text(["Certificate issued"])
@@ -193,6 +193,6 @@ async def test_each_credential_is_shown_only_what_it_may_use(console, browser, r
             await expect(tab.get_by_role("region", name=section.removesuffix("s")).first).to_be_visible()
             await expect(tab.locator(".skeleton")).to_have_count(0)
             await expect(tab.get_by_role("alert")).to_have_count(0)
-            offered |= set(await tab.locator("main button:not(.logs *)").all_inner_texts())
+            offered |= set(await tab.locator("main button:not(.logs *, .copyable *)").all_inner_texts())
         assert offered == expected, scope
         await button(tab, "Sign out").click()

@@ -51,6 +51,7 @@ export function Variables({ overview: { projectId, live } }: { overview: Overvie
     const path = `/api/env-files?name=${encodeURIComponent(file.name)}`;
     const { values, leftOut } = await post<{ values: Record<string, string>; leftOut: string[] }>(session, path, file);
     const names = Object.keys(values);
+    if (!names.length) throw new Error(`${file.name} has no variables to import. Write one NAME=value on each line.`);
     const text = <ImportSummary names={names} replaced={existing(names)} leftOut={leftOut} kind={KINDS[kind].label} />;
     if (!(await ask({ title: `Import ${count(names.length, "variable")}?`, text, action: "Import" }))) return;
     await update(values, [], `Imported ${count(names.length, "variable")} from ${file.name}.`);

@@ -9,8 +9,8 @@ import { deploymentPath } from "../router.js";
 import { useSession } from "../session/session.js";
 import { useStore } from "../store.js";
 import { Button, Notice } from "../widgets/basics.js";
-import { type Remark, sendChange, type SentChange, sentChanges, showChange } from "./changes.js";
-import { CUT_OFF_ADVICE } from "./cut-off.js";
+import { type Change, type Remark, sendChange, type SentChange, sentChanges, showChange } from "./changes.js";
+import { confirmDataIsChecked, CUT_OFF_ADVICE } from "./cut-off.js";
 
 export function ChangeNotice({ overview }: { overview: Overview }) {
   const sent = useStore(sentChanges).get(overview.projectId);
@@ -21,8 +21,13 @@ function Outcome({ sent: { change, result, error }, overview }: { sent: SentChan
   const { client } = useSession();
   const { projectId } = overview;
   const deployment = useDeployment(result?.deploymentId, overview);
+
+  async function send(offered: Change) {
+    if (!offered.runsReleaseStep || (await confirmDataIsChecked(overview)))
+      await sendChange(client, projectId, offered);
+  }
   const offer = (offered: Remark["offer"]) =>
-    offered && <Button onClick={() => void sendChange(client, projectId, offered.change)}>{offered.label}</Button>;
+    offered && <Button onClick={() => void send(offered.change)}>{offered.label}</Button>;
   const retry = offer({ label: "Try again", change });
   const dismiss = (
     <Button kind="plain" onClick={() => showChange(projectId, undefined)}>

@@ -18,6 +18,8 @@ export interface Change {
   done?: string;
   /** Resolves to undefined if there is no deployment to follow. */
   send(client: Client, options: ChangeOptions): Promise<(Result & { remark?: Remark }) | undefined>;
+  /** True if trying it again needs the same care as a publish after a release step was cut off. */
+  runsReleaseStep?: boolean;
   /** What to offer if another deployment came first. */
   whenBlocked?: Remark["offer"];
 }

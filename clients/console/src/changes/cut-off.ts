@@ -6,13 +6,13 @@ import { shortId } from "../format.js";
 import { ask } from "../widgets/dialog.js";
 
 export const CUT_OFF_ADVICE =
-  "Its release step was cut off, so a migration may be half done. Check the app's data before you publish or promote again.";
+  "A release step was cut off, so a migration may be half done. Check the app's data before you publish or promote again.";
 
 /** Resolves to whether a publish or promote may go ahead. It asks only if the last release step was cut off. */
 export async function confirmDataIsChecked(overview: Overview): Promise<boolean> {
   const cutOff = cutOffDeployment(overview);
   if (!cutOff) return true;
-  const text = `The release step of ${shortId(cutOff.id)} was cut off, so a migration may be half done. This runs a release step on the same data again.`;
+  const text = `Deployment ${shortId(cutOff.id)} failed because a release step was cut off, so a migration may be half done. This runs a release step on the same data again.`;
   const question = { title: "Have you checked the data?", text, action: "I have checked it", isDestructive: true };
   return (await ask(question)) !== undefined;
 }

@@ -59,6 +59,7 @@ export async function promote(session: Session, overview: Overview, preview: Pre
 
   const change: Change = {
     noun: "promote",
+    runsReleaseStep: true,
     async send(client, options) {
       const result = await client.promote(projectId, id, options);
       const notes = [

@@ -53,7 +53,7 @@ export function Outcome({ deployment, overview }: Props) {
 }
 
 function failureTitle({ operation, failure }: Deployment): string {
-  if (failure?.releaseStepCutOff) return "The release step was cut off. Check the app's data.";
+  if (failure?.releaseStepCutOff) return "The release step was cut off.";
   if (failure?.releaseLost) return "That release is lost.";
   const builds = operation === Operation.PUBLISH || operation === Operation.PREVIEW;
   switch (failure?.kind) {

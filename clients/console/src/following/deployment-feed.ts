@@ -61,8 +61,10 @@ export class DeploymentFeed {
   }
 
   /** Resolves to every line that has been printed so far, once those that are still loading have arrived. */
-  wholeLog = (): Promise<readonly string[]> => {
-    const wanted = this.#snapshot?.lastSequence ?? 1n;
+  wholeLog = async (): Promise<readonly string[]> => {
+    if (this.#timeline.ended) return this.#lines;
+    const { deployment } = await this.client.call("getDeployment", { deploymentId: this.deploymentId });
+    const wanted = deployment?.lastSequence ?? 0n;
     const { promise, resolve, reject } = Promise.withResolvers<readonly string[]>();
     const unsubscribe = this.view.subscribe(({ error, hasEnded }) => {
       if (error) reject(error);

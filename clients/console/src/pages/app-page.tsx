@@ -70,7 +70,7 @@ export function AppPage({ projectId, section }: { projectId: string; section: st
         <p class="muted">{app?.url ? <SiteLink url={app.url} /> : overview ? "No release yet" : "\u00a0"}</p>
       </header>
       {!error && <SectionLinks links={links} />}
-      <div class={section ? "stack narrow" : "stack"}>
+      <div class="stack">
         <div class="notices">
           {app && <Restrictions app={app} />}
           <IntentNotice publisher={publisher} overview={overview} />

@@ -7,7 +7,7 @@ import { Audit } from "../sections/audit.js";
 import { Keys } from "../sections/keys.js";
 import type { Right } from "../session/permissions.js";
 import { useSession } from "../session/session.js";
-import { EmptyState } from "../widgets/basics.js";
+import { Button, EmptyState } from "../widgets/basics.js";
 import { SectionLinks } from "../widgets/section-links.js";
 import { NotAllowed } from "./not-allowed.js";
 
@@ -26,6 +26,13 @@ export function HomePage({ section }: { section: string }) {
     <>
       <header class="page-head">
         <h1>{current?.label ?? "Apps"}</h1>
+        {section === "" && may("preview") && (
+          <span class="jump-to-form">
+            <Button small icon="down" onClick={() => document.querySelector<HTMLElement>(".publish button")?.focus()}>
+              Add an app
+            </Button>
+          </span>
+        )}
       </header>
       {allowed.length > 1 && (
         <SectionLinks
@@ -40,7 +47,7 @@ export function HomePage({ section }: { section: string }) {
           {may("preview") && <NewAppForm />}
         </div>
       ) : (
-        <div class="stack narrow">{section === "keys" ? <Keys projectId="" /> : <Audit projectId="" />}</div>
+        <div class="stack">{section === "keys" ? <Keys projectId="" /> : <Audit projectId="" />}</div>
       )}
     </>
   );

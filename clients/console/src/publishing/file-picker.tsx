@@ -20,14 +20,14 @@ export function useFilePicker(publisher: Publisher, whenNone?: ComponentChildren
   const [isDragging, setDragging] = useState(false);
   const [problem, setProblem] = useState("");
   // A slow read must not overwrite a later choice.
-  const latestRead = useRef<unknown>(null);
+  const latestReadRef = useRef<unknown>(null);
 
   async function choose(reading: Promise<LocalFiles>) {
-    latestRead.current = reading;
+    latestReadRef.current = reading;
     setReading(true);
     setProblem("");
     const [result] = await Promise.allSettled([reading]);
-    if (latestRead.current !== reading) return;
+    if (latestReadRef.current !== reading) return;
     setReading(false);
     if (result.status === "rejected") return setProblem(messageOf(result.reason));
     publisher.dispatch({ type: "choose", files: result.value });

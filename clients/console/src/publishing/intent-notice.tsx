@@ -116,7 +116,7 @@ function PhaseNotice({ intent: { request, phase }, publisher, overview }: Props 
       );
     case "replaced":
       return (
-        <Notice tone="info" title={`A newer publish replaced yours`} text="It does not have your changes.">
+        <Notice tone="info" title="A newer publish replaced yours" text="It does not have your changes.">
           {retry(queueLabel(!phase.isFinal))}
           {discard("Discard")}
         </Notice>

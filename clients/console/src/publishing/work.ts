@@ -30,7 +30,7 @@ export async function work(session: Session, intent: Intent, options: WorkOption
     } else if (phase.name === "accepted") {
       await observe(session.client, phase.firstId, options);
     } else if (source) {
-      report(await send(session.client, intent, source, signal));
+      report(await send(session, intent, source, signal));
     } else if (isLocal(request.files)) {
       report({ type: "uploaded", source: await upload(session, request.files, options) });
     }
@@ -43,7 +43,7 @@ export async function work(session: Session, intent: Intent, options: WorkOption
   }
 }
 
-async function send(client: Client, intent: Intent, source: Source, signal: AbortSignal): Promise<Answer> {
+async function send({ client, may }: Session, intent: Intent, source: Source, signal: AbortSignal): Promise<Answer> {
   const { projectId, files, isPreview, noCache } = intent.request;
   const defaultSlug = slugFor(projectId);
   try {
@@ -54,7 +54,8 @@ async function send(client: Client, intent: Intent, source: Source, signal: Abor
         ...reportingOutages(signal),
         slug: intent.slug,
         defaultSlug,
-        labels: files.labels,
+        // A preview key may not set labels.
+        labels: may("publish") ? files.labels : undefined,
         noCache,
         onConflict: intent.shouldQueue ? "queue" : "reject",
         requestId: requestIdOf(intent),
@@ -65,7 +66,11 @@ async function send(client: Client, intent: Intent, source: Source, signal: Abor
   } catch (error) {
     if (!hasCode(error, "already_exists", "invalid_argument")) throw error;
     if (error.reason !== "SLUG_TAKEN" && !error.field.endsWith("slug")) throw error;
-    return { type: "slugRefused", slug: intent.slug ?? defaultSlug, message: error.message };
+    return {
+      type: "slugRefused",
+      slug: intent.slug ?? defaultSlug,
+      message: error.message.replace(/^\w*slug /, "The name "),
+    };
   }
 }
 

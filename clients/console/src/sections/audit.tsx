@@ -46,13 +46,14 @@ export function Audit({ projectId }: { projectId: string }) {
 
 function Row({ entry, namesApp }: { entry: AuditEntry; namesApp: boolean }) {
   const { time, action, credential, projectId, tenant } = entry;
-  const { deployment_id: deploymentId, ...details } = entry.details;
+  const { details } = entry;
+  const deploymentId = details.deployment_id;
   const words = (name: string) => name.replaceAll("_", " ");
   const notes = Object.entries(details)
-    .filter(([, value]) => value)
+    .filter(([name, value]) => value && name !== "deployment_id")
     .map(([name, value]) => `${words(name)}: ${safeText(value)}`);
   return (
-    <li class="audit-entry">
+    <li>
       <div class="summary">
         <span>
           <strong>{words(action).replace(/^./, (first) => first.toUpperCase())}</strong>{" "}

@@ -89,7 +89,7 @@ function NewKey({ projectId, onCreated }: { projectId: string; onCreated: () => 
 
   return (
     <Panel title="New key" about="A key signs in a person, a CI job or an agent, until it expires or is revoked.">
-      {problem && <Notice tone="bad" title="No key was made" text={problem} />}
+      {problem && <Notice tone="bad" title="There is no new key" text={problem} />}
       <div aria-live="polite">
         {secret && (
           <Notice tone="good" title="Copy the key now. It is never shown again.">

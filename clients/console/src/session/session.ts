@@ -8,7 +8,7 @@ import { type Caller, may, type Right } from "./permissions.js";
 export interface Session {
   client: Client;
   caller: Caller;
-  may(right: Right): boolean;
+  may: (right: Right) => boolean;
   /** The options of `client`, for making another that differs from it. */
   clientOptions: ClientOptions;
 }
@@ -19,9 +19,12 @@ export function createSession(token: string, caller: Caller, onRefused: () => vo
     let isFirstUse = true;
     // A client asks for its token a second time only after the service has refused it.
     const getToken = () => {
-      if (isFirstUse) return ((isFirstUse = false), token);
-      onRefused();
-      throw new ShiponceError("unauthenticated", "Your sign-in had ended.");
+      if (!isFirstUse) {
+        onRefused();
+        throw new ShiponceError("unauthenticated", "Your sign-in had ended.");
+      }
+      isFirstUse = false;
+      return token;
     };
     return { baseUrl: location.origin, token: getToken, reconnectSeconds: Infinity };
   };

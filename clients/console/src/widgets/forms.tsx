@@ -13,21 +13,21 @@ interface FileButtonProps {
 }
 
 export function FileButton({ label, onFiles, small, isFolder, accept }: FileButtonProps) {
-  const input = useRef<HTMLInputElement>(null);
+  const inputRef = useRef<HTMLInputElement>(null);
 
   function onChange() {
-    if (!input.current?.files?.length) return;
-    onFiles([...input.current.files]);
+    if (!inputRef.current?.files?.length) return;
+    onFiles([...inputRef.current.files]);
     // Without this, choosing the same file again would not be a change.
-    input.current.value = "";
+    inputRef.current.value = "";
   }
 
   return (
     <>
-      <Button small={small} onClick={() => input.current?.click()}>
+      <Button small={small} onClick={() => inputRef.current?.click()}>
         {label}
       </Button>
-      <input ref={input} type="file" hidden accept={accept} onChange={onChange} {...{ webkitdirectory: isFolder }} />
+      <input ref={inputRef} type="file" hidden accept={accept} onChange={onChange} {...{ webkitdirectory: isFolder }} />
     </>
   );
 }

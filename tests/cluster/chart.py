@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from tests.cluster.cache import RUNNING
-from tests.cluster.network import HOST, INGRESS, MIRROR, MIRROR_PORT, REGISTRY, REGISTRY_PORT, S3_PORT
+from tests.cluster.network import DNS_PORT, HOST, INGRESS, MIRROR, MIRROR_PORT, REGISTRY, REGISTRY_PORT, S3_PORT
 from tests.support.paths import REPOSITORY
 from tests.support.seaweed import BUCKET
 from tests.system.kubernetes.control_plane import Administrator
@@ -30,7 +30,7 @@ def values(images):
         "images": {**images, "pullSecret": "pull"},
         "sourceStore": {"url": f"s3://{BUCKET}/sources", "secret": "s3"},
         "tls": {"secret": "tls"},
-        "publish": service,
+        "publish": {**service, "env": {"SHIPONCE_DNS_SERVERS": f"{HOST}:{DNS_PORT}"}},
         "orchestrator": {**service, "replicas": 1, "env": timeouts},
         "builds": {
             "registry": f"{REGISTRY}/apps",

@@ -8,6 +8,7 @@ HOST, NODE = "10.200.0.1", "10.200.0.2"
 PODS, SERVICES = "10.244.0.0/24", "10.96.0.0/16"
 # The ports of HOST at which the node reaches the servers that run outside its VM.
 API_PORT, REGISTRY_PORT, MIRROR_PORT, S3_PORT, DATABASE_PORT = 6443, 5000, 5001, 8333, 5432
+DNS_PORT = 5300  # Publish looks custom domains up here.
 REGISTRY, INGRESS = f"{HOST}:{REGISTRY_PORT}", f"{HOST}:80"
 MIRROR = f"{HOST}:{MIRROR_PORT}"  # An empty registry that needs no login.
 
@@ -37,7 +38,7 @@ def set_up():
 def forward(ports):
     """Makes each port of HOST lead to a port of loopback, which is where the tests' servers listen."""
     pairs = ", ".join(f"{outer} : 127.0.0.1 . {inner}" for outer, inner in ports.items())
-    to_loopback = f"ip daddr {HOST} dnat ip to tcp dport map {{ {pairs} }}"
+    to_loopback = "; ".join(f"ip daddr {HOST} dnat ip to {kind} dport map {{ {pairs} }}" for kind in ("tcp", "udp"))
     rules = f"""table ip servers {{
         chain from_node {{ type nat hook prerouting priority -100; {to_loopback}; }}
         chain from_here {{ type nat hook output priority -100; {to_loopback}; }}

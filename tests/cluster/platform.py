@@ -62,7 +62,10 @@ class Platform:
 
     def get(self, slug, path="/"):
         """Asks the ingress controller for a page, once."""
-        headers = {"Host": f"{slug}.localhost"}
+        return self.get_host(f"{slug}.localhost", path)
+
+    def get_host(self, host, path="/"):
+        headers = {"Host": host}
         return httpx2.get(f"http://{INGRESS}{path}", headers=headers, timeout=120, trust_env=False, verify=False)
 
     def objects(self, namespace, kind, project):

@@ -11,8 +11,19 @@ from urllib.parse import urlsplit
 from shiponce.dev.postgres import Postgres
 from tests.cluster import machine, network, policies
 from tests.cluster.cache import RUNNING
-from tests.cluster.network import API_PORT, DATABASE_PORT, HOST, INGRESS, MIRROR_PORT, REGISTRY, REGISTRY_PORT, S3_PORT
+from tests.cluster.network import (
+    API_PORT,
+    DATABASE_PORT,
+    DNS_PORT,
+    HOST,
+    INGRESS,
+    MIRROR_PORT,
+    REGISTRY,
+    REGISTRY_PORT,
+    S3_PORT,
+)
 from tests.support.daemons import daemon
+from tests.support.dns_server import DnsServer
 from tests.support.seaweed import s3_server
 from tests.support.waiting import until
 from tests.system.kubernetes.control_plane import ControlPlane
@@ -51,6 +62,7 @@ def start(stack):
     database = stack.enter_context(Postgres(_folder("database")))
     urls = {API_PORT: plane.url, REGISTRY_PORT: f"//{registry.address}", S3_PORT: s3["AWS_ENDPOINT_URL"]}
     urls[MIRROR_PORT] = f"//{mirror.address}"
+    urls[DNS_PORT] = f"//{stack.enter_context(DnsServer()).address}"
     network.forward({DATABASE_PORT: database.port} | {port: urlsplit(url).port for port, url in urls.items()})
     _write_logins(registry, s3, database)
 

@@ -24,7 +24,7 @@ tls:
 
 publish:
   replicas: 2
-  # Further SHIPONCE_* variables, such as SHIPONCE_HEARTBEAT_SECONDS: "3".
+  # Further SHIPONCE_* variables, such as SHIPONCE_MAX_PREVIEWS: 3 or SHIPONCE_RESERVED_DOMAINS: example.com.
   env: {}
   # Further sources of variables, as in a container's envFrom.
   envFrom: []
@@ -73,6 +73,8 @@ apps:
   # The orchestrator sends a new release's pods its health check. Turn it off only if it cannot reach them.
   directChecks: true
   resources: {}
+  # The `hard` limits of a ResourceQuota on all apps, previews and release steps together, such as {pods: 500}.
+  quota: {}
   egress: []
 
 ingress:
@@ -87,8 +89,11 @@ ingress:
   address: ""
   # How long the controller may take to act on a change. Each release and delete waits this long.
   delaySeconds: 5
-  # A wildcard certificate's Secret in the apps' namespace.
+  # A wildcard certificate's Secret in the apps' namespace, for slugs and previews.
   tlsSecret: ""
+  # The cert-manager issuer of custom domains' certificates. Its kind is ClusterIssuer, or Issuer for one in the apps'
+  # namespace. Without a name, custom domains get no certificate.
+  issuer: {name: "", kind: ClusterIssuer}
 
 # For builds and apps. Its runtime must support user namespaces.
 runtimeClassName: ""

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from shiponce.orchestrator.conformance import Caller
-from shiponce.orchestrator.kubernetes.record import route_name
+from shiponce.orchestrator.kubernetes.record import domain_route_name, route_name
 from shiponce.orchestrator.local.podman import wait_for_cleanup
 from shiponce.orchestrator.server import running
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -83,14 +83,20 @@ class Installation(ExitStack):
         del environment["SHIPONCE_METRICS_ADDRESS"], environment[f"SHIPONCE_{role.upper()}_ADDRESS"]
         return {**environment, "SHIPONCE_KUBERNETES_CONFIG": str(self.kubeconfig)}
 
+    def service_behind(self, slug):
+        """The spec of the Service to which a slug, a preview's name or a custom domain leads. It is empty if none."""
+        name, host = (domain_route_name(slug), slug) if "." in slug else (route_name(slug), f"{slug}.apps.test")
+        if not (ingress := self.plane.call("GET", APPS, f"ingresses/{name}")):
+            return {}
+        (rule,) = ingress["spec"]["rules"]
+        assert rule["host"] == host
+        service = self.plane.call("GET", APPS, f"services/{rule['http']['paths'][0]['backend']['service']['name']}")
+        return service["spec"] if service else {}
+
     def pods_behind(self, slug):
         """The ready pods that an ingress controller would send a visitor to."""
-        if not (ingress := self.plane.call("GET", APPS, f"ingresses/{route_name(slug)}")):
-            return []
-        (rule,) = ingress["spec"]["rules"]
-        assert rule["host"] == f"{slug}.apps.test"
-        service = self.plane.call("GET", APPS, f"services/{rule['http']['paths'][0]['backend']['service']['name']}")
-        pods = self.plane.list(APPS, "pods", **service["spec"]["selector"]) if "selector" in service["spec"] else []
+        selector = self.service_behind(slug).get("selector")
+        pods = self.plane.list(APPS, "pods", **selector) if selector else []
         ready = [pod for pod in pods if all(each["status"] == "True" for each in pod["status"]["conditions"])]
         return [self.node.pods[APPS, pod["metadata"]["name"]] for pod in ready]
 
@@ -103,7 +109,7 @@ class Installation(ExitStack):
     def places_that_hold(self, text):
         """The objects, pods' logs and images that have this text in them."""
         kinds = [(APPS, kind) for kind in ("services", "ingresses", "deployments", "replicasets", "pods", "secrets")]
-        kinds += [(BUILDS, kind) for kind in ("jobs", "pods", "secrets")]
+        kinds += [(APPS, "jobs")] + [(BUILDS, kind) for kind in ("jobs", "pods", "secrets")]
         contents = {}
         for namespace, kind in kinds:
             for each in self.plane.list(namespace, kind):
@@ -119,7 +125,7 @@ class Installation(ExitStack):
     def empty(self):
         self.node.slow_apps_ready.clear()
         self.node.set_full(False)
-        kinds = [(APPS, "services"), (APPS, "ingresses"), (APPS, "deployments"), (BUILDS, "jobs")]
+        kinds = [(APPS, "services"), (APPS, "ingresses"), (APPS, "deployments"), (APPS, "jobs"), (BUILDS, "jobs")]
         for namespace, kind in kinds:
             self.plane.call("DELETE", namespace, kind, propagationPolicy="Background")
         until(lambda: not (self.plane.names(APPS, "pods") or self.plane.names(BUILDS, "pods")))
@@ -213,10 +219,11 @@ def runtime(cluster, podman, tmp_path):
     return login
 
 
-def files(page="one", script="", behaviour=""):
-    """The smallest source that has a build script and makes a real image."""
+def files(page="one", script="", behaviour="", **settings):
+    """The smallest source that has a build script and makes a real image. `settings` go in its shiponce.toml."""
+    settings |= {"build": "sh build.sh", "dockerfile": "Dockerfile"}
     return {
-        "shiponce.toml": 'build = "sh build.sh"\ndockerfile = "Dockerfile"\n',
+        "shiponce.toml": "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items()),
         "Dockerfile": "FROM scratch\nCOPY index.html behaviour /\n",
         "build.sh": script,
         "index.html": page,

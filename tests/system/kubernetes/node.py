@@ -1,8 +1,9 @@
 """Stands in for a kubelet, which needs machine-wide kernel settings.
 
 A Job's containers really run, one after another, as processes of this host with their own variables and volumes, but
-with no isolation or limits. An app's image is really pulled but not run: a file in it, `behaviour`, says what status to
-report. The services' own pods are only marked ready. The API server fetches logs from here as from any node.
+with no isolation or limits. A release step runs in a folder with the small files of its image. An app's image is really
+pulled but not run: a file in it, `behaviour`, says what status to report. Sidecars and the services' own pods are only
+marked ready. The API server fetches logs from here as from any node.
 """
 
 import base64
@@ -105,8 +106,11 @@ class Pod:
         self.node, self.metadata, self.spec = node, spec["metadata"], spec["spec"]
         self.folder = node.folder / self.metadata["uid"]
         self.folder.mkdir()
-        self.containers = [*self.spec.get("initContainers", []), *self.spec["containers"]]
+        containers = [*self.spec.get("initContainers", []), *self.spec["containers"]]
+        self.sidecars = [each for each in containers if each.get("restartPolicy") == "Always"]
+        self.containers = [each for each in containers if each not in self.sidecars]
         self.states = {each["name"]: {"waiting": {"reason": "PodInitializing"}} for each in self.containers}
+        self.states |= {each["name"]: {"running": {"startedAt": _now()}} for each in self.sidecars}
         self.files, self.processes = {}, []
         self.address = str(next(_ADDRESSES))
         self.rotated = {}  # For a container, how many bytes of its log are gone.
@@ -116,9 +120,12 @@ class Pod:
 
     def live(self):
         try:
-            if self.spec["restartPolicy"] == "Never":
+            is_app = self.containers[0]["name"] == "app"
+            if is_app and not self._pull():
+                self._report("Pending")
+            elif self.spec["restartPolicy"] == "Never":
                 self._run_job()
-            elif self.containers[0]["name"] == "app":
+            elif is_app:
                 self._pretend_app()
             else:
                 self._report("Running", ready=True)
@@ -156,9 +163,12 @@ class Pod:
 
     def _run_job(self):
         code = 0
+        for name, text in self.files.items():
+            (self.folder / name).write_text(text)
         for container in self.containers:
             name, (environment, inside) = container["name"], self.prepare(container)
             command = container.get("command", ["shiponce"]) + container.get("args", [])
+            command = [word.replace("$$", "$") for word in command]  # A kubelet takes $$ for an escaped $.
             with self._lock, self.log(name).open("wb") as log:
                 if self.deleted.is_set():
                     code = 137
@@ -179,12 +189,15 @@ class Pod:
                 break
         self._report("Failed" if code else "Succeeded", **self._eviction)
 
-    def _pretend_app(self):
+    def _pull(self):
         try:
             self.files = self.node.registry.top_layer(self.containers[0]["image"])
         except httpx2.HTTPError:
             self.states["app"] = {"waiting": {"reason": "ImagePullBackOff"}}
-            return self._report("Pending")
+            return False
+        return True
+
+    def _pretend_app(self):
         environment, _ = self.prepare(self.containers[0])
         self.log("app").write_text(f"KEY is {environment.get('KEY')}, MODE is {environment.get('MODE')}\n")
         behaviour = self.files.get("behaviour", "")

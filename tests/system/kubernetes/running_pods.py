@@ -13,30 +13,36 @@ _LIMITS = ("--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096")
 
 
 class RunningPods(ExitStack):
-    """Each container has no network but its own. A port on this host's loopback is forwarded to the pod's port."""
+    """Each pod has no network but its own. A port on this host's loopback is forwarded to the pod's port."""
 
     def __init__(self, podman, login):
         super().__init__()
-        self._podman, self._login, self._origins = podman, login, {}
+        self._podman, self._login, self._origins, self._processes = podman, login, {}, {}
 
-    def origin_of(self, pod):
-        """Starts the pod's container if it is not running yet, and returns the URL at which it is reached."""
-        name = pod.metadata["name"]
-        if name not in self._origins:
-            (app,) = pod.containers
-            environment, _ = pod.prepare(app)
-            variables = [f"--env={key}={value}" for key, value in environment.items() if key not in ("PATH", "HOME")]
-            options = [f"--name={name}", "--network=none", *variables, *_LIMITS, *self._login]
-            if user := app["securityContext"].get("runAsUser"):
-                options += [f"--user={user}", "--cap-drop=all"]
-            self._podman("run", "-d", *options, app["image"], *app.get("args", []))
-            process = self._podman("inspect", "--format={{.State.Pid}}", name).strip()
+    def origin_of(self, pod, port="http"):
+        """Starts the pod's containers if they are not running yet, and returns the URL at which a port is reached."""
+        name, (app,) = pod.metadata["name"], pod.containers
+        port = app["ports"][0]["containerPort"] if port == "http" else port
+        if name not in self._processes:
+            self._run(pod, app, f"--name={name}", "--network=none")
+            self._processes[name] = self._podman("inspect", "--format={{.State.Pid}}", name).strip()
+            for sidecar in pod.sidecars:
+                self._run(pod, sidecar, f"--network=ns:/proc/{self._processes[name]}/ns/net")
+        if (name, port) not in self._origins:
             # It is not 127.0.0.1, as a pod is not reached there.
-            connect = ["nsenter", f"--target={process}", "--net", need("busybox"), "nc", "127.0.0.2"]
-            connect.append(str(app["ports"][0]["containerPort"]))
+            connect = ["nsenter", f"--target={self._processes[name]}", "--net", need("busybox"), "nc", "127.0.0.2"]
+            connect.append(str(port))
             until(lambda: not subprocess.run(connect, input=b"", capture_output=True).returncode, interval=0.2)
-            self._origins[name] = self._forward(connect)
-        return self._origins[name]
+            self._origins[name, port] = self._forward(connect)
+        return self._origins[name, port]
+
+    def _run(self, pod, container, *options):
+        environment, _ = pod.prepare(container)
+        variables = [f"--env={key}={value}" for key, value in environment.items() if key not in ("PATH", "HOME")]
+        options = [*options, *variables, *_LIMITS, *self._login]
+        if user := container["securityContext"].get("runAsUser"):
+            options += [f"--user={user}", "--cap-drop=all"]
+        self._podman("run", "-d", *options, container["image"], *container.get("args", []))
 
     def _forward(self, connect):
         def handle(connection, *_):

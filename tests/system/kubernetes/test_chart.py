@@ -30,11 +30,15 @@ def test_it_lints_and_upgrades(installation):
 )
 def test_every_object_passes_a_strict_dry_run(installation, values, probe):
     egress = '--set-json=builds.egress=[{"to": [{"ipBlock": {"cidr": "10.1.2.3/32"}}]}]'
-    text = rendered(installation, f"--set={values},images.pullSecret=pull", egress).stdout
+    more = "images.pullSecret=pull,apps.quota.pods=500,ingress.issuer.name=acme,publish.env.SHIPONCE_MAX_PREVIEWS=3"
+    text = rendered(installation, f"--set={values},{more}", egress).stdout
     strictly = ("--dry-run=server", "--validate=strict", "--server-side", "--force-conflicts", "--field-manager=helm")
     installation.plane.run("kubectl", "apply", *strictly, "--warnings-as-errors", "-f", "-", input=text)
     pods = [each["spec"]["template"]["spec"] for each in yaml.safe_load_all(text) if each["kind"] == "Deployment"]
     assert [probe in pod["containers"][0]["readinessProbe"] for pod in pods] == [True, True]
+    variables = {each["name"]: each.get("value") for pod in pods for each in pod["containers"][0]["env"]}
+    assert (variables["SHIPONCE_KUBERNETES_CERTIFICATE_ISSUER"], variables["SHIPONCE_MAX_PREVIEWS"]) == ("acme", "3")
+    assert 'hard: {"pods":500}' in text
 
 
 @pytest.mark.parametrize(
@@ -44,6 +48,7 @@ def test_every_object_passes_a_strict_dry_run(installation, values, probe):
         ("apps.domian=a", "domian"),
         (f"apps.namespace={SYSTEM}", "differ"),
         ("sourceStore.url=file:///sources", "s3://"),
+        ("ingress.issuer.kind=Cluster", "ClusterIssuer"),
         ("sourceStore.secret=", "sourceStore.secret"),
     ],
 )

@@ -4,6 +4,7 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
+from shiponce.orchestrator.kubernetes.manifests import RELEASE_STEP_LABEL
 from tests.system.kubernetes.conftest import APPS, BUILDS, SYSTEM
 
 CONTAINER = {"name": "c", "image": "i"}
@@ -27,6 +28,15 @@ def test_a_build_is_admitted_only_in_a_user_namespace_and_with_nothing_of_its_no
     url = f"apis/batch/v1/namespaces/{BUILDS}/jobs?dryRun=All&pretty=true"
     response = installation.plane.http.post(url, json=job)
     assert response.is_success == (not change) and words in response.text
+
+
+@pytest.mark.parametrize("change", [{}, {"backoffLimit": 1}, {"suspend": False}])
+def test_a_release_step_is_admitted_only_if_it_cannot_run_twice(installation, change):
+    pod = {"restartPolicy": "Never", "containers": [CONTAINER]}
+    spec = {"suspend": True, "backoffLimit": 0, "template": {"spec": pod}} | change
+    job = {"metadata": {"name": "a", "labels": {RELEASE_STEP_LABEL: "true"}}, "spec": spec}
+    response = installation.plane.http.post(f"apis/batch/v1/namespaces/{APPS}/jobs?dryRun=All", json=job)
+    assert (response.is_success, "never be retried" in response.text) == (not change, bool(change))
 
 
 def selects(selector, labels):

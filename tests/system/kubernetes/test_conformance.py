@@ -3,13 +3,29 @@ import asyncio
 import httpx2
 import pytest
 
-from shiponce.orchestrator.conformance import AdminConformance, BackendConformance, BuildConformance, ServingConformance
+from shiponce.orchestrator.conformance import (
+    AdminConformance,
+    BackendConformance,
+    BuildConformance,
+    DomainConformance,
+    PreviewConformance,
+    ReleaseStepConformance,
+    ServingConformance,
+)
 from shiponce.orchestrator.kubernetes import health
 from tests.system.kubernetes.conftest import APPS, files
 from tests.system.kubernetes.running_pods import RunningPods
 
 
-class TestKubernetes(BackendConformance, BuildConformance, ServingConformance, AdminConformance):
+class TestKubernetes(
+    BackendConformance,
+    BuildConformance,
+    ServingConformance,
+    AdminConformance,
+    PreviewConformance,
+    ReleaseStepConformance,
+    DomainConformance,
+):
     @pytest.fixture
     def settings(self, settings, cluster, request, monkeypatch):
         if "get" in request.fixturenames:
@@ -23,6 +39,10 @@ class TestKubernetes(BackendConformance, BuildConformance, ServingConformance, A
         return lambda page, script: caller.upload(files(page, script))
 
     @pytest.fixture
+    def make_source_with_step(self, caller):
+        return lambda page, script: caller.upload(files(page, release=script or "true"))
+
+    @pytest.fixture
     def make_server(self, caller):
         """The stand-in for the runtime image has Caddy, but no Python."""
         start = 'caddy respond --listen $HOST:{port} --status $STATUS "status $STATUS"'
@@ -34,6 +54,20 @@ class TestKubernetes(BackendConformance, BuildConformance, ServingConformance, A
             return cluster.visit(slug)
 
         return visit
+
+    @pytest.fixture
+    def visit_host(self, visit):
+        return visit
+
+    @pytest.fixture
+    def is_noindex(self, cluster):
+        """test_previews.py runs such a pod's real proxy."""
+
+        async def is_noindex(name):
+            (port,), (pod,) = cluster.service_behind(name)["ports"], cluster.pods_behind(name)
+            return any(port["targetPort"] == each["startupProbe"]["tcpSocket"]["port"] for each in pod.sidecars)
+
+        return is_noindex
 
     @pytest.fixture
     def is_suspended(self, cluster):
@@ -60,7 +94,8 @@ class TestKubernetes(BackendConformance, BuildConformance, ServingConformance, A
 
         async def get(path, slug):
             async with httpx2.AsyncClient(trust_env=False, verify=False, timeout=60) as client:
-                origin = pods.origin_of(cluster.pods_behind(slug)[0])
+                (port,) = cluster.service_behind(slug)["ports"]
+                origin = pods.origin_of(cluster.pods_behind(slug)[0], port["targetPort"])
                 return await client.get(origin + path, headers={"host": f"{slug}.apps.test"})
 
         monkeypatch.setattr(health, "origin_of", origin_of)

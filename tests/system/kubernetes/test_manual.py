@@ -4,6 +4,7 @@ import re
 import shutil
 
 from shiponce.orchestrator.server import running
+from shiponce.rpc.route_names import new_preview_name
 from tests.support.waiting import eventually, until
 from tests.system.kubernetes.conftest import APPS, BUILDS, CHART, SYSTEM, files
 from tests.system.kubernetes.control_plane import ControlPlane
@@ -53,13 +54,17 @@ async def test_backing_up_and_restoring(cluster, settings, caller, tmp_path):
     async with running(settings):
         one = await caller.publish(1, await caller.upload(files("one")))
         await caller.publish(2, await caller.upload(files("two")))
+        await caller.set_domains(2, ["shop.custom.test"], deployment="domain").until()
+        await caller.preview(2, await caller.upload(files("three")), name := new_preview_name(), deployment="preview")
         await caller.remove(1, app="deleted").until()
     shell(cluster.plane, tmp_path, block("> apps.json"))
     cluster.empty()
     shell(cluster.plane, tmp_path, block("kubectl create -f"))
 
-    await eventually(lambda: cluster.visit("app") == "two")
+    await eventually(lambda: cluster.visit("app") == cluster.visit("shop.custom.test") == "two")
+    await eventually(lambda: cluster.visit(name) == "three")
     async with running(settings):
         assert (await caller.release(3, one).until()).last.url and cluster.visit("app") == "one"
         await caller.remove(4).until()
     await eventually(lambda: not cluster.plane.names(APPS, "secrets"))
+    await eventually(lambda: len(cluster.plane.names(APPS, "services")) == 2)  # The preview's has gone too.

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import grpc
 import pytest
@@ -23,7 +24,7 @@ from tests.system.kubernetes.conftest import APPS, BUILDS, files
 
 
 @pytest.fixture
-def platform(cluster, tmp_path):
+def platform(cluster, tmp_path, dns_server):
     def replicas(role, **more):
         environment = {**cluster.environment(role), "SHIPONCE_DATA_DIR": str(tmp_path / "data"), **more}
         return [Service(role, free_address(), environment, tmp_path / f"{role}-{n}.log", is_listening) for n in (1, 2)]
@@ -34,7 +35,12 @@ def platform(cluster, tmp_path):
     certificate, key = str(cluster.plane.certificate), str(cluster.plane.key)
     orchestrators = replicas("orchestrator", SHIPONCE_TLS_CLIENT_CA_FILE=certificate)  # Mutual TLS, for this hop.
     own = {"SHIPONCE_TLS_CLIENT_CERT_FILE": certificate, "SHIPONCE_TLS_CLIENT_KEY_FILE": key}
-    publishers = replicas("publish", SHIPONCE_ORCHESTRATOR_ADDRESS=addresses(orchestrators), **own)
+    publishers = replicas(
+        "publish",
+        SHIPONCE_ORCHESTRATOR_ADDRESS=addresses(orchestrators),
+        SHIPONCE_DNS_SERVERS=dns_server.address,
+        **own,
+    )
     try:
         for each in orchestrators + publishers:
             each.launch()
@@ -74,9 +80,9 @@ def a_stale_owner_cannot_move_the_service(cluster, orchestrators):
 def test_the_whole_life_of_an_app(cluster, platform, tmp_path):
     client = platform.client
 
-    def source(page, script=""):
+    def source(page, script="", **settings):
         (folder := tmp_path / page).mkdir()
-        for name, text in files(page, script).items():
+        for name, text in files(page, script, **settings).items():
             (folder / name).write_text(text)
         return client.upload(folder)
 
@@ -135,4 +141,16 @@ def test_the_whole_life_of_an_app(cluster, platform, tmp_path):
     platform.orchestrators[1].start()
     a_stale_owner_cannot_move_the_service(cluster, platform.orchestrators)
     assert client.follow(client.rollback("project")).succeeded and cluster.visit("site") == "one"
-    assert client.follow(client.delete("project")).succeeded and cluster.visit("site") is None
+
+    client.update_variables("project", {"KEY": "hunter22"})
+    preview = client.preview("project", source("three", release=f'echo "${{KEY:-none}}" >> {tmp_path}/steps'))
+    name = urlsplit(client.follow(preview).deployment.url).hostname.removesuffix(".apps.test")
+    assert (cluster.visit(name), cluster.visit("site")) == ("three", "one")
+    assert client.follow(client.promote("project", preview.deployment_id)).succeeded
+    assert (tmp_path / "steps").read_text() == "none\nhunter22\n"
+    assert client.follow(client.add_domain("project", "shop.custom.test")).succeeded
+    (domain,) = client.list_domains("project")
+    assert (domain.url, cluster.visit(domain.host)) == ("http://shop.custom.test", "three")
+
+    assert client.follow(client.delete("project")).succeeded
+    assert [cluster.visit(each) for each in ("site", name, domain.host)] == [None] * 3

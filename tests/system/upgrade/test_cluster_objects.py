@@ -2,12 +2,13 @@
 
 import os
 
+import grpc
 import pytest
 
 from shiponce.client import Client, Tls, connection
 from shiponce.dev.service import is_listening
-from shiponce.v1.orchestrator_pb2 import ListServedAppsRequest
-from shiponce.v1.orchestrator_pb2_grpc import AppAdminServiceStub
+from shiponce.v1.orchestrator_pb2 import Claim, ListServedAppsRequest, RemoveRequest
+from shiponce.v1.orchestrator_pb2_grpc import AppAdminServiceStub, DomainServiceStub, OrchestratorServiceStub
 from tests.support.ports import free_address
 from tests.support.programs import need, unavailable
 from tests.support.stack import Service
@@ -51,6 +52,29 @@ def services(kubernetes, in_place, tmp_path):
             print(service.log.read_text()[-4000:] if service.log.exists() else "")
 
 
+def the_released_replica_leaves_an_app_with_a_domain_alone(kubernetes, released, tmp_path):
+    """Today's orchestrator runs beside it, as it does in the middle of an upgrade."""
+    tls, token = Tls(kubernetes.plane.certificate), [("authorization", "Bearer test")]
+    variables = kubernetes.environment("orchestrator") | {"SHIPONCE_DATA_DIR": str(tmp_path / "data")}
+    today = Service("orchestrator", free_address(), variables, tmp_path / "today.log", is_listening)
+
+    def call(service, stub, method, fence, **fields):
+        request = RemoveRequest(claim=Claim(project_id="blog", fence=fence), deployment_id=f"d{fence}", **fields)
+        with connection.open_channel(service.address, tls) as channel:
+            return list(getattr(stub(channel), method)(request, metadata=token))[-1]
+
+    try:
+        today.start()
+        assert call(today, DomainServiceStub, "SetDomains", 1, domains=["blog.custom.test"]).removed
+        with pytest.raises(grpc.RpcError) as refusal:
+            call(released, OrchestratorServiceStub, "Remove", 2)
+        assert refusal.value.code() == grpc.StatusCode.INTERNAL and kubernetes.service_behind("blog.custom.test")
+        assert call(today, DomainServiceStub, "SetDomains", 2).removed
+        assert call(released, OrchestratorServiceStub, "Remove", 3).removed
+    finally:
+        today.kill()
+
+
 @pytest.mark.timeout(900)
 def test_a_live_app_stays_up_and_a_running_build_goes_live(kubernetes, services, in_place, tmp_path):
     def source(page, script=""):
@@ -65,6 +89,7 @@ def test_a_live_app_stays_up_and_a_running_build_goes_live(kubernetes, services,
         first = client.publish("shop", source("one"), slug="shop")
         assert client.follow(first).succeeded
         live_pods = kubernetes.pods_behind("shop")
+        the_released_replica_leaves_an_app_with_a_domain_alone(kubernetes, services["orchestrator"], tmp_path)
         held = f"echo started; until [ -e {tmp_path}/go ]; do sleep 0.05; done; echo key $API_KEY"
         building = client.publish("shop", source("two", held))
         assert any(event.log_line.text == "started" for event in client.watch(building.deployment_id, timeout=120))
@@ -79,7 +104,7 @@ def test_a_live_app_stays_up_and_a_running_build_goes_live(kubernetes, services,
         assert (kubernetes.visit("shop"), kubernetes.pods_behind("shop")) == ("one", live_pods)
         with connection.open_channel(services["orchestrator"].address, tls) as channel:
             list_apps = AppAdminServiceStub(channel).ListServedApps
-            (listed,) = list_apps(ListServedAppsRequest(), metadata=[("authorization", "Bearer test")]).apps
+            _, listed = list_apps(ListServedAppsRequest(), metadata=[("authorization", "Bearer test")]).apps
         assert (listed.project_id, listed.deployment_id) == ("shop", first.deployment_id)
         assert (listed.slug, listed.url, listed.suspended) == ("shop", "http://shop.apps.test", False)
         (tmp_path / "go").touch()

@@ -6,16 +6,31 @@ import pytest
 
 from shiponce.orchestrator.failures import PlatformFailed, Unhealthy
 from shiponce.orchestrator.kubernetes.record import MAX_RETAINED, Artifact, ClusterAppRecord
-from shiponce.orchestrator.kubernetes.release import _LAST_LINE_CHARACTERS, _LAST_LINES
+from shiponce.orchestrator.kubernetes.release import _LAST_LINES, _shortened
+from shiponce.orchestrator.kubernetes.work_record import PREVIEW_PREFIX, ReleaseStepRecord
+from shiponce.rpc import route_names
 from shiponce.rpc.errors import Refusal
 
 
 def publish(record, fence, deployment):
     build = record.begin(fence, deployment, "build", "")
-    record.finish_build(build, Artifact(image="i" * 400, health_path='"' * 1000))
+    record.finish_build(build, Artifact(image="i" * 400, health_path='"' * 1000, release_command="r" * 1000))
     release = record.begin(fence, deployment, "release", "s" * 63)
     record.switch(release, fence, build.name, "u" * 300, MAX_RETAINED, 30)
     record.confirm_switch(release, 30)
+
+
+def preview(record, fence, artifact, kept=None):
+    """Returns the name of a new preview, or None if the record has no room for it."""
+    name, kept = route_names.new_preview_name(), list(record.previews) if kept is None else kept
+    build = record.begin(fence, f"{fence:0128}", "build", "")
+    record.finish_build(build, artifact.model_copy(update={"from_preview": True}))
+    if not record.has_room_for_preview(build.name, kept):
+        return None
+    work = record.begin(fence, f"{fence:0128}", "release", name, PREVIEW_PREFIX)
+    record.show_preview(work, fence, build.name, "u" * 300, kept)
+    record.confirm_switch(work, 30)
+    return name
 
 
 def switched(record, fence, slug):
@@ -80,11 +95,54 @@ def test_only_the_new_owner_of_a_removal_takes_the_app_offline():
 
 def test_the_largest_record_fits_in_an_annotation():
     record = ClusterAppRecord(project_id="p" * 128)
-    for fence in range(1, 60):
+    record.domains = ["h" * 253] * route_names.MAX_DOMAINS
+    for fence in range(1, 160):
         if fence < 50:
             publish(record, fence, f"{fence:0128}")
+        elif fence < 150:
+            assert preview(record, fence, Artifact(image="i" * 400))
         else:
             work = record.begin(fence, f"{fence:0128}", "release", "s" * 63)
-            work.notes += ["\x1b" * (_LAST_LINE_CHARACTERS + 6)] * (_LAST_LINES + 2)
+            work.notes += [_shortened("\x1b" * 1000)] * (_LAST_LINES + 6)
             work.fail(Unhealthy("m" * 1200))
     assert len(record.model_dump_json().encode()) < 256 << 10
+    assert not preview(record, 200, Artifact(image="i" * 400, health_path='"' * 1000, release_command="r" * 1000))
+
+
+def test_previews_and_promotes_leave_the_cache_and_keep_each_others_artifacts():
+    publish(record := ClusterAppRecord(project_id="app"), 1, "published")
+    live, cached, released = record.live, record.last_build(), record.released
+    old, new = preview(record, 2, Artifact(image="old")), preview(record, 3, Artifact(image="new"))
+    assert (record.live, record.released, record.draining) == (live, released, {})
+
+    for fence, name in ((4, old), (5, new)):
+        promote = record.begin(fence, f"d{fence}", "release", "app")
+        record.switch(promote, fence, record.previews[name].artifact, "url", 1, 0)
+        record.confirm_switch(promote, 0)
+    assert {each.image for each in record.artifacts.values()} == {"old", "new"} and record.last_build() == cached
+    record.remove_previews(record.begin(6, "d6", "remove", ""), 6, kept=[])
+    assert [each.image for each in record.artifacts.values()] == ["new"]
+
+
+def test_a_preview_whose_deployment_is_lost_replaces_nothing():
+    publish(record := ClusterAppRecord(project_id="app"), 1, "published")
+    live, old = record.live, preview(record, 2, Artifact(image="old"))
+    work = record.begin(3, "d3", "release", "new", PREVIEW_PREFIX)
+    record.show_preview(work, 3, record.previews[old].artifact, "url", kept=[])
+    record.undo_switch(work, 3, PlatformFailed("It is gone."))
+    assert (record.live, list(record.previews)) == (live, [old]) and record.previews[old].artifact in record.artifacts
+
+
+@pytest.mark.parametrize(
+    ("uid", "has_ended", "is_cut_off"), [("", False, False), ("1", False, True), ("1", True, False)]
+)
+def test_a_stop_cuts_off_only_a_release_step_that_may_be_running(uid, has_ended, is_cut_off):
+    record = ClusterAppRecord(project_id="app")
+    work = record.begin(1, "d1", "release", "app")
+    work.release_step = ReleaseStepRecord(name="step", uid=uid)
+    if has_ended:
+        work.end_release_step(None)
+    record.stop(1, "d1")
+    work.allow_release_step("2")  # Another replica was about to start it.
+    assert (work.outcome.release_step_cut_off, work.release_step.uid) == (is_cut_off, uid)
+    assert ("step" in record.aborted_work(), "step" in record.wanted(0)) == (not has_ended, has_ended)

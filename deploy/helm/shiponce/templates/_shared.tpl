@@ -75,6 +75,8 @@ securityContext:
   "SHIPONCE_KUBERNETES_INGRESS_CLASS" .Values.ingress.className
   "SHIPONCE_KUBERNETES_INGRESS_ANNOTATIONS" .Values.ingress.annotations
   "SHIPONCE_KUBERNETES_INGRESS_TLS_SECRET" .Values.ingress.tlsSecret
+  "SHIPONCE_KUBERNETES_CERTIFICATE_ISSUER" (dig "issuer" "name" "" .Values.ingress)
+  "SHIPONCE_KUBERNETES_CERTIFICATE_ISSUER_KIND" (dig "issuer" "kind" "ClusterIssuer" .Values.ingress)
   "SHIPONCE_KUBERNETES_INGRESS_ADDRESS" (dig "address" "" .Values.ingress)
   "SHIPONCE_KUBERNETES_INGRESS_DELAY_SECONDS" (dig "delaySeconds" 5 .Values.ingress)
   "SHIPONCE_KUBERNETES_DIRECT_CHECKS" (dig "directChecks" true .Values.apps)

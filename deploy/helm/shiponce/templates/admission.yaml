@@ -41,3 +41,33 @@ spec:
   matchResources:
     namespaceSelector:
       matchLabels: {kubernetes.io/metadata.name: {{ $builds }}}
+{{- $apps := include "shiponce.apps" . }}
+---
+# Pod Security confines a release step's pod, as it does an app's. This policy is checked after every webhook that
+# changes objects, so that none of them can make Kubernetes run a migration twice.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $apps }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE]}
+    objectSelector:
+      matchLabels: {shiponce/release-step: "true"}
+  validations:
+    - expression: >-
+        object.spec.suspend && object.spec.backoffLimit == 0 && !has(object.spec.podFailurePolicy)
+        && object.spec.template.spec.restartPolicy == 'Never'
+      message: A release step must be created suspended, and must never be retried
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $apps }}
+spec:
+  policyName: {{ $apps }}
+  validationActions: [Deny]
+  matchResources:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ $apps }}}

@@ -32,3 +32,13 @@ metadata:
 spec:
   hard:
     pods: {{ .Values.builds.max | quote }}
+{{- with .Values.apps.quota }}
+---
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: apps
+  namespace: {{ $apps }}
+spec:
+  hard: {{ toJson . }}
+{{- end }}

@@ -10,10 +10,15 @@ metadata:
   name: {{ $name }}
   namespace: {{ include "shiponce.apps" . }}
 rules:
-  # The orchestrator may not delete a Service, because each one stores its app's fence.
+  # The orchestrator may not delete a Service, because each one stores its app's fence. Kubernetes deletes a
+  # preview's Service together with its Deployment.
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, update]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, create, patch, delete]}
+  # An app's release step is a Job.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, patch, delete]}
+  # These give the state of custom domains' certificates. cert-manager need not be installed.
+  - {apiGroups: [cert-manager.io], resources: [certificates], verbs: [get]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
   # The orchestrator reads an app's Secret to mask those values in the app's output.
   - {apiGroups: [""], resources: [secrets], verbs: [get, create]}

@@ -88,7 +88,7 @@ class Namespace:
             return [each.to_dict() async for each in found]
 
     async def scan(self, kind: Kind, label: str) -> AsyncIterator[Object]:
-        """Yields the metadata of every object that has this label, and holds only one page of it at a time."""
+        """Yields the metadata of every object that matches a label selector, and holds only one page at a time."""
         query: dict[str, str | int] = {"labelSelector": label, "limit": _PAGE_SIZE}
         while True:
             with _translate_errors():

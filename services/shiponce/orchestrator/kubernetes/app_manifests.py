@@ -27,7 +27,7 @@ from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.v1.deployment_pb2 import Variable
 from shiponce.v1.orchestrator_pb2 import ReleaseRequest, RemoveRequest
 
-_PORT_NAME = "http"
+PORT_NAME = "http"
 _FIRST_UNPRIVILEGED_PORT = 1024
 _NOBODY = 65534
 _ENDPOINT_DELAY_SECONDS = 5  # A terminating pod gets requests until every proxy has dropped its endpoint.
@@ -47,7 +47,7 @@ def service(record: ClusterAppRecord, metadata: Object) -> Object:
         "annotations": {**metadata.get("annotations", {}), RECORD_ANNOTATION: record.model_dump_json()},
     }
     # targetPort is a name and not a number, because each release may listen on a different port.
-    spec: Object = {"ports": [{"name": _PORT_NAME, "port": 80, "targetPort": _PORT_NAME}]}
+    spec: Object = {"ports": [{"name": PORT_NAME, "port": 80, "targetPort": PORT_NAME}]}
     if record.live or record.may_have_ingress:
         # No pod has the work label "none", so the Service has no endpoints until a release is live.
         spec |= {"type": "ClusterIP", "selector": {APP_LABEL: name, WORK_LABEL: record.live or "none"}}
@@ -62,7 +62,7 @@ def has_named_target_port(service: Object) -> bool:
 
     That version sets targetPort to the number 8080, which is wrong for a release that listens on another port.
     """
-    return bool(service["spec"]["ports"][0]["targetPort"] == _PORT_NAME)
+    return bool(service["spec"]["ports"][0]["targetPort"] == PORT_NAME)
 
 
 def host_of(request: ReleaseRequest, settings: OrchestratorSettings) -> str:
@@ -84,22 +84,61 @@ def port_of(artifact: Artifact) -> int:
 
 
 def ingress(
-    request: ReleaseRequest, name: str, settings: OrchestratorSettings, kubernetes_settings: KubernetesSettings
+    request: ReleaseRequest,
+    name: str,
+    settings: OrchestratorSettings,
+    kubernetes_settings: KubernetesSettings,
+    service_name: str = "",
 ) -> Object:
-    app, host = app_name(request.claim.project_id), host_of(request, settings)
-    path = {"path": "/", "pathType": "Prefix", "backend": {"service": {"name": app, "port": {"name": _PORT_NAME}}}}
-    certificate = kubernetes_settings.kubernetes_ingress_tls_secret
+    """Returns the Ingress of the request's slug. It leads to the app's own Service, unless another is named."""
+    app, certificate = app_name(request.claim.project_id), kubernetes_settings.kubernetes_ingress_tls_secret
     return {
         "metadata": {
             "name": route_name(request.slug),
             "labels": {APP_LABEL: app, WORK_LABEL: name},
             "annotations": kubernetes_settings.kubernetes_ingress_annotations,
         },
-        "spec": {
-            "ingressClassName": kubernetes_settings.kubernetes_ingress_class or None,
-            "rules": [{"host": host, "http": {"paths": [path]}}],
-            "tls": [{"hosts": [host], "secretName": certificate}] if certificate else None,
-        },
+        "spec": ingress_spec(host_of(request, settings), service_name or app, certificate, kubernetes_settings),
+    }
+
+
+def ingress_spec(host: str, service_name: str, tls_secret: str, kubernetes_settings: KubernetesSettings) -> Object:
+    backend = {"service": {"name": service_name, "port": {"name": PORT_NAME}}}
+    return {
+        "ingressClassName": kubernetes_settings.kubernetes_ingress_class or None,
+        "rules": [{"host": host, "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}}],
+        "tls": [{"hosts": [host], "secretName": tls_secret}] if tls_secret else None,
+    }
+
+
+def app_container(
+    request: ReleaseRequest, secret: str, artifact: Artifact, kubernetes_settings: KubernetesSettings
+) -> Object:
+    """Returns what an app's server and its release step have in common: the image, the variables and the limits."""
+    own_names = {variable.name for variable in request.variables}
+    # A default that the app sets itself is left out, because `env` would override the app's variables in `envFrom`.
+    environment = {key: value for key, value in _DEFAULT_VARIABLES.items() if key not in own_names}
+    environment["PORT"] = str(port_of(artifact))
+    return {
+        "name": "app",
+        "image": artifact.image,
+        "env": [{"name": key, "value": value} for key, value in environment.items()],
+        "envFrom": [{"secretRef": {"name": secret}}],
+        "resources": kubernetes_settings.kubernetes_app_resources,
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["NET_RAW", "MKNOD"]}},
+    }
+
+
+def caddy_container(name: str, arguments: list[str], port: int, kubernetes_settings: KubernetesSettings) -> Object:
+    """Returns a container of the platform's own, which runs Caddy from the runtime image and listens on `port`."""
+    return {
+        "name": name,
+        "image": kubernetes_settings.kubernetes_runtime_image,
+        "args": arguments,
+        "env": [{"name": "HOME", "value": "/tmp"}],
+        "resources": kubernetes_settings.kubernetes_app_resources,
+        "securityContext": {"runAsUser": _NOBODY, "allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "startupProbe": {"tcpSocket": {"port": port}, "periodSeconds": 1, "failureThreshold": 300},
     }
 
 
@@ -111,18 +150,11 @@ def release_deployment(
     kubernetes_settings: KubernetesSettings,
 ) -> Object:
     """Returns the Kubernetes Deployment that runs one release. It is paused, and `Attachment.start` resumes it."""
-    port, own_names = port_of(artifact), {variable.name for variable in request.variables}
-    # A default that the app sets itself is left out, because `env` would override the app's variables in `envFrom`.
-    environment = {key: value for key, value in _DEFAULT_VARIABLES.items() if key not in own_names}
+    port = port_of(artifact)
     container = {
-        "name": "app",
-        "image": artifact.image,
-        "ports": [{"name": _PORT_NAME, "containerPort": port}],
-        "env": [{"name": key, "value": value} for key, value in (environment | {"PORT": str(port)}).items()],
-        "envFrom": [{"secretRef": {"name": name}}],
-        "resources": kubernetes_settings.kubernetes_app_resources,
+        **app_container(request, name, artifact, kubernetes_settings),
+        "ports": [{"name": PORT_NAME, "containerPort": port}],
         "lifecycle": {"preStop": _pre_stop_hook(artifact)},
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["NET_RAW", "MKNOD"]}},
         **_probes(artifact, host_of(request, settings), settings),
     }
     pod = {"containers": [container], "terminationGracePeriodSeconds": grace_seconds(settings)}
@@ -151,14 +183,8 @@ def suspended_page_deployment(
     arguments = ["caddy", "respond", f"--listen=:{DEFAULT_PORT}", f"--status={suspended_page.STATUS}"]
     arguments += [f"--header={key}: {value}" for key, value in suspended_page.HEADERS.items()]
     container = {
-        "name": "app",
-        "image": kubernetes_settings.kubernetes_runtime_image,
-        "args": [*arguments, f"--body={suspended_page.TEXT}"],
-        "ports": [{"name": _PORT_NAME, "containerPort": DEFAULT_PORT}],
-        "env": [{"name": "HOME", "value": "/tmp"}],
-        "resources": kubernetes_settings.kubernetes_app_resources,
-        "securityContext": {"runAsUser": _NOBODY, "allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
-        "startupProbe": {"tcpSocket": {"port": DEFAULT_PORT}, "periodSeconds": 1, "failureThreshold": 300},
+        **caddy_container("app", [*arguments, f"--body={suspended_page.TEXT}"], DEFAULT_PORT, kubernetes_settings),
+        "ports": [{"name": PORT_NAME, "containerPort": DEFAULT_PORT}],
     }
     pod = {"containers": [container], "terminationGracePeriodSeconds": 1}
     metadata = work_metadata(request, name)

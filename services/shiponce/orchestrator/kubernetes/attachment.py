@@ -9,15 +9,16 @@ from typing import Generic, TypeVar
 from lightkube.resources.core_v1 import Secret
 
 from shiponce.orchestrator.failures import Failed
-from shiponce.orchestrator.kubernetes import pod_status, record_store
+from shiponce.orchestrator.kubernetes import manifests, pod_status, record_store
 from shiponce.orchestrator.kubernetes.api import Kind, Namespace, Object, ObjectConflict, RequestRejected
 from shiponce.orchestrator.kubernetes.build_slots import BuildSlots
 from shiponce.orchestrator.kubernetes.garbage_collector import GarbageCollector
 from shiponce.orchestrator.kubernetes.image_collector import ImageCollector
 from shiponce.orchestrator.kubernetes.notifier import ChangeNotifier
 from shiponce.orchestrator.kubernetes.pod_finder import PodFinder
-from shiponce.orchestrator.kubernetes.record import ClusterAppRecord, Step, WorkRecord, app_name
+from shiponce.orchestrator.kubernetes.record import ClusterAppRecord, app_name
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
+from shiponce.orchestrator.kubernetes.work_record import Step, WorkRecord
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.rpc.errors import invalid
 from shiponce.v1 import orchestrator_pb2 as pb
@@ -46,7 +47,7 @@ class Cursor:
     """A caller's position in a log. It is sent to the caller as four numbers separated by colons."""
 
     notes: int = 0  # How many of the work's notes have been sent.
-    stage: int = 0  # The index of the build container that is being read.
+    stage: int = 0  # The index of the build container that is being read. For a release, 1 after its release step.
     line: int = 0  # The number of the last line that was sent from that container.
     size: int = 0  # How many bytes have been sent from that container.
 
@@ -95,6 +96,11 @@ class Attachment(Generic[Request]):
 
         return await record_store.change(self.cluster.apps, self.request.claim.project_id, apply)
 
+    async def record(self) -> ClusterAppRecord:
+        """Reads the app's whole record. It is empty if someone has deleted the app's Service."""
+        record = await record_store.read(self.cluster.apps, self.app)
+        return record or ClusterAppRecord(project_id=self.request.claim.project_id)
+
     async def read(self) -> WorkRecord:
         return await self.change(lambda record, work: None)
 
@@ -118,7 +124,7 @@ class Attachment(Generic[Request]):
 
         `body` has the spec field `pause_field` set, so the object is created paused. It is resumed only after the
         record has stored its uid. If a stalled replica creates the object after a stop, it therefore never runs.
-        A build is resumed when it gets a slot.
+        A build is resumed when it gets a slot, and a release by a call that comes after its release step.
         """
         try:
             if not work.uid:
@@ -127,13 +133,12 @@ class Attachment(Generic[Request]):
             found = await namespace.get(kind, work.name)
             if not found or not found["spec"].get(pause_field):
                 return
-            uid = found["metadata"]["uid"]
-            owner = {"apiVersion": found["apiVersion"], "kind": found["kind"], "name": work.name, "uid": uid}
-            secret["metadata"] |= {"name": work.name, "labels": body["metadata"]["labels"], "ownerReferences": [owner]}
+            uid, owners = found["metadata"]["uid"], [manifests.owner_reference(found)]
+            secret["metadata"] |= {"name": work.name, "labels": body["metadata"]["labels"], "ownerReferences": owners}
             with suppress(ObjectConflict):
                 await namespace.create(Secret, {**secret, "immutable": True})
             work = await self.change(lambda _, work: work.set_uid_once(uid))
-            if work.uid != uid or work.outcome:
+            if work.uid != uid or work.outcome or work.awaits_release_step:
                 return
             if isinstance(self.request, pb.BuildRequest) and self.cluster.slots.limit:
                 await self.cluster.slots.enqueue(work.name, uid, self.request.tenant)
@@ -143,22 +148,26 @@ class Attachment(Generic[Request]):
         except RequestRejected as error:
             await self.fail(pod_status.refusal_failure(error.cause))
 
-    def new_notes(self, work: WorkRecord) -> list[LogLine]:
-        """Returns the notes that this caller has not received yet, and moves the cursor past them."""
-        notes = work.notes[self.cursor.notes :]
+    def new_notes(self, work: WorkRecord, end: int | None = None) -> list[LogLine]:
+        """Returns the notes before `end` that this caller has not received yet, and moves the cursor past them."""
+        notes = work.notes[self.cursor.notes : end]
         self.cursor.notes += len(notes)
         return [LogLine(text=note) for note in notes]
 
 
 def failure_of(work: WorkRecord) -> Failure | None:
     if (outcome := work.outcome) and outcome.failure_kind:
-        kind = FailureKind.ValueType(outcome.failure_kind)
-        return Failure(kind=kind, message=outcome.message, release_lost=outcome.release_lost)
+        return Failure(
+            kind=FailureKind.ValueType(outcome.failure_kind),
+            message=outcome.message,
+            release_lost=outcome.release_lost,
+            release_step_cut_off=outcome.release_step_cut_off,
+        )
     return None
 
 
 def removal_outcome(work: WorkRecord, cursor: Cursor) -> pb.RemoveResponse:
-    """Returns the last response of a suspension or a purge that has ended."""
+    """Returns the last response of a removal that has ended."""
     if failure := failure_of(work):
         return pb.RemoveResponse(failure=failure, cursor=bytes(cursor))
     return pb.RemoveResponse(removed=True, cursor=bytes(cursor))

@@ -1,18 +1,21 @@
 """Opens the kubernetes back end, and implements its calls."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 
 from lightkube.resources.core_v1 import Pod, Secret, Service
 
 from shiponce.background import BackgroundTasks
+from shiponce.orchestrator.app_domains import own_domains
 from shiponce.orchestrator.backend import Backend
 from shiponce.orchestrator.kubernetes import (
     api,
     app_manifests,
     build,
+    certificates,
+    domains,
     manifests,
     pod_status,
     purge,
@@ -27,11 +30,13 @@ from shiponce.orchestrator.kubernetes.garbage_collector import GarbageCollector
 from shiponce.orchestrator.kubernetes.image_collector import ImageCollector
 from shiponce.orchestrator.kubernetes.notifier import ChangeNotifier
 from shiponce.orchestrator.kubernetes.pod_finder import PodFinder
-from shiponce.orchestrator.kubernetes.record import MAX_RETAINED, app_name
+from shiponce.orchestrator.kubernetes.record import MAX_RETAINED, ClusterAppRecord, app_name
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
+from shiponce.orchestrator.kubernetes.work_record import WorkRecord
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.problems import SetupError
 from shiponce.v1 import orchestrator_pb2 as pb
+from shiponce.v1.domains_pb2 import Domain
 
 _REQUIRED = ("kubernetes_registry", "kubernetes_builder_image", "kubernetes_runtime_image")
 
@@ -108,14 +113,20 @@ class KubernetesBackend:
         return release.follow(attachment)
 
     async def remove(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
+        return await self._remove(request, lambda record, work: record.go_offline(work, request.claim.fence))
+
+    async def _remove(
+        self, request: pb.RemoveRequest, update: Callable[[ClusterAppRecord, WorkRecord], None]
+    ) -> AsyncGenerator[pb.RemoveResponse, None]:
+        """Drops something from the record with `update`, and deletes the objects that it needed."""
         attachment = Attachment(self._cluster, "remove", request)
         await attachment.begin()
-        work = await attachment.change(lambda record, work: record.go_offline(work, request.claim.fence))
+        work = await attachment.change(update)
         await self._cluster.collector.collect(attachment.app)
 
         async def outcome() -> AsyncGenerator[pb.RemoveResponse, None]:
             if not (failure := failure_of(work)):
-                # The app is offline only once the ingress controller has dropped its Ingress.
+                # An address is offline only once the ingress controller has dropped its Ingress.
                 await asyncio.sleep(self._cluster.kubernetes_settings.kubernetes_ingress_delay_seconds)
                 await self._cluster.collector.collect(attachment.app)
             yield pb.RemoveResponse(failure=failure) if failure else pb.RemoveResponse(removed=True)
@@ -123,7 +134,33 @@ class KubernetesBackend:
         return outcome()
 
     def capabilities(self) -> pb.GetCapabilitiesResponse:
-        return pb.GetCapabilitiesResponse(can_suspend=True, can_purge=True, can_list_served_apps=True)
+        return pb.GetCapabilitiesResponse(
+            can_suspend=True,
+            can_purge=True,
+            can_list_served_apps=True,
+            can_preview=True,
+            can_serve_domains=True,
+            runs_release_step=True,
+            own_domains=own_domains(self._cluster.settings),
+        )
+
+    async def build_preview(self, request: pb.BuildRequest) -> AsyncGenerator[pb.BuildResponse, None]:
+        return await self.build(request)  # The request's operation says that it is a preview.
+
+    async def serve_preview(self, request: pb.ReleaseRequest) -> AsyncGenerator[pb.ReleaseResponse, None]:
+        return await self.release(request)
+
+    async def remove_previews(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
+        fence, kept = request.claim.fence, request.kept_previews
+        return await self._remove(request, lambda record, work: record.remove_previews(work, fence, kept))
+
+    async def set_domains(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
+        attachment = Attachment(self._cluster, "remove", request)
+        await domains.start(attachment)
+        return domains.follow(attachment)
+
+    async def describe_domains(self, project_id: str) -> list[Domain]:
+        return await certificates.describe_domains(self._cluster, project_id)
 
     async def suspend(self, request: pb.RemoveRequest) -> AsyncGenerator[pb.RemoveResponse, None]:
         attachment = Attachment(self._cluster, "remove", request)

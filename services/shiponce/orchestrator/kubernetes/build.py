@@ -10,18 +10,18 @@ from contextlib import aclosing
 from lightkube.resources import batch_v1
 
 from shiponce.orchestrator.failures import BuildFailed
-from shiponce.orchestrator.kubernetes import build_manifests, build_slots, notifier, pod_status, record_store
+from shiponce.orchestrator.kubernetes import build_manifests, build_slots, notifier, pod_status
 from shiponce.orchestrator.kubernetes.api import Object
 from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of
 from shiponce.orchestrator.kubernetes.build_log import BuildLog
 from shiponce.orchestrator.kubernetes.builder import STAGES
-from shiponce.orchestrator.kubernetes.record import Artifact, WorkRecord
-from shiponce.v1.deployment_pb2 import LogLine
+from shiponce.orchestrator.kubernetes.record import Artifact
+from shiponce.orchestrator.kubernetes.work_record import WorkRecord
+from shiponce.v1.deployment_pb2 import OPERATION_PREVIEW, LogLine
 from shiponce.v1.orchestrator_pb2 import BuildRequest, BuildResponse
 
 BuildAttachment = Attachment[BuildRequest]
 
-_JOB_UID_LABEL = "batch.kubernetes.io/controller-uid"
 _POD_COUNTS = {"active", "succeeded", "failed"}  # A Job's status has none of these until it has had a pod.
 _WAITING_FOR_SLOT = "Waiting for another build to end."
 _GOT_SLOT = "A build slot is free, so this build starts."
@@ -38,8 +38,7 @@ async def start(build: BuildAttachment) -> None:
             BuildFailed("This platform builds uploaded sources, not references. Publish a folder or an archive.")
         )
     elif not work.outcome:
-        record = await record_store.read(cluster.apps, build.app)
-        last_build = record.last_build() if record else ""
+        last_build = (await build.record()).last_build()
         job = build_manifests.build_job(request, work.name, cluster.settings, cluster.kubernetes_settings, last_build)
         await build.start(
             work, cluster.builds, batch_v1.Job, job, "suspend", build_manifests.build_secret(request.variables)
@@ -87,7 +86,7 @@ async def _pod_of(build: BuildAttachment, work: WorkRecord, job: Object | None) 
     # A Job that has had no pod yet expects none, which saves `find` a slow list by label.
     is_new = job and not (_POD_COUNTS & job.get("status", {}).keys() or pod_status.job_has_ended(job))
     pods = await build.cluster.pods.find(build.cluster.builds, work.name, expected=0 if is_new else 1)
-    return next((pod for pod in pods if pod["metadata"]["labels"].get(_JOB_UID_LABEL) == work.uid), None)
+    return pod_status.pod_of_job(pods, work.uid)
 
 
 async def _record_progress(
@@ -102,6 +101,8 @@ async def _record_progress(
             health_path=fetched.health_path,
             port=fetched.port or pushed.port,
             runs_in_shell=pushed.runs_in_shell,
+            release_command=fetched.release_command,
+            from_preview=build.request.operation == OPERATION_PREVIEW,
         )
         return await build.change(lambda record, work: record.finish_build(work, artifact))
     if pod and (failure := pod_status.build_failure(pod)):

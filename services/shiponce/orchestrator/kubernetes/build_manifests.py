@@ -10,7 +10,7 @@ from shiponce.orchestrator.kubernetes.manifests import Object, pod_template, to_
 from shiponce.orchestrator.kubernetes.record import app_name
 from shiponce.orchestrator.kubernetes.settings import KubernetesSettings
 from shiponce.orchestrator.settings import OrchestratorSettings
-from shiponce.v1.deployment_pb2 import Variable
+from shiponce.v1.deployment_pb2 import OPERATION_PREVIEW, Variable
 from shiponce.v1.orchestrator_pb2 import BuildRequest
 
 
@@ -26,7 +26,7 @@ def build_job(
     The app's code runs only in the second container, and the platform's credentials are only in the other two.
     `last_build` is the name of the build whose cache this one starts from, or empty.
     """
-    app = app_name(request.claim.project_id)
+    app, stores_cache = app_name(request.claim.project_id), request.operation != OPERATION_PREVIEW
     spec = BuildSpec(
         source_store=settings.source_store_url,
         digest=request.source.archive_digest,
@@ -61,14 +61,15 @@ def build_job(
     _set_variable(build, inputs.MIRRORS_VARIABLE, json.dumps(kubernetes_settings.kubernetes_registry_mirrors))
     limits = inputs.BuildLimits(
         max_toolchains=settings.max_toolchains,
-        max_build_cache_bytes=settings.max_build_cache_bytes,
+        max_build_cache_bytes=settings.max_build_cache_bytes if stores_cache else 0,
         keep_hashed_files_seconds=settings.keep_hashed_files_seconds,
         max_kept_hashed_bytes=settings.max_kept_hashed_bytes,
     )
     _set_variable(build, inputs.LIMITS_VARIABLE, limits.to_json())
     if last_build and settings.max_build_cache_bytes and not request.no_cache:
         _set_variable(fetch, inputs.CACHE_FROM_VARIABLE, image_names.cache(kubernetes_settings, app, last_build))
-    _set_variable(push, inputs.CACHE_TO_VARIABLE, image_names.cache(kubernetes_settings, app, name))
+    if stores_cache:
+        _set_variable(push, inputs.CACHE_TO_VARIABLE, image_names.cache(kubernetes_settings, app, name))
     pod = {"initContainers": [fetch, build], "containers": [push], "volumes": volumes}
     pod_rules = {"restartPolicy": "Never", "hostUsers": False, "terminationGracePeriodSeconds": 1}
     return {

@@ -18,7 +18,7 @@ from shiponce.orchestrator.failures import Failed, Unhealthy
 from shiponce.orchestrator.kubernetes import health, pod_status
 from shiponce.orchestrator.kubernetes.api import Object, RequestRejected
 from shiponce.orchestrator.kubernetes.attachment import Attachment, Request
-from shiponce.orchestrator.kubernetes.record import WorkRecord
+from shiponce.orchestrator.kubernetes.work_record import WorkRecord
 from shiponce.v1.orchestrator_pb2 import ReleaseRequest
 
 QUIET_SECONDS = 10  # A wait that is shorter than this is not mentioned in the log.
@@ -37,7 +37,9 @@ async def advance(release: Attachment[ReleaseRequest], work: WorkRecord, check: 
         # Visitors may have seen this release, so it must not end as failed. It is a live app that has crashed.
         return await _confirm(release, work, check)
     ready_pods = list(filter(pod_status.is_ready, new_pods))
-    problem = await endpoints_problem(release, ready_pods, new_pods) if ready_pods else "none of its pods is ready"
+    problem: str | None = "none of its pods is ready"
+    if ready_pods:
+        problem = await endpoints_problem(release, work.name if work.is_preview else release.app, ready_pods, new_pods)
     if not problem and (address := cluster.kubernetes_settings.kubernetes_ingress_address):
         old_pods = list(filter(pod_status.is_ready, await pods_of(release, work.pending_switch.old_release)))
         problem = await controller_problem(address, check, ready_pods[0], old_pods[0] if old_pods else None)
@@ -74,10 +76,12 @@ async def controller_problem(address: str, check: health.HealthCheck, new: Objec
     return None
 
 
-async def endpoints_problem(release: Attachment[Request], ready: list[Object], new: list[Object]) -> str | None:
+async def endpoints_problem(
+    release: Attachment[Request], service: str, ready: list[Object], new: list[Object]
+) -> str | None:
     """Says why the Service's endpoints are not the pods `new`, of which `ready` are ready, or returns None."""
     try:
-        slices = await release.cluster.apps.list(EndpointSlice, {"kubernetes.io/service-name": release.app})
+        slices = await release.cluster.apps.list(EndpointSlice, {"kubernetes.io/service-name": service})
     except RequestRejected:
         # Roles that were written for an earlier version lack this right.
         await release.note("The Service's endpoints were not checked: the orchestrator may not list EndpointSlices.")
@@ -94,7 +98,10 @@ async def _confirm(release: Attachment[ReleaseRequest], work: WorkRecord, check:
     # answer. This delay gives the controller time to apply the switch in both cases.
     await asyncio.sleep(cluster.kubernetes_settings.kubernetes_ingress_delay_seconds)
     if crash := _crash_of(await pods_of(release, work.name), check):
-        await release.note(f"The app crashed just after it went live. Roll back if it does not recover. {crash}")
+        if work.is_preview:
+            await release.note(f"The preview crashed just after it started. {crash}")
+        else:
+            await release.note(f"The app crashed just after it went live. Roll back if it does not recover. {crash}")
     return await release.change(lambda record, work: record.confirm_switch(work, cluster.settings.drain_seconds))
 
 

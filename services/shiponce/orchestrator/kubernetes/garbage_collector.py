@@ -1,12 +1,13 @@
 """Deletes the Kubernetes Jobs, Deployments and Ingresses that an app's record no longer needs.
 
-Kubernetes then deletes the Secrets and pods that they own.
+Kubernetes then deletes the Secrets, pods and previews' Services that they own.
 """
 
 import asyncio
 import time
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 
 from lightkube.resources import apps_v1, batch_v1
@@ -14,7 +15,7 @@ from lightkube.resources.core_v1 import Pod, Secret, Service
 from lightkube.resources.networking_v1 import Ingress
 
 from shiponce.orchestrator.kubernetes import record_store
-from shiponce.orchestrator.kubernetes.api import Kind, Namespace, Object
+from shiponce.orchestrator.kubernetes.api import Kind, Namespace, Object, RequestRejected
 from shiponce.orchestrator.kubernetes.image_collector import ImageCollector
 from shiponce.orchestrator.kubernetes.manifests import APP_LABEL, WORK_LABEL
 from shiponce.orchestrator.kubernetes.record import ClusterAppRecord, route_name
@@ -31,7 +32,7 @@ class GarbageCollector:
 
     def __init__(self, apps: Namespace, builds: Namespace, images: ImageCollector) -> None:
         self._apps, self._builds, self._images = apps, builds, images
-        self._places = ((apps, Ingress), (apps, apps_v1.Deployment), (builds, batch_v1.Job))
+        self._places = ((apps, Ingress), (apps, apps_v1.Deployment), (apps, batch_v1.Job), (builds, batch_v1.Job))
         # When to collect each app next, as a Unix time. A restart loses this, but a sweep then finds those apps again.
         self._due: dict[str, float] = {}
         self._collections = RetriedTasks("delete old cluster objects")
@@ -39,7 +40,7 @@ class GarbageCollector:
     async def collect(self, app: str) -> bool:
         """Deletes an app's unwanted objects. Returns whether an object of failed or stopped work still existed."""
         # The objects are listed before the record is read, so that a new object cannot be taken for an unwanted one.
-        found = await self._list(app)
+        found = await self._list(app, self._places)
         if not (record := await record_store.read(self._apps, app)):
             return False
         now = time.time()
@@ -51,7 +52,7 @@ class GarbageCollector:
             if name in wanted:
                 continue
             if kind is Ingress:
-                # Only an Ingress can become wanted again, when a release reuses its slug. That release writes to it,
+                # Only an Ingress can become wanted again, when later work reuses its host. That work writes to it,
                 # which changes its resourceVersion, so this delete then does nothing.
                 await namespace.delete(kind, each, if_same="resourceVersion")
             elif name not in aborted:
@@ -67,7 +68,8 @@ class GarbageCollector:
         if later := [until for until in record.draining.values() if until > now]:
             self._due[app] = min(later)
         if record.can_free_address():
-            if any(kind is Ingress for _, kind, _ in found):
+            # The Ingresses that are still wanted are those of previews, which do not lead to the app's Service.
+            if any(kind is Ingress and each["metadata"]["name"] not in wanted for _, kind, each in found):
                 self._due[app] = now + _INGRESS_GONE_SECONDS
             else:
                 await record_store.change(self._apps, record.project_id, ClusterAppRecord.free_address)
@@ -88,8 +90,12 @@ class GarbageCollector:
         slugs = {previous_slug, *(work.slug for work in record.all_work())} - {""}
         old_routes = set(map(route_name, slugs)) - record.wanted(time.time())
         suspects: list[tuple[Namespace, Kind, str]] = [(self._apps, Ingress, name) for name in old_routes]
+        release_steps = {work.release_step.name for work in record.all_work() if work.release_step}
         for name in record.aborted_work():
-            suspects += [(self._apps, apps_v1.Deployment, name), (self._builds, batch_v1.Job, name)]
+            if name in release_steps:
+                suspects.append((self._apps, batch_v1.Job, name))
+            else:
+                suspects += [(self._apps, apps_v1.Deployment, name), (self._builds, batch_v1.Job, name)]
         return any([await namespace.list(kind, {APP_LABEL: app}, name) for namespace, kind, name in suspects])
 
     async def stop_aborted_work(self, app: str) -> bool:
@@ -107,15 +113,15 @@ class GarbageCollector:
         They should be gone by the Unix time `due`. Shortly after that, it gives up and returns the names of the first
         few that are left. Otherwise it returns an empty string.
         """
-        places = [(self._apps, apps_v1.Deployment), (self._apps, Pod)]
+        places = [(self._apps, apps_v1.Deployment), (self._apps, batch_v1.Job), (self._apps, Pod)]
         places += [(self._builds, batch_v1.Job), (self._builds, Pod)] if with_builds else []
         secrets, pause = set[str](), 0.05
         while True:
-            found = [(place, each) for place in places for each in await place[0].list(place[1], {APP_LABEL: app})]
+            found = await self._list(app, places)
             record = await record_store.read(self._apps, app)
             wanted = record.wanted(time.time()) if record else set()
             left = []
-            for (namespace, kind), each in found:
+            for namespace, kind, each in found:
                 if (work := each["metadata"]["labels"].get(WORK_LABEL)) not in wanted:
                     left.append(f"{kind.__name__} {each['metadata']['name']}")
                     # The orchestrator may list no Secrets, and may read only those in the apps' namespace, by name.
@@ -134,9 +140,10 @@ class GarbageCollector:
         # Only names are held, so that a sweep needs little memory however many apps there are.
         present = defaultdict[str, list[str]](list)
         for namespace, kind in self._places:
-            async for metadata in namespace.scan(kind, APP_LABEL):
-                present[metadata["labels"][APP_LABEL]].append(metadata["name"])
-        async for metadata in self._apps.scan(Service, APP_LABEL):
+            with self._allowing_older_roles(namespace, kind):
+                async for metadata in namespace.scan(kind, APP_LABEL):
+                    present[metadata["labels"][APP_LABEL]].append(metadata["name"])
+        async for metadata in self._apps.scan(Service, record_store.SELECTOR):
             # An app whose record is unreadable is scheduled too. Its collection then fails, which reports the problem.
             with suppress(KeyError, ValueError):
                 record = record_store.record_of({"metadata": metadata})
@@ -166,9 +173,13 @@ class GarbageCollector:
     async def close(self) -> None:
         await self._collections.close()
 
-    async def _list(self, app: str) -> list[tuple[Namespace, Kind, Object]]:
-        return [
-            (namespace, kind, each)
-            for namespace, kind in self._places
-            for each in await namespace.list(kind, {APP_LABEL: app})
-        ]
+    async def _list(self, app: str, places: Iterable[tuple[Namespace, Kind]]) -> list[tuple[Namespace, Kind, Object]]:
+        found = []
+        for namespace, kind in places:
+            with self._allowing_older_roles(namespace, kind):
+                found += [(namespace, kind, each) for each in await namespace.list(kind, {APP_LABEL: app})]
+        return found
+
+    def _allowing_older_roles(self, namespace: Namespace, kind: Kind) -> AbstractContextManager[None]:
+        """Roles that were written for an earlier version give no right to Jobs beside the apps, so there are none."""
+        return suppress(RequestRejected) if (namespace, kind) == (self._apps, batch_v1.Job) else nullcontext()

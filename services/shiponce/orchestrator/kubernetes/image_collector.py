@@ -58,7 +58,7 @@ class ImageCollector:
         """Finds what was missed because a replica ended or the registry was down, and what earlier versions left."""
         await asyncio.sleep(_FIRST_SWEEP_SECONDS)
         while self._settings.kubernetes_delete_images:
-            await self.collect([each["name"] async for each in self._apps.scan(Service, APP_LABEL)])
+            await self.collect([each["name"] async for each in self._apps.scan(Service, record_store.SELECTOR)])
             await asyncio.sleep(_SWEEP_SECONDS)
             self._logged_problems.clear()
 

@@ -14,6 +14,7 @@ WorkRequest = BuildRequest | ReleaseRequest | RemoveRequest
 # Labels
 APP_LABEL = "shiponce/app"
 WORK_LABEL = "shiponce/work"
+RELEASE_STEP_LABEL = "shiponce/release-step"  # The Job and the pod of a release step have this.
 # Annotations
 RECORD_ANNOTATION = "shiponce/record"
 UNMASKED_ANNOTATION = "shiponce/unmasked"
@@ -33,6 +34,12 @@ def work_metadata(request: WorkRequest, name: str) -> Object:
         "labels": {APP_LABEL: app_name(request.claim.project_id), WORK_LABEL: name},
         "annotations": {**about, LABELS_ANNOTATION: json.dumps(dict(request.labels), sort_keys=True)},
     }
+
+
+def owner_reference(found: Object) -> Object:
+    """Returns the reference with which Kubernetes deletes another object together with this one."""
+    name, uid = found["metadata"]["name"], found["metadata"]["uid"]
+    return {"apiVersion": found["apiVersion"], "kind": found["kind"], "name": name, "uid": uid}
 
 
 def pod_template(request: WorkRequest, name: str, kubernetes_settings: KubernetesSettings, pod: Object) -> Object:

@@ -10,9 +10,11 @@ from shiponce.orchestrator.kubernetes.builder import STAGES, StageResult
 
 Object = dict[str, Any]
 
+NOINDEX_PROXY = "noindex"  # The name of a container in a preview's pod. See preview_manifests.py.
 _RETRY_ADVICE = "Nothing is wrong with the app: try again, and tell the platform's operator if it happens again."
-_USE_LESS_ADVICE = "Make it use less, or ask the operator for more."
+USE_LESS_ADVICE = "Make it use less, or ask the operator for more."
 _IMAGE_PULL_ERRORS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_JOB_UID_LABEL = "batch.kubernetes.io/controller-uid"
 _SETTLE_SECONDS = 30  # A new object may be in a waiting state for this long before that counts as a problem.
 _START_SECONDS = 600  # This includes the time to pull the builder's image.
 
@@ -29,35 +31,45 @@ def job_has_ended(job: Object) -> bool:
     return bool(condition(job, "Failed") or condition(job, "Complete"))
 
 
+def pod_has_ended(pod: Object) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def pod_of_job(pods: list[Object], job_uid: str) -> Object | None:
+    return next((pod for pod in pods if pod["metadata"]["labels"].get(_JOB_UID_LABEL) == job_uid), None)
+
+
 def build_failure(pod: Object) -> Failed | None:
     """Returns why a build's pod has failed, or None if it has not."""
-    if _filled_its_disk(pod):
-        return BuildFailed(f"The build ran out of disk space. {_USE_LESS_ADVICE}")
+    if filled_its_disk(pod):
+        return BuildFailed(f"The build ran out of disk space. {USE_LESS_ADVICE}")
     if disrupted := _disrupted(pod):
         return disrupted
     for stage in STAGES:
         ended = state(pod, stage).get("terminated")
         if ended and ended["exitCode"]:
             if stage == "build" and ended.get("reason") == "OOMKilled":
-                return BuildFailed(f"The build ran out of memory. {_USE_LESS_ADVICE}")
+                return BuildFailed(f"The build ran out of memory. {USE_LESS_ADVICE}")
             if (result := result_of(pod, stage)).message:
                 return (BuildFailed if result.apps_fault else PlatformFailed)(result.message)
             return platform_failure(
                 f"The builder ended with exit code {ended['exitCode']} ({ended.get('reason')}) in {stage}"
             )
-    return _cannot_start(pod) or _never_started(pod)
+    return cannot_start(pod) or _never_started(pod)
 
 
 def release_failure(pod: Object, health_seconds: float) -> Failed | None:
     """Returns why a release's pod has failed, or None if it runs or may still start."""
-    if _filled_its_disk(pod):
-        return Unhealthy(f"The app ran out of disk space as it started. {_USE_LESS_ADVICE}")
-    if failure := _disrupted(pod) or _cannot_start(pod):
+    if filled_its_disk(pod):
+        return Unhealthy(f"The app ran out of disk space as it started. {USE_LESS_ADVICE}")
+    if failure := _disrupted(pod) or cannot_start(pod):
         return failure
+    if _status(pod, NOINDEX_PROXY).get("restartCount") and not has_run(pod):
+        return platform_failure("The preview's proxy, which runs Caddy from the runtime image, failed to start")
     status = _status(pod, "app")
     if ended := status.get("state", {}).get("terminated") or status.get("lastState", {}).get("terminated"):
         if ended.get("reason") == "OOMKilled":
-            return Unhealthy(f"The app ran out of memory as it started. {_USE_LESS_ADVICE}")
+            return Unhealthy(f"The app ran out of memory as it started. {USE_LESS_ADVICE}")
         if ended.get("reason") == "StartError":
             return Unhealthy("The app's command could not be run. Check the image's CMD and ENTRYPOINT.")
         code = ended["exitCode"]
@@ -80,7 +92,7 @@ def waits_for_room(owner: Object, pods: list[Object], started_at: str = "") -> b
     return any(condition(pod, "PodScheduled", "False") for pod in pods)
 
 
-def _filled_its_disk(pod: Object) -> bool:
+def filled_its_disk(pod: Object) -> bool:
     """An eviction for the pod's own disk limit differs from one for a full node only in its message."""
     status = pod.get("status", {})
     return status.get("reason") == "Evicted" and " limit " in status.get("message", "")
@@ -100,8 +112,8 @@ def _disrupted(pod: Object) -> Failed | None:
     return None
 
 
-def _cannot_start(pod: Object) -> Failed | None:
-    for name in (*STAGES, "app"):
+def cannot_start(pod: Object) -> Failed | None:
+    for name in (*STAGES, NOINDEX_PROXY, "app"):
         waiting = state(pod, name).get("waiting", {})
         if waiting.get("reason") in _IMAGE_PULL_ERRORS:
             return platform_failure(f"The node cannot pull an image from the registry ({waiting['reason']})")

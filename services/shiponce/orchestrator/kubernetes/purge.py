@@ -10,7 +10,8 @@ from collections.abc import AsyncGenerator
 
 from shiponce.orchestrator.kubernetes import app_manifests, image_names
 from shiponce.orchestrator.kubernetes.attachment import Attachment, removal_outcome
-from shiponce.orchestrator.kubernetes.record import ClusterAppRecord, WorkRecord
+from shiponce.orchestrator.kubernetes.record import ClusterAppRecord
+from shiponce.orchestrator.kubernetes.work_record import WorkRecord
 from shiponce.v1.orchestrator_pb2 import RemoveRequest, RemoveResponse
 
 Purge = Attachment[RemoveRequest]

@@ -6,18 +6,18 @@ The field names of these models are stored in the cluster, so they must not be r
 import hashlib
 import re
 import time
+from collections.abc import Collection
 from typing import Literal
 
 from pydantic import BaseModel
 
 from shiponce.orchestrator.backend import stale_fence
-from shiponce.orchestrator.failures import Failed, PlatformFailed, ReleaseLost
+from shiponce.orchestrator.failures import Failed
+from shiponce.orchestrator.kubernetes.work_record import DeploymentSteps, PendingSwitch, Step, WorkOutcome, WorkRecord
 
-# A suspension and a purge are stored as the step "remove", because an earlier version cannot read any other name.
-Step = Literal["build", "release", "remove"]
-STOPPED = "This deployment was stopped before it went live. Try again if you still want it."
 SUSPENSION_PREFIX = "suspend"  # The name of a suspension, and so of its Deployment, starts with this.
 MAX_RETAINED = 20  # With more artifacts, a record could outgrow an annotation's 256 KiB.
+_MAX_PREVIEW_BYTES = 64 << 10  # This is the previews' share of those 256 KiB.
 _REMEMBERED_DEPLOYMENTS = 4  # Older deployments can be dropped, because their callers' fences are stale.
 
 
@@ -38,73 +38,21 @@ class Artifact(BaseModel):
     health_path: str = ""
     port: int = 0  # The port in shiponce.toml, or else the one that the image exposes, or zero.
     runs_in_shell: bool = True  # True if `sh -c` may start the server, which then needs pre_stop.sh to get SIGTERM.
+    release_command: str = ""  # The app's release step, or empty if it has none.
+    from_preview: bool = False  # True if a preview's build made it. Such a build stores no cache.
 
 
-class WorkOutcome(BaseModel):
-    """How a build, release or removal ended."""
+class Preview(BaseModel):
+    """A preview that is being served."""
 
-    failure_kind: int = 0  # A FailureKind, or zero for success.
-    message: str = ""
-    release_lost: bool = False  # True if a release failed because its artifact is no longer kept.
-    url: str = ""
-    retained: list[str] = []  # After a release, the artifacts that are kept for rollbacks, the live one first.
-    has_log: bool = False  # True if a build's pod ended by itself. That pod is kept so that its log can be read.
-
-
-class PendingSwitch(BaseModel):
-    """A switch that visitors may not see yet. What it replaced is kept meanwhile, so that it can be undone."""
-
-    time: float  # The Unix time of the switch. The fields below hold the record's `live`, `slug` and `released` before.
-    old_release: str
-    old_slug: str
-    old_released: list[str]
-
-
-class WorkRecord(BaseModel):
-    """The stored state of one build, release or removal. It is unfinished until it has an outcome."""
-
-    name: str  # The name of its Kubernetes Job or Deployment. For a build, this is also the artifact's name.
-    slug: str = ""
-    uid: str = ""  # That object's uid. It is stored before the object may run, so that the work never runs twice.
-    notes: list[str] = []  # The log lines that the platform wrote, as opposed to the build's output.
-    outcome: WorkOutcome | None = None
-    pending_switch: PendingSwitch | None = None  # While a release has this, its outcome is not final.
-
-    def set_uid_once(self, uid: str) -> None:
-        self.uid = self.uid or uid
-
-    def note(self, text: str) -> None:
-        """Adds a log line, unless another caller has added it already or the work has ended."""
-        if (self.pending_switch or not self.outcome) and text not in self.notes:
-            self.notes.append(text)
-
-    def succeed(self, notes: list[str]) -> None:
-        """Records a success with its last log lines, unless the work already has an outcome."""
-        if not self.outcome:
-            self.notes += notes
-            self.outcome = WorkOutcome()
-
-    def fail(self, error: Failed, has_log: bool = False) -> None:
-        """Records a failure, unless the work already has an outcome."""
-        self.outcome = self.outcome or WorkOutcome(
-            failure_kind=error.kind, message=str(error), release_lost=isinstance(error, ReleaseLost), has_log=has_log
-        )
-
-
-class DeploymentSteps(BaseModel):
-    """The work of one shiponce deployment. Once it is `stopped`, no further step of it may start."""
-
-    stopped: bool = False
-    steps: dict[Step, WorkRecord] = {}
-
-    def all_work(self) -> list[WorkRecord]:
-        return list(self.steps.values())
+    work: str  # The name of its Kubernetes Deployment and its Service.
+    artifact: str
 
 
 class ClusterAppRecord(BaseModel):
     """Everything that is stored about one app."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1  # See `required_format`.
     project_id: str
     fence: int = 0
     live: str = ""  # The name of the release or the suspension that gets the traffic, or empty.
@@ -115,6 +63,19 @@ class ClusterAppRecord(BaseModel):
     artifacts: dict[str, Artifact] = {}
     released: list[str] = []  # The artifacts that have been live, the most recent first.
     deployments: dict[str, DeploymentSteps] = {}  # By deployment id, the oldest first.
+    cached_build: str = ""  # The build that stored the app's cache. See `last_build`.
+    previews: dict[str, Preview] = {}  # By name.
+    domains: list[str] = []  # The hosts of the app's custom domains.
+
+    def required_format(self) -> Literal[1, 2]:
+        """Returns 2 if an orchestrator of the earlier version must leave this app alone.
+
+        That version would drop the fields that it does not know, delete the objects of previews and domains, and
+        release without the release step. It cannot read format 2, so it changes nothing, and its callers try again.
+        """
+        has_new_artifacts = any(each.release_command or each.from_preview for each in self.artifacts.values())
+        has_new_work = any(work.release_step or (work.ingresses and not work.outcome) for work in self.all_work())
+        return 2 if self.previews or self.domains or has_new_artifacts or has_new_work else 1
 
     def check_fence(self, fence: int) -> None:
         if fence < self.fence:
@@ -156,9 +117,11 @@ class ClusterAppRecord(BaseModel):
         self._stop(deployment.all_work())
 
     def finish_build(self, work: WorkRecord, artifact: Artifact) -> None:
-        """Records a successful build. Its artifact replaces any earlier one that was never released."""
+        """Records a successful build. Its artifact replaces any earlier one that no release or preview has used."""
         if not work.outcome:
-            self.artifacts = {name: self.artifacts[name] for name in self.released} | {work.name: artifact}
+            self.cached_build = self.last_build() if artifact.from_preview else work.name
+            used = [*self.released, *self._previewed()]
+            self.artifacts = {name: self.artifacts[name] for name in used} | {work.name: artifact}
             work.outcome = WorkOutcome(has_log=True)
 
     def switch(self, work: WorkRecord, fence: int, artifact: str, url: str, retain: int, drain_seconds: float) -> None:
@@ -188,24 +151,78 @@ class ClusterAppRecord(BaseModel):
         """Moves traffic back, and fails a release whose Deployment was deleted before its switch was confirmed."""
         if switch := work.pending_switch:
             self.check_fence(fence)
-            self.live, self.slug, self.released = switch.old_release, switch.old_slug, switch.old_released
-            self.draining.pop(self.live, None)
+            if work.is_preview:
+                self._drop_previews([work.slug])
+            else:
+                self.live, self.slug, self.released = switch.old_release, switch.old_slug, switch.old_released
+                self.draining.pop(self.live, None)
             work.pending_switch = work.outcome = None
             work.fail(error)
 
     def _make_final(self, work: WorkRecord, note: str) -> None:
         """Ends a pending switch. It can no longer be undone, so the artifacts that are not retained are dropped."""
-        assert work.outcome
+        assert work.outcome and work.pending_switch
         work.note(note)
-        dropped = set(self.released) - set(work.outcome.retained)
-        self.artifacts = {name: each for name, each in self.artifacts.items() if name not in dropped}
-        work.pending_switch, self.released = None, work.outcome.retained
+        if work.is_preview:
+            self._drop_previews(work.pending_switch.old_previews)
+        else:
+            earlier, self.released = self.released, work.outcome.retained
+            self._drop_unused(earlier)
+        work.pending_switch = None
+
+    def has_room_for_preview(self, artifact: str, kept: Collection[str]) -> bool:
+        previews = [each for name, each in self.previews.items() if name in kept]
+        parts = [*previews, *(self.artifacts[each.artifact] for each in previews), self.artifacts[artifact]]
+        return sum(len(part.model_dump_json().encode()) for part in parts) <= _MAX_PREVIEW_BYTES
+
+    def show_preview(self, work: WorkRecord, fence: int, artifact: str, url: str, kept: Collection[str]) -> None:
+        """Adds a preview that is ready. It is confirmed like a switch, and then replaces those not in `kept`."""
+        if work.outcome:
+            return
+        self.check_fence(fence)
+        old_previews = [name for name in self.previews if name != work.slug and name not in kept]
+        work.pending_switch = PendingSwitch(
+            time=time.time(), old_release="", old_slug="", old_released=[], old_previews=old_previews
+        )
+        self.previews[work.slug] = Preview(work=work.name, artifact=artifact)
+        work.outcome = WorkOutcome(url=url)
+
+    def remove_previews(self, work: WorkRecord, fence: int, kept: Collection[str]) -> None:
+        if not work.outcome:
+            self.check_fence(fence)
+            self._drop_previews([name for name in self.previews if name not in kept])
+            work.succeed([])
+
+    def _drop_previews(self, names: Collection[str]) -> None:
+        self._drop_unused([self.previews.pop(name).artifact for name in names if name in self.previews])
+
+    def _drop_unused(self, artifacts: Collection[str]) -> None:
+        """Drops those of these artifacts that neither a rollback nor a preview needs."""
+        for name in set(artifacts) - {*self.released, *self._previewed()}:
+            self.artifacts.pop(name, None)
+
+    def _previewed(self) -> list[str]:
+        return [preview.artifact for preview in self.previews.values()]
+
+    def expect_domains(self, work: WorkRecord, hosts: Collection[str]) -> None:
+        """Keeps the Ingresses that `work` is about to make from being collected."""
+        if hosts and not work.outcome:
+            work.ingresses = [domain_route_name(host) for host in hosts]
+            self.expect_ingress(work)
+
+    def set_domains(self, work: WorkRecord, fence: int, hosts: Collection[str], notes: list[str]) -> None:
+        """Completes a change of the custom domains, whose Ingresses must exist by now."""
+        if not work.outcome:
+            self.check_fence(fence)
+            self.domains, work.ingresses = sorted(hosts), []
+            work.succeed(notes)
 
     def suspend(self, work: WorkRecord, fence: int) -> None:
         """Moves traffic to the neutral page. Only a caller with the current fence may do so."""
         if work.outcome:
             return
         self.check_fence(fence)
+        self._drop_previews(list(self.previews))
         if not self.live:
             self.suspended_offline = True
             work.succeed([])
@@ -231,8 +248,9 @@ class ClusterAppRecord(BaseModel):
         self.may_have_ingress = self.may_have_ingress or not work.outcome
 
     def can_free_address(self) -> bool:
-        """Returns whether the Service has a cluster IP although the app is offline and has no unfinished work."""
-        return self.may_have_ingress and not self.live and all(work.outcome for work in self.all_work())
+        """Returns whether the Service has a cluster IP although the app has no route and no unfinished work."""
+        is_routed = bool(self.live or self.domains)
+        return self.may_have_ingress and not is_routed and all(work.outcome for work in self.all_work())
 
     def free_address(self) -> None:
         """Gives up the Service's cluster IP, unless the app needs it again. Call it once the app has no Ingress."""
@@ -256,11 +274,15 @@ class ClusterAppRecord(BaseModel):
         # A live app has an Ingress, but a record that an earlier version wrote lacks this flag.
         self.may_have_ingress = self.may_have_ingress or bool(self.live)
         self.live, self.slug, self.draining, self.artifacts, self.released = "", "", {}, {}, []
-        self.suspended_offline = False
+        self.suspended_offline, self.cached_build, self.previews, self.domains = False, "", {}, []
 
     def last_build(self) -> str:
-        """Returns the name of the latest successful build whose artifact is still kept, or an empty string."""
-        return next(reversed(self.artifacts), "")
+        """Returns the name of the latest successful build that was not a preview's, or an empty string.
+
+        An earlier version does not store `cached_build`. In its records, that build's artifact comes last.
+        """
+        builds = (name for name, artifact in reversed(self.artifacts.items()) if not artifact.from_preview)
+        return self.cached_build or next(builds, "")
 
     def all_work(self) -> list[WorkRecord]:
         return [work for deployment in self.deployments.values() for work in deployment.all_work()]
@@ -285,15 +307,21 @@ class ClusterAppRecord(BaseModel):
             *(name for name, until in self.draining.items() if until > now),
             *(route_name(slug) for slug in (self.slug, *(work.slug for work in running))),
             self.live,
+            *(work.release_step.name for work in running if work.release_step),
+            *(work.release_step.name for work in latest if work.release_step and work.release_step.end_time),
+            *(name for work in running for name in work.ingresses),
+            *map(domain_route_name, self.domains),
+            *map(route_name, self.previews),
+            *(preview.work for preview in self.previews.values()),
         }
 
     def aborted_work(self) -> set[str]:
         """Returns the names of the work that has failed or was stopped, but whose pods may still be running."""
-        return {
-            work.name
-            for work in self.all_work()
-            if work.outcome and work.outcome.failure_kind and not work.outcome.has_log
-        }
+        failed = [
+            work for work in self.all_work() if work.outcome and work.outcome.failure_kind and not work.outcome.has_log
+        ]
+        release_steps = [work.release_step for work in failed if work.release_step]
+        return {work.name for work in failed} | {step.name for step in release_steps if not step.end_time}
 
     def _stop(self, works: list[WorkRecord]) -> None:
         """Fails unfinished work. A release that has already switched succeeds, since visitors may have seen it."""
@@ -303,9 +331,14 @@ class ClusterAppRecord(BaseModel):
                     # Visitors may still get the old release, so its time to drain is counted from now.
                     self.draining[switch.old_release] += time.time() - switch.time
                 self._make_final(work, "The traffic had been moved already. It was not confirmed that it arrives.")
-            work.fail(PlatformFailed(STOPPED))
+            work.stop()
 
 
 def route_name(slug: str) -> str:
-    """Returns the name of a slug's Ingress."""
+    """Returns the name of the Ingress for a slug, or for a preview's name."""
     return f"route-{slug}"
+
+
+def domain_route_name(host: str) -> str:
+    """Returns the name of a custom domain's Ingress. It is a hash, because a host may fill all of a name's length."""
+    return f"domain-{hashlib.sha256(host.encode()).hexdigest()[:32]}"

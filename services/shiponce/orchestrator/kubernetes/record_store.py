@@ -13,12 +13,14 @@ from shiponce.orchestrator.kubernetes.api import Namespace, Object, ObjectConfli
 from shiponce.orchestrator.kubernetes.record import ClusterAppRecord, app_name
 
 T = TypeVar("T")
+# This selects the Services that hold a record. A preview's Service holds none, and has the label of its work.
+SELECTOR = f"{manifests.APP_LABEL},!{manifests.WORK_LABEL}"
 
 
 async def change(apps: Namespace, project_id: str, update: Callable[[ClusterAppRecord], T]) -> T:
     """Reads the record, lets `update` modify it, writes it back, and returns what `update` returned.
 
-    This is the only function that writes a Service. The write applies only if nobody else has written since the read;
+    This is the only function that writes a record. The write applies only if nobody else has written since the read;
     otherwise everything is repeated. A new fence, a stop and a failure are all written this way. A replica that stalls
     just before its switch therefore gets a conflict, reads the record again, and finds that it may no longer switch.
     """
@@ -27,6 +29,7 @@ async def change(apps: Namespace, project_id: str, update: Callable[[ClusterAppR
         record = record_of(service) if service else ClusterAppRecord(project_id=project_id)
         before = record.model_copy(deep=True)
         result = update(record)
+        record.format = record.required_format()
         try:
             if not service:
                 await apps.create(Service, app_manifests.service(record, {}))

@@ -1,30 +1,25 @@
-"""Creates and updates the Ingress of a slug."""
+"""Creates and updates the Ingress of a slug, a preview or a custom domain."""
 
 from contextlib import suppress
 
 from lightkube.resources.networking_v1 import Ingress
 
-from shiponce.orchestrator.kubernetes import app_manifests
 from shiponce.orchestrator.kubernetes.api import Object, ObjectConflict
-from shiponce.orchestrator.kubernetes.attachment import Attachment
+from shiponce.orchestrator.kubernetes.attachment import Cluster
 from shiponce.orchestrator.kubernetes.manifests import APP_LABEL, WORK_LABEL
-from shiponce.orchestrator.kubernetes.record import WorkRecord
-from shiponce.v1.orchestrator_pb2 import ReleaseRequest
 
 
-async def ensure_ingress(release: Attachment[ReleaseRequest], work: WorkRecord) -> bool:
-    """Creates or updates the slug's Ingress. Returns False if another app owns it.
+async def ensure_ingress(cluster: Cluster, body: Object) -> bool:
+    """Creates or updates an Ingress. Returns False if another app owns it.
 
-    An Ingress is named after its slug and labelled with its app, so two apps can never both have one slug.
+    An Ingress is named after its host and labelled with its app, so two apps can never both have one host.
     """
-    cluster = release.cluster
-    body = app_manifests.ingress(release.request, work.name, cluster.settings, cluster.kubernetes_settings)
-    name = body["metadata"]["name"]
+    name, app = body["metadata"]["name"], body["metadata"]["labels"][APP_LABEL]
     has_collected_owner = False
     while True:
         found = await cluster.apps.get(Ingress, name)
-        owner = found["metadata"].get("labels", {}).get(APP_LABEL, "") if found else release.app
-        if owner != release.app:
+        owner = found["metadata"].get("labels", {}).get(APP_LABEL, "") if found else app
+        if owner != app:
             if has_collected_owner or not owner:
                 return False
             # The other app may no longer use this Ingress, in which case collecting that app deletes it.

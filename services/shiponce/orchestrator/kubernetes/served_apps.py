@@ -24,7 +24,7 @@ from shiponce.v1.orchestrator_pb2 import ServedApp
 async def list_after(cluster: Cluster, after_project_id: str) -> list[ServedApp]:
     """Returns the next page. Python orders text by code point, which is also the order of its bytes in UTF-8."""
     page: list[tuple[ServedApp, str]] = []  # Each app, with the name of its live Deployment.
-    async for metadata in cluster.apps.scan(Service, APP_LABEL):
+    async for metadata in cluster.apps.scan(Service, record_store.SELECTOR):
         record = _record_in(metadata)
         if record.project_id > after_project_id:
             bisect.insort(page, (_served_app(cluster, record), record.live), key=lambda entry: entry[0].project_id)
@@ -45,7 +45,8 @@ def _served_app(cluster: Cluster, record: ClusterAppRecord) -> ServedApp:
         app.slug = record.slug
         app.url = app_manifests.url_of(record.slug, cluster.settings, cluster.kubernetes_settings)
         for deployment_id, deployment in record.deployments.items():
-            if (release := deployment.steps.get("release")) and release.outcome and release.outcome.url:
+            release = deployment.steps.get("release")
+            if release and not release.is_preview and release.outcome and release.outcome.url:
                 app.deployment_id, app.url = deployment_id, release.outcome.url
     return app
 

@@ -1,6 +1,6 @@
 """The settings that only the kubernetes back end reads."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, FilePath
 
@@ -34,6 +34,9 @@ class KubernetesSettings(Settings):
     kubernetes_ingress_annotations: dict[str, str] = Field({})
     kubernetes_ingress_tls_secret: Name = ""
     kubernetes_ingress_address: str = Field("", pattern=r"^(https?://[^/?#@ ]+/?)?$")
+    # The cert-manager issuer of custom domains' certificates. Without one, they get no certificate.
+    kubernetes_certificate_issuer: Name = ""
+    kubernetes_certificate_issuer_kind: Literal["ClusterIssuer", "Issuer"] = "ClusterIssuer"
     # Traefik applies changes at most every 2 seconds, and ingress-nginx about every 4.
     kubernetes_ingress_delay_seconds: float = Field(5, ge=0, le=600)
     # Whether the orchestrator sends health checks to pods itself. The default is off because an orchestrator outside

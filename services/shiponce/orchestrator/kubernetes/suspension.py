@@ -17,8 +17,9 @@ from lightkube.resources.apps_v1 import Deployment
 from shiponce.orchestrator import host_name, suspended_page
 from shiponce.orchestrator.kubernetes import app_manifests, confirmation, health, notifier, pod_status, record_store
 from shiponce.orchestrator.kubernetes.api import Object, ObjectConflict, RequestRejected
-from shiponce.orchestrator.kubernetes.attachment import Attachment, removal_outcome
-from shiponce.orchestrator.kubernetes.record import SUSPENSION_PREFIX, WorkRecord
+from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of, removal_outcome
+from shiponce.orchestrator.kubernetes.record import SUSPENSION_PREFIX
+from shiponce.orchestrator.kubernetes.work_record import WorkRecord
 from shiponce.v1.orchestrator_pb2 import RemoveRequest, RemoveResponse
 
 Suspension = Attachment[RemoveRequest]
@@ -57,6 +58,9 @@ async def follow(suspension: Suspension) -> AsyncGenerator[RemoveResponse, None]
             work = await _advance(suspension, work)
         else:
             work, has_waited_for_pods = await _wait_for_the_apps_pods(suspension, work), True
+    if not work.slug and not failure_of(work):
+        # The app was not live, so nothing has waited yet for the ingress controller to drop its previews.
+        await asyncio.sleep(suspension.cluster.kubernetes_settings.kubernetes_ingress_delay_seconds)
     yield removal_outcome(work, suspension.cursor)
 
 
@@ -111,7 +115,7 @@ async def _serving_problem(suspension: Suspension, work: WorkRecord, pods: list[
     cluster = suspension.cluster
     if not (ready_pods := list(filter(pod_status.is_ready, pods))):
         return "none of its pods is ready"
-    if problem := await confirmation.endpoints_problem(suspension, ready_pods, pods):
+    if problem := await confirmation.endpoints_problem(suspension, suspension.app, ready_pods, pods):
         return problem
     if address := cluster.kubernetes_settings.kubernetes_ingress_address:
         async with health.new_client() as controller:

@@ -10,7 +10,8 @@ from dataclasses import asdict, dataclass
 from typing import Self
 
 STAGES = ("fetch", "build", "push")
-RESULT_FILE = "/dev/termination-log"  # The node copies it into the pod's status, up to 4 KiB.
+RESULT_FILE = "/dev/termination-log"  # The node copies it into the pod's status, up to MAX_RESULT_BYTES.
+MAX_RESULT_BYTES = 4096
 MAX_FRAME_BYTES = 32 << 10  # A frame is one numbered log line. See `to_frame`.
 # These are the only fields of a StageResult that an orchestrator of the earlier version accepts. See `to_json`.
 _RELEASED_FIELDS = ("lines", "message", "apps_fault", "health_path", "image")
@@ -46,6 +47,7 @@ class StageResult:
     image: str = ""  # The `push` stage sets this to the image's name with its digest.
     port: int = 0  # From `fetch`, the port in shiponce.toml. From `push`, the one that the image exposes.
     runs_in_shell: bool = True  # The `push` stage clears this if no `sh -c` starts the server.
+    release_command: str = ""  # The `fetch` stage sets this to the app's release step.
 
     def to_json(self) -> str:
         fields = asdict(self)

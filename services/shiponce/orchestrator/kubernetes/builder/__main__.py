@@ -15,6 +15,7 @@ from shiponce.orchestrator import detect
 from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed
 from shiponce.orchestrator.kubernetes.builder import (
+    MAX_RESULT_BYTES,
     BuildSpec,
     cache,
     dockerfiles,
@@ -31,6 +32,7 @@ from shiponce.v1.orchestrator_pb2 import BuildRequest
 
 _MAX_MESSAGE_CHARACTERS = 600  # Even if JSON escapes every character, the result then fits in 4 KiB.
 _MAX_OPEN_FILES = 1 << 20
+_MAX_RELEASE_COMMAND_BYTES = 1000
 
 
 def fetch(stage: Stage) -> None:
@@ -51,10 +53,31 @@ def fetch(stage: Stage) -> None:
         raise BuildFailed(str(error)) from error
     plan = detect.plan_for(stage.folder / "app")
     if not isinstance(plan, detect.StaticSitePlan):
+        _refuse_data(plan.data)
         stage.result.health_path, stage.result.port = plan.health_path, plan.port
+        _report_release_step(stage, plan.release)
     # A Dockerfile's steps are not cached, so such a build needs the cache only if it also runs commands.
     if not isinstance(plan, detect.ContainerPlan) or plan.commands:
         cache.download(stage)
+
+
+def _refuse_data(folder: str) -> None:
+    if folder:
+        raise BuildFailed(
+            "This platform runs apps on Kubernetes, where it cannot keep a data folder. Remove `data` from "
+            "shiponce.toml, and keep the app's data in a database or a bucket that a variable names."
+        )
+
+
+def _report_release_step(stage: Stage, command: str) -> None:
+    """Refuses a command that the node would cut out of the result, because the step would then not be run."""
+    stage.result.release_command = command
+    size = len(stage.result.to_json().encode()) + 16  # The count of lines in it may still grow.
+    if command and (len(command.encode()) > _MAX_RELEASE_COMMAND_BYTES or size > MAX_RESULT_BYTES):
+        raise BuildFailed(
+            f"The `release` command is too long. It may have {_MAX_RELEASE_COMMAND_BYTES:,} bytes, or fewer if many "
+            "of them are not letters or digits. Put it in a script, and name that script in `release`."
+        )
 
 
 def build(stage: Stage) -> None:

@@ -134,6 +134,16 @@ async def test_a_release_step_and_a_data_folder_are_passed_on_and_named_in_the_l
     assert not list(host.parent.rglob("ran"))
 
 
+async def test_a_release_command_that_is_cut_off_may_have_begun_the_release_step(configure, caller):
+    killed_once = 'test ! -e "$SHIPONCE_DEPLOYMENT_ID" || exit 75; touch "$SHIPONCE_DEPLOYMENT_ID"; kill -9 $$'
+    async with running(configure(release_command=killed_once)):
+        for fence, procfile in enumerate(["release: migrate", "web: serve"], start=1):
+            artifact = await caller.built(fence, await caller.upload({"Procfile": procfile}))
+            failure = (await caller.release(fence, artifact).until()).last.failure
+            assert "was cut off" in failure.message
+            assert failure.release_step_cut_off == ("a person" in failure.message) == ("release" in procfile)
+
+
 async def test_a_preview_is_remembered_until_its_removal_has_succeeded(configure, caller, host):
     line = f'{NOTE}; test ! -e "$SHIPONCE_STEP-$SHIPONCE_SLUG" || exit 65'
     settings = configure(**every_command(line) | {"build_command": ""})
@@ -153,8 +163,8 @@ async def test_a_preview_is_remembered_until_its_removal_has_succeeded(configure
         assert served.last.url and "may still be online" in served.lines[-1]
         calls(host)
         assert (await caller.suspend(6).until()).last.failure.kind == FAILURE_KIND_PLATFORM
-        assert calls(host) == [f"remove_preview {ONE}", f"remove_preview {THREE}"]
-        assert [app.suspended for app in await caller.served_apps()] == [False]
+        assert calls(host) == [f"remove_preview {ONE}", f"remove_preview {THREE}", "suspend app"]
+        assert [app.suspended for app in await caller.served_apps()] == [True]
 
         (host / f"remove_preview-{ONE}").unlink()
         assert (await caller.remove_previews(7).until()).last.removed

@@ -14,7 +14,14 @@ from shiponce.orchestrator.command.execution import CommandTimedOut, Execution
 from shiponce.orchestrator.command.report import Report, command_ids_with_reports, job_id_of
 from shiponce.orchestrator.command.settings import SHELL, CommandSettings
 from shiponce.orchestrator.disk import Hosting, Job
-from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, ReleaseLost, Unhealthy
+from shiponce.orchestrator.failures import (
+    BuildFailed,
+    Failed,
+    PlatformFailed,
+    ReleaseLost,
+    ReleaseStepCutOff,
+    Unhealthy,
+)
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 from shiponce.orchestrator.turns import Turns, waiting_for_releases
@@ -25,6 +32,7 @@ _EXIT_PLATFORM_FAULT = os.EX_TEMPFAIL  # 75
 _MAX_ATTEMPTS = 2  # A command is run again only if it was killed before its exit code was known.
 _URL = re.compile(rb"https?://[!-~]{1,2000}")
 _RETRY_ADVICE = "Try again; if it happens again, tell the platform's operator."
+_CHECK_DATA_ADVICE = "It may have begun the app's release step. Have a person check the app's data before trying again."
 # What each step with an optional command is for.
 _PURPOSES = {
     "remove": "delete apps",
@@ -33,6 +41,14 @@ _PURPOSES = {
     "remove_preview": "remove previews",
     "domains": "change custom domains",
 }
+
+
+class _CutOff(PlatformFailed):
+    """A command was ended from outside, and no later run of it succeeded."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"{problem} {_RETRY_ADVICE}")
+        self.problem = problem
 
 
 class CommandHosting(Hosting):
@@ -64,7 +80,12 @@ class CommandHosting(Hosting):
                 job.say(note)
 
     async def release(self, job: Job) -> str:
-        return self._url(job, await self._run_switch_command(job, "release"))
+        try:
+            return self._url(job, await self._run_switch_command(job, "release"))
+        except _CutOff as cut_off:
+            if job.runs_release_step and (await in_thread(AppSettings.load, job.folder)).release:
+                raise ReleaseStepCutOff(f"{cut_off.problem} {_CHECK_DATA_ADVICE}") from None
+            raise
 
     async def serve_preview(self, job: Job) -> str:
         return self._url(job, await self._run_switch_command(job, "preview"))
@@ -114,7 +135,7 @@ class CommandHosting(Hosting):
         """Runs a command that moves traffic, and waits for its outcome. Two such commands of one app never overlap."""
         line, seconds = self._line_for(step), self._settings.release_timeout_seconds
         execution = Execution(f"{job.id}-{preview}" if preview else job.id, job)
-        code = None
+        code, was_cut_off = None, False
         await _wait_for_earlier_commands(job, seconds)
         try:
             if execution.was_started():
@@ -124,15 +145,16 @@ class CommandHosting(Hosting):
             for _ in range(_MAX_ATTEMPTS):
                 if code is None:
                     if execution.was_started():
+                        was_cut_off = True
                         job.say(f"The {step} command was cut off before its outcome was known. Running it again.")
                     code = await execution.run(line, environment_of(job, step, slug=preview), seconds)
         except CommandTimedOut:
             problem = f"The {step} command passed its deadline of {seconds:g} seconds and was ended, perhaps half done."
-            raise PlatformFailed(f"{problem} {_RETRY_ADVICE}") from None
+            raise _CutOff(problem) from None
         if code is None:
-            raise PlatformFailed(
-                f"The {step} command was killed each time that it ran, perhaps half done. {_RETRY_ADVICE}"
-            )
+            raise _CutOff(f"The {step} command was killed each time that it ran, perhaps half done.")
+        if was_cut_off and code == _EXIT_PLATFORM_FAULT:
+            raise _CutOff(f"The {step} command was cut off, and its second run ended with exit code {code}.")
         if code and disk_space.room_in(self._settings.data_dir).is_full:
             raise PlatformFailed(
                 f"The {step} command ended with exit code {code}, and the platform's disk is full. Tell the platform's "

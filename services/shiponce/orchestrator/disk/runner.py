@@ -203,13 +203,20 @@ class Runner:
 
     async def _suspend(self) -> JobResult:
         await self._commit_to_switch()
-        await previews.remove(self.app, self.job, self.hosting)
+        try:
+            await previews.remove(self.app, self.job, self.hosting)
+        except Exception:
+            await self._suspend_live_release()  # A preview that cannot be removed must not keep the app online.
+            raise
+        await self._suspend_live_release()
+        return JobResult()
+
+    async def _suspend_live_release(self) -> None:
         if self._choose_own_slug():
             with self.slugs.switching_to(self.job.slug, self.app):
                 await self.hosting.suspend(self.job)
                 self.app.record.slug = self.job.slug
         self.app.record.suspended = True
-        return JobResult()
 
     async def _purge(self) -> JobResult:
         await self._commit_to_switch()

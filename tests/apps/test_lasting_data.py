@@ -21,15 +21,13 @@ REPUBLISHES = 10
 
 # Each app stores the key of a POST to /rows/<key>, and answers with its version. A GET of /rows lists the keys.
 DJANGO_FILES = {
-    "requirements.txt": "django==5.2.7\ngunicorn\nwhitenoise\n",
+    "requirements.txt": "django==5.2.7\ngunicorn\n",
     "shiponce.toml": 'data = "data"\n',
     "mysite/urls.py": """
 from django.http import HttpResponse, JsonResponse
 from django.urls import path
-from django.views.decorators.csrf import csrf_exempt
 from rows.models import VERSION, Row
 
-@csrf_exempt
 def add(request, key):
     Row.objects.create(key=key, **{f"added{VERSION}": VERSION})
     return HttpResponse(VERSION)
@@ -42,8 +40,9 @@ urlpatterns = [path("rows/<key>", add), path("rows", keys)]
     "rows/__init__.py": "",
     "rows/migrations/__init__.py": "",
 }
+# The admin site is left out, because it would slow each of the eleven publishes.
 DJANGO_SETTINGS = """
-INSTALLED_APPS.append("rows")
+INSTALLED_APPS, MIDDLEWARE = ["rows"], []
 DATABASES["default"]["NAME"] = BASE_DIR / "data/db.sqlite3"
 DATABASES["default"]["OPTIONS"] = {"timeout": 60, "transaction_mode": "IMMEDIATE"}
 """
@@ -51,7 +50,9 @@ DATABASES["default"]["OPTIONS"] = {"timeout": 60, "transaction_mode": "IMMEDIATE
 
 def django_version(folder, version):
     if version == 0:
-        settings = (folder / "mysite/settings.py").read_text() + DJANGO_SETTINGS
+        settings = (folder / "mysite/settings.py").read_text().replace(
+            "django.contrib.staticfiles", ""
+        ) + DJANGO_SETTINGS
         write(folder, {**DJANGO_FILES, "mysite/settings.py": settings})
     fields = "".join(f"    added{each} = models.IntegerField(null=True)\n" for each in range(version + 1))
     table = '("id", models.BigAutoField(primary_key=True)), ("key", models.TextField())'

@@ -188,7 +188,9 @@ async def _advice_on_live(client: AsyncClient, deployment: Deployment, app: App,
     if deployment.variables_changed:
         sentences.append("The app's variables now differ from those that it uses. The next publish applies them.")
     if not memory.own_id:
-        sentences.append("It may not have your changes: if you have any, call publish, which is safe to repeat.")
+        sentences.append(
+            "It may not have your changes: if you have any, call publish or preview. Both are safe to repeat."
+        )
     if app.running_deployment_id and changes_what_is_live(await client.get_deployment(app.running_deployment_id)):
         sentences.append(f"Deployment {app.running_deployment_id} is in progress, and may replace it.")
     return NextAction(Action.DONE, " ".join(sentences))
@@ -216,7 +218,7 @@ def _advice_if_owner_is_unknown(failed: Deployment, advice_for_owner: NextAction
     return NextAction(
         Action.STOP,
         f"The {_name(failed)} failed, but it may not be yours. Unless you started it, do not edit files or retry "
-        "because of it: call publish if you have changes of your own, and otherwise tell the user. "
+        "because of it: call publish or preview if you have changes of your own, and otherwise tell the user. "
         f"If you did start it, this applies: {advice_for_owner.sentence}",
     )
 

@@ -7,8 +7,7 @@ from functools import partial
 
 from shiponce.agent.answers import Answer, describe_deployment
 from shiponce.agent.history import find_newest
-from shiponce.client import Action, AsyncClient, Deployment, NextAction
-from shiponce.client.advice import RELEASE_STEP_CUT_OFF
+from shiponce.client import Action, AsyncClient, Deployment, NextAction, next_action
 from shiponce.v1 import deployment_pb2 as pb
 
 
@@ -31,7 +30,7 @@ async def refusal_after_cut_off(
 
 def ask_a_person(cut_off: Deployment) -> NextAction:
     how_to_go_on = f'Only once a person has told you to go on, call again with person_checked="{cut_off.id}".'
-    return NextAction(Action.STOP, f"{RELEASE_STEP_CUT_OFF.sentence} {how_to_go_on}")
+    return NextAction(Action.STOP, f"{next_action(cut_off).sentence} {how_to_go_on}")
 
 
 def _shows_how_the_step_last_ended(operations: tuple[int, ...], deployment: Deployment) -> bool:

@@ -122,6 +122,8 @@ def output(client: Client, printer: Printer, project: str, lines: int) -> None:
         printer.warning("This platform does not collect what apps print. Ask whoever runs it where to read that.")
     elif found:
         printer.lines(found)
+    elif not client.get_app(project).url:
+        printer.warning(f"{project} has no live release. The output of a preview is not shown here.")
     else:
         printer.warning(f"{project} has printed nothing. A static site has no output.")
 

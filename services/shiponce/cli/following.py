@@ -71,7 +71,11 @@ def report_result(
 
 
 def follow_deployment(
-    client: Client, printer: Printer, result: Result | str, json_fields: dict[str, object], events_as_json: bool = False
+    client: Client,
+    printer: Printer,
+    result: Result | str,
+    json_fields: Mapping[str, object],
+    events_as_json: bool = False,
 ) -> ExitCode:
     """Prints the log and the outcome. With --json, `json_fields` are added to the last document."""
     followed_id = result if isinstance(result, str) else result.deployment_id
@@ -97,7 +101,7 @@ def follow_deployment(
     if ended.log_expired:
         printer.warning("Its log is no longer kept.")
     status, code = _status_and_exit_code(outcome)
-    json_fields = json_fields | _report_outcome(client, printer, outcome)
+    json_fields = {**json_fields, **_report_outcome(client, printer, outcome)}
     if printer.as_json:
         details = {"deployment_id": ended.id, "same_inputs": outcome.same_inputs, "url": "" if code else ended.url}
         printer.json(

@@ -40,12 +40,6 @@ OPERATOR_STEPPED_IN = NextAction(
     "An operator has rolled the app back or suspended it, so your changes are not live. Ask before you resend them.",
 )
 
-RELEASE_STEP_CUT_OFF = NextAction(
-    Action.STOP,
-    "The release step was cut off, so a migration may be half done. Do not publish, promote or retry. "
-    "Ask a person to check the app's data first.",
-)
-
 # A caller that asked for one of these must never be told to publish, because that would change what is live.
 _NOT_TO_BE_PUBLISHED = {
     pb.OPERATION_PREVIEW,
@@ -167,7 +161,7 @@ def next_action(
         case Outcome(same_inputs=False) if subject.deployment.forced:
             return OPERATOR_STEPPED_IN
         case Outcome() if subject.deployment.failure.release_step_cut_off:
-            return RELEASE_STEP_CUT_OFF  # This holds even if the deployment was another caller's.
+            return _after_cut_off(subject.deployment)  # This holds even if the deployment was another caller's.
         case Outcome(same_inputs=False) if subject.asked in _NOT_TO_BE_PUBLISHED:
             return NextAction(Action.RETRY, "Another deployment ran, and yours did not. Send the same request again.")
         case Outcome(same_inputs=False):
@@ -185,7 +179,7 @@ def _for_state(current: pb.Deployment | pb.StateChange) -> NextAction:
     # A state change does not say what its deployment does.
     deployment = current if isinstance(current, pb.Deployment) else pb.Deployment()
     if current.failure.release_step_cut_off:
-        return RELEASE_STEP_CUT_OFF
+        return _after_cut_off(deployment)
     if current.replaced_by:
         return NextAction(
             Action.FOLLOW_REPLACEMENT, f"Deployment {current.replaced_by} replaced it. Wait for that one."
@@ -201,6 +195,20 @@ def _for_state(current: pb.Deployment | pb.StateChange) -> NextAction:
     if deployment.waiting_for_slot:
         return NextAction(Action.WAIT, "It is waiting for a build slot. Wait on. Do not edit files and do not retry.")
     return NextAction(Action.WAIT, "It is in progress. Wait for it to end. Do not edit files and do not retry.")
+
+
+def _after_cut_off(deployment: pb.Deployment) -> NextAction:
+    if deployment.operation == pb.OPERATION_PREVIEW:
+        return NextAction(
+            Action.STOP,
+            "The preview's release step was cut off. Do not retry. Ask a person to check any database that the "
+            "preview's variables name. The app's data folder was not touched.",
+        )
+    return NextAction(
+        Action.STOP,
+        "The release step was cut off, so a migration may be half done. Do not publish, promote or retry. "
+        "Ask a person to check the app's data first.",
+    )
 
 
 def _for_failure(failure: pb.Failure, deployment: pb.Deployment) -> NextAction:

@@ -45,7 +45,10 @@ assert os.environ["GRPC_ENABLE_FORK_SUPPORT"] == "0"
 def test_every_command_has_help(name):
     result = CliRunner().invoke(shiponce, [name, "--help"], catch_exceptions=False)
     assert result.exit_code == 0
-    assert name not in CLIENT_COMMANDS or name == "vars" or "--json" in result.output
+    if name in CLIENT_COMMANDS:
+        subcommands = getattr(shiponce.get_command(None, name), "commands", {})
+        for arguments in [[name, each] for each in subcommands] or [[name]]:
+            assert "--json" in CliRunner().invoke(shiponce, [*arguments, "--help"]).output
 
 
 def test_a_setup_error_is_one_line(monkeypatch):

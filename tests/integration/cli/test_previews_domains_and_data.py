@@ -47,6 +47,7 @@ async def test_from_a_first_preview_to_its_promote(shiponce, cluster, replica): 
     assert "Live at" not in made.err and "Releasing" not in made.err
     assert (await shiponce("promote", "--json", code=1)).json["error"] == "permission_denied"
     shiponce.env["SHIPONCE_TOKEN"] = service_token
+    assert "no live release" in (await shiponce("output")).err
 
     await replica.deploy("my-shop")
     cluster.orchestrator.hold_builds = True

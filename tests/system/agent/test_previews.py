@@ -97,6 +97,19 @@ async def test_each_key_is_offered_its_own_tools_over_http(replica, url):  # noq
         assert (live["url"], action(live), live.get("same_inputs")) == ("http://shop.localhost", "done", None)
 
 
+async def test_a_preview_whose_step_was_cut_off_holds_up_only_previews(orchestrator, new_agent):
+    async with new_agent() as agent:
+        orchestrator.hold_releases = True
+        cut_id = (await agent.preview())["deployment_id"]
+        serving = await eventually(lambda: orchestrator.previews.get(cut_id))
+        serving.finish(failure=Failure(kind="FAILURE_KIND_PLATFORM", message="Cut off.", release_step_cut_off=True))
+        orchestrator.let_go()
+        for answer in (await agent.wait(), await agent.preview()):
+            assert action(answer) == "stop" and "preview's release step was cut off" in sentence(answer)
+        assert action(await agent.deploy()) == "done"
+        assert (await agent.finish(await agent.preview(person_checked=cut_id)))["status"] == "preview_ready"
+
+
 @pytest.mark.parametrize("kind", ["FAILURE_KIND_PLATFORM", "FAILURE_KIND_UNHEALTHY"])
 async def test_after_a_cut_off_release_step_only_a_person_lets_it_run(replica, orchestrator, new_agent, root, kind):
     async with new_agent() as agent:

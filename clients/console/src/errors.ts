@@ -17,7 +17,9 @@ export const isOutcomeUnknown = (error: unknown): boolean => hasCode(error, "una
 /** The text to show. The client's own words for an outage advise a programmer, so they are replaced. */
 export function messageOf(error: unknown): string {
   if (isOutage(error)) return "shiponce did not answer. Check your connection, and that it is running.";
-  return asError(error).message;
+  const { message } = asError(error);
+  const advice = "Ask whoever runs it to read its log.";
+  return hasCode(error, "internal") && !message.includes(advice) ? `${message} ${advice}` : message;
 }
 
 /** For `.catch`: turns NOT_FOUND into undefined. */

@@ -8,6 +8,8 @@ import pytest
 from shiponce.client import Deployment, DeploymentEvent, Timeline, state_name
 from shiponce.console import to_json
 from shiponce.v1 import deployment_pb2 as pb
+from tests.support.cluster import TOKEN
+from tests.support.waiting import eventually
 
 STATES = {1: pb.DEPLOYMENT_STATE_BUILDING, 5: pb.DEPLOYMENT_STATE_RELEASING, 8: pb.DEPLOYMENT_STATE_SUCCEEDED}
 
@@ -117,3 +119,36 @@ async def test_it_gives_up_on_a_proxys_refusal_unless_the_route_has_worked(tab):
     assert (result["end"], len(asked)) == ("proxy_refused", 1)
     result, _ = await follow(tab, stream(2, 1, 2), no_route, stream(8, 3, 4, 5, 6, 7, 8))
     assert result["end"] == "succeeded"
+
+
+FOLLOW_MANY = """async ([token, id]) => {
+  const { followApp, followDeployment } = await import("/static/follow.js");
+  Object.assign(window, { logs: Array.from({ length: 7 }, () => []), isUp: true });
+  followApp("shop", { token, onUpdate: ({ app }) => (window.app = app), onConnection: (isUp) => (window.isUp = isUp) });
+  window.ends = Promise.all(logs.map((log) => followDeployment(id, {
+    token,
+    onUpdate: ({ events }) => log.push(...events.flatMap(({ line }) => line ?? [])),
+  })));
+}"""
+
+
+async def test_more_followers_than_connections_outlast_a_restart_of_the_console(tab, console, cluster, replica):
+    async def until(expression, expected):
+        async def holds():
+            return await tab.evaluate(expression) == expected
+
+        await eventually(holds)
+
+    cluster.orchestrator.hold_builds = True
+    deployment = await replica.publish()
+    (build := await cluster.build_of(deployment)).say("one")
+    await tab.evaluate(FOLLOW_MANY, [TOKEN, deployment.id])
+    await until("logs", [["one"]] * 7)
+    await console.stop()
+    await until("isUp", False)
+    build.say("two")
+    await console.start()
+    cluster.orchestrator.let_go()
+    assert [each["state"] for each in await tab.evaluate("ends")] == ["succeeded"] * 7
+    assert await tab.evaluate("logs") == [["one", "two", "releasing"]] * 7
+    await until("[isUp, app.liveDeploymentId]", [True, deployment.id])

@@ -151,3 +151,4 @@ async def test_a_phone_gets_no_sideways_scroll(console, browser, cluster, orches
         await tab.goto(console.url + path)
         await expect(tab.locator(last).first).to_be_visible()
         assert await tab.evaluate("document.documentElement.scrollWidth") <= 360
+        await expect(tab.locator("[aria-current=page]")).to_be_in_viewport(ratio=1)

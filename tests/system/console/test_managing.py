@@ -1,7 +1,6 @@
 """Previews, variables, domains, data, keys and settings in a browser, each only for a credential that may use it."""
 
 import re
-from pathlib import Path
 
 from playwright.async_api import expect
 
@@ -99,7 +98,7 @@ async def test_a_manage_key_changes_variables_domains_data_and_the_link_name(
     async with tab.expect_download() as waiting:
         await button(tab, "Export").click()
     await (download := await waiting.value).save_as(export := tmp_path / download.suggested_filename)
-    assert Path(export).read_bytes() == orchestrator.data["shop"]
+    assert export.read_bytes() == orchestrator.data["shop"]
     await tab.locator("input[type=file]").set_input_files(export)
     await expect(button(tab, "Replace the data")).to_be_disabled()
     await tab.get_by_label("Type shop to confirm").fill("shop")
@@ -190,7 +189,7 @@ async def test_each_credential_is_shown_only_what_it_may_use(console, browser, r
         offered = set()
         for section in sections:
             await link(tab, section).click()
-            await expect(tab.get_by_role("region", name=section.removesuffix("s")).first).to_be_visible()
+            await expect(link(tab, section)).to_have_attribute("aria-current", "page")
             await expect(tab.locator(".skeleton")).to_have_count(0)
             await expect(tab.get_by_role("alert")).to_have_count(0)
             offered |= set(await tab.locator("main button:not(.logs *, .copyable *)").all_inner_texts())

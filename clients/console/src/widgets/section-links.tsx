@@ -11,7 +11,8 @@ export function SectionLinks({ links }: { links: SectionLink[] }) {
   const nav = useRef<HTMLElement>(null);
   const current = links.find(({ isCurrent }) => isCurrent)?.href;
   useLayoutEffect(() => {
-    nav.current?.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+    const link = nav.current?.querySelector<HTMLElement>("[aria-current]");
+    if (link) nav.current?.scrollTo({ left: link.offsetLeft + (link.offsetWidth - nav.current.offsetWidth) / 2 });
   }, [current]);
   return (
     <nav ref={nav} class="section-links" aria-label="Sections">

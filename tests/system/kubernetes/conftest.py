@@ -7,7 +7,7 @@ import secrets
 import shutil
 import subprocess
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -121,6 +121,16 @@ class Installation(ExitStack):
                 is_cache = tag.startswith("cache-")
                 contents[f"{path}:{tag}"] = str(is_cache or self.registry.top_layer(f"{path}:{tag}"))
         return [place for place, content in contents.items() if text in content]
+
+    @contextmanager
+    def quota(self, **hard):
+        """Limits the apps' namespace for a while."""
+        self.plane.call("POST", APPS, "resourcequotas", {"metadata": {"name": "test"}, "spec": {"hard": hard}})
+        try:
+            until(lambda: self.plane.call("GET", APPS, "resourcequotas/test")["status"].get("used"))
+            yield
+        finally:
+            self.plane.call("DELETE", APPS, "resourcequotas/test")
 
     def empty(self):
         self.node.slow_apps_ready.clear()

@@ -6,7 +6,7 @@ from shiponce.orchestrator.kubernetes import confirmation, health
 from shiponce.orchestrator.kubernetes.record import app_name, domain_route_name
 from shiponce.orchestrator.server import running
 from shiponce.v1 import domains_pb2 as pb
-from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM
+from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, FAILURE_KIND_UNHEALTHY
 from shiponce.v1.orchestrator_pb2 import DescribeDomainsRequest
 from tests.support.waiting import eventually
 from tests.system.kubernetes.conftest import APPS, files
@@ -75,7 +75,8 @@ async def test_a_domain_is_added_only_once_the_controller_serves_it(cluster, set
     async def controller(reader, writer):
         request = await reader.readuntil(b"\r\n\r\n")
         is_served = b"/as-the-pod" in request or any(host in request for host in served_hosts)
-        writer.write(b"HTTP/1.0 200 OK\r\n\r\none" if is_served else b"HTTP/1.0 404 Not Found\r\n\r\n")
+        answer = b"HTTP/1.0 200 OK\r\n\r\none" if is_served else b"HTTP/1.0 404 Not Found\r\n\r\n"
+        writer.write(b"HTTP/1.0 400 Bad Request\r\n\r\nDisallowedHost" if b"c.custom.test" in request else answer)
         writer.close()
 
     async with running(settings):
@@ -93,5 +94,9 @@ async def test_a_domain_is_added_only_once_the_controller_serves_it(cluster, set
         async with running(settings.model_copy(update={"release_timeout_seconds": 1})):
             adding = caller.set_domains(3, ["a.custom.test", "b.custom.test"])
             await fails(adding, FAILURE_KIND_PLATFORM, "did not serve b.custom.test")
-            assert await caller.hosts() == ["a.custom.test"]
+        monkeypatch.setenv("SHIPONCE_KUBERNETES_INGRESS_ADDRESS", "")
+        async with running(settings):
+            adding = caller.set_domains(4, ["a.custom.test", "c.custom.test"])
+            await fails(adding, FAILURE_KIND_UNHEALTHY, "ALLOWED_HOSTS")
+            assert await caller.hosts() == ["a.custom.test"] and cluster.visit("c.custom.test") is None
     assert (cluster.visit("a.custom.test"), cluster.visit("b.custom.test")) == ("one", None)

@@ -2,16 +2,16 @@
 
 import httpx2
 
-from shiponce.orchestrator.kubernetes import image_collector
+from shiponce.orchestrator.kubernetes import image_collector, routes
 from shiponce.orchestrator.kubernetes.record import app_name
 from shiponce.orchestrator.kubernetes.record_store import record_of
 from shiponce.orchestrator.server import running
 from shiponce.rpc.route_names import new_preview_name
-from shiponce.v1.deployment_pb2 import FAILURE_KIND_UNHEALTHY
+from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, FAILURE_KIND_UNHEALTHY
 from tests.support.waiting import eventually
 from tests.system.kubernetes.conftest import APPS, files
 from tests.system.kubernetes.running_pods import RunningPods
-from tests.system.kubernetes.test_failures import fails
+from tests.system.kubernetes.test_failures import fails, time_passes
 
 # This app invites search engines, and answers with what it was told about its visitor.
 CADDYFILE = """{
@@ -82,3 +82,22 @@ async def test_a_preview_only_reads_the_cache_and_leaves_nothing_behind(cluster,
         await caller.preview(7, await source("last"), name, app="previewed")
         assert (await caller.suspend(8, app="previewed").until()).last.removed
         assert cluster.visit(name) is None and not any(each.startswith("preview") for each in plane.names(APPS, "pods"))
+
+
+async def test_a_preview_that_is_never_served_fails_in_time(cluster, serving, caller, monkeypatch):
+    name, ensure_ingress = new_preview_name(), routes.ensure_ingress
+
+    async def lose_the_pod(*arguments):
+        path = f"pods/{cluster.node.pod_of('preview-').metadata['name']}/status"
+        cluster.plane.call("PATCH", APPS, path, {"status": {"conditions": [{"type": "Ready", "status": "False"}]}})
+        return await ensure_ingress(*arguments)
+
+    build = await caller.build_preview(1, await caller.upload(files(behaviour="slow")), name).until()
+    monkeypatch.setattr(routes, "ensure_ingress", lose_the_pod)
+    time_passes(monkeypatch, "confirmation")
+    with cluster.quota(services="2"):  # The preview's Service takes the last slot, and the call then polls again.
+        preview = await caller.serve_preview(1, build.last.artifact, name).until("Starting the app")
+        await eventually(lambda: len(cluster.plane.names(APPS, "services")) == 2)
+        cluster.node.slow_apps_ready.set()
+        await fails(preview, FAILURE_KIND_PLATFORM, "did not serve the preview in time")
+    assert not cluster.plane.names(APPS, "ingresses")

@@ -13,7 +13,7 @@ from shiponce.v1.deployment_pb2 import (
     Variable,
 )
 from tests.support.ports import free_address
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, until
 from tests.system.kubernetes.conftest import APPS, files
 from tests.system.kubernetes.test_failures import VARIABLES, fails
 
@@ -33,6 +33,8 @@ async def test_two_replicas_run_one_confined_job_and_give_one_log(cluster, setti
         first, *rest = await asyncio.gather(*(call.until("***") for call in calls))
         (pod,) = cluster.plane.names(APPS, "pods")  # The new release has not started.
         first.call.cancel()
+        with cluster.quota(secrets="1"):  # The release's own Secret has taken the last slot.
+            (await other.release(1, artifact, variables=VARIABLES).until("***")).call.cancel()
         (tmp_path / "go").touch()
         resumed = await other.release(1, artifact, variables=VARIABLES, cursor=first.cursor).until()
         rest.append(caller.release(1, artifact, variables=VARIABLES))
@@ -52,7 +54,14 @@ async def test_a_step_that_is_cut_off_is_not_run_again_and_never_overlaps_the_ne
 ):
     plane, runs = cluster.plane, tmp_path / "runs"
     source = await caller.upload(files(release=f"echo >> {runs}; echo be$()gun; sleep ${{SECONDS_TO_RUN:-0}}"))
+
+    def suspend(pod):
+        name = pod.metadata["labels"]["job-name"]
+        plane.call("PATCH", APPS, f"jobs/{name}", {"spec": {"suspend": True}})
+        until(lambda: pod.metadata["name"] not in plane.names(APPS, "pods"))
+
     losses = [
+        (suspend, FAILURE_KIND_PLATFORM, "cut off"),
         (lambda pod: plane.call("DELETE", APPS, f"pods/{pod.metadata['name']}"), FAILURE_KIND_PLATFORM, "its pod was"),
         (
             lambda pod: plane.call("DELETE", APPS, "jobs", propagationPolicy="Background"),
@@ -73,20 +82,20 @@ async def test_a_step_that_is_cut_off_is_not_run_again_and_never_overlaps_the_ne
         assert cluster.pods_behind("app") == live
 
         # This node does not hear that the pod has been deleted, so the step goes on running.
-        stopped = await caller.release(6, artifact, **HANGS).until("begun")
+        stopped = await caller.release(7, artifact, **HANGS).until("begun")
         with monkeypatch.context() as patch:
             patch.setattr(garbage_collector, "_STOP_WAIT_SECONDS", 0)
-            patch.setattr(pod := cluster.node.pod_of("step-app-6"), "end", lambda: None)
-            waiting = await caller.release(7, artifact, operation=OPERATION_PUBLISH).until("an earlier release step")
-            assert len(runs.read_text()) == 6
+            patch.setattr(pod := cluster.node.pod_of("step-app-7"), "end", lambda: None)
+            waiting = await caller.release(8, artifact, operation=OPERATION_PUBLISH).until("an earlier release step")
+            assert len(runs.read_text()) == 7
         pod.end()
         assert (await stopped.until()).last.failure.release_step_cut_off
-        assert (await waiting.until()).last.url and len(runs.read_text()) == 7
+        assert (await waiting.until()).last.url and len(runs.read_text()) == 8
 
-        assert (await caller.purge(8).until()).last.removed and not plane.names(APPS, "jobs")
+        assert (await caller.purge(9).until()).last.removed and not plane.names(APPS, "jobs")
 
 
-async def test_a_step_that_never_began_is_not_reported_as_cut_off(cluster, settings, caller, monkeypatch):
+async def test_a_step_that_may_yet_start_is_reported_as_cut_off(cluster, settings, caller, monkeypatch):
     async with running(settings):
         artifact = await caller.built(1, await caller.upload(files(release="true")))
         with monkeypatch.context() as patch:
@@ -96,7 +105,7 @@ async def test_a_step_that_never_began_is_not_reported_as_cut_off(cluster, setti
     async with running(settings.model_copy(update={"release_timeout_seconds": 1})):
         crowded = await fails(caller.release(2, artifact, **HANGS), FAILURE_KIND_PLATFORM, "no room")
         await eventually(lambda: not cluster.plane.names(APPS, "jobs"))
-    assert not unpulled.last.failure.release_step_cut_off and not crowded.last.failure.release_step_cut_off
+    assert unpulled.last.failure.release_step_cut_off and crowded.last.failure.release_step_cut_off
 
 
 async def test_a_data_folder_and_a_long_command_are_refused_in_the_build(cluster, serving, caller):

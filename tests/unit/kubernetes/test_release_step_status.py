@@ -2,9 +2,9 @@
 
 import pytest
 
-from shiponce.orchestrator.failures import ReleaseStepCutOff, ReleaseStepFailed
+from shiponce.orchestrator.failures import PlatformFailed, ReleaseStepCutOff, ReleaseStepFailed
 from shiponce.orchestrator.kubernetes.release_step_status import judge
-from shiponce.orchestrator.kubernetes.work_record import ReleaseStepRecord
+from shiponce.orchestrator.kubernetes.work_record import ReleaseStepRecord, WorkRecord
 from shiponce.orchestrator.settings import OrchestratorSettings
 
 LONG_AGO = "2001-01-01T00:00:00Z"
@@ -28,10 +28,31 @@ def ended(code, reason):
     ],
 )
 def test_a_step_is_cut_off_unless_it_is_known_to_have_reached_its_end(container, metadata, failure):
-    job = {"metadata": {"uid": "1"}, "status": {"startTime": LONG_AGO}}
+    job = {"metadata": {"uid": "1"}, "spec": {}, "status": {"startTime": LONG_AGO}}
     pod = {
         "metadata": {"creationTimestamp": LONG_AGO, **metadata},
         "spec": {"nodeName": "node"},
         "status": {"phase": "Running", "containerStatuses": [{"name": "app", **container}]},
     }
     assert type(judge(ReleaseStepRecord(name="step", uid="1"), job, pod, OrchestratorSettings()).failure) is failure
+
+
+def test_a_job_is_resumed_only_once():
+    def verdict(generation):
+        job = {"metadata": {"uid": "1", "generation": generation}, "spec": {"suspend": True}}
+        return judge(ReleaseStepRecord(name="step", uid="1"), job, None, OrchestratorSettings())
+
+    assert verdict(1) is None and type(verdict(3).failure) is ReleaseStepCutOff
+
+
+@pytest.mark.parametrize(("uid", "end_time", "is_cut_off"), [("", "", False), ("1", "", True), ("1", LONG_AGO, False)])
+def test_any_failure_cuts_off_a_step_that_may_be_running(uid, end_time, is_cut_off):
+    work = WorkRecord(name="release", release_step=ReleaseStepRecord(name="step", uid=uid, end_time=end_time))
+    work.fail(PlatformFailed("The cluster refused."))
+    assert work.outcome.release_step_cut_off == ("Have a person check" in work.outcome.message) == is_cut_off
+
+
+def test_the_advice_for_a_failed_step_also_suits_a_preview():
+    pod = {"metadata": {}, "status": {"containerStatuses": [{"name": "app", **ended(1, "Error")}]}}
+    failure = judge(ReleaseStepRecord(name="step", uid="1"), None, pod, OrchestratorSettings()).failure
+    assert str(failure).endswith("try again.")

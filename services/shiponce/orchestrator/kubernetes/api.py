@@ -105,6 +105,17 @@ class Namespace:
         with _translate_errors(creating=True):
             await self._client.create(kind.from_dict(body), namespace=self.name)
 
+    async def create_if_absent(self, kind: Kind, body: Object) -> None:
+        """Creates an object that another call may have made. A full quota refuses even one that exists already."""
+        try:
+            with suppress(ObjectConflict):
+                await self.create(kind, body)
+        except RequestRejected:
+            with suppress(RequestRejected):  # The orchestrator may not read the builds' Secrets.
+                if await self.get(kind, body["metadata"]["name"]):
+                    return
+            raise
+
     async def replace(self, kind: Kind, body: Object) -> None:
         with _translate_errors():
             await self._client.replace(kind.from_dict(body), namespace=self.name)

@@ -47,7 +47,9 @@ class Cursor:
     """A caller's position in a log. It is sent to the caller as four numbers separated by colons."""
 
     notes: int = 0  # How many of the work's notes have been sent.
-    stage: int = 0  # The index of the build container that is being read. For a release, 1 after its release step.
+    # This has two meanings. In a build, it is the index in STAGES of the container that is being read. In a release,
+    # it is 0 until the caller has had all the output of the release step, and then 1.
+    stage: int = 0
     line: int = 0  # The number of the last line that was sent from that container.
     size: int = 0  # How many bytes have been sent from that container.
 
@@ -128,15 +130,14 @@ class Attachment(Generic[Request]):
         """
         try:
             if not work.uid:
-                with suppress(ObjectConflict):
-                    await namespace.create(kind, body)
+                await namespace.create_if_absent(kind, body)
             found = await namespace.get(kind, work.name)
             if not found or not found["spec"].get(pause_field):
                 return
             uid, owners = found["metadata"]["uid"], [manifests.owner_reference(found)]
             secret["metadata"] |= {"name": work.name, "labels": body["metadata"]["labels"], "ownerReferences": owners}
-            with suppress(ObjectConflict):
-                await namespace.create(Secret, {**secret, "immutable": True})
+            if not work.uid:  # The uid is stored only once the Secret exists.
+                await namespace.create_if_absent(Secret, {**secret, "immutable": True})
             work = await self.change(lambda _, work: work.set_uid_once(uid))
             if work.uid != uid or work.outcome or work.awaits_release_step:
                 return

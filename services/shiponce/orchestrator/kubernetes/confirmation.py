@@ -4,6 +4,7 @@ A switch is only a write to the Service. Kubernetes then rewrites the Service's 
 controller acts on those some seconds later. No controller reports when it has done so.
 
 The wait has no deadline, as on `local`: some visitors may already get the release, so it must not end as failed.
+A preview does have one, because nobody has been given its address yet, and the live app's deployments wait behind it.
 """
 
 import asyncio
@@ -45,6 +46,9 @@ async def advance(release: Attachment[ReleaseRequest], work: WorkRecord, check: 
         problem = await controller_problem(address, check, ready_pods[0], old_pods[0] if old_pods else None)
     if not problem:
         return await _confirm(release, work, check)
+    if work.is_preview and waited > cluster.settings.release_timeout_seconds:
+        cause = f"The cluster did not serve the preview in time: {problem}"
+        return await _undo(release, pod_status.platform_failure(cause))
     if waited > QUIET_SECONDS and not any(note.startswith("Waiting until") for note in work.notes):
         advice = "If this lasts, tell the platform's operator."
         return await release.note(f"Waiting until the cluster serves this release: {problem}. {advice}")

@@ -9,7 +9,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterable
 
-from shiponce.orchestrator.failures import DomainInUse
+from shiponce.orchestrator.failures import DomainInUse, Unhealthy
 from shiponce.orchestrator.kubernetes import app_manifests, confirmation, pod_status, routes
 from shiponce.orchestrator.kubernetes.api import Object, RequestRejected
 from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of, removal_outcome
@@ -82,7 +82,11 @@ async def _advance(change: DomainChange, work: WorkRecord, waited: float) -> Wor
     cluster, request, record = change.cluster, change.request, await change.record()
     hosts = set(request.domains)
     added = sorted(hosts - set(record.domains))
-    if problem := await _serving_problem(change, record, added):
+    try:
+        problem = await _serving_problem(change, record, added)
+    except Unhealthy as error:
+        return await change.fail(Unhealthy(f"{error} Keep the names that the list has now. Then add the domain again."))
+    if problem:
         if waited > cluster.settings.release_timeout_seconds:
             return await change.fail(pod_status.platform_failure(f"The cluster did not serve {problem}"))
         if waited > confirmation.QUIET_SECONDS and not work.notes:
@@ -94,15 +98,19 @@ async def _advance(change: DomainChange, work: WorkRecord, waited: float) -> Wor
 
 
 async def _serving_problem(change: DomainChange, record: ClusterAppRecord, hosts: list[str]) -> str | None:
-    """Names a host that the ingress controller does not send to the app, and says why. An offline app has none."""
+    """Names a host that the ingress controller does not send to the app, and says why. An offline app has none.
+
+    It raises Unhealthy if the live app rejects one of the hosts.
+    """
     settings, address = change.cluster.settings, change.cluster.kubernetes_settings.kubernetes_ingress_address
-    if not address or not hosts:
+    if not change.cluster.kubernetes_settings.kubernetes_direct_checks or not hosts:
         return None
     if pod := next(filter(pod_status.is_ready, await confirmation.pods_of(change, record.live)), None):
         health_path = record.artifacts[record.released[0]].health_path
         for host in hosts:
             check = HealthCheck(host, health_path, settings.health_timeout_seconds, is_direct=True)
-            if problem := await confirmation.controller_problem(address, check, pod, None):
+            await check.status_of(pod)
+            if address and (problem := await confirmation.controller_problem(address, check, pod, None)):
                 return f"{host}: {problem}"
     return None
 

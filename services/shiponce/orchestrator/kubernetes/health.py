@@ -50,7 +50,7 @@ class HealthCheck:
             return pod_status.is_ready(pod)
         if not pod["status"].get("podIP"):
             return False
-        status = await self._status_of(pod)
+        status = await self.status_of(pod)
         if health_rules.is_healthy(status, self.health_path):
             # We accept a redirect, but the kubelet's probe follows it. If the pod is still not ready long after the
             # timeout, the page that the redirect leads to must be failing.
@@ -65,7 +65,8 @@ class HealthCheck:
             raise await self._explain(pod, status)
         return False
 
-    async def _status_of(self, pod: Object) -> int | None:
+    async def status_of(self, pod: Object) -> int | None:
+        """Returns the status of the pod's answer, if it gives one. Raises Unhealthy if it rejects the host name."""
         async with new_client() as client:
             status, _ = await host_name.get(client, origin_of(pod) + self.path, self.host)
             if status == 400:

@@ -148,7 +148,7 @@ class ClusterAppRecord(BaseModel):
             self._make_final(work, f"Serving at {work.outcome.url}")
 
     def undo_switch(self, work: WorkRecord, fence: int, error: Failed) -> None:
-        """Moves traffic back, and fails a release whose Deployment was deleted before its switch was confirmed."""
+        """Moves traffic back, and fails a release or a preview whose switch cannot be confirmed."""
         if switch := work.pending_switch:
             self.check_fence(fence)
             if work.is_preview:
@@ -171,6 +171,7 @@ class ClusterAppRecord(BaseModel):
         work.pending_switch = None
 
     def has_room_for_preview(self, artifact: str, kept: Collection[str]) -> bool:
+        """This cannot be asked before the build, whose request does not say which previews are kept."""
         previews = [each for name, each in self.previews.items() if name in kept]
         parts = [*previews, *(self.artifacts[each.artifact] for each in previews), self.artifacts[artifact]]
         return sum(len(part.model_dump_json().encode()) for part in parts) <= _MAX_PREVIEW_BYTES

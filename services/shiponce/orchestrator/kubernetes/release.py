@@ -10,7 +10,7 @@ import json
 import re
 import time
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 from lightkube.resources import apps_v1
 from lightkube.resources.core_v1 import Service
@@ -26,7 +26,7 @@ from shiponce.orchestrator.kubernetes import (
     release_step,
     routes,
 )
-from shiponce.orchestrator.kubernetes.api import ClusterUnavailable, Namespace, Object, ObjectConflict, RequestRejected
+from shiponce.orchestrator.kubernetes.api import ClusterUnavailable, Namespace, Object, RequestRejected
 from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of
 from shiponce.orchestrator.kubernetes.health import HealthCheck
 from shiponce.orchestrator.kubernetes.record import ClusterAppRecord
@@ -56,7 +56,11 @@ async def start(release: ReleaseAttachment) -> None:
 
 
 async def _start_deployment(release: ReleaseAttachment, work: WorkRecord) -> None:
-    """The Deployment stays paused until the release step has succeeded. That step uses the Deployment's Secret."""
+    """Creates the Deployment and its Secret, and lets it run unless it must wait for a release step.
+
+    With a step, this is called before and after it. The first call leaves the Deployment paused, and is needed because
+    the step gets its variables from the Secret that the Deployment owns. The call after the step resumes it.
+    """
     if work.outcome:
         return
     cluster, request, record = release.cluster, release.request, await release.record()
@@ -136,8 +140,8 @@ async def _advance(release: ReleaseAttachment, work: WorkRecord) -> WorkRecord:
             return await release.fail(failure, notes=notes)
     try:
         if work.is_preview:
-            with suppress(ObjectConflict):
-                await cluster.apps.create(Service, preview_manifests.service(deployment))
+            if not await cluster.apps.get(Service, work.name):
+                await cluster.apps.create_if_absent(Service, preview_manifests.service(deployment))
         else:
             # The Service gets its cluster IP while the pods start, so the ingress controller sees that first.
             await release.change(lambda record, work: record.expect_ingress(work))

@@ -113,8 +113,8 @@ async def _start_job(release: Release, work: WorkRecord) -> None:
         if not work.release_step.uid:
             if not (artifact := (await release.record()).artifacts.get(release.request.artifact)):
                 return  # Only a release that has been stopped can lack it.
-            with suppress(ObjectConflict):
-                await cluster.apps.create(Job, _job(release, name, work.name, artifact))
+            if not await cluster.apps.get(Job, name):
+                await cluster.apps.create_if_absent(Job, _job(release, name, work.name, artifact))
             if not (job := await cluster.apps.get(Job, name)) or not await _has_turn(release, job):
                 return
             work = await release.change(lambda _, work: work.allow_release_step(job["metadata"]["uid"]))

@@ -6,13 +6,14 @@ the lines that the caller has had.
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 
 from shiponce.orchestrator.kubernetes import pod_status
 from shiponce.orchestrator.kubernetes.api import ClusterUnavailable, Namespace, Object
 from shiponce.orchestrator.kubernetes.attachment import Cursor
-from shiponce.orchestrator.output import Output
+from shiponce.orchestrator.output import TAIL_LINES, Output
 from shiponce.v1.deployment_pb2 import Variable
 
 # A node starts a new log file at 10 MiB by default, and serves only the newest. Lines can be counted only before that.
@@ -20,6 +21,7 @@ _MAX_BYTES = 4 << 20
 _MAX_BATCH_LINES = 50  # Even the longest lines then fit in one gRPC message.
 _LAST_READ_ATTEMPTS, _LAST_READ_SECONDS = 3, 20
 _LOST_NOTICE = "[The rest of the release step's output is lost: its node no longer serves it.]"
+_ROTATED_NOTICE = "[Some output is lost to the node's log rotation. The last lines that the node has follow.]"
 
 
 class ReleaseStepLog:
@@ -59,7 +61,7 @@ class ReleaseStepLog:
             yield [_LOST_NOTICE]
 
     async def _new_lines(self, pod: Object, until: float, is_last: bool) -> AsyncGenerator[list[str], None]:
-        output, count = Output(self._variables, self._max_bytes), 0
+        output, count, tail = Output(self._variables, self._max_bytes), 0, deque[str](maxlen=TAIL_LINES)
         log = self._namespace.log(pod["metadata"]["name"], container="app", follow="false" if is_last else "true")
         async with aclosing(log):
             while True:
@@ -73,5 +75,11 @@ class ReleaseStepLog:
                 for start in range(0, len(new), _MAX_BATCH_LINES):
                     self._cursor.line += len(batch := new[start : start + _MAX_BATCH_LINES])
                     yield batch
+                tail.extend(lines)
                 if data is None:
-                    return
+                    break
+        if is_last and count < self._cursor.line:
+            # The node has started a new file, so all of its lines were skipped although the caller has not had them.
+            lines = [_ROTATED_NOTICE, *tail]
+            for start in range(0, len(lines), _MAX_BATCH_LINES):
+                yield lines[start : start + _MAX_BATCH_LINES]

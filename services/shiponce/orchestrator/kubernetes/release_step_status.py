@@ -15,6 +15,7 @@ from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_UNHEALTHY
 
 _KILLED = 137  # The exit code of a process that got SIGKILL.
+_RESUMED_GENERATION = 2  # A Job is created with generation 1, and each change of its spec adds one.
 
 
 class Verdict(NamedTuple):
@@ -44,6 +45,8 @@ def judge(
         return verdict
     if not job:
         return _cut_off("its Job was deleted")
+    if job["spec"].get("suspend") and job["metadata"]["generation"] > _RESUMED_GENERATION:
+        return _cut_off("someone suspended its Job")  # Resuming it would run the command again in a new pod.
     if pod and "running" in pod_status.state(pod, "app"):
         return None
     if not pod and (job.get("status", {}).get("failed") or pod_status.job_has_ended(job)):
@@ -52,7 +55,7 @@ def judge(
     if since and pod_status.age(since) > settings.release_timeout_seconds:
         if pod and pod["spec"].get("nodeName"):
             return _cut_off("its node has not reported on it in time")
-        return Verdict(pod_status.platform_failure("The cluster had no room for the release step, so it was not run"))
+        return Verdict(pod_status.platform_failure("The cluster had no room for the release step"))
     return None
 
 
@@ -96,7 +99,7 @@ def _judge_exit(ended: Object) -> Verdict:
     elif code:
         failure = ReleaseStepFailed(
             f"The release step ended with exit code {code}, so the new release was not started. Read its output in "
-            "the log, fix it and publish again."
+            "the log, fix it and try again."
         )
     return Verdict(failure, has_exited=True)
 

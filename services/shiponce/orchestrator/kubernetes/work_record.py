@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from shiponce.orchestrator.failures import Failed, PlatformFailed, ReleaseLost, ReleaseStepCutOff
 
-# Serving a preview is stored as the step "release", and all work that has no artifact as the step "remove", because an
-# earlier version cannot read any other name.
+# The step "release" also stands for serving a preview. The step "remove" also stands for suspending, purging, setting
+# domains and removing previews. They have no names of their own, because an earlier version cannot read any other name.
 Step = Literal["build", "release", "remove"]
 PREVIEW_PREFIX = "preview"  # The name of the work that serves a preview, and so of its Deployment, starts with this.
 _STOPPED = "This deployment was stopped before it went live. Try again if you still want it."
@@ -55,7 +55,7 @@ class WorkRecord(BaseModel):
     """The stored state of one build, release or removal. It is unfinished until it has an outcome."""
 
     name: str  # The name of its Kubernetes Job or Deployment. For a build, this is also the artifact's name.
-    slug: str = ""
+    slug: str = ""  # The app's slug, or the preview's name if this work serves a preview.
     uid: str = ""  # That object's uid. It is stored before the object may run, so that the work never runs twice.
     notes: list[str] = []  # The log lines that the platform wrote, as opposed to the build's output.
     outcome: WorkOutcome | None = None
@@ -87,14 +87,21 @@ class WorkRecord(BaseModel):
             self.outcome = WorkOutcome()
 
     def fail(self, error: Failed, has_log: bool = False) -> None:
-        """Records a failure, unless the work already has an outcome."""
+        """Records a failure, unless the work already has an outcome.
+
+        Failed work loses its Job, so any failure cuts off a release step that has been allowed to run and has not
+        ended. That holds even if its pod was last seen waiting, because the pod may start before it is deleted.
+        """
+        message, is_cut_off = str(error), isinstance(error, ReleaseStepCutOff)
         if self.awaits_release_step and self.release_step:
             self.release_step.notes_before_output = len(self.notes)
+            if self.release_step.uid and not is_cut_off:
+                message, is_cut_off = f"{message} The release step may have begun. {CUT_OFF_ADVICE}", True
         self.outcome = self.outcome or WorkOutcome(
             failure_kind=error.kind,
-            message=str(error),
+            message=message,
             release_lost=isinstance(error, ReleaseLost),
-            release_step_cut_off=isinstance(error, ReleaseStepCutOff),
+            release_step_cut_off=is_cut_off,
             has_log=has_log,
         )
 

@@ -17,6 +17,7 @@ from shiponce.agent.paths import new_export_file, resolve_inside
 from shiponce.agent.server import (
     DESTRUCTIVE,
     HARMLESS,
+    NOT_IDEMPOTENT,
     RECONNECT_SECONDS,
     AgentServer,
     NoCache,
@@ -83,7 +84,7 @@ def make_server(root: Path, project_id: str) -> AgentServer:
         """Set or unset environment variables of the app's builds and servers. The next `publish` applies them."""
         return await server.answer(context, lambda tools: tools.set_variables(values, unset, unmasked, for_previews))
 
-    @server.tool(annotations=DESTRUCTIVE)
+    @server.tool(annotations=NOT_IDEMPOTENT)
     async def data(context: Context, export: bool = False, import_path: str = "") -> CallToolResult:
         """Show the size of the app's data, or export a backup. An import replaces ALL of it: ask the user first."""
 

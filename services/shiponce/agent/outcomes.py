@@ -63,37 +63,67 @@ _SIDE_SUCCESSES: dict[int, str] = {
 
 
 async def describe(client: AsyncClient, deployment: Deployment, memory: Memory) -> Answer:
+    """For a deployment that has ended, the advice is the first of these that applies:
+
+    1. A release step was cut off that the agent must not run again, so it must ask a person.
+    2. The app has since been deleted or suspended.
+    3. The deployment does not have the agent's last change.
+    4. Whatever the deployment's own end calls for.
+
+    If the deployment kept a side tool's change from starting, the advice then adds that the tool must be called again.
+    It does not while the live data may be half migrated, or the app is offline.
+    """
     answer = describe_deployment(deployment)
     if memory.missing_change:
         answer.same_inputs = False
     if deployment.state not in TERMINAL_STATES:
         return answer
-    if deployment.failure.release_step_cut_off:  # This holds whoever started it, and whatever the agent wants next.
-        answer.next_action = ask_a_person(deployment)
-        return answer
 
+    if _is_stopped_by_cut_off(deployment, memory):
+        answer.next_action = ask_a_person(deployment)
+        if deployment.operation != pb.OPERATION_PREVIEW:
+            return answer
+    else:
+        await _describe_end(client, answer, deployment, memory)
+        if answer.next_action in (_APP_WAS_DELETED, _APP_IS_OFFLINE):
+            return answer
+        await _correct_if_not_own_change(client, answer, deployment, memory)
+
+    if memory.refused_tool and memory.refused_tool[1] == deployment.id:
+        answer.next_action = _adding_refused_tool(answer.next_action, memory.refused_tool[0])
+    return answer
+
+
+def _is_stopped_by_cut_off(deployment: Deployment, memory: Memory) -> bool:
+    """A preview's step never touches the live data, so it stops only an agent that may be waiting for a preview."""
+    may_want_it = not memory.knows_last_change or memory.own_id == deployment.id or memory.missing_change == "preview"
+    return deployment.failure.release_step_cut_off and (deployment.operation != pb.OPERATION_PREVIEW or may_want_it)
+
+
+async def _describe_end(client: AsyncClient, answer: Answer, deployment: Deployment, memory: Memory) -> None:
+    """Sets the advice that the deployment's own end calls for. If no branch applies, the SDK's advice is right."""
     succeeded = deployment.state == pb.DEPLOYMENT_STATE_SUCCEEDED
-    is_side_operation = deployment.operation in SIDE_OPERATIONS
-    if is_side_operation:
+    if deployment.operation in SIDE_OPERATIONS:
         if succeeded:
             answer.next_action = NextAction(Action.DONE, _SIDE_SUCCESSES[deployment.operation])
     elif succeeded and deployment.operation == pb.OPERATION_PREVIEW:
         await _describe_preview(client, answer, deployment, memory)
     elif succeeded:
-        app = await get_app(client, deployment.project_id)
-        await _describe_success(client, answer, deployment, app, memory)
-        if answer.next_action in (_APP_WAS_DELETED, _APP_IS_OFFLINE):
-            return answer
+        await _describe_success(client, answer, deployment, await get_app(client, deployment.project_id), memory)
     elif deployment.state == pb.DEPLOYMENT_STATE_FAILED and not deployment.replaced_by:
-        answer.next_action = await _advice_on_failure(client, deployment) or answer.next_action
-        if not memory.knows_last_change:
-            answer.next_action = _advice_if_owner_is_unknown(deployment, answer.next_action)
+        advice = await _advice_on_failure(client, deployment) or answer.next_action
+        answer.next_action = advice if memory.knows_last_change else _advice_if_owner_is_unknown(deployment, advice)
 
+
+async def _correct_if_not_own_change(
+    client: AsyncClient, answer: Answer, deployment: Deployment, memory: Memory
+) -> None:
+    is_side_operation = deployment.operation in SIDE_OPERATIONS
     if is_side_operation and deployment.id == memory.own_side_id:
-        answer.same_inputs = None
+        answer.same_inputs = None  # It is the agent's own, even if its last publish is missing.
     elif memory.missing_change:
         answer.next_action = OPERATOR_STEPPED_IN if deployment.forced else _SEND_AGAIN[memory.missing_change]
-    elif is_side_operation and not succeeded:
+    elif is_side_operation and deployment.state != pb.DEPLOYMENT_STATE_SUCCEEDED:
         sentence = (
             f"The {_name(deployment)} did not succeed, but it may not be yours. Do not edit files. Tell the user."
         )
@@ -101,9 +131,6 @@ async def describe(client: AsyncClient, deployment: Deployment, memory: Memory) 
     elif not is_side_operation and (advice := await _advice_if_another_callers(client, deployment, memory)):
         answer.same_inputs = False
         answer.next_action = advice
-    if memory.refused_tool and memory.refused_tool[1] == deployment.id:
-        answer.next_action = _adding_refused_tool(answer.next_action, memory.refused_tool[0])
-    return answer
 
 
 def _adding_refused_tool(advice: NextAction, tool: str) -> NextAction:

@@ -16,6 +16,7 @@ from shiponce.agent.files import pack
 from shiponce.agent.server import (
     DESTRUCTIVE,
     HARMLESS,
+    NOT_IDEMPOTENT,
     AgentServer,
     MemoryOf,
     NoCache,
@@ -78,7 +79,7 @@ def make_server(open_tools: OpenTools, memory_of: MemoryOf) -> AgentServer:
 
     add_shared_tools(server)
 
-    @server.tool(annotations=DESTRUCTIVE)
+    @server.tool(annotations=NOT_IDEMPOTENT)
     async def data(context: Context, import_digest: str = "") -> CallToolResult:
         """Show the size of the app's data. Importing an uploaded backup replaces ALL of it: ask the user first."""
         if not import_digest:

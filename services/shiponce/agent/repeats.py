@@ -40,5 +40,9 @@ def request_id(newest: Deployment, *call: str) -> str:
     return "agent-" + hashlib.sha256(json.dumps([newest.id, *call]).encode()).hexdigest()[:32]
 
 
+def is_unsuccessful_import(deployment: Deployment) -> bool:
+    return deployment.operation == pb.OPERATION_IMPORT_DATA and _failed_or_cancelled(deployment)
+
+
 def _failed_or_cancelled(deployment: Deployment) -> bool:
     return deployment.state in (pb.DEPLOYMENT_STATE_FAILED, pb.DEPLOYMENT_STATE_CANCELLED)

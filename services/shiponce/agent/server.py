@@ -37,6 +37,7 @@ Slug = Annotated[str, Field(max_length=200, description="A new name for its link
 READ_ONLY = ToolAnnotations(read_only_hint=True)
 HARMLESS = ToolAnnotations(destructive_hint=False, idempotent_hint=True)
 DESTRUCTIVE = ToolAnnotations(destructive_hint=True, idempotent_hint=True)
+NOT_IDEMPOTENT = ToolAnnotations(destructive_hint=True, idempotent_hint=False)
 
 # Returns the tools of the agent that has made a call, for the length of that call.
 OpenTools = Callable[[Context], AbstractAsyncContextManager[Tools]]

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from shiponce.agent import repeats
 from shiponce.agent.answers import Answer, DataEntry, describe_deployment, domain_entry, preview_entry
+from shiponce.agent.history import find_newest
 from shiponce.agent.memory import SideTool
 from shiponce.agent.tools import Tools
 from shiponce.client import Action, InvalidArgument, NextAction, NotFound, Result, Source, Started, next_action
@@ -14,6 +16,11 @@ _DOMAINS_ADVICE = NextAction(
     Action.DONE,
     "Tell the user of any needed_records: only a domain's owner can create them. An unverified domain is not served "
     "until it is added again.",
+)
+_ALREADY_IMPORTED = NextAction(
+    Action.STOP,
+    "This archive has already been imported once, so it was not imported again. Later changes to the data are kept. "
+    "Tell the user. To restore it a second time, a person runs `shiponce data import`.",
 )
 
 
@@ -59,10 +66,30 @@ async def export_data(tools: Tools, choose_file: Callable[[], Path]) -> Answer:
 
 
 async def import_data(tools: Tools, find_archive: Callable[[], Path | Source]) -> Answer:
-    """`find_archive` runs in a thread. It raises if the agent has named no usable archive."""
-    archive = await asyncio.to_thread(find_archive)
-    result = await tools.client.import_data(tools.project_id, archive, requested_by="agent")
-    return _answer_for_result(tools, "data", result)
+    """`find_archive` runs in a thread. It raises if the agent has named no usable archive.
+
+    A repeat imports nothing, because that would erase whatever the app has written since the first call.
+    """
+    archive = await _upload_archive(tools, await asyncio.to_thread(find_archive))
+    # The history does not show an import's archive, so only Publish can recognise a repeat, by its request id. The same
+    # archive keeps its id until an import fails, so that one which failed can be tried again.
+    last_failure = await find_newest(tools.client, tools.project_id, repeats.is_unsuccessful_import)
+    request_id = repeats.request_id(last_failure, "import", archive.archive_digest)
+    result = await tools.client.import_data(tools.project_id, archive, request_id=request_id, requested_by="agent")
+    answer = _answer_for_result(tools, "data", result)
+    if answer.status == "succeeded":  # A new import would still be running.
+        answer.status, answer.next_action = "ok", _ALREADY_IMPORTED
+    return answer
+
+
+async def _upload_archive(tools: Tools, archive: Path | Source) -> Source:
+    if isinstance(archive, Source):
+        return archive
+    if await asyncio.to_thread(archive.is_dir):
+        # Packing a folder would leave out whatever .gitignore names, which often includes the database.
+        raise InvalidArgument(f"'{archive}' is a folder. Name a .tar.gz whose only top-level folder is `data`.")
+    await tools.client.get_data(tools.project_id)  # A server that is too old fails here, before it is sent the data.
+    return await tools.client.upload(archive)
 
 
 def _answer_for_result(tools: Tools, tool: SideTool, result: Result) -> Answer:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
+from typing import Literal
 
 import grpc
 
@@ -40,6 +41,7 @@ FAILURE_LINES = 40
 HISTORY_LENGTH = 10
 PROGRESS_SECONDS = 2
 
+Build = Literal["publish", "preview"]
 # Called with the seconds waited so far and the deployment's stage.
 OnProgress = Callable[[float, str], Awaitable[None]]
 
@@ -61,18 +63,10 @@ class Tools:
         self, find_source: Callable[[], Files | Source], slug: str, no_cache: bool, person_checked: str
     ) -> Answer:
         """`find_source` runs in a thread. It raises if the agent has named no usable source."""
-        self.memory.named_slug = bool(slug)
-        upload = await self._upload(await asyncio.to_thread(find_source))
-        answer = await self._publish_upload(upload, slug, no_cache, person_checked)
-        answer.warnings = list(upload.warnings) or None
-        return answer
+        return await self._build("publish", find_source, slug, no_cache, person_checked)
 
     async def preview(self, find_source: Callable[[], Files | Source], no_cache: bool, person_checked: str) -> Answer:
-        self.memory.named_slug = False
-        upload = await self._upload(await asyncio.to_thread(find_source))
-        answer = await self._preview_upload(upload, no_cache, person_checked)
-        answer.warnings = list(upload.warnings) or None
-        return answer
+        return await self._build("preview", find_source, "", no_cache, person_checked)
 
     async def promote(self, preview_id: str, person_checked: str) -> Answer:
         request_id = await self._request_id("promote", preview_id)
@@ -194,14 +188,30 @@ class Tools:
         advice = NextAction(Action.PUBLISH_AGAIN, "The variables are saved, but are not live until you publish.")
         return Answer(status="ok", next_action=advice, variables=[variable.name for variable in variables])
 
-    async def _publish_upload(self, upload: Upload, slug: str, no_cache: bool, person_checked: str) -> Answer:
-        request_id = await self._request_id("publish without cache" if no_cache else "publish", _name_of(upload), slug)
-        newest = await find_newest(self.client, self.project_id, changes_what_is_live)
-        if repeats.is_repeated_build(newest, OPERATION_PUBLISH, upload, slug, no_cache):
-            return self._answer_for_repeat(newest, "publish", "These files are live already, so nothing was deployed.")
-        if refusal := await refusal_after_cut_off(self.client, self.project_id, person_checked, is_preview=False):
+    async def _build(
+        self, change: Build, find_source: Callable[[], Files | Source], slug: str, no_cache: bool, person_checked: str
+    ) -> Answer:
+        self.memory.named_slug = bool(slug)
+        upload = await self._upload(await asyncio.to_thread(find_source))
+        answer = await self._build_upload(change, upload, slug, no_cache, person_checked)
+        answer.warnings = list(upload.warnings) or None
+        return answer
+
+    async def _build_upload(
+        self, change: Build, upload: Upload, slug: str, no_cache: bool, person_checked: str
+    ) -> Answer:
+        is_preview = change == "preview"
+        request_id = await self._request_id(f"{change} without cache" if no_cache else change, _name_of(upload), slug)
+        if is_preview:
+            repeat = await self._answer_if_repeated_preview(upload, no_cache)
+        else:
+            repeat = await self._answer_if_repeated_publish(upload, slug, no_cache)
+        if repeat:
+            return repeat
+        if refusal := await refusal_after_cut_off(self.client, self.project_id, person_checked, is_preview=is_preview):
             return refusal
-        result = await self.client.publish(
+        send = self.client.preview if is_preview else self.client.publish
+        result = await send(
             self.project_id,
             upload.source,
             slug=slug,
@@ -211,31 +221,25 @@ class Tools:
             request_id=request_id,
             requested_by="agent",
         )
-        if not isinstance(result, AlreadyPublishing) or result.same_inputs:
+        if not is_preview and result.same_inputs:
             self.memory.has_set_variables = False
-        return await self._answer_for_result(result, "publish")
+        return await self._answer_for_result(result, change)
 
-    async def _preview_upload(self, upload: Upload, no_cache: bool, person_checked: str) -> Answer:
-        request_id = await self._request_id("preview without cache" if no_cache else "preview", _name_of(upload))
+    async def _answer_if_repeated_publish(self, upload: Upload, slug: str, no_cache: bool) -> Answer | None:
+        newest = await find_newest(self.client, self.project_id, changes_what_is_live)
+        if not repeats.is_repeated_build(newest, OPERATION_PUBLISH, upload, slug, no_cache):
+            return None
+        return self._answer_for_repeat(newest, "publish", "These files are live already, so nothing was deployed.")
+
+    async def _answer_if_repeated_preview(self, upload: Upload, no_cache: bool) -> Answer | None:
         newest = await find_newest(self.client, self.project_id, lambda each: each.operation == OPERATION_PREVIEW)
-        if repeats.is_repeated_build(newest, OPERATION_PREVIEW, upload, "", no_cache):
-            if newest.state not in TERMINAL_STATES:
-                running = AlreadyPublishing(newest.id, same_inputs=True, asked=OPERATION_PREVIEW)
-                return self._answer_already_publishing(running, "preview")
-            if await outcomes.get_preview(self.client, newest):
-                return await self._answer_for_result(Started(newest), "preview")
-        if refusal := await refusal_after_cut_off(self.client, self.project_id, person_checked, is_preview=True):
-            return refusal
-        result = await self.client.preview(
-            self.project_id,
-            upload.source,
-            default_slug=slug_for(self.project_id),
-            keep_labels=True,
-            no_cache=no_cache,
-            request_id=request_id,
-            requested_by="agent",
-        )
-        return await self._answer_for_result(result, "preview")
+        if not repeats.is_repeated_build(newest, OPERATION_PREVIEW, upload, "", no_cache):
+            return None
+        if newest.state not in TERMINAL_STATES:
+            running = AlreadyPublishing(newest.id, same_inputs=True, asked=OPERATION_PREVIEW)
+            return self._answer_already_publishing(running, "preview")
+        is_still_served = await outcomes.get_preview(self.client, newest)
+        return await self._answer_for_result(Started(newest), "preview") if is_still_served else None
 
     async def _request_id(self, *call: str) -> str:
         """Call it before looking for a repeat. A racing call is then either found, or has this same id."""

@@ -97,7 +97,8 @@ def _report_error(printer: Printer, error: ShiponceError) -> ExitCode:
     if isinstance(error, Unavailable):  # This includes InternalError: after either, the outcome is unknown.
         code = ExitCode.UNREACHABLE
         if error.request_id:
-            message += f"\nIt may have started. To repeat it safely, add --request-id {error.request_id}"
+            how = f"run: {printer.command_to_repeat}" if printer.command_to_repeat else "add"
+            message += f"\nIt may have started. To repeat it safely, {how} --request-id {error.request_id}"
     elif isinstance(error, BadSource | ConfigurationError | FileNotWritten | InvalidArgument):
         code = ExitCode.USAGE
     slug_is_refused = isinstance(error, SlugTaken) or (isinstance(error, InvalidArgument) and error.field == "slug")

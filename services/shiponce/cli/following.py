@@ -22,6 +22,7 @@ from shiponce.client import (
     operation_name,
     state_name,
 )
+from shiponce.client.advice import is_stopped_by_cut_off
 from shiponce.v1 import deployment_pb2 as pb
 
 _STAGES = {
@@ -62,7 +63,7 @@ def report_result(
     if result.same_inputs:
         printer.message(f"To follow it: shiponce watch {result.deployment_id}")
     else:
-        printer.message(f"{_not_done(result.asked)}. Run this again once it has ended.")
+        printer.message(f"{_not_done(result.asked)}. {_run_again(printer)} once it has ended.")
     if printer.as_json:
         status = "started" if result.started else "already_publishing"
         details = {"deployment_id": result.deployment_id, "same_inputs": result.same_inputs}
@@ -133,7 +134,7 @@ def _status_and_exit_code(outcome: Outcome) -> tuple[str, ExitCode]:
     if outcome.succeeded:
         return "succeeded", ExitCode.OK
     # This comes first even for another caller's deployment, because scripts try again after the codes below.
-    if outcome.deployment.failure.release_step_cut_off:
+    if is_stopped_by_cut_off(outcome):
         return "release_step_cut_off", ExitCode.RELEASE_STEP_CUT_OFF
     if not outcome.same_inputs:
         return "not_live", ExitCode.NOT_LIVE
@@ -161,13 +162,19 @@ def _report_outcome(client: Client, printer: Printer, outcome: Outcome) -> dict[
         elif outcome.asked in (pb.OPERATION_PUBLISH, pb.OPERATION_PREVIEW):
             printer.message(f"Run this again. With --queue, a {operation_name(outcome.asked)} waits for its turn.")
         else:
-            printer.message("Run this again.")
+            printer.message(f"{_run_again(printer)}.")
     elif ended.HasField("failure"):
         printer.message(f"Failed: {ended.failure.message}", "red")
         printer.message(advice.sentence)
+        if advice.action == Action.RETRY and printer.command_to_repeat:
+            printer.message(f"{_run_again(printer)}.")
     else:
         printer.message("Cancelled.", "red")
     return {}
+
+
+def _run_again(printer: Printer) -> str:
+    return f"Run `{printer.command_to_repeat}`" if printer.command_to_repeat else "Run this again"
 
 
 def _not_done(asked: pb.Operation.ValueType) -> str:

@@ -1,5 +1,7 @@
 """`shiponce promote` and `shiponce previews`. A preview is made by `shiponce publish --preview`."""
 
+import shlex
+
 import click
 
 from shiponce.cli.client_command import project_argument, project_option, with_client
@@ -22,6 +24,8 @@ def promote(
     # An empty id, as from an unset shell variable, is sent as it is. The service then refuses it.
     if preview_id is None:
         preview_id = _choose_newest(client, printer, project)
+    # By the time of a second try, the newest preview may be one that nobody has looked at.
+    printer.command_to_repeat = shlex.join(["shiponce", "promote", project, "--from", preview_id])
     result = client.promote(project, preview_id, request_id=request_id, requested_by=REQUESTED_BY)
     json_fields: dict[str, object] = {"preview_id": preview_id}
     if isinstance(result, Started):

@@ -19,6 +19,8 @@ class Printer:
 
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
+        # A command sets this if running it again as it was typed could do something else. Advice then gives this one.
+        self.command_to_repeat = ""
         self._progress_line = ""
 
     def message(self, text: str, colour: str | None = None, *, err: bool = False) -> None:

@@ -97,6 +97,20 @@ _VERBS = {
     pb.OPERATION_IMPORT_DATA: "Import the data",
 }
 
+# Some platform failures would only happen again, and nothing but their message tells them apart. The advice names each
+# one, and does not say to obey the message, because that may quote what a script printed.
+_IF_SLUG_IS_IN_USE = "If the failure says that another app has the slug, choose another slug."
+_WHEN_NOT_TO_REPEAT = {
+    pb.OPERATION_RENAME: _IF_SLUG_IS_IN_USE,
+    pb.OPERATION_PREVIEW: "If the failure says that the app has too many previews, remove some, then preview again.",
+    pb.OPERATION_ADD_DOMAIN: (
+        "If the failure says that another app or the platform has that host, free it first or choose another."
+    ),
+    pb.OPERATION_IMPORT_DATA: (
+        "If the failure says that the earlier data could not be put back, import nothing, and tell the operator."
+    ),
+}
+
 # The first matching entry is used, so a subclass must come before its base class.
 _BY_ERROR: list[tuple[type[errors.ShiponceError], Action, str]] = [
     (errors.SlugTaken, Action.CHOOSE_SLUG, "That slug is not available. Pick another, and change nothing else."),
@@ -160,8 +174,8 @@ def next_action(
             )
         case Outcome(same_inputs=False) if subject.deployment.forced:
             return OPERATOR_STEPPED_IN
-        case Outcome() if subject.deployment.failure.release_step_cut_off:
-            return _after_cut_off(subject.deployment)  # This holds even if the deployment was another caller's.
+        case Outcome() if is_stopped_by_cut_off(subject):
+            return _after_cut_off(subject.deployment)
         case Outcome(same_inputs=False) if subject.asked in _NOT_TO_BE_PUBLISHED:
             return NextAction(Action.RETRY, "Another deployment ran, and yours did not. Send the same request again.")
         case Outcome(same_inputs=False):
@@ -173,6 +187,17 @@ def next_action(
             return _for_state(subject.deployment)
         case _:
             return _for_state(subject)
+
+
+def is_stopped_by_cut_off(outcome: Outcome) -> bool:
+    """Whether a release step was cut off that this caller must not run again, whoever started it.
+
+    A preview's step never touches the live data, so it stops only a caller who asked for a preview.
+    """
+    ended = outcome.deployment
+    if ended.operation == pb.OPERATION_PREVIEW and not outcome.same_inputs and outcome.asked != pb.OPERATION_PREVIEW:
+        return False
+    return ended.failure.release_step_cut_off
 
 
 def _for_state(current: pb.Deployment | pb.StateChange) -> NextAction:
@@ -201,8 +226,8 @@ def _after_cut_off(deployment: pb.Deployment) -> NextAction:
     if deployment.operation == pb.OPERATION_PREVIEW:
         return NextAction(
             Action.STOP,
-            "The preview's release step was cut off. Do not retry. Ask a person to check any database that the "
-            "preview's variables name. The app's data folder was not touched.",
+            "The preview's release step was cut off. The live app and its data folder were not touched. Do not preview "
+            "again until a person has checked any database that the preview's variables name.",
         )
     return NextAction(
         Action.STOP,
@@ -215,7 +240,8 @@ def _for_failure(failure: pb.Failure, deployment: pb.Deployment) -> NextAction:
     if failure.kind in _BY_FAILURE_KIND:
         return _APP_FAULT_BY_OPERATION.get(deployment.operation, _BY_FAILURE_KIND[failure.kind])
     if deployment.operation not in _VERBS:
-        return NextAction(Action.PUBLISH_AGAIN, "The platform failed, not the app. Publish again unchanged.")
+        sentence = f"The platform failed, not the app. {_IF_SLUG_IS_IN_USE} Otherwise, publish again unchanged."
+        return NextAction(Action.PUBLISH_AGAIN, sentence)
     if failure.release_lost and deployment.operation in (pb.OPERATION_PREVIEW, pb.OPERATION_PROMOTE):
         return NextAction(Action.READ_STATUS, "That preview's build is lost. Make a new preview of its source.")
     if failure.release_lost:
@@ -225,4 +251,6 @@ def _for_failure(failure: pb.Failure, deployment: pb.Deployment) -> NextAction:
             "app's history still shows as kept.",
         )
     verb = "Purge" if deployment.purge else _VERBS[deployment.operation]
+    if exception := _WHEN_NOT_TO_REPEAT.get(deployment.operation):
+        verb = f"{exception} Otherwise, {verb.lower()}"
     return NextAction(Action.RETRY, f"The platform failed, not the app. {verb} again, as a new request.")

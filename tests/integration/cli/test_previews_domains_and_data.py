@@ -8,7 +8,8 @@ from asyncio.subprocess import PIPE
 
 from click.testing import CliRunner
 
-from shiponce.cli import data
+from shiponce.cli import data, previews
+from shiponce.client import Client, Unavailable
 from shiponce.publish.settings import PublishSettings
 from shiponce.v1.deployment_pb2 import Failure
 from tests.integration.cli.test_commands import shiponce  # noqa: F401
@@ -89,6 +90,41 @@ async def test_a_preview_or_its_expiry_hides_no_outcome(shiponce, cluster, repli
     await eventually(has_expired)
     ended = await shiponce("watch", code=8)
     assert publish.id in ended.out and "Ask a person" in ended.out
+
+
+async def test_a_promote_is_told_to_repeat_with_the_preview_that_it_chose(shiponce, cluster, replica, monkeypatch):  # noqa: F811
+    seen = await replica.ended((await replica.preview("shop")).id)
+    command = f"shiponce promote shop --from {seen.id}"
+    cluster.orchestrator.hold_releases = True
+    unseen = await replica.preview("shop", source="v2")
+    serving = await eventually(lambda: cluster.orchestrator.previews.get(unseen.id))
+
+    async def promote(*options):
+        result = await asyncio.to_thread(CliRunner().invoke, previews.promote, ["shop", *options], env=shiponce.env)
+        assert "Run this again" not in result.output
+        return result
+
+    assert f"Run `{command}` once it has ended" in (await promote("--no-wait")).output
+
+    # The other preview is cut off once the promote has lost to it. That says nothing about the live data.
+    loop, follow = asyncio.get_running_loop(), Client.follow
+    cut_off = Failure(kind="FAILURE_KIND_PLATFORM", message="Cut off.", release_step_cut_off=True)
+
+    def cut_off_and_follow(*arguments, **options):
+        loop.call_soon_threadsafe(lambda: serving.finish(failure=cut_off))
+        return follow(*arguments, **options)
+
+    monkeypatch.setattr(Client, "follow", cut_off_and_follow)
+    lost = await promote()
+    assert lost.exit_code == 6 and f"Run `{command}`." in lost.output
+
+    def lose_the_reply(*_, request_id, **__):
+        error = Unavailable("The service did not answer.")
+        error.request_id = request_id
+        raise error
+
+    monkeypatch.setattr(Client, "promote", lose_the_reply)
+    assert f"run: {command} --request-id mine" in (await promote("--request-id", "mine")).output
 
 
 async def test_domains(shiponce, cluster, replica):  # noqa: F811

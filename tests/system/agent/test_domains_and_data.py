@@ -1,9 +1,11 @@
 """The tools for domains and data, and what they leave of the agent's memory of its publish."""
 
+import asyncio
 import gzip
 from pathlib import Path
 
 from tests.support.archives import tar
+from tests.support.waiting import eventually
 from tests.system.agent.session import action, held_build, sentence
 
 
@@ -48,3 +50,29 @@ async def test_an_export_stays_inside_the_root_and_out_of_the_next_publish(orche
         assert "leads outside" in (await agent.data(import_path="../outside/other.tar.gz"))["message"]
         imported = await agent.finish(await agent.data(import_path=str(file)))
         assert (imported["operation"], action(imported)) == ("import_data", "done")
+
+
+async def test_a_repeated_import_does_not_erase_what_was_written_since(replica, orchestrator, new_agent, root):
+    await replica.deploy()
+    for name in ("a", "b"):
+        (root / f"{name}.tar.gz").write_bytes(gzip.compress(tar(("data/rows", name.encode()))))
+    async with new_agent() as agent:
+        (tool,) = (each for each in (await agent.client.list_tools()).tools if each.name == "data")
+        assert not tool.annotations.idempotent_hint
+        assert "is a folder" in (await agent.data(import_path="."))["message"]
+        first, racing = await asyncio.gather(*(agent.data(import_path="a.tar.gz") for _ in range(2)))
+        assert first["deployment_id"] == racing["deployment_id"] and action(await agent.wait()) == "done"
+
+    await replica.deploy(source="later")
+    async with new_agent() as agent:  # This one remembers nothing.
+        repeat = await agent.data(import_path="a.tar.gz")
+        assert repeat["deployment_id"] == first["deployment_id"] and "not imported again" in sentence(repeat)
+        assert len(orchestrator.changes) == 1
+
+        orchestrator.hold_releases = True
+        failing = await agent.data(import_path="b.tar.gz")
+        (await eventually(lambda: orchestrator.changes.get(failing["deployment_id"]))).fail()
+        orchestrator.let_go()
+        assert (await agent.wait())["status"] == "failed"
+        assert action(await agent.finish(await agent.data(import_path="b.tar.gz"))) == "done"
+        assert len(orchestrator.changes) == 3

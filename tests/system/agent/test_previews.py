@@ -98,15 +98,17 @@ async def test_each_key_is_offered_its_own_tools_over_http(replica, url):  # noq
 
 
 async def test_a_preview_whose_step_was_cut_off_holds_up_only_previews(orchestrator, new_agent):
-    async with new_agent() as agent:
+    async with new_agent() as agent, new_agent() as publisher:
         orchestrator.hold_releases = True
         cut_id = (await agent.preview())["deployment_id"]
         serving = await eventually(lambda: orchestrator.previews.get(cut_id))
+        assert action(await publisher.publish()) == "wait_then_publish"
         serving.finish(failure=Failure(kind="FAILURE_KIND_PLATFORM", message="Cut off.", release_step_cut_off=True))
         orchestrator.let_go()
         for answer in (await agent.wait(), await agent.preview()):
             assert action(answer) == "stop" and "preview's release step was cut off" in sentence(answer)
-        assert action(await agent.deploy()) == "done"
+        assert action(await publisher.wait()) == "publish_again"
+        assert action(await publisher.deploy()) == "done"
         assert (await agent.finish(await agent.preview(person_checked=cut_id)))["status"] == "preview_ready"
 
 

@@ -11,6 +11,7 @@ from shiponce import client
 from shiponce.client import AlreadyPublishing, Deployment, Outcome, Started, name_for, next_action, safe_text
 from shiponce.client.naming import slug_for
 from shiponce.rpc.fields import check_id, check_slug
+from shiponce.v1.deployment_pb2 import Operation
 
 REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
@@ -104,3 +105,27 @@ def test_next_action(subject, action):
 def test_a_refused_caller_is_given_the_running_id_and_told_not_to_edit_or_retry(same_inputs):
     sentence = next_action(AlreadyPublishing("dep-1", same_inputs)).sentence
     assert "dep-1" in sentence and "Do not edit files and do not retry" in sentence
+
+
+@pytest.mark.parametrize(("asked", "action"), [("PUBLISH", "publish_again"), ("PROMOTE", "retry"), ("PREVIEW", "stop")])
+def test_another_callers_preview_that_was_cut_off_stops_only_previews(asked, action):
+    cut_off = deployment("FAILED", "PLATFORM", operation="OPERATION_PREVIEW")
+    cut_off.failure.release_step_cut_off = True
+    assert next_action(Outcome(cut_off, False, Operation.Value(f"OPERATION_{asked}"))).action == action
+    assert "live app and its data folder were not touched" in next_action(Outcome(cut_off, True)).sentence
+
+
+@pytest.mark.parametrize(
+    ("operation", "remedy"),
+    [
+        ("ADD_DOMAIN", "free it first"),
+        ("PREVIEW", "remove some"),
+        ("IMPORT_DATA", "import nothing"),
+        ("PUBLISH", "another slug"),
+        ("RENAME", "another slug"),
+    ],
+)
+def test_a_platform_failure_that_would_recur_has_its_remedy_before_the_retry(operation, remedy):
+    sentence = next_action(deployment("FAILED", "PLATFORM", operation=f"OPERATION_{operation}")).sentence
+    first, otherwise = sentence.split("Otherwise")
+    assert remedy in first and "again" in otherwise

@@ -119,7 +119,7 @@ async def test_an_export_is_of_one_moment_and_no_request_fails(local_settings, s
     assert (found["data/folder"], found["data/file"]) == ("/etc", "/etc/passwd") and len(found) == 8
 
     # An export waits for a release step, and keeps its stream alive meanwhile.
-    step = "echo holding; until test -e store/go; do sleep 0.05; done; echo done > store/step"
+    step = "echo hold''ing; until test -e store/go; do sleep 0.05; done; echo done > store/step"
     artifact = await caller.built(2, await data_server(data="store", release=step))
     await caller.release(2, artifact).until("holding")
     export = caller.call("ExportData", ExportDataRequest(project_id="app"))
@@ -204,6 +204,8 @@ async def test_an_import_goes_on_after_a_crash_at_any_step(local_settings, start
     async with running(local_settings):
         assert "as it was" in (await caller.import_data(2, bad).until()).last.failure.message
         assert await read("store/a") == "the old data"
+    # The app could have taken writes on this data while no orchestrator ran.
+    assert list(data_of(local_settings).root.glob("import-*/rejected/poison"))
 
     await crash_at("before Restore._wait_until_healthy", 3, good)
     await serves(get, "imported", path="/read/store/a")
@@ -212,4 +214,4 @@ async def test_an_import_goes_on_after_a_crash_at_any_step(local_settings, start
     async with running(local_settings):
         assert (await caller.import_data(3, good).until()).last.removed
         assert [await read("store/a"), await read("store/since")] == ["imported", "page"]
-    assert not list(data_of(local_settings).root.glob("import-*/old"))
+    assert not list(data_of(local_settings).root.glob("import-*/*/"))

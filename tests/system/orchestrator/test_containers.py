@@ -13,6 +13,7 @@ import pytest
 
 from shiponce import programs
 from shiponce.orchestrator.local import shut_down
+from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.podman import Podman, limit_options
 from shiponce.orchestrator.server import running
 from shiponce.rpc.route_names import new_preview_name
@@ -289,8 +290,8 @@ async def test_a_container_has_data_a_release_step_and_previews(local_settings, 
 
     local_settings.app_disk_bytes, name = 4 << 20, new_preview_name()
     async with running(local_settings):
-        artifact = await caller.built(1, await source("one"))
-        release = await caller.release(1, artifact, **word("first")).until()
+        live = await caller.built(1, await source("one"))
+        release = await caller.release(1, live, **word("first")).until()
         assert "1234 ***" in release.lines and await log() == ["seed", "1234 first"]
         backup = await caller.export_data()
         with tarfile.open(fileobj=io.BytesIO(backup)) as tar:
@@ -298,6 +299,9 @@ async def test_a_container_has_data_a_release_step_and_previews(local_settings, 
 
         artifact = await caller.preview(2, await source("two"), name, **word("preview"))
         assert await log(slug=name) == ["seed", "1234 preview"]
+        (app_folder,) = local_settings.data_dir.glob("apps/*/")
+        assert Images(app_folder, local_settings, of_previews=True).lacks(live)
+        assert Images(app_folder, local_settings).lacks(artifact)
         assert (await caller.release(3, artifact, operation=OPERATION_PROMOTE, **word("live")).until()).last.url
         assert (await caller.remove_previews(4).until()).last.removed
         assert (await get()).text == "two" and await log() == ["seed", "1234 first", "1234 live"]
@@ -310,3 +314,5 @@ async def test_a_container_has_data_a_release_step_and_previews(local_settings, 
         assert "one cached" in build.lines  # The preview has added nothing to the cache.
         failure = (await caller.release(6, build.last.artifact).until()).last.failure
         assert failure.release_step_cut_off and "4 MiB of disk space" in failure.message
+        assert (await caller.remove(7).until()).last.removed
+        await eventually(lambda: not list(app_folder.glob("images*")))

@@ -2,6 +2,7 @@
 
 import re
 
+import httpx2
 import pytest
 
 from shiponce.rpc.route_names import new_preview_name
@@ -55,13 +56,16 @@ async def test_a_preview_and_a_custom_domain_each_get_their_own_advice(serving, 
     assert rollback.last.url and any("shop.example.test" in line for line in rollback.lines)
 
 
-async def test_django_fails_until_the_advice_is_followed_and_then_serves_its_static_files(serving, caller, get):
+async def test_django_fails_until_the_advice_is_followed_and_then_serves_its_static_files(
+    local_settings, serving, caller, get
+):
     use_settings = "import os; os.environ.setdefault('DJANGO_SETTINGS_MODULE', 'settings')\n"
     files = {
         "requirements.txt": "django==5.2.7",
         "manage.py": use_settings + "from django.core import management; management.execute_from_command_line()",
         "wsgi.py": use_settings + "from django.core import wsgi; application = wsgi.get_wsgi_application()",
-        "urls.py": "urlpatterns = []",
+        "urls.py": "from django import http, urls\n"
+        "urlpatterns = [urls.path('scheme', lambda request: http.HttpResponse(request.scheme))]",
         "assets/a.css": "a {}",
         "settings.py": "SECRET_KEY, ROOT_URLCONF, STATIC_URL, STATICFILES_DIRS = 'key', 'urls', 'static/', ['assets']\n"
         "INSTALLED_APPS = ['django.contrib.staticfiles']\nMIDDLEWARE = ['django.middleware.common.CommonMiddleware']\n"
@@ -73,3 +77,8 @@ async def test_django_fails_until_the_advice_is_followed_and_then_serves_its_sta
     files["settings.py"] += re.search(r"ALLOWED_HOSTS = \[.*?\]", failure.message)[0]
     assert (await caller.release(2, await caller.built(2, await caller.upload(files))).until()).last.url
     assert (await get("/static/a.css")).text == "a {}"
+
+    # Over HTTPS, the gateway sends this header to the app's port. Django's CSRF check needs it to be believed.
+    (port,) = local_settings.data_dir.glob("gateway/ports/app/*")
+    headers = {"host": "app.localhost", "x-forwarded-proto": "https"}
+    assert httpx2.get(f"http://127.0.0.1:{port.name}/scheme", headers=headers, trust_env=False).text == "https"

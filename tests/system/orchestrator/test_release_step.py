@@ -1,7 +1,9 @@
 """The release step under crashes, limits and stops. The conformance suite has its ordinary cases."""
 
 import os
+import re
 import signal
+import time
 
 import grpc
 import pytest
@@ -13,7 +15,8 @@ from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, FAILURE_KIND_UNHEA
 from tests.support.waiting import eventually
 from tests.system.orchestrator.asking import stored
 
-HELD = "echo ran >> store/runs; echo holding $KEY; until test -e store/go; do sleep 0.05; done; echo released"
+# The quotes keep "holding" out of the line in which the log shows the command, which comes before the step begins.
+HELD = "echo ran >> store/runs; echo hold''ing $KEY; until test -e store/go; do sleep 0.05; done; echo released"
 SECRET = {"variables": [Variable(name="KEY", value="hunter22")]}
 
 
@@ -73,7 +76,7 @@ async def test_a_step_that_is_cut_off_says_so_and_is_not_run_again(local_setting
         os.kill(Identity.model_validate_json(identity.read_bytes()).pid, signal.SIGKILL)
         await assert_cut_off(call, runs=2)
 
-        _, call = await begin(4, "echo ran >> store/runs; echo holding; python3 -c 'x = [1] * 10**8; input()'")
+        _, call = await begin(4, "echo ran >> store/runs; echo hold''ing; python3 -c 'x = [1] * 10**8; input()'")
         assert "100 MiB of memory" in await assert_cut_off(call, runs=3, kind=FAILURE_KIND_UNHEALTHY)
         assert (await get()).text == "old"
         artifact, _ = await begin(5)
@@ -85,6 +88,20 @@ async def test_a_step_that_is_cut_off_says_so_and_is_not_run_again(local_setting
             path.write_text("")
     async with running(local_settings):
         await assert_cut_off(caller.release(5, artifact), runs=4)
+
+
+async def test_a_step_is_not_begun_once_an_outage_has_used_up_its_time(local_settings, start, caller, data_server):
+    process = start("before prepare")
+    artifact = await caller.built(1, await data_server(release="echo ran"))
+    with pytest.raises(grpc.aio.AioRpcError):
+        await caller.release(1, artifact).until()
+    process.wait()
+    (record,) = local_settings.data_dir.glob("apps/*/app.json")
+    record.write_text(re.sub(r'"started_at":[\d.]+', f'"started_at":{time.time() - 3600}', record.read_text()))
+    async with running(local_settings):
+        release = await caller.release(1, artifact).until()
+    assert "was not run" in release.last.failure.message and not release.last.failure.release_step_cut_off
+    assert "ran" not in release.lines
 
 
 async def test_the_step_has_the_apps_confinement_and_a_deadline(local_settings, caller, data_server):

@@ -22,6 +22,8 @@ def test_both_keys_are_shown_in_the_order_in_which_they_take_effect(plan):
 
 
 def test_a_file_with_no_start_adds_to_what_is_detected(plan):
+    with pytest.raises(BuildFailed, match="Add start"):
+        plan({"shiponce.toml": 'data = "db"'})
     found = plan({"Procfile": "web: ./run\nRelease: ./migrate", "shiponce.toml": 'data = "db"\nhealth_path = "/up"'})
     assert (found.start, found.release, found.data, found.health_path) == ("./run", "./migrate", "db", "/up")
     assert found.notes == ()
@@ -75,5 +77,16 @@ def test_django_with_data_migrates_in_the_release_step_and_not_in_the_build(plan
     found = plan({"shop/settings.py": DJANGO["shop/settings.py"].replace("'db.", "'data/db.")})
     assert not any("lost" in note for note in found.notes)
 
+    found = plan({"shiponce.toml": 'data = "data"\nrelease = "./warm-up"'})
+    assert found.release == "./warm-up" and any("migrations are not run unless" in note for note in found.notes)
+
     found = plan({"shop/settings.py": "DATABASES = env.db('DATABASE_URL')", "shiponce.toml": 'release = "x"'})
     assert found.release == "x" and not any("Migrations are not run" in note for note in found.notes)
+
+
+@pytest.mark.parametrize("more", ["", "start = 'x'"])
+def test_django_in_a_subfolder_is_told_where_its_data_is(plan, more):
+    files = {f"backend/{name}": text.replace("'db.s", "'data/db.s") for name, text in DJANGO.items()}
+    found = plan({**files, "requirements.txt": "django", "shiponce.toml": f'data = "data"\n{more}'})
+    assert any('write data = "backend/data"' in note for note in found.notes)
+    assert not any("lost" in note for note in plan({"shiponce.toml": f'data = "backend/data"\n{more}'}).notes)

@@ -10,6 +10,7 @@ import tarfile
 import pytest
 
 from shiponce.orchestrator.local.data import archive, link
+from shiponce.orchestrator.local.data.folder import DataFolder
 from shiponce.sources.archives import BadArchive
 from tests.support.sources import write
 
@@ -119,3 +120,13 @@ def test_the_link_to_the_data_is_never_made_through_one_of_the_apps(tmp_path):
     assert "replaced var/db" in link.ensure(tmp_path / "app", "var/db", tmp_path / "old")[0]
     assert link.ensure(tmp_path / "app", "var/db", tmp_path / "data") == []
     assert (tmp_path / "app/var/db").readlink() == tmp_path / "data" and not list((tmp_path / "outside").iterdir())
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can give files away.")
+def test_files_that_a_container_gave_to_its_own_user_keep_that_owner(tmp_path):
+    data, file = DataFolder(tmp_path), write(tmp_path / "current", {"a": ""}) / "a"
+    for owner, is_container, expected in [(None, True, 77), ((5, 6), True, 5), (None, True, 0), (None, False, 0)]:
+        for path in (data.current, file):
+            os.chown(path, 77, 77)
+        data.give_to(owner, is_container)
+        assert file.stat().st_uid == expected

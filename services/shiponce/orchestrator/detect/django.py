@@ -74,22 +74,40 @@ def server(source: Source, files: dict[str, str]) -> ProcessPlan | None:
 
 
 def with_lasting_database(source: Source, plan: ProcessPlan) -> ProcessPlan:
-    """Adapts a plan from `server` to the app's `release` and `data`. Any other plan is returned as it is.
+    """Adapts a Django app's plan to its `release` and `data`. Any other app's plan is returned as it is.
 
     A build does not see the data folder, so its migrations would never reach a database that is kept there.
     """
     notes = tuple(note for note in plan.notes if not (plan.release and note == _NOT_MIGRATED))
+    notes += _notes_on_data_path(source, plan.data) if plan.data else ()
     migrate = next((command for command in plan.build if command.text.endswith(_MIGRATE)), None)
     if not (plan.data and migrate):
         return replace(plan, notes=notes)
-    settings = "".join(source.peek(path) for path in source.files if "settings" in path and path.endswith(".py"))
-    if not re.search(rf"""["'/]{re.escape(posixpath.basename(plan.data))}["'/]""", _without_comments(settings)):
+    if plan.release and not re.search(r"\bmigrate\b", plan.release):
         notes += (
-            f"Django's settings do not mention {plan.data}. A SQLite file outside it is lost at the next publish, so "
-            "set the database's NAME to a path inside that folder.",
+            "Django's migrations are not run unless your release step runs them. If it does not, put this before it: "
+            f"({migrate.text}) &&",
         )
     build = tuple(command for command in plan.build if command != migrate)
     return replace(plan, build=build, release=plan.release or migrate.text, notes=notes)
+
+
+def _notes_on_data_path(source: Source, data: str) -> tuple[str, ...]:
+    """Returns a warning if a Django app's SQLite file seems to be outside its data folder."""
+    manage = next((path for path in source.files if posixpath.basename(path) == "manage.py"), "")
+    files = [path for path in source.files if manage and "settings" in path and path.endswith(".py")]
+    settings = _without_comments("".join(map(source.peek, files)))
+    if "backends.sqlite3" not in settings:
+        return ()
+    lost = f"A SQLite file outside {data} is lost at the next publish."
+    if (base := posixpath.dirname(manage)) and not data.startswith(f"{base}/"):
+        return (
+            f"data is relative to the source's root, but Django's BASE_DIR is usually {base}. {lost} If the database "
+            f'is in BASE_DIR / "{data}", write data = "{base}/{data}".',
+        )
+    if not re.search(rf"""["'/]{re.escape(posixpath.basename(data))}["'/]""", settings):
+        return (f"Django's settings do not mention {data}. {lost} Set the database's NAME to a path inside it.",)
+    return ()
 
 
 def _write_settings_command(project: _Project, has_static_files: bool, is_debug: bool) -> str:

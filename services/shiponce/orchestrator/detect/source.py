@@ -28,7 +28,7 @@ class Source:
 
     def __init__(self, root: Path, without: str = "") -> None:
         """`without` names a file in the root that `find` is not to find."""
-        self.root = root
+        self.root, self.without = root, without
         self.names = sorted(path.name for path in root.iterdir() if path.name != without)
         self._by_lower_case = {name.lower(): name for name in self.names}
 

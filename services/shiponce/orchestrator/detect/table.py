@@ -115,6 +115,8 @@ def _explain_unrecognised_source(source: Source) -> str:
             return advice
     if found := source.find("index.html", "index.htm", "index.html.txt"):
         return f"The source has {found}, but no index.html. Rename it to exactly that."
+    if source.without:
+        return f'{source.without} does not say how to run the app, and no other file does. Add start = "its command".'
     listing = ", ".join(source.names[:10]) + (", …" if len(source.names) > 10 else "") or "nothing"
     return (
         "There is nothing to publish: the source's top folder needs an index.html, package.json, Procfile, Dockerfile "

@@ -1,6 +1,7 @@
 """The object that is passed to a Hosting's methods."""
 
 import asyncio
+import math
 import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -59,6 +60,7 @@ class Job:
         # True if the orchestrator restarted during this job's switch. It is not set when another Publish replica
         # resumes the deployment.
         self.resumed = record.switch is not None
+        self.deadline = math.inf  # The Unix time at which the runner cancels `build` or `prepare`.
         # Set when the job is stopped. A thread cannot be cancelled, so work in one should check this instead.
         self.stopping = threading.Event()
 

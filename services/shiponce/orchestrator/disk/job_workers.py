@@ -28,10 +28,11 @@ class WorkOrder:
     app_record: AppRecord
     apps_folder: Path
     settings: OrchestratorSettings
-    # This is called with the worker's Job. Without it, the worker copies a pipe to the log, after `first_output`.
-    build: Callable[[Any], Awaitable[None]] | None = None
+    # The build or the release step, which is called with the worker's Job. Without it, the worker copies a pipe to the
+    # log, after `first_output`.
+    function: Callable[[Any], Awaitable[None]] | None = None
     first_output: bytes = b""
-    is_release_step: bool = False  # If so, `build` is a release step, which keeps to a deadline of its own.
+    is_release_step: bool = False  # A release step keeps to a deadline of its own.
 
 
 class JobWorkers:
@@ -49,14 +50,16 @@ class JobWorkers:
         assert not self._has_built, "A job can detach only one function."
         self._has_built = True
         worker = worker_of(self._app_folder, self._order.record.id)
-        if not (result := await self._follow(worker, replace(self._order, build=build))):
+        if not (result := await self._follow(worker, replace(self._order, function=build))):
             raise PlatformFailed(outcomes.PROCESS_GONE)
         outcomes.raise_if_failed(result)
 
     async def release_step(self, step: Callable[[Any], Awaitable[None]], may_start: bool) -> JobResult | None:
         """Like `build`, but returns the worker's result, which is None if the worker was lost."""
         worker = worker_of(self._app_folder, self._order.record.id, RELEASE_STEP)
-        return await self._follow(worker, replace(self._order, build=step, is_release_step=True) if may_start else None)
+        return await self._follow(
+            worker, replace(self._order, function=step, is_release_step=True) if may_start else None
+        )
 
     async def _follow(self, worker: Worker, order: WorkOrder | None) -> JobResult | None:
         def on_change() -> None:
@@ -70,7 +73,7 @@ class JobWorkers:
             await worker.wait(on_change)
         if warnings := worker.warnings():
             structlog.get_logger().warning(
-                "a build's worker reported", deployment_id=self._order.request.deployment_id, report=warnings
+                "a job's worker reported", deployment_id=self._order.request.deployment_id, report=warnings
             )
         if result := worker.result():
             self._log.has_lost_lines |= result.output_was_lost

@@ -371,6 +371,7 @@ class Runner:
         else:
             self.record.started_at, self.record.started_in = time.time(), str(self.app.folder.parent)
             await self.app.save()  # This is saved first, so that a restart cannot start the job again.
+        self.job.deadline = time.time() + seconds
         timer = asyncio.get_running_loop().call_later(seconds, self._interrupt, timeout_failure)
         try:
             async with self._stoppable(), full_disk.failing_when_full(self.app.folder.parent, self._interrupt):

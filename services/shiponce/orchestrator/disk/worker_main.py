@@ -118,7 +118,7 @@ class _WorkerProcess:
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._stop, PlatformFailed(terminated))
         self._write("identity", self._identity.model_dump_json())
         self._job.log.wake_readers()
-        self._work = asyncio.ensure_future(self._build() if self._order.build else self._copy(pipes[0]))
+        self._work = asyncio.ensure_future(self._choose_work(pipes))
         while not self._work.done():
             await asyncio.wait([self._work], timeout=_FOLDER_CHECK_SECONDS)
             if not self._identity.is_in_place():
@@ -129,14 +129,17 @@ class _WorkerProcess:
             result.output_was_lost = self._job.log.has_lost_lines
             self._write("result", result.model_dump_json())
 
+    def _choose_work(self, pipes: list[int]) -> Awaitable[None]:
+        if not self._order.function:
+            return self._copy(pipes[0])
+        return self._order.function(self._job) if self._order.is_release_step else self._build()
+
     def _copy(self, pipe: int) -> Awaitable[None]:
         self._job.write(self._order.first_output)
         return self._job.copy_to_log(pipe)
 
     async def _build(self) -> None:
-        assert self._order.build
-        if self._order.is_release_step:
-            return await self._order.build(self._job)
+        assert self._order.function
         settings, loop = self._order.settings, asyncio.get_running_loop()
         seconds_left = self._order.record.started_at + settings.build_timeout_seconds - time.time()
         loop.call_later(seconds_left, self._stop, outcomes.build_timeout(settings))
@@ -145,7 +148,7 @@ class _WorkerProcess:
             # The disk may fill up and be freed again while no orchestrator runs.
             log = self._job.app_folder / "logs" / self._job.id
             async with full_disk.failing_when_full(self._order.apps_folder, self._stop, log):
-                await self._order.build(self._job)
+                await self._order.function(self._job)
         finally:
             watching.cancel()
 

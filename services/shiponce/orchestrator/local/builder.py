@@ -79,7 +79,9 @@ class Builder:
         for note in await in_thread(unused_rules.of_server, source):
             job.say(note)
         if isinstance(plan, detect.ContainerPlan):
-            recipe = await Images(job.app_folder, self._settings).build(job, source, plan, self._networks)
+            recipe = await Images(job.app_folder, self._settings, job.is_preview).build(
+                job, source, plan, self._networks
+            )
             await in_thread(_store_seed, source, plan.data, job.folder)
             await in_thread(cache.offer, keeps_folder=False)
             await in_thread(folder.mkdir)

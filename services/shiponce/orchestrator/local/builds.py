@@ -46,9 +46,9 @@ class Builds:
         """Whether the files of a process app's build are still there. This method blocks."""
         return (folder_of(job.app_folder, job.artifact) / "app").is_dir()
 
-    async def has_lost_image(self, job: Job) -> bool:
+    async def has_lost_image(self, job: Job, is_preview_image: bool) -> bool:
         async with self._locks[job.app_folder]:
-            return await in_thread(Images(job.app_folder, self._settings).lacks, job.artifact)
+            return await in_thread(Images(job.app_folder, self._settings, is_preview_image).lacks, job.artifact)
 
     async def delete_unused(self, app_folder: Path, running: Callable[[], set[str]], removed: bool = False) -> None:
         """Deletes an app's unused builds. It does nothing during a build, and leaves them for the next call.
@@ -68,12 +68,13 @@ class Builds:
     def _set_aside_unused(self, app_folder: Path, running: set[str], removed: bool) -> None:
         built = set(files.names_in(app_folder / "builds"))
         kept = built & (running if removed else {*running, *files.names_in(app_folder / "artifacts")})
-        images = Images(app_folder, self._settings)
-        if images.folder.exists() and (removed or built != kept):
-            if kept:
-                images.keep_only(kept)
-            elif removed or not images.is_only_a_cache():
-                images.delete()
+        for of_previews in (False, True):
+            images = Images(app_folder, self._settings, of_previews)
+            if images.folder.exists() and (removed or built != kept):
+                if kept:
+                    images.keep_only(kept)
+                elif removed or not images.is_only_a_cache():
+                    images.delete()
         for artifact in built - kept:
             try:
                 folder_of(app_folder, artifact).rename(app_folder / f"{_SET_ASIDE}{artifact}")

@@ -67,7 +67,7 @@ async def _require_accepted(client: httpx2.AsyncClient, instance: Instance, host
         raise Unhealthy(
             "The app rejects the preview's host name, and answers every request with status 400. Each preview has a "
             f'new name, so add "{host.removeprefix(instance.slug)}" to ALLOWED_HOSTS in Django\'s settings, and '
-            "publish again. Other frameworks call that list the trusted hosts."
+            "preview again. Other frameworks call that list the trusted hosts."
         ) from None
 
 
@@ -85,9 +85,10 @@ async def check_domains(job: Job, instance: Instance) -> None:
             try:
                 await _require_accepted(client, instance, host)
             except Unhealthy as failure:
+                message = f"{failure} Keep the names that the list has now."
                 if job.runs_release_step:
-                    raise
-                job.say(str(failure))
+                    raise Unhealthy(message) from None
+                job.say(message)
 
 
 async def _status_of(client: httpx2.AsyncClient, url: str, folder: Path, seconds: float) -> int | None:

@@ -39,13 +39,13 @@ _CACHE_START = "cache-start"  # This file holds the Unix time of the last build 
 
 
 class Images:
-    """One app's container images.
+    """One app's container images. Its previews' are in a second store, so that their builds cannot read the first.
 
     Only one of `build`, `keep_only` and `delete` may run at a time. Every method except `build` blocks.
     """
 
-    def __init__(self, app_folder: Path, settings: OrchestratorSettings) -> None:
-        self.folder, self._settings = app_folder / "images", settings
+    def __init__(self, app_folder: Path, settings: OrchestratorSettings, of_previews: bool = False) -> None:
+        self.folder, self._settings = app_folder / ("images-of-previews" if of_previews else "images"), settings
         self._podman = _podman_of(self.folder)
 
     def container(self, artifact: str) -> podman.Container:
@@ -60,21 +60,14 @@ class Images:
         return [*limits, f"--pids-limit={self._settings.container_processes}", "--security-opt=no-new-privileges"]
 
     async def build(self, job: Job, source: Path, plan: ContainerPlan, networks: Networks) -> ServerRecipe:
-        """A preview's build shares only base images with the app's other builds.
-
-        podman cannot read cached layers without also adding to them, and they may hold what secrets went into.
-        """
+        """A preview's build uses no cache, so that one preview cannot change what another, once promoted, contains."""
         dockerfile = plan.dockerfile
-        # podman stores `RUN --mount=type=cache` under TMPDIR. Each app gets its own, and so does each preview.
-        temporary = self.folder / ("tmp-preview" if job.is_preview else "tmp")
         try:
             await in_thread(self._require_suitable_host)
             if not await in_thread(podman.program):
                 job.say("Fetching podman from conda-forge. This happens once.")
                 await in_thread(fetch_podman)
-            await in_thread(self._prepare_build, job.no_cache and not job.is_preview)
-            await in_thread(files.delete, self.folder / "tmp-preview")
-            await in_thread(temporary.mkdir, exist_ok=True)
+            await in_thread(self._prepare_build, job.no_cache or job.is_preview)
             info = json.loads(await in_thread(self._podman.call, "info", "--format=json"))
             _require_limits(info["host"])
             if re.search(r"[*?\[]", str(source)) and int(info["version"]["Version"].partition(".")[0]) >= 5:
@@ -100,7 +93,8 @@ class Images:
                 *options,
                 ".",
             )
-            environment |= podman.environment() | {"TMPDIR": str(temporary)}
+            # podman stores `RUN --mount=type=cache` under TMPDIR. Each app gets its own, so that caches are not shared.
+            environment |= podman.environment() | {"TMPDIR": str(self.folder / "tmp")}
             if not (info.get("registries") or {}).get("search"):
                 environment["CONTAINERS_REGISTRIES_CONF"] = await in_thread(self._write_registries_conf)
             async with networks.for_build(job, text) as network:
@@ -112,7 +106,6 @@ class Images:
             raise _platform_lacks(str(error)) from error
         finally:
             await in_thread(self._podman.clear)
-            await in_thread(files.delete, self.folder / "tmp-preview")
 
     def _advice(self, last_output: str) -> str:
         # podman removes a step's cgroup with the step, so only its output shows that the step was killed.
@@ -209,11 +202,11 @@ class Images:
         if not config.get("Cmd") and not config.get("Entrypoint"):
             raise BuildFailed(f"{plan.dockerfile} has no CMD or ENTRYPOINT. Add one that starts a server on $PORT.")
         # Tagging the layers of earlier stages and failed builds keeps them cached for as long as this artifact is kept.
-        dangling = [] if is_preview else self._podman.call("images", "--quiet", "--filter=dangling=true").split()
-        for number, image in enumerate(dangling):
+        for number, image in enumerate(self._podman.call("images", "--quiet", "--filter=dangling=true").split()):
             self._podman.call("tag", image, f"{tag}-{number}")
         exposed = (re.fullmatch(r"(\d{1,5})(/tcp)?", entry) for entry in config.get("ExposedPorts") or {})
         recipe = ServerRecipe(exposed_ports=sorted(int(entry[1]) for entry in exposed if entry))
+        recipe.is_preview_image = is_preview
         if plan.data:
             recipe.container_data_path = posixpath.join("/", config.get("WorkingDir") or "", plan.data)
             if re.search("[,:]", recipe.container_data_path):
@@ -277,7 +270,7 @@ def fetch_podman() -> None:
 
 def clear_builds(data_dir: Path) -> None:
     """Removes the containers and mounts that the builds of a killed orchestrator left behind."""
-    for folder in data_dir.resolve().glob("apps/*/images"):
+    for folder in data_dir.resolve().glob("apps/*/images*"):
         _podman_of(folder).clear()
 
 

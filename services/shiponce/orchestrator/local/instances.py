@@ -25,6 +25,7 @@ class ServerRecipe(BaseModel):
     toolchains: list[str] = []  # The ids of the fetched toolchains that the build used, such as node-24.11.1.
     release: str = ""  # The command of the release step, if there is one.
     data: str = ""  # The `data` of shiponce.toml, if it has one.
+    is_preview_image: bool = False  # The image is in the store of the app's previews, even after a promote.
     container_data_path: str = ""  # Where a container gets that folder.
     data_owner: tuple[int, int] | None = None  # The ids of a container's user and group, unless its user is root.
 

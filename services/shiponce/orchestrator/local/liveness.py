@@ -104,7 +104,7 @@ class Liveness:
         while instance.id in self._servers.instances:
             await _wait_in_queue(self._probe_queue, 1 / MAX_PROBES_PER_SECOND)
             run = self._current_run(instance)
-            if run.start_time is not None and self._servers.is_live(instance):
+            if run.start_time is not None and self._servers.is_routed(instance):
                 await self._check(instance, run)
             await asyncio.sleep(self._pause(run))
         self._watched.discard(instance.id)
@@ -132,7 +132,7 @@ class Liveness:
         if not await self._probe(instance, min(self._settings.probe_timeout_seconds, _STATUS_PROBE_SECONDS)):
             run.failures = 0
             return
-        if self._current_run(instance) is not run or not self._servers.is_live(instance):
+        if self._current_run(instance) is not run or not self._servers.is_routed(instance):
             return
         if not run.was_told_to_stop:
             log.warning("restarting an app", project_id=instance.project_id, reason=_describe_failures(run))

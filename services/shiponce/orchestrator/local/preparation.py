@@ -6,7 +6,7 @@ from shiponce.orchestrator.disk import Job
 from shiponce.orchestrator.failures import ReleaseLost, Unhealthy
 from shiponce.orchestrator.local import web_files
 from shiponce.orchestrator.local.builds import Builds
-from shiponce.orchestrator.local.data.folder import DataFolder, give_to
+from shiponce.orchestrator.local.data.folder import DataFolder
 from shiponce.orchestrator.local.instances import ServerRecipe
 from shiponce.orchestrator.local.network.policy import Networks
 from shiponce.orchestrator.local.release_step import ReleaseStep
@@ -41,7 +41,7 @@ class Preparation:
             await self._start_app(job, Workspace.of_job(job, recipe))
         except Unhealthy:
             # Asking podman takes time, so it is asked only when a container has failed.
-            if not recipe.start and await self._builds.has_lost_image(job):
+            if not recipe.start and await self._builds.has_lost_image(job, recipe.is_preview_image):
                 raise ReleaseLost from None
             raise
 
@@ -67,4 +67,6 @@ class Preparation:
         # The failed release may have been a container with another user, to whom the data was given.
         if not job.is_preview and (live := self._servers.live_instance(job.project_id)) and live.recipe.data:
             with suppress(FileNotFoundError):
-                await in_thread(give_to, DataFolder.inside(job.app_folder).current, live.recipe.data_owner)
+                await in_thread(
+                    DataFolder.inside(job.app_folder).give_to, live.recipe.data_owner, not live.recipe.start
+                )

@@ -8,8 +8,10 @@ exit-code   written if the command ended by itself. A step that began and has no
 
 import asyncio
 import signal
+import time
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from shiponce.orchestrator import health_rules
 from shiponce.orchestrator.disk import Job, files, outcomes
@@ -92,7 +94,8 @@ class ReleaseStep:
     async def run(self, job: Job) -> None:
         """Returns once the step has succeeded. After a restart, it follows the same worker, or reads what that left."""
         marks = _Marks(job)
-        result = await job.workers.release_step(self._run_in_worker, may_start=not await in_thread(marks.has_begun))
+        step = partial(self._run_in_worker, release_deadline=job.deadline)
+        result = await job.workers.release_step(step, may_start=not await in_thread(marks.has_begun))
         if await in_thread(marks.was_cut_off) and not (result and result.release_step_cut_off):
             raise ReleaseStepCutOff(_BY_THE_PLATFORM)
         if result:
@@ -102,7 +105,7 @@ class ReleaseStep:
         elif code is None:
             raise PlatformFailed(outcomes.RELEASE_STEP_NOT_RUN)
 
-    async def _run_in_worker(self, job: Job) -> None:
+    async def _run_in_worker(self, job: Job, release_deadline: float) -> None:
         recipe, seconds = self.workspace.recipe, self.settings.release_step_timeout_seconds
         async with AsyncExitStack() as held:
             if recipe.data:
@@ -118,6 +121,11 @@ class ReleaseStep:
                 raise AppLimitExceeded(f"The release step was not run, because the app has {exceeded}.")
             arguments, pass_fds = held.enter_context(launch.opened())
             command, folder = enforcer.wrap(network.wrap(arguments)), self.workspace.build
+            if time.time() + seconds > release_deadline:  # The release's deadline could otherwise cut the step off.
+                raise PlatformFailed(
+                    "The release step was not run, because the platform took too long to get to it, as after an "
+                    "outage. Nothing is wrong with the app: try again."
+                )
             job.say(f"Running the release step: {recipe.release}")
             await in_thread(_Marks(job).record_beginning)
             try:
@@ -150,7 +158,8 @@ class ReleaseStep:
             for note in notes:
                 job.say(note)
             return launch
-        container = self.workspace.with_data(Images(job.app_folder, self.settings).container(job.artifact))
+        images = Images(job.app_folder, self.settings, recipe.is_preview_image)
+        container = self.workspace.with_data(images.container(job.artifact))
         container = replace(container, options=[*container.options, "--entrypoint=/bin/sh"])
         command = podman.prepare_run(podman.Podman(job.id), container, job.variables)
         return Launch([*command, "-c", recipe.release], podman.environment())
@@ -164,7 +173,7 @@ class ReleaseStep:
 
     def _failure(self, job: Job, code: int) -> ReleaseStepFailed:
         shown = job.output.mask(self.workspace.recipe.release)[:200]
-        advice = "Read its output in the log, fix it and publish again."
+        advice = f"Read its output in the log, fix it and {'preview' if job.is_preview else 'publish'} again."
         if code == 127:
             in_image = "The image needs /bin/sh, and the programs that the step runs."
             advice = health_rules.COMMAND_NOT_FOUND_ADVICE if self.workspace.recipe.start else in_image

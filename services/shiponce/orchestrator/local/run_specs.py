@@ -72,7 +72,8 @@ class RunSpecs:
         recipe, workspace = instance.recipe, self.workspace(instance)
         data_root = str(workspace.data.root) if recipe.data else ""
         if not recipe.start:
-            container = Images(self._apps / instance.app_folder, self._settings).container(instance.artifact)
+            images = Images(self._apps / instance.app_folder, self._settings, recipe.is_preview_image)
+            container = images.container(instance.artifact)
             on_data = Limits.for_container(self._settings, has_data=True) if recipe.data else None
             return spec(
                 str(workspace.build), container=workspace.with_data(container), limits=on_data, data_root=data_root

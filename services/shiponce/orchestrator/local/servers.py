@@ -228,7 +228,7 @@ class Servers:
     def live_instance(self, project_id: str) -> Instance | None:
         """Returns the instance of the app's live release, which is never a preview's."""
         return next(
-            (each for each in self._instances_of(project_id) if not each.is_preview and self.is_live(each)), None
+            (each for each in self._instances_of(project_id) if not each.is_preview and self.is_routed(each)), None
         )
 
     def is_held_for_its_data(self, instance: Instance) -> bool:
@@ -254,12 +254,12 @@ class Servers:
         newest_first = reversed(self._instances.values())
         return next((each for each in newest_first if each.job_id == job.id and each.id not in self._retiring), None)
 
-    def is_live(self, instance: Instance) -> bool:
-        """Whether its own route leads to it. That is so for a preview that is being served, too."""
+    def is_routed(self, instance: Instance) -> bool:
+        """Whether its slug's route leads to it, as to a live release or to a preview that is being served."""
         return self._routes.live_port(instance.slug) == instance.port
 
     def _is_wanted(self, instance: Instance) -> bool:
-        return instance.id not in self._retiring and (instance.job_id in self._starting or self.is_live(instance))
+        return instance.id not in self._retiring and (instance.job_id in self._starting or self.is_routed(instance))
 
     def _allocate_port(self) -> int:
         """A port that is open to any app is skipped too, since that app could otherwise reach this one."""
@@ -355,12 +355,12 @@ class Servers:
         try:
             new = old.model_copy(update={"id": secrets.token_hex(8), "port": self._allocate_port()})
         except Failed:
-            if self.is_live(old):
+            if self.is_routed(old):
                 await in_thread(self._routes.drop, old.project_id, [old.slug])
             raise
         self._instances[new.id] = new
         await in_thread(self._files.save, new)
-        if self.is_live(old):
+        if self.is_routed(old):
             await in_thread(self._routes.serve_port, new.project_id, new.slug, new.port, ())
         old.drain_until = 0
         self._begin_retiring(old)

@@ -13,7 +13,7 @@ from shiponce.orchestrator.disk import Job, files
 from shiponce.orchestrator.local import copying, podman
 from shiponce.orchestrator.local.builder import folder_of
 from shiponce.orchestrator.local.data import link
-from shiponce.orchestrator.local.data.folder import SEED, DataFolder, give_to
+from shiponce.orchestrator.local.data.folder import SEED, DataFolder
 from shiponce.orchestrator.local.instances import ServerRecipe
 from shiponce.orchestrator.local.launch import Launch
 from shiponce.orchestrator.local.sandbox import Sandbox
@@ -66,7 +66,7 @@ class Workspace:
             self.data.create(seed, job.stopping)
             what = "a scratch data folder for this preview" if job.is_preview else "the data folder"
             line = f"Created {what}, at {path}" + (", with the source's files there." if has_seed else ".")
-        give_to(self.data.current, self.recipe.data_owner)
+        self.data.give_to(self.recipe.data_owner, is_container=not self.recipe.start)
         return line
 
     def launch(self, sandbox: Sandbox, script: str, variables: Mapping[str, str]) -> tuple[Launch, list[str]]:

@@ -4,6 +4,7 @@ current/           the data, which is all that the app sees
 deleted-<time>/    what a delete has left, until that Unix time
 import-<job id>/   the work of an import, as restore.py describes
 new-*              a copy of the seed that is being made
+owner              the ids of the container's user and group to whom the data was last given, if any
 *.lock             as locks.py describes
 
 The app may change anything inside `current` at any moment, so nothing here follows a link in there.
@@ -27,6 +28,7 @@ from shiponce.orchestrator.local.data import locks
 SEED = "seed"  # The folder, in an artifact, that holds the files which its build had at the data folder's path.
 _DELETED = "deleted-"
 _POLL_SECONDS = 0.02
+Owner = tuple[int, int] | None  # The ids of a container's user and group, or None for the orchestrator's own.
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,25 @@ class DataFolder:
         else:
             new.mkdir()
         sync_tree(new)
+        (self.root / "owner").unlink(missing_ok=True)
         new.rename(self.current)
         files.sync_folder(self.root)
+
+    def owner(self) -> Owner:
+        with suppress(FileNotFoundError, ValueError):
+            user, group = map(int, (self.root / "owner").read_text().split())
+            return user, group
+        return None
+
+    def give_to(self, owner: Owner, is_container: bool) -> None:
+        """Changes the files' owner only if it must, since a container may have given them to a user of its own."""
+        record, wanted = self.root / "owner", " ".join(map(str, owner or ()))
+        recorded = record.read_text() if record.exists() else ""
+        # A process has no capabilities, so it cannot write what an earlier container gave away.
+        if recorded != wanted or not (is_container or self.current.stat().st_uid == os.geteuid()):
+            files.write_durably(record, b"changing")  # After a crash, the work is then done again for any owner.
+            change_owner(self.current, owner)
+            files.write_durably(record, wanted.encode())
 
     def deleted(self) -> Deleted | None:
         """Returns what the last delete left, unless its time is up."""
@@ -127,16 +146,12 @@ def size_of(folder: Path) -> int:
     return total
 
 
-def give_to(folder: Path, owner: tuple[int, int] | None) -> None:
-    """Gives a folder's files to a container's user and group or, with None, back to the orchestrator's.
-
-    Only root can do that, and only root runs a container that needs it.
-    """
-    if os.geteuid() != 0 or (owner is None and folder.stat().st_uid == 0):
+def change_owner(folder: Path, owner: Owner) -> None:
+    """Only root can give files away, and only root runs a container that needs it."""
+    if os.geteuid() != 0:
         return
     user, group = owner or (0, os.getegid())
-    # The top folder comes last, so that the check above does not skip the rest of work that was interrupted.
-    for _, folders, names, descriptor in os.fwalk(folder, topdown=False):
+    for _, folders, names, descriptor in os.fwalk(folder):
         for name in [*folders, *names]:
             with suppress(FileNotFoundError):
                 os.chown(name, user, group, dir_fd=descriptor, follow_symlinks=False)

@@ -18,11 +18,12 @@ from pathlib import Path
 
 from shiponce import disk_space
 from shiponce.orchestrator.disk import Job, files, outcomes
+from shiponce.orchestrator.disk.full_disk import DiskFull
 from shiponce.orchestrator.disk.records import JobResult
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, Unhealthy
 from shiponce.orchestrator.local import health, keeper
 from shiponce.orchestrator.local.data import archive
-from shiponce.orchestrator.local.data.folder import DataFolder, give_to, size_of, sync_tree
+from shiponce.orchestrator.local.data.folder import DataFolder, change_owner, size_of, sync_tree
 from shiponce.orchestrator.local.instances import Instance
 from shiponce.orchestrator.local.servers import Servers
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -47,11 +48,11 @@ class Restore:
         async with self._data.locked("busy"):
             if not self._has("unpacked"):
                 await self._unpack()
-            if not (self._has("done") or self._has("failure")):
+            if not (self._has("done") or self._has_failed()):
                 await self._try_new_data()
-            if self._has("failure"):
+            if self._has_failed():
                 await self._put_old_data_back()
-            await in_thread(files.delete, self._old)
+            await in_thread(self._delete_replaced_data)
         size = await in_thread(size_of, self._data.current)
         self._job.say(f"Imported the data. Its files have {size:,} bytes.")
         if not self._live_user():
@@ -60,10 +61,18 @@ class Restore:
     def _has(self, name: str) -> bool:
         return (self._work / name).exists()
 
+    def _has_failed(self) -> bool:
+        """A full disk may have kept `failure` from being written."""
+        return self._has("failure") or self._has("rejected")
+
+    def _delete_replaced_data(self) -> None:
+        """An earlier import's folder may hold data that could not be put back, so only a success deletes it."""
+        for folder in [self._old, *(set(self._data.root.glob("import-*")) - {self._work})]:
+            files.delete(folder)
+
     async def _unpack(self) -> None:
         self._job.say("Unpacking the archive")
-        for folder in await in_thread(lambda: list(self._data.root.glob("import-*"))):
-            await in_thread(files.delete, folder)
+        await in_thread(files.delete, self._work)
         try:
             await in_thread(self._work.mkdir)
             with tempfile.TemporaryFile(dir=self._work) as file:
@@ -83,8 +92,7 @@ class Restore:
     def _finish_unpacking(self, folder: Path) -> None:
         folder.rename(self._new)
         files.delete(self._work / "all")
-        if live := self._live_user():
-            give_to(self._new, live.recipe.data_owner)
+        change_owner(self._new, self._data.owner())
         sync_tree(self._new)
         files.write_durably(self._work / "unpacked", b"")
         files.sync_folder(self._data.root)
@@ -116,20 +124,32 @@ class Restore:
 
     async def _put_old_data_back(self, failure: JobResult | None = None) -> None:
         """Always raises the import's failure."""
-        failure = failure or JobResult.model_validate_json((self._work / "failure").read_bytes())
+        failure = failure or await in_thread(self._stored_failure)
+        # If the app had no data before, there is no `old`. The new data is then in place unless it is in our folder.
         if self._old.exists() or not (self._new.exists() or self._rejected.exists()):
             self._job.say("Putting the earlier data back")
             try:
                 await self._while_stopped(self._move_old_into_place)
             except OSError as error:
                 raise PlatformFailed(
-                    "The import failed, and the earlier data could not be put back. It is kept until the next import "
-                    "or delete, so tell the platform's operator now."
+                    "The import failed, and the earlier data could not be put back. It is kept until an import "
+                    "succeeds or the app is deleted, so tell the platform's operator now."
                 ) from error
             with suppress(Failed):  # The app may have been failing before the import, too.
                 await self._wait_until_healthy()
-        await in_thread(self._empty_unused_copies)
+        if self._job.resumed and self._rejected.exists():
+            self._job.say(
+                "The orchestrator restarted during this import, so the app may have written to the archive's data. "
+                "That is kept, for the platform's operator, until an import succeeds or the app is deleted."
+            )
+        else:
+            await in_thread(self._empty_unused_copies)
         outcomes.raise_if_failed(failure.model_copy(update={"message": f"{_UNCHANGED} {failure.message}"}))
+
+    def _stored_failure(self) -> JobResult:
+        if not self._has("failure"):
+            return outcomes.of_error(DiskFull(), "import_data", self._job)
+        return JobResult.model_validate_json((self._work / "failure").read_bytes())
 
     def _empty_unused_copies(self) -> None:
         """The folders themselves stay, since they show a repeat that the old data is in place."""

@@ -22,16 +22,16 @@ const OTHERS: Files = { id: "others", name: "blog", summary: "2 files" };
 const SOURCE = { archiveDigest: "sha256:mine" };
 
 const choose = (files: Files): UserEvent => ({ type: "choose", files });
-const press = (files = MINE, mustBeNew = false): UserEvent => ({
+const press = (files = MINE, mustBeNew = false, isPreview = false): UserEvent => ({
   type: "press",
-  request: { id: `press-${files.id}`, projectId: files.name, files, isPreview: false, noCache: false },
+  request: { id: `press-${files.id}`, projectId: files.name, files, isPreview, noCache: false },
   mustBeNew,
 });
 const UPLOADED: Answer = { type: "uploaded", source: SOURCE };
 const ACCEPTED: Answer = { type: "answered", deploymentId: "own", sameInputs: true, isShared: false };
 const BLOCKED: Answer = { type: "answered", deploymentId: "theirs", sameInputs: false, isShared: true };
 const TRY_AGAIN: UserEvent = { type: "tryAgain" };
-const checked = (exists: boolean): Answer => ({ type: "checked", exists });
+const checked = (exists: boolean): Answer => ({ type: "checked", exists, hasCutOffStep: false });
 const failed = (isOutcomeUnknown: boolean): Answer => ({ type: "callFailed", message: "no", isOutcomeUnknown });
 const observed = (progress: Progress): Answer => ({ type: "observed", deploymentId: "own", progress });
 
@@ -52,8 +52,8 @@ const PROGRESS: Progress[] = [
   { status: "cancelled" },
   { status: "failed", mayRetry: true },
   { status: "failed", mayRetry: false },
-  { status: "replaced", isFinal: false },
-  { status: "replaced", isFinal: true },
+  { status: "replaced", isFinal: false, operation: "publish", wasForced: false },
+  { status: "replaced", isFinal: true, operation: "rollback", wasForced: true },
 ];
 // What the work of each phase can report.
 const ANSWERS: Record<string, Answer[]> = {
@@ -112,8 +112,22 @@ test("a release step that was cut off cannot be tried again", () => {
 
 test("a reload repeats a request under its id, and says so if it lost the files", () => {
   const sending = intentAfter(press(), UPLOADED);
-  assert.deepEqual(afterReload(sending), { chosen: { ...MINE, source: SOURCE }, intent: sending });
+  const { chosen, intent } = afterReload(sending);
+  assert.deepEqual([chosen?.source, intent], [SOURCE, sending]);
+  assert.match(chosen?.summary ?? "", /As uploaded before the reload/);
   assert.equal(afterReload(intentAfter(press())).intent?.phase.name, "filesLost");
+});
+
+test("a new app is checked again after an interruption, and keeps its request id", () => {
+  const sending = intentAfter(press(MINE, true), checked(false), UPLOADED, checked(false));
+  const resumed = next({ intent: sending }, { type: "interrupted" }).intent as Intent;
+  assert.deepEqual([resumed.phase.name, requestIdOf(resumed)], ["checking", requestIdOf(sending)]);
+});
+
+test("the files stay chosen after their preview succeeds, but not after their publish", () => {
+  const succeed = [UPLOADED, ACCEPTED, observed({ status: "succeeded" })];
+  assert.deepEqual(run(choose(MINE), press(MINE, false, true), ...succeed), { chosen: MINE });
+  assert.deepEqual(run(choose(MINE), press(), ...succeed), {});
 });
 
 test("in every run of up to nine steps, only the user or its own success changes or ends an intent", () => {
@@ -150,8 +164,10 @@ function checkStep(before: State, step: UserEvent | Answer, after: State, isAnsw
 }
 
 test("the names that are suggested and offered are valid", () => {
-  const suggested = ["My Shop.tar.gz", "Café Straße", "dist", "Build.zip", "日本"].map(suggestedName);
-  assert.deepEqual(suggested, ["my-shop", "cafe-strasse", "", "", ""]);
+  const suggested = ["My Shop.tar.gz", "Café Straße", "dist", "Build.zip", "日本 shop", "a".repeat(64)].map(
+    suggestedName,
+  );
+  assert.deepEqual(suggested, ["my-shop", "cafe-strasse", "", "", "", ""]);
   assert.deepEqual(["www", "shop-2"].map(anotherSlug), ["www-2", "shop-3"]);
   for (const name of ["日本", "--", `${"a".repeat(62)} b`, `${"a".repeat(60)}-bc`]) {
     assert.ok(isSlug(slugFor(name)) && isSlug(anotherSlug(slugFor(name))), name);

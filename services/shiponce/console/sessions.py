@@ -15,6 +15,8 @@ from shiponce.console.settings import ConsoleSettings
 
 # This is short so that a page soon learns of an outage. The page then tells its user, and retries by itself.
 RETRY_SECONDS = 3
+# Programs that read /api/session know only "service", "publish" and "watch", so it gives the nearest of those.
+_OLDER_SCOPES = {"manage": "publish", "read": "watch", "preview": "watch"}
 
 
 class _SignInBody(bodies.Body):
@@ -44,8 +46,6 @@ async def token_scope(request: Request) -> to_json.Json:
     """
     if scope := scope_of_key(bearer_token(request.headers)):
         caller = await client_for(request).get_caller()
-        # Programs that read /api/session were written before "manage" and "read", so it gives the nearest older scope.
-        scope = {"manage": "publish", "read": "watch"}.get(scope, scope)
         return {"scope": scope, "projectId": caller.project_id or None, "tenant": caller.tenant or None}
     await client_for(request).list_apps(page_size=1)
     with suppress(jwt.InvalidTokenError, KeyError):
@@ -55,7 +55,9 @@ async def token_scope(request: Request) -> to_json.Json:
 
 
 async def get_session(request: Request) -> JSONResponse:
-    return JSONResponse(await token_scope(request) | {"maxSourceBytes": settings_of(request).max_source_bytes})
+    session = await token_scope(request)
+    scope = _OLDER_SCOPES.get(session["scope"], session["scope"])
+    return JSONResponse(session | {"scope": scope, "maxSourceBytes": settings_of(request).max_source_bytes})
 
 
 async def sign_in(request: Request) -> JSONResponse:

@@ -47,7 +47,7 @@ async def _upload_to_service(request: Request, files: Path) -> JSONResponse:
 @asynccontextmanager
 async def upload_slot(request: Request) -> AsyncIterator[None]:
     """Holds a place for one upload. It first checks that the caller may publish, so that nobody else can take one."""
-    if (await token_scope(request))["scope"] == "watch":
+    if (await token_scope(request))["scope"] in ("watch", "read"):
         raise PermissionDenied("A watch token cannot upload. Use a token with publish scope.")
     slots: asyncio.Semaphore = request.app.state.upload_slots
     if slots.locked():

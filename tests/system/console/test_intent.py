@@ -10,6 +10,7 @@ from shiponce.dev.service import is_listening
 from shiponce.v1.deployment_pb2 import Failure
 from tests.support.cluster import TOKEN
 from tests.support.sources import write
+from tests.support.waiting import eventually
 from tests.system.console.tabs import (
     button,
     choose,
@@ -92,7 +93,7 @@ async def test_the_files_stay_after_a_failed_call_and_a_lost_race(console, brows
 async def test_publish_says_that_its_files_were_rolled_back(console, browser, replica, sdk):
     await replica.deploy(source="good")
     await replica.deploy(source="bad")
-    await replica.run("RollbackApp")
+    rollback = await replica.run("RollbackApp")
     await replica.ended((await replica.preview(source="proposed")).id)
     tab = await open_tab(browser, f"{console.url}/apps/shop")
     await expect(tab.locator(".chosen .id")).to_have_text("bad")
@@ -100,6 +101,8 @@ async def test_publish_says_that_its_files_were_rolled_back(console, browser, re
     await confirm(tab, "Cancel", says=re.compile("This publishes bad, .* which were rolled back"))
 
     await button(notice(tab, "These files were rolled back"), "Use the live files").click()
+    await expect(tab.locator(".chosen")).to_contain_text(f"The source of {rollback.id[-7:]}")
+    await expect(tab.get_by_text("a new preview removes the oldest")).to_be_visible()
     await button(tab, "Publish").click()
     assert (await nth_deployment(sdk, "shop", 5)).source.reference == "good"
     await expect(tab.locator(".chosen .id")).to_have_text("good")
@@ -159,8 +162,9 @@ async def test_a_pending_publish_outlasts_a_sign_in_but_not_a_sign_out(
     mine = await nth_deployment(sdk, "shop", 2)
     assert (mine.source, mine.credential) == (await sdk.upload(archive), key.key_id)
 
-    await button(tab, "Sign out").click()
-    assert await tab.evaluate("sessionStorage.length") == 0
+    await button(await open_tab(browser, console.url, key.secret), "Sign out").click()
+    await expect(button(tab, "Sign in")).to_be_visible()
+    await eventually(lambda: tab.evaluate("sessionStorage.length === 0"))
 
 
 async def test_a_valid_name_is_offered_and_the_files_stay(console, browser, sdk, site):
@@ -192,8 +196,18 @@ async def test_a_file_that_is_added_later_is_included_or_the_form_says_when_it_r
     await button(tab, "Remove these files").click()
     await choose(tab, site)
     write(site, {"index.html": "edited", "added/later.css": "a {}"})
+    at_the_press = await sdk.upload(site)
+    await tab.route("**/api/sources/folder", lambda route: route.fulfill(status=413), times=1)
     await button(tab, "Publish").click()
-    assert (await nth_deployment(sdk, "shop", 1)).source == await sdk.upload(site)
+    await expect(button(tab, "Try again")).to_be_visible()
+    write(site, {"too-late.css": "b {}"})
+
+    # After a reload on another page, the publish goes on at once, and not when its app is next opened.
+    async with tab.expect_request("**/PublishKeepingLabels"):
+        await tab.route("**/PublishKeepingLabels", lambda _: None, times=1)
+        await button(tab, "Try again").click()
+    await tab.goto(f"{console.url}/audit")
+    assert (await nth_deployment(sdk, "shop", 1)).source == at_the_press
 
 
 async def test_a_folder_named_dist_suggests_no_name(console, browser, site):
@@ -247,7 +261,13 @@ async def test_a_release_step_that_was_cut_off_is_not_run_again_with_one_click(
     await expect(button(tab, "Try again").or_(tab.get_by_text("Publish again unchanged"))).to_have_count(0)
 
     await button(tab, "Publish").click()
-    await confirm(tab, "I have checked it", says="a migration may be half done")
+    await confirm(tab, "Cancel", says="a migration may be half done")
+
+    await link(tab, "Apps").click()
+    await choose(tab, site)
+    await tab.get_by_label("Name").fill("shop")
+    await button(tab, "Publish").click()
+    await button(notice(tab, "a migration may be half done"), "I have checked the data").click()
     await nth_deployment(sdk, "shop", 2)
 
 

@@ -18,6 +18,7 @@ async def test_a_preview_key_proposes_and_a_person_promotes(console, browser, or
     tab = await open_tab(browser, f"{console.url}/apps/shop", key.secret)
     await choose(tab, site)
     await tab.get_by_label("Build without the cache").check()
+    await expect(tab.get_by_text("files of earlier builds are no longer served")).to_be_visible()
     await button(tab, "Create preview").click()
     preview = await replica.ended((await nth_deployment(sdk, "shop", 2)).id)
     assert (preview.source, preview.no_cache) == (await sdk.upload(site), True)
@@ -77,6 +78,7 @@ async def test_a_manage_key_changes_variables_domains_data_and_the_link_name(
     await tab.locator("input[type=file]").set_input_files(env)
     await confirm(tab, "Import", says=re.compile("values of OLD are lost.*Left out.*PORT"))
     await expect(rows(tab)).to_have_text(["NEWSecretPreviews tooRemove", "OLDSecretPreviews tooRemove"])
+    await expect(tab.get_by_label("Kind")).to_have_value("secret")
     given = orchestrator.builds[(await replica.deploy()).id].request.variables
     assert {each.name: each.value for each in given} == {"NEW": "ü", "OLD": "two\nlines"}
 
@@ -153,15 +155,24 @@ async def test_an_operator_makes_keys_restricts_and_deletes(console, browser, or
     await replica.UpdateVariables(project_id="shop", set=[{"name": "KEY", "value": "secret"}])
     await replica.run("AddDomain", host="shop.example.com")
     orchestrator.data["shop"] = b"x" * 2000
+    blocker = await replica.publish(source="v4")
+    await button(tab, "Delete").click()
+    await tab.get_by_label("Type shop to confirm").fill("shop")
+    await confirm(tab, "Delete")
+    await expect(notice(tab, "Another deployment came first")).to_be_visible()
+    await replica.CancelDeployment(deployment_id=blocker.id)
+    await expect(notice(tab, "It has ended now").get_by_role("button")).to_have_text(["Dismiss"])
     for action, losses in (
         ("Delete", r"goes offline.*1 variable.*shop.example.com.*data \(2 kB\) can be exported for 7 days"),
         ("Purge", r"data \(2 kB\) is erased at once.*keys and tokens are revoked"),
     ):
         await button(tab, action).click()
         await tab.get_by_label("Type shop to confirm").fill("shop")
+        await tab.get_by_label("Reason").fill("asked for")
         await confirm(tab, action, says=re.compile(losses))
         await expect(notice(tab, f"shop was {action.lower()}d")).to_be_visible()
     assert [each.purge async for each in sdk.deployments("shop")] == [True]
+    assert (await replica.ListAuditEntries(project_id="shop")).entries[0].details["reason"] == "asked for"
 
 
 async def test_each_credential_is_shown_only_what_it_may_use(console, browser, replica):

@@ -5,7 +5,18 @@ import shutil
 from playwright.async_api import expect
 
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM
-from tests.system.console.tabs import button, choose, drop, lines, link, nth_deployment, open_tab, press_publish, shows
+from tests.system.console.tabs import (
+    button,
+    choose,
+    confirm,
+    drop,
+    lines,
+    link,
+    nth_deployment,
+    open_tab,
+    press_publish,
+    shows,
+)
 
 
 async def test_a_dropped_folder_becomes_a_new_app_packed_as_the_sdk_packs_it(console, browser, sdk, site):
@@ -95,6 +106,13 @@ async def test_the_offer_to_queue_is_for_the_files_that_were_refused_last(
     await button(tab, "Publish mine next").click()
     assert (await nth_deployment(sdk, "shop", 2)).source == await sdk.upload(site)
 
+    (site / "index.html").write_text("urgent")
+    await press_publish(tab)
+    await button(tab, "Replace it").click()
+    await confirm(tab, "Replace it", says="It is cancelled")
+    mine = await nth_deployment(sdk, "shop", 3)
+    assert ((await replica.app()).running_deployment_id, mine.source) == (mine.id, await sdk.upload(site))
+
 
 async def test_a_tab_whose_files_are_replaced_is_told(console, browser, orchestrator, replica, sdk, site):
     orchestrator.hold_builds = True
@@ -114,6 +132,15 @@ async def test_a_tab_whose_files_are_replaced_is_told(console, browser, orchestr
     assert again.source == mine.source
     await shows(tab, again.id, "succeeded")
     await expect(tab.locator(".notices .notice")).to_have_count(0)
+
+    await replica.deploy(source="v2")
+    orchestrator.hold_builds = True
+    await choose(tab, site)
+    await press_publish(tab)
+    await replica.run("ForceRollbackApp")
+    await expect(tab.get_by_text("An operator's rollback stopped your publish")).to_be_visible()
+    await button(tab, "Publish mine now").click()
+    await confirm(tab, "Cancel", says="Publishing may undo it")
 
 
 async def test_publish_again_cancel_fail_and_roll_back(console, browser, cluster, orchestrator, replica, sdk):
@@ -193,3 +220,12 @@ async def test_with_a_key_a_rollback_offers_todays_variables(console, browser, o
     again = await replica.ended((await nth_deployment(sdk, "shop", 4)).id)
     assert (again.restored_deployment_id, again.credential) == (first.id, key.key_id)
     assert orchestrator.releases[again.id].request.variables[0].value == "rotated"
+
+    # The offer would undo a newer publish, so it ends with the release that it is about.
+    newer = await replica.deploy(source="v3")
+    await shows(tab, newer.id, "succeeded")
+    await button(tab, f"Roll back to {first.id[-7:]}").click()
+    await confirm(tab, "Roll back")
+    await expect(button(tab, "Use today's variables")).to_be_visible()
+    await replica.deploy(source="v4")
+    await expect(button(tab, "Use today's variables")).to_have_count(0)

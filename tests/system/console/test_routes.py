@@ -57,6 +57,38 @@ async def test_a_watch_token_changes_nothing(http, replica, sdk):
     assert (await http.post(f"/api/deployments/{deployment.id}/cancel")).status_code == 403
 
 
+async def test_the_routes_that_programs_use_list_roll_back_and_cancel(http, orchestrator, replica):
+    async def get(path, **query):
+        return (await http.get(f"/api/{path}", params=query)).json()
+
+    first = await replica.deploy(source="v0")
+    await replica.UpdateVariables(project_id="shop", set=[{"name": "KEY", "value": "rotated"}])
+    *_, live = [await replica.deploy(source=f"v{number}") for number in range(1, 21)]
+    [app] = (await get("apps"))["apps"]
+    assert app.items() >= {"projectId": "shop", "url": live.url, "liveDeploymentId": live.id}.items()
+    page = await get("apps/shop/deployments")
+    rest = await get("apps/shop/deployments", pageToken=page["nextPageToken"])
+    assert (len(page["deployments"]), page["deployments"][0]["id"]) == (20, live.id)
+    assert ([each["id"] for each in rest["deployments"]], rest["nextPageToken"]) == ([first.id], "")
+    orchestrator.output = ["\x1b[32mlistening\x1b[0m"]
+    assert await get("apps/shop/output") == {"lines": ["listening"]}
+
+    for current, changed, values in ((False, ["KEY"], []), (True, None, ["rotated"])):
+        body = {"deploymentId": first.id, "currentVariables": current}
+        answer = (await http.post("/api/apps/shop/rollback", json=body)).json()
+        assert (answer["started"], answer.get("changedVariables")) == (True, changed)
+        rollback = await replica.ended(answer["deploymentId"])
+        assert [each.value for each in orchestrator.releases[rollback.id].request.variables] == values
+    orchestrator.hold_builds = True
+    running = await replica.publish()
+    assert (await http.post(f"/api/deployments/{running.id}/cancel")).json()["state"] == "cancelled"
+
+    assert (await get("session")).items() >= {"scope": "service", "projectId": None}.items()
+    for scope, older in (("MANAGE", "publish"), ("PREVIEW", "watch")):
+        http.headers["Authorization"] = f"Bearer {(await replica.with_key(scope, project_id='shop')).secret}"
+        assert (await get("session")).items() >= {"scope": older, "projectId": "shop"}.items()
+
+
 async def test_other_sites_and_host_names_are_refused(http, console):
     port = console.url.rpartition(":")[2]
     for headers in (

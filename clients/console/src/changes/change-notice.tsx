@@ -2,6 +2,7 @@
 
 import { useCallback } from "preact/hooks";
 import { type CallOptions, DeploymentState, isTerminal } from "shiponce-client";
+import { isServed } from "../deployments/reading-history.js";
 import { isOutcomeUnknown, messageOf } from "../errors.js";
 import type { Overview } from "../following/overview.js";
 import { useQuery } from "../query.js";
@@ -28,7 +29,7 @@ function Outcome({ sent: { change, result, error }, overview }: { sent: SentChan
   }
   const offer = (offered: Remark["offer"]) =>
     offered && <Button onClick={() => void send(offered.change)}>{offered.label}</Button>;
-  const retry = offer({ label: "Try again", change });
+  const retry = !change.isDestructive && offer({ label: "Try again", change });
   const dismiss = (
     <Button kind="plain" onClick={() => showChange(projectId, undefined)}>
       Dismiss
@@ -73,7 +74,8 @@ function Outcome({ sent: { change, result, error }, overview }: { sent: SentChan
   }
   if (deployment?.state !== DeploymentState.SUCCEEDED)
     return <Notice tone="busy" title={`The ${change.noun} is running…`} />;
-  if (result?.remark) {
+  // A remark is about what visitors get, so its offer must not outlast the release.
+  if (result?.remark && isServed(deployment, overview)) {
     return (
       <Notice tone="info" title={result.remark.title} text={result.remark.text}>
         {offer(result.remark.offer)}

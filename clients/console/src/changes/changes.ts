@@ -20,6 +20,8 @@ export interface Change {
   send(client: Client, options: ChangeOptions): Promise<(Result & { remark?: Remark }) | undefined>;
   /** True if trying it again needs the same care as a publish after a release step was cut off. */
   runsReleaseStep?: boolean;
+  /** True if it destroys something. It is then never offered again, so that the user must confirm it again. */
+  isDestructive?: boolean;
   /** What to offer if another deployment came first. */
   whenBlocked?: Remark["offer"];
 }
@@ -36,6 +38,11 @@ export const sentChanges = new Store<ReadonlyMap<string, SentChange | undefined>
 
 export function showChange(projectId: string, sent: SentChange | undefined): void {
   sentChanges.set(new Map(sentChanges.value).set(projectId, sent));
+}
+
+/** Whether leaving the page would stop a change, such as an import whose archive is still being uploaded. */
+export function hasUnansweredChange(): boolean {
+  return [...sentChanges.value.values()].some((sent) => sent && !sent.result && !sent.error);
 }
 
 /** Resolves, once the service has answered, to whether it accepted the change. */

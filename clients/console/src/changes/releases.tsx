@@ -5,7 +5,7 @@ import type { Overview } from "../following/overview.js";
 import { shortId, sourceName } from "../format.js";
 import { appPath, navigate } from "../router.js";
 import type { Session } from "../session/session.js";
-import { ask } from "../widgets/dialog.js";
+import { ask, AUDIT_REASON } from "../widgets/dialog.js";
 import { type Change, sendChange } from "./changes.js";
 import { confirmDataIsChecked } from "./cut-off.js";
 
@@ -19,12 +19,13 @@ export async function rollBack(session: Session, { projectId }: Overview, { id, 
       <p>The app's data, and any migration that has run since, stay as they are.</p>
     </>
   );
-  if (!(await ask({ title: "Roll back?", text, action: "Roll back" }))) return;
+  const answer = await ask({ title: "Roll back?", text, action: "Roll back", reasonLabel: AUDIT_REASON });
+  if (!answer) return;
 
   const rollback = (more: { currentVariables?: boolean; force?: boolean }): Change => ({
     noun: "rollback",
     async send(client, options) {
-      const result = await client.rollback(projectId, { ...options, ...more, deploymentId: id });
+      const result = await client.rollback(projectId, { ...options, ...more, ...answer, deploymentId: id });
       if (more.currentVariables || !result.changedVariables.length) return result;
       const offer = { label: "Use today's variables", change: rollback({ currentVariables: true }) };
       const text = `It has its own, older values of ${result.changedVariables.join(", ")}.`;

@@ -30,7 +30,7 @@ export function useOverview(projectId: string) {
   const [pageCount, setPageCount] = useState(1);
   const [isStreaming, setStreaming] = useState(false);
   const load = useCallback(
-    (options: CallOptions) => read(client, projectId, pageCount, options),
+    (options: CallOptions) => readOverview(client, projectId, pageCount, options),
     [client, projectId, pageCount],
   );
   const { value, error, reload } = useQuery(load, isStreaming ? STREAMING_REFRESH_MS : POLLING_REFRESH_MS);
@@ -59,7 +59,12 @@ export function useOverview(projectId: string) {
   return { overview: value, error, reload, showOlder: () => setPageCount(pageCount + 1) };
 }
 
-async function read(client: Client, projectId: string, pageCount: number, options: CallOptions): Promise<Overview> {
+export async function readOverview(
+  client: Client,
+  projectId: string,
+  pageCount: number,
+  options: CallOptions,
+): Promise<Overview> {
   const app = (await client.call("getApp", { projectId }, options).catch(ignoreNotFound))?.app;
   const { items: deployments, hasMore: hasOlder } = await loadPages(pageCount, async (pageToken) => {
     const request = { projectId, pageToken, pageSize: PAGE_SIZE };

@@ -1,25 +1,18 @@
 // The frame around every page: the top bar, the sign-in, and the choice of page.
 
-import { sentChanges } from "../changes/changes.js";
 import { hasCode, messageOf } from "../errors.js";
-import { forgetIntents } from "../publishing/publisher.js";
 import { useLocation } from "../router.js";
 import { isReconnecting } from "../session/outages.js";
 import { describeCaller } from "../session/permissions.js";
 import { SessionContext } from "../session/session.js";
-import { type SignInState, signInState, signOut } from "../session/sign-in.js";
+import { type SignInState, signInState } from "../session/sign-in.js";
+import { signOutOfAllTabs } from "../signing-out.js";
 import { useStore } from "../store.js";
 import { Badge, Button, EmptyState, Skeleton } from "../widgets/basics.js";
 import { OpenDialog } from "../widgets/dialog.js";
 import { AppPage } from "./app-page.js";
 import { HomePage } from "./home-page.js";
 import { SignInPage } from "./sign-in-page.js";
-
-function onSignOut() {
-  forgetIntents();
-  sentChanges.set(new Map());
-  signOut();
-}
 
 export function Shell() {
   const state = useStore(signInState);
@@ -35,7 +28,7 @@ export function Shell() {
         {state.kind === "signed-in" && (
           <div class="account">
             <span class="muted scope">{describeCaller(state.session.caller)}</span>
-            <Button kind="plain" onClick={onSignOut}>
+            <Button kind="plain" onClick={signOutOfAllTabs}>
               Sign out
             </Button>
           </div>

@@ -7,6 +7,7 @@ import { describeState, operationName } from "../deployments/labels.js";
 import { lastSource } from "../deployments/reading-history.js";
 import type { Overview } from "../following/overview.js";
 import { safeText, shortId, sourceName } from "../format.js";
+import { usePreviews } from "../sections/previews.js";
 import { useStore } from "../store.js";
 import { Button, Notice, RelativeTime } from "../widgets/basics.js";
 import { ask } from "../widgets/dialog.js";
@@ -20,6 +21,7 @@ export function AppPublishForm({ overview }: { overview: Overview }) {
   const publisher = publisherOf(projectId);
   const { chosen, intent } = useStore(publisher.state);
   const [lacksFiles, setLacksFiles] = useState(false);
+  const hasPreviews = Boolean(usePreviews(overview).value?.length);
   const last = lastSource(overview);
   const { picker, isReading } = useFilePicker(
     publisher,
@@ -28,10 +30,7 @@ export function AppPublishForm({ overview }: { overview: Overview }) {
         <LastSource deployment={last.deployment} />
         {last.wasRolledBack && live && (
           <Notice tone="warn" title="These files were rolled back" text="Publishing them undoes the rollback.">
-            <Button
-              small
-              onClick={() => publisher.dispatch({ type: "choose", files: filesOf(live, "The live source") })}
-            >
+            <Button small onClick={() => publisher.dispatch({ type: "choose", files: filesOf(live) })}>
               Use the live files
             </Button>
           </Notice>
@@ -39,7 +38,7 @@ export function AppPublishForm({ overview }: { overview: Overview }) {
       </>
     ),
   );
-  const files = chosen ?? (last && filesOf(last.deployment, "The last source"));
+  const files = chosen ?? (last && filesOf(last.deployment));
 
   async function onSubmit(event: SubmitEvent) {
     event.preventDefault();
@@ -61,6 +60,7 @@ export function AppPublishForm({ overview }: { overview: Overview }) {
       {picker}
       {lacksFiles && !files && <Notice tone="info" title="Choose a folder or an archive first." />}
       <PublishButtons isBusy={isBusy(intent)} />
+      {hasPreviews && <p class="hint">Past the app's limit, a new preview removes the oldest.</p>}
     </form>
   );
 }
@@ -80,10 +80,10 @@ function LastSource({ deployment }: { deployment: Deployment }) {
   );
 }
 
-function filesOf({ id, source, labels }: Deployment, name: string): Files {
+function filesOf({ id, source, labels }: Deployment): Files {
   const value = source?.kind.value ?? "";
   const given = source?.kind.case === "reference" ? { reference: value } : { archiveDigest: value };
-  return { id, name, summary: sourceName(source), source: given, labels };
+  return { id, name: `The source of ${shortId(id)}`, summary: sourceName(source), source: given, labels };
 }
 
 function askToUndoRollback({ id, source }: Deployment) {

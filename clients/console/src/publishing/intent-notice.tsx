@@ -2,14 +2,23 @@
 // already running is shown as information, not as an error.
 
 import { useEffect, useRef, useState } from "preact/hooks";
+import { DeploymentState, Operation } from "shiponce-client";
 import { confirmDataIsChecked, CUT_OFF_ADVICE } from "../changes/cut-off.js";
 import type { Overview } from "../following/overview.js";
 import { useStore } from "../store.js";
 import { Button, Notice } from "../widgets/basics.js";
+import { ask, type Question } from "../widgets/dialog.js";
 import { NameOffer } from "../widgets/forms.js";
 import type { Intent, Phase } from "./intent.js";
 import { anotherSlug, isSlug, slugFor } from "./names.js";
 import type { Publisher } from "./publisher.js";
+
+const CANCEL_OTHER: Question = {
+  title: "Replace the running build?",
+  text: "It is cancelled, with any that waits, and its changes do not go online. Your files are built instead.",
+  action: "Replace it",
+  isDestructive: true,
+};
 
 interface Props {
   publisher: Publisher;
@@ -31,11 +40,14 @@ function PhaseNotice({ intent: { request, phase }, publisher, overview }: Props 
   const files = request.files.name || "Your files";
   const what = request.isPreview ? "preview" : "publish";
 
-  async function onRetry() {
-    if (request.isPreview || !overview || (await confirmDataIsChecked(overview))) dispatch({ type: "tryAgain" });
+  async function onRetry(question?: Question, cancelsOther = false) {
+    if (question && !(await ask(question))) return;
+    // The New app form has asked about the data already, if the app existed.
+    if (!request.isPreview && overview && !(await confirmDataIsChecked(overview))) return;
+    dispatch({ type: "tryAgain", cancelsOther });
   }
-  const retry = (label = "Try again") => (
-    <Button kind="primary" onClick={() => void onRetry()}>
+  const retry = (label = "Try again", question?: Question) => (
+    <Button kind="primary" onClick={() => void onRetry(question)}>
       {label}
     </Button>
   );
@@ -60,10 +72,12 @@ function PhaseNotice({ intent: { request, phase }, publisher, overview }: Props 
       return <Notice tone="busy" title={`Starting the ${what} of ${request.projectId}…`} />;
     case "exists": {
       const effect = request.isPreview ? "a preview of it" : "its next release, in place of what it serves now";
+      const needsCheck = phase.hasCutOffStep && !request.isPreview;
+      const text = `${files} would become ${effect}.${needsCheck ? `\n${CUT_OFF_ADVICE}` : ""}`;
       return (
-        <Notice tone="warn" title={`${request.projectId} exists already`} text={`${files} would become ${effect}.`}>
+        <Notice tone="warn" title={`${request.projectId} exists already`} text={text}>
           <Button kind="danger" onClick={() => dispatch({ type: "agreeToReplace" })}>
-            {request.isPreview ? "Add the preview" : "Replace"}
+            {request.isPreview ? "Add the preview" : needsCheck ? "I have checked the data" : "Replace"}
           </Button>
           {discard("Cancel")}
         </Notice>
@@ -77,13 +91,18 @@ function PhaseNotice({ intent: { request, phase }, publisher, overview }: Props 
         </Notice>
       );
     case "blocked": {
-      const hasEnded = overview?.deployments.some((each) => each.id === phase.deploymentId && each.endTime);
+      const other = overview?.deployments.find(({ id }) => id === phase.deploymentId);
+      const hasEnded = Boolean(other?.endTime);
+      // A preview never cancels anything but a preview.
+      const mayCancel =
+        other?.state === DeploymentState.BUILDING && (!request.isPreview || other.operation === Operation.PREVIEW);
       const [title, text] = hasEnded
         ? ["Your files are not published yet", "The other deployment has ended."]
         : ["Already publishing", "Another deployment came first. It does not have your changes."];
       return (
         <Notice tone="info" title={title} text={text}>
           {retry(queueLabel(!hasEnded))}
+          {mayCancel && <Button onClick={() => void onRetry(CANCEL_OTHER, true)}>Replace it</Button>}
           {discard("Discard")}
         </Notice>
       );
@@ -114,13 +133,21 @@ function PhaseNotice({ intent: { request, phase }, publisher, overview }: Props 
       return (
         <Notice tone="info" title="Your files are next" text="They will be built when the running deployment ends." />
       );
-    case "replaced":
+    case "replaced": {
+      const { operation, wasForced } = phase;
+      const title = wasForced
+        ? `An operator's ${operation} stopped your ${what}`
+        : `A newer ${operation} replaced yours`;
+      const text = `An operator forced that ${operation} in order to stop changes like yours. Publishing may undo it.`;
+      const question =
+        wasForced && !request.isPreview ? { title: "Publish anyway?", text, action: "Publish anyway" } : undefined;
       return (
-        <Notice tone="info" title="A newer publish replaced yours" text="It does not have your changes.">
-          {retry(queueLabel(!phase.isFinal))}
+        <Notice tone="info" title={title} text="It does not have your changes.">
+          {retry(queueLabel(!phase.isFinal), question)}
           {discard("Discard")}
         </Notice>
       );
+    }
     case "cancelled":
       return (
         <Notice tone="warn" title={`Your ${what} was cancelled`} text={`${files} did not go online.`}>
@@ -138,8 +165,8 @@ function PhaseNotice({ intent: { request, phase }, publisher, overview }: Props 
       );
     }
     default: {
-      const text = "The same files are already being published. You are following that build.";
-      return phase.isShared ? <Notice tone="info" title="Already publishing" text={text} /> : null;
+      const text = `The same files are already being ${what}ed. You are following that build.`;
+      return phase.isShared ? <Notice tone="info" title={`Already ${what}ing`} text={text} /> : null;
     }
   }
 }

@@ -32,13 +32,13 @@ export type Progress =
   | { status: "queued" | "running" | "succeeded" | "cancelled" }
   | { status: "failed"; mayRetry: boolean }
   /** A deployment with other files took its place. While that runs, it too may be replaced, by the user's files. */
-  | { status: "replaced"; isFinal: boolean };
+  | { status: "replaced"; isFinal: boolean; operation: string; wasForced: boolean };
 
 export type Phase =
   /** Asking the service whether the app exists. */
   | { name: "checking" }
   /** The app exists although the user meant to make a new one, so the user must decide. */
-  | { name: "exists" }
+  | { name: "exists"; hasCutOffStep: boolean }
   | { name: "uploading" }
   | { name: "sending" }
   | { name: "needsSlug"; refusedSlug: string; message: string }
@@ -57,7 +57,7 @@ export interface Intent {
   readonly mustBeNew: boolean;
   readonly source?: Source;
   readonly slug?: string;
-  readonly shouldQueue: boolean;
+  readonly onConflict: "reject" | "queue" | "replace";
   /** Counts the requests to the service. One whose outcome is unknown is sent again under the same number. */
   readonly attempt: number;
   /** Counts the phases, so that the late answer to an earlier phase's work is ignored. */
@@ -76,19 +76,23 @@ export type UserEvent =
   | { type: "press"; request: Request; mustBeNew: boolean }
   | { type: "agreeToReplace" }
   | { type: "useSlug"; slug: string }
-  | { type: "tryAgain" }
+  | { type: "tryAgain"; cancelsOther?: boolean }
   | { type: "discard" };
 
 /** What the work of a phase found. */
 export type Answer =
-  | { type: "checked"; exists: boolean }
+  | { type: "checked"; exists: boolean; hasCutOffStep: boolean }
   | { type: "uploaded"; source: Source }
   | { type: "answered"; deploymentId: string; sameInputs: boolean; isShared: boolean }
   | { type: "slugRefused"; slug: string; message: string }
   | { type: "callFailed"; message: string; isOutcomeUnknown: boolean }
   | { type: "observed"; deploymentId: string; progress: Progress };
 
-export type Event = UserEvent | { type: "answer"; work: string; answer: Answer };
+export type Event =
+  | UserEvent
+  | { type: "answer"; work: string; answer: Answer }
+  /** The work was stopped for an unknown time, by a reload or a change of sign-in. */
+  | { type: "interrupted" };
 
 /** Names the work that the intent needs now. It is undefined if the intent waits for the user. */
 export function workOf(intent: Intent | undefined): string | undefined {
@@ -125,12 +129,22 @@ export function next(state: State, event: Event): State {
     case "press": {
       if (isBusy(intent)) return state;
       const { request, mustBeNew } = event;
-      const fixed = { request, mustBeNew, source: request.files.source, shouldQueue: false, attempt: 1, step: 0 };
+      const fixed = {
+        request,
+        mustBeNew,
+        source: request.files.source,
+        onConflict: "reject" as const,
+        attempt: 1,
+        step: 0,
+      };
       return { chosen, intent: begin(fixed) };
     }
     case "discard":
       // A request that is on its way cannot be taken back, so the user must see its answer.
       return intent?.phase.name === "sending" ? state : { chosen };
+    case "interrupted":
+      // Someone may have made the app since it was checked.
+      return intent?.phase.name === "sending" && intent.mustBeNew ? { chosen, intent: begin(intent) } : state;
     case "answer":
       return intent && event.work === workOf(intent) ? applyAnswer(chosen, intent, event.answer) : state;
     default:
@@ -146,7 +160,7 @@ function applyDecision(intent: Intent, event: UserEvent): Intent {
   if (event.type !== "tryAgain") return intent;
   if (phase.name === "callFailed") return begin(phase.isOutcomeUnknown ? intent : asNewRequest);
   const hasLost = phase.name === "blocked" || (phase.name === "accepted" && endedWithRetry(phase));
-  return hasLost ? begin({ ...asNewRequest, shouldQueue: true }) : intent;
+  return hasLost ? begin({ ...asNewRequest, onConflict: event.cancelsOther ? "replace" : "queue" }) : intent;
 }
 
 function endedWithRetry(progress: Progress): boolean {
@@ -157,7 +171,9 @@ function applyAnswer(chosen: Files | undefined, intent: Intent, answer: Answer):
   const now = (changed: Intent) => ({ chosen, intent: changed });
   switch (answer.type) {
     case "checked":
-      return now(answer.exists ? enter(intent, { name: "exists" }) : proceed(intent));
+      return now(
+        answer.exists ? enter(intent, { name: "exists", hasCutOffStep: answer.hasCutOffStep }) : proceed(intent),
+      );
     case "uploaded":
       // Someone may have made the app during the upload, so this checks again.
       return now(begin({ ...intent, source: answer.source }));
@@ -172,12 +188,18 @@ function applyAnswer(chosen: Files | undefined, intent: Intent, answer: Answer):
       if (!answer.sameInputs) return now(enter(intent, { name: "blocked", deploymentId }));
       const phase = { name: "accepted", firstId: deploymentId, deploymentId, isShared } as const;
       return now(
-        enter({ ...intent, mustBeNew: false }, { ...phase, status: intent.shouldQueue ? "queued" : "running" }),
+        enter(
+          { ...intent, mustBeNew: false },
+          { ...phase, status: intent.onConflict === "queue" ? "queued" : "running" },
+        ),
       );
     }
     case "observed": {
       if (intent.phase.name !== "accepted") return now(intent);
-      if (answer.progress.status === "succeeded") return chosen?.id === intent.request.files.id ? {} : { chosen };
+      if (answer.progress.status === "succeeded") {
+        // The files of a preview stay chosen, because the user may well publish them next.
+        return chosen?.id === intent.request.files.id && !intent.request.isPreview ? {} : { chosen };
+      }
       const { name, firstId, isShared } = intent.phase;
       return now({
         ...intent,
@@ -197,5 +219,8 @@ const proceed = (intent: WithoutPhase) => enter(intent, { name: intent.source ? 
 export function afterReload(intent: Intent | undefined): State {
   if (!intent) return {};
   if (!intent.source) return { intent: enter(intent, { name: "filesLost" }) };
-  return { chosen: { ...intent.request.files, source: intent.source }, intent };
+  const { files } = intent.request;
+  if (files.source) return { chosen: files, intent };
+  const summary = "As uploaded before the reload. Choose it again to include any changes.";
+  return { chosen: { ...files, summary, source: intent.source }, intent };
 }

@@ -4,7 +4,7 @@ import { newRequestId, type UploadedSource } from "shiponce-client";
 import { count, size } from "../format.js";
 import { post, uploadingClient } from "../session/console-routes.js";
 import type { Session } from "../session/session.js";
-import type { Files } from "./intent.js";
+import type { Files, Request } from "./intent.js";
 import { warningsFor } from "./needed-files.js";
 
 const ARCHIVE = /\.(zip|tgz|tar|tar\.gz)$/i;
@@ -60,14 +60,19 @@ export async function fromInput(session: Session, chosen: File[]): Promise<Local
   return { id, name, summary, warnings, readTime, read: () => Promise.resolve(folder) };
 }
 
+// A dropped folder is listed once for each press, so that a second try cannot send other files than the first.
+const preparedUploads = new WeakMap<Request, Upload>();
+
 export async function upload(
   session: Session,
+  request: Request,
   files: LocalFiles,
   { signal, onProgress }: { signal: AbortSignal; onProgress: (fraction: number) => void },
 ): Promise<UploadedSource> {
   let prepared: Upload;
   try {
-    prepared = await files.read(session, signal);
+    prepared = preparedUploads.get(request) ?? (await files.read(session, signal));
+    preparedUploads.set(request, prepared);
     // The browser refuses to send a file that has changed since it was listed, and reports that as a network error.
     // Reading the files first lets us tell the two apart.
     await prepared.body

@@ -1,4 +1,4 @@
-// The names of apps and their links. The rules are those of client/naming.py and rpc/fields.py.
+// The names of apps and their links. What is valid is decided by rpc/fields.py.
 
 // These say nothing about the app, and two apps that were both named after one would replace each other.
 const OUTPUT_FOLDERS = ["dist", "build", "out", "public", "_site"];
@@ -7,20 +7,27 @@ const MAX_SLUG_LENGTH = 63;
 export const isProjectId = (name: string): boolean => /^[A-Za-z0-9_][A-Za-z0-9_.:@-]{0,127}$/.test(name);
 export const isSlug = (name: string): boolean => /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/.test(name);
 
+const unaccented = (name: string) => name.toUpperCase().toLowerCase().normalize("NFKD").replace(/\p{M}/gu, "");
+
 /** "Café Straße" gives "cafe-strasse". It is empty if the name has no Latin letter or digit. */
 function simplified(name: string, maxLength = MAX_SLUG_LENGTH): string {
-  const unaccented = name.toUpperCase().toLowerCase().normalize("NFKD").replace(/\p{M}/gu, "");
-  const hyphenated = unaccented.replace(/[^a-z0-9]+/g, "-").replace(/^-/, "");
+  const hyphenated = unaccented(name)
+    .replace(/[^a-z0-9]+/g, "-")
+    .replace(/^-/, "");
   return hyphenated.slice(0, maxLength).replace(/-$/, "");
 }
 
 /** A valid slug, which is also a valid project id. */
 export const slugFor = (name: string): string => simplified(name) || "my-app";
 
-/** The name to suggest for a new app, given that of its folder or archive. It is empty if there is no good one. */
+/**
+ * The name that `shiponce publish` gives the same folder or archive, or else none. The command uses the parent of an
+ * output folder, which a browser cannot see, and adds a hash to a name that loses letters: see client/naming.py.
+ */
 export function suggestedName(fileName: string): string {
   const name = fileName.replace(/\.(zip|tgz|tar(\.gz)?)$/i, "");
-  return OUTPUT_FOLDERS.includes(name.toLowerCase()) ? "" : simplified(name);
+  const losesLetters = /\P{ASCII}/u.test(unaccented(name)) || simplified(name, Infinity).length > MAX_SLUG_LENGTH;
+  return losesLetters || OUTPUT_FOLDERS.includes(name.toLowerCase()) ? "" : simplified(name);
 }
 
 /** What to offer when a slug is taken or reserved: "shop" gives "shop-2", and that gives "shop-3". */

@@ -31,7 +31,7 @@ export function NewAppForm() {
     setLacksFiles(!files);
     if (!files || isReading || isBusy(intent)) return;
     if (!isProjectId(projectId)) return field.current?.focus();
-    publisher().dispatch({ type: "press", request: requestFrom(event, projectId, files), mustBeNew: !ownProject });
+    publisher().dispatch({ type: "press", request: requestFrom(event, projectId, files), mustBeNew: true });
     forgetNameOnceUsed(name);
   }
 

@@ -13,6 +13,9 @@ export function PublishButtons({ isBusy }: { isBusy: boolean }) {
         <input type="checkbox" name="noCache" />
         Build without the cache
       </label>
+      <p class="hint when-checked">
+        Once it is live, the files of earlier builds are no longer served to pages that are still open.
+      </p>
       <div class="submit">
         {mayPublish && (
           <Button kind="primary" type="submit" value="publish" aria-disabled={isBusy}>

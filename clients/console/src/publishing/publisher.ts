@@ -12,6 +12,7 @@ import { work } from "./work.js";
 /** Stands for the New app form wherever a project id is expected. */
 export const NEW_APP = "";
 
+const STORAGE_PREFIX = "shiponce.intent.";
 const publishers = new Map<string, Publisher>();
 
 export class Publisher {
@@ -24,10 +25,10 @@ export class Publisher {
   #running: { work: string; session: Session; stop: AbortController } | undefined;
 
   constructor(private readonly projectId: string) {
-    this.#storageKey = `shiponce.intent.${projectId}`;
+    this.#storageKey = STORAGE_PREFIX + projectId;
     const saved = sessionStorage.getItem(this.#storageKey);
     this.state = new Store(afterReload(saved ? (JSON.parse(saved) as Intent) : undefined));
-    signInState.subscribe(() => this.#startWork());
+    signInState.subscribe(() => this.#set(next(this.state.value, { type: "interrupted" })));
   }
 
   dispatch = (event: Event): void => {
@@ -42,8 +43,8 @@ export class Publisher {
   #set(state: State): void {
     const { intent } = state;
     if (intent) {
-      const { id, name, summary, labels } = intent.request.files;
-      const request = { ...intent.request, files: { id, name, summary, labels } };
+      const { id, name, summary, source, labels } = intent.request.files;
+      const request = { ...intent.request, files: { id, name, summary, source, labels } };
       sessionStorage.setItem(this.#storageKey, JSON.stringify({ ...intent, request }));
     } else {
       sessionStorage.removeItem(this.#storageKey);
@@ -90,6 +91,13 @@ export function publisherOf(projectId: string): Publisher {
   const publisher = publishers.get(projectId) ?? new Publisher(projectId);
   publishers.set(projectId, publisher);
   return publisher;
+}
+
+/** Goes on with what a reload interrupted, whichever page is open, so that no publish starts at some later time. */
+export function resumeSavedIntents(): void {
+  for (const key of Object.keys(sessionStorage)) {
+    if (key.startsWith(STORAGE_PREFIX)) publisherOf(key.slice(STORAGE_PREFIX.length));
+  }
 }
 
 /** For a user who signs out, so that the next user of the browser finds nothing of theirs. */

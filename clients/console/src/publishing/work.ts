@@ -1,8 +1,11 @@
 // Does what an intent's phase needs, and reports the answer.
 
 import { type Client, type Deployment, DeploymentState, haveSameFiles, isTerminal } from "shiponce-client";
-import { hasCode, ignoreNotFound, isOutage, isOutcomeUnknown, messageOf } from "../errors.js";
+import { operationName } from "../deployments/labels.js";
+import { cutOffDeployment } from "../deployments/reading-history.js";
+import { hasCode, isOutage, isOutcomeUnknown, messageOf } from "../errors.js";
 import { Alarm } from "../following/alarm.js";
+import { readOverview } from "../following/overview.js";
 import { pollMs } from "../following/stream-slots.js";
 import { reportingOutages } from "../session/outages.js";
 import type { Session } from "../session/session.js";
@@ -23,16 +26,14 @@ export async function work(session: Session, intent: Intent, options: WorkOption
   const { signal, report } = options;
   try {
     if (phase.name === "checking") {
-      const found = await session.client
-        .call("getApp", { projectId: request.projectId }, { signal })
-        .catch(ignoreNotFound);
-      report({ type: "checked", exists: found !== undefined });
+      const overview = await readOverview(session.client, request.projectId, 1, { signal });
+      report({ type: "checked", exists: Boolean(overview.app), hasCutOffStep: Boolean(cutOffDeployment(overview)) });
     } else if (phase.name === "accepted") {
       await observe(session.client, phase.firstId, options);
     } else if (source) {
       report(await send(session, intent, source, signal));
     } else if (isLocal(request.files)) {
-      report({ type: "uploaded", source: await upload(session, request.files, options) });
+      report({ type: "uploaded", source: await upload(session, request, request.files, options) });
     }
   } catch (error) {
     if (signal.aborted) return;
@@ -57,7 +58,7 @@ async function send({ client, may }: Session, intent: Intent, source: Source, si
         // A preview key may not set labels.
         labels: may("publish") ? files.labels : undefined,
         noCache,
-        onConflict: intent.shouldQueue ? "queue" : "reject",
+        onConflict: intent.onConflict,
         requestId: requestIdOf(intent),
         requestedBy: "console",
       },
@@ -84,15 +85,18 @@ async function observe(client: Client, firstId: string, { signal, alarm, report 
       let last = first;
       while (last.replacedBy) last = await read(last.replacedBy);
       const hasUsersFiles = last.operation === first.operation && haveSameFiles(first, last);
-      const progress = hasUsersFiles
-        ? progressOf(last)
-        : { status: "replaced" as const, isFinal: isTerminal(last.state) };
+      const progress = hasUsersFiles ? progressOf(last) : replacedBy(last);
       report({ type: "observed", deploymentId: last.id, progress });
     } catch (error) {
       if (!isOutage(error)) throw error;
     }
     await alarm.sleep(pollMs(), signal);
   }
+}
+
+function replacedBy({ state, operation, forced }: Deployment): Progress {
+  const name = operationName(operation).toLowerCase();
+  return { status: "replaced", isFinal: isTerminal(state), operation: name, wasForced: forced };
 }
 
 function progressOf({ state, failure }: Deployment): Progress {

@@ -29,13 +29,11 @@ export function Data({ overview: { projectId, app } }: { overview: Overview }) {
         <p>A rollback does not undo this. Export the data first if you may need it.</p>
       </>
     );
-    const field = { label: `Type ${projectId} to confirm`, mustEqual: projectId };
-    if (
-      !(await ask({ title: "Replace the app's data?", text, action: "Replace the data", isDestructive: true, field }))
-    )
-      return;
+    const question = { title: "Replace the app's data?", text, action: "Replace the data", isDestructive: true };
+    if (!(await ask({ ...question, mustType: projectId }))) return;
     await sendChange(client, projectId, {
       noun: "import",
+      isDestructive: true,
       done: `The data was replaced by that of ${file.name}.`,
       send: (client, options) => client.importData(projectId, file, options),
     });

@@ -6,7 +6,7 @@ import type { Overview } from "../following/overview.js";
 import { count, roughDuration, size } from "../format.js";
 import { useSession } from "../session/session.js";
 import { Button, Notice } from "../widgets/basics.js";
-import { ask } from "../widgets/dialog.js";
+import { ask, AUDIT_REASON } from "../widgets/dialog.js";
 import { useAction } from "../widgets/forms.js";
 import { Panel } from "../widgets/section.js";
 
@@ -25,12 +25,14 @@ export function Deletion({ overview }: { overview: Overview }) {
         ))}
       </ul>
     );
-    const field = { label: `Type ${projectId} to confirm`, mustEqual: projectId };
-    if (!(await ask({ title: `${action} ${projectId}?`, text, action, isDestructive: true, field }))) return;
+    const question = { title: `${action} ${projectId}?`, text, action, isDestructive: true };
+    const answer = await ask({ ...question, mustType: projectId, reasonLabel: AUDIT_REASON });
+    if (!answer) return;
     await sendChange(client, projectId, {
       noun: method,
+      isDestructive: true,
       done: `${projectId} was ${method}d.`,
-      send: (client, options) => client[method](projectId, options),
+      send: (client, options) => client[method](projectId, { ...options, ...answer }),
     });
   }
 

@@ -7,7 +7,7 @@ import { loadPages, useQuery } from "../query.js";
 import { scopeName } from "../session/permissions.js";
 import { useSession } from "../session/session.js";
 import { Badge, Button, Notice, RelativeTime, useNow } from "../widgets/basics.js";
-import { ask } from "../widgets/dialog.js";
+import { ask, AUDIT_REASON } from "../widgets/dialog.js";
 import { Copyable, onSubmitOf, useAction } from "../widgets/forms.js";
 import { Loaded, Panel, Rows } from "../widgets/section.js";
 
@@ -36,8 +36,8 @@ export function Keys({ projectId }: { projectId: string }) {
   async function revoke({ id, name }: Key) {
     const text = "Whatever uses it loses its access within seconds. This cannot be undone.";
     const question = { title: `Revoke ${safeText(name) || id}?`, text, action: "Revoke", isDestructive: true };
-    const answer = await ask({ ...question, field: { label: "Reason, for the audit log (optional)" } });
-    if (answer) await client.call("revokeKey", { keyId: id, reason: answer.typed });
+    const answer = await ask({ ...question, reasonLabel: AUDIT_REASON });
+    if (answer) await client.call("revokeKey", { keyId: id, reason: answer.reason });
     query.reload();
   }
 

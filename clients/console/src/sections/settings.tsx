@@ -12,7 +12,7 @@ import { NameOffer, onSubmitOf, useAction } from "../widgets/forms.js";
 import { Panel } from "../widgets/section.js";
 import { Deletion } from "./deletion.js";
 
-const REASON = { label: "Reason, which the app's own callers see (optional)" };
+const REASON = "Reason, which the app's own callers see (optional)";
 
 export function Settings({ overview, onChanged }: { overview: Overview; onChanged: () => void }) {
   const { app, deployments } = overview;
@@ -72,8 +72,8 @@ function Freeze({ app: { projectId, freeze }, onChanged }: { app: App; onChanged
     if (freeze) {
       await client.unfreeze(projectId);
     } else {
-      const answer = await ask({ title: `Freeze ${projectId}?`, text: about, action: "Freeze", field: REASON });
-      if (answer) await client.freeze(projectId, { reason: answer.typed });
+      const answer = await ask({ title: `Freeze ${projectId}?`, text: about, action: "Freeze", reasonLabel: REASON });
+      if (answer) await client.freeze(projectId, { reason: answer.reason });
     }
     onChanged();
   }
@@ -101,12 +101,12 @@ function Suspend({ app: { projectId, suspension, offline } }: { app: App }) {
       text,
       action: "Suspend",
       isDestructive: true,
-      field: REASON,
+      reasonLabel: REASON,
     });
     if (!answer) return;
     await sendChange(client, projectId, {
       noun: "suspension",
-      send: (client, options) => client.suspend(projectId, { ...options, reason: answer.typed }),
+      send: (client, options) => client.suspend(projectId, { ...options, reason: answer.reason }),
     });
   }
 

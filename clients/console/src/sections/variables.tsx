@@ -35,14 +35,19 @@ export function Variables({ overview: { projectId, live } }: { overview: Overvie
     const set = Object.entries(values).map(([name, value]) => ({ name, value, ...KINDS[kind].flags }));
     await client.call("updateVariables", { projectId, set, unset });
     setDone(summary);
+    // The next value may be a secret, whatever this one was.
+    setKind("secret");
     query.reload();
   }
 
-  const existing = (names: string[]) => names.filter((name) => query.value?.some((each) => each.name === name));
+  /** This asks the service, because the list on the page may be old or still loading. */
+  async function existing(names: string[]): Promise<string[]> {
+    return (await load({})).map(({ name }) => name).filter((name) => names.includes(name));
+  }
 
   async function setOne(name: string, value: string, form: HTMLFormElement) {
     const text = "Its present value is lost, because values cannot be read back.";
-    if (existing([name]).length && !(await ask({ title: `Replace ${name}?`, text, action: "Replace" }))) return;
+    if ((await existing([name])).length && !(await ask({ title: `Replace ${name}?`, text, action: "Replace" }))) return;
     await update({ [name]: value }, [], `Set ${name}.`);
     for (const field of form.querySelectorAll<HTMLInputElement>("[name]")) field.value = "";
   }
@@ -52,7 +57,9 @@ export function Variables({ overview: { projectId, live } }: { overview: Overvie
     const { values, leftOut } = await post<{ values: Record<string, string>; leftOut: string[] }>(session, path, file);
     const names = Object.keys(values);
     if (!names.length) throw new Error(`${file.name} has no variables to import. Write one NAME=value on each line.`);
-    const text = <ImportSummary names={names} replaced={existing(names)} leftOut={leftOut} kind={KINDS[kind].label} />;
+    const text = (
+      <ImportSummary names={names} replaced={await existing(names)} leftOut={leftOut} kind={KINDS[kind].label} />
+    );
     if (!(await ask({ title: `Import ${count(names.length, "variable")}?`, text, action: "Import" }))) return;
     await update(values, [], `Imported ${count(names.length, "variable")} from ${file.name}.`);
   }

@@ -11,11 +11,15 @@ export interface Question {
   /** The label of the button that confirms. */
   action: string;
   isDestructive?: boolean;
-  /** A text field. With `mustEqual`, the user can confirm only after typing that. */
-  field?: { label: string; mustEqual?: string };
+  /** What the user must type in order to confirm. */
+  mustType?: string;
+  /** The label of a field for a reason. */
+  reasonLabel?: string;
 }
 
-type Answer = { typed: string } | undefined;
+export const AUDIT_REASON = "Reason, for the audit log (optional)";
+
+type Answer = { reason: string } | undefined;
 type OpenQuestion = Question & { id: number; resolve: (answer: Answer) => void };
 
 const open = new Store<OpenQuestion | undefined>(undefined);
@@ -33,14 +37,15 @@ export function OpenDialog() {
   return question ? <Dialog key={question.id} {...question} /> : null;
 }
 
-function Dialog({ id, title, text, action, isDestructive, field, resolve }: OpenQuestion) {
+function Dialog({ id, title, text, action, isDestructive, mustType, reasonLabel, resolve }: OpenQuestion) {
   const dialog = useRef<HTMLDialogElement>(null);
   const [typed, setTyped] = useState("");
+  const [reason, setReason] = useState("");
   useLayoutEffect(() => dialog.current?.showModal(), []);
-  const mayConfirm = field?.mustEqual === undefined || typed.trim() === field.mustEqual;
+  const mayConfirm = !mustType || typed.trim() === mustType;
 
   function onClose() {
-    resolve(dialog.current?.returnValue ? { typed: typed.trim() } : undefined);
+    resolve(dialog.current?.returnValue ? { reason: reason.trim() } : undefined);
     if (open.value?.id === id) open.set(undefined);
   }
 
@@ -54,14 +59,27 @@ function Dialog({ id, title, text, action, isDestructive, field, resolve }: Open
       <form onSubmit={onSubmit}>
         <h2>{title}</h2>
         <div class="dialog-text">{text}</div>
-        {field && (
+        {reasonLabel && (
           <label class="field">
-            {field.label}
-            <input value={typed} onInput={(event) => setTyped(event.currentTarget.value)} autocapitalize="none" />
+            {reasonLabel}
+            <input value={reason} onInput={(event) => setReason(event.currentTarget.value)} maxLength={256} />
+          </label>
+        )}
+        {mustType && (
+          <label class="field">
+            Type {mustType} to confirm
+            <input
+              value={typed}
+              onInput={(event) => setTyped(event.currentTarget.value)}
+              autocapitalize="none"
+              autofocus
+            />
           </label>
         )}
         <div class="actions">
-          <Button onClick={() => dialog.current?.close()}>Cancel</Button>
+          <Button autofocus={!mustType} onClick={() => dialog.current?.close()}>
+            Cancel
+          </Button>
           <Button kind={isDestructive ? "danger" : "primary"} type="submit" disabled={!mayConfirm}>
             {action}
           </Button>

@@ -397,8 +397,8 @@ class PublishServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def DeleteApp(self, request, context):
-        """Takes the app offline, frees its slug and deletes its variables. Fails with
-        PublishInProgress.
+        """Takes the app offline, frees its slug and domains, and deletes its variables and
+        previews. Its data can be exported for a time. Fails with PublishInProgress.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -556,14 +556,15 @@ class PublishServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def FreezeApp(self, request, context):
-        """Makes later publishes fail with AppFrozen. Those that have started go on.
+        """Makes later publishes, previews and promotes fail with AppFrozen. Those that have
+        started go on.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def UnfreezeApp(self, request, context):
-        """Allows publishes again.
+        """Ends a freeze.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -113,8 +113,8 @@ class PublishServiceStub:
     serves until then. Fails with PublishInProgress or SlugTaken.
     """
     DeleteApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.DeleteAppRequest, _publish_pb2.DeleteAppResponse]
-    """Takes the app offline, frees its slug and deletes its variables. Fails with
-    PublishInProgress.
+    """Takes the app offline, frees its slug and domains, and deletes its variables and
+    previews. Its data can be exported for a time. Fails with PublishInProgress.
     """
     RegisterApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.RegisterAppRequest, _publish_pb2.RegisterAppResponse]
     """Records an app that is online already, without deploying it. Repeating the
@@ -175,9 +175,11 @@ class PublishServiceStub:
     that no other project uses. Fails with PublishInProgress.
     """
     FreezeApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.FreezeAppRequest, _publish_pb2.FreezeAppResponse]
-    """Makes later publishes fail with AppFrozen. Those that have started go on."""
+    """Makes later publishes, previews and promotes fail with AppFrozen. Those that have
+    started go on.
+    """
     UnfreezeApp: _grpc.UnaryUnaryMultiCallable[_publish_pb2.UnfreezeAppRequest, _publish_pb2.UnfreezeAppResponse]
-    """Allows publishes again."""
+    """Ends a freeze."""
     SearchApps: _grpc.UnaryUnaryMultiCallable[_publish_pb2.SearchAppsRequest, _publish_pb2.SearchAppsResponse]
     """Lists the apps that match a filter, by project id. A page may be short or
     empty and still have a next_page_token, because each call does limited work.
@@ -320,8 +322,8 @@ class PublishServiceAsyncStub(PublishServiceStub):
     serves until then. Fails with PublishInProgress or SlugTaken.
     """
     DeleteApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.DeleteAppRequest, _publish_pb2.DeleteAppResponse]  # type: ignore[assignment]
-    """Takes the app offline, frees its slug and deletes its variables. Fails with
-    PublishInProgress.
+    """Takes the app offline, frees its slug and domains, and deletes its variables and
+    previews. Its data can be exported for a time. Fails with PublishInProgress.
     """
     RegisterApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.RegisterAppRequest, _publish_pb2.RegisterAppResponse]  # type: ignore[assignment]
     """Records an app that is online already, without deploying it. Repeating the
@@ -382,9 +384,11 @@ class PublishServiceAsyncStub(PublishServiceStub):
     that no other project uses. Fails with PublishInProgress.
     """
     FreezeApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.FreezeAppRequest, _publish_pb2.FreezeAppResponse]  # type: ignore[assignment]
-    """Makes later publishes fail with AppFrozen. Those that have started go on."""
+    """Makes later publishes, previews and promotes fail with AppFrozen. Those that have
+    started go on.
+    """
     UnfreezeApp: _aio.UnaryUnaryMultiCallable[_publish_pb2.UnfreezeAppRequest, _publish_pb2.UnfreezeAppResponse]  # type: ignore[assignment]
-    """Allows publishes again."""
+    """Ends a freeze."""
     SearchApps: _aio.UnaryUnaryMultiCallable[_publish_pb2.SearchAppsRequest, _publish_pb2.SearchAppsResponse]  # type: ignore[assignment]
     """Lists the apps that match a filter, by project id. A page may be short or
     empty and still have a next_page_token, because each call does limited work.
@@ -602,8 +606,8 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _publish_pb2.DeleteAppRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_publish_pb2.DeleteAppResponse, _abc.Awaitable[_publish_pb2.DeleteAppResponse]]:
-        """Takes the app offline, frees its slug and deletes its variables. Fails with
-        PublishInProgress.
+        """Takes the app offline, frees its slug and domains, and deletes its variables and
+        previews. Its data can be exported for a time. Fails with PublishInProgress.
         """
 
     @_abc_1.abstractmethod
@@ -790,7 +794,9 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _publish_pb2.FreezeAppRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_publish_pb2.FreezeAppResponse, _abc.Awaitable[_publish_pb2.FreezeAppResponse]]:
-        """Makes later publishes fail with AppFrozen. Those that have started go on."""
+        """Makes later publishes, previews and promotes fail with AppFrozen. Those that have
+        started go on.
+        """
 
     @_abc_1.abstractmethod
     def UnfreezeApp(
@@ -798,7 +804,7 @@ class PublishServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _publish_pb2.UnfreezeAppRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_publish_pb2.UnfreezeAppResponse, _abc.Awaitable[_publish_pb2.UnfreezeAppResponse]]:
-        """Allows publishes again."""
+        """Ends a freeze."""
 
     @_abc_1.abstractmethod
     def SearchApps(

@@ -35,9 +35,10 @@ class Limits(_message.Message):
     apps: _builtins.int
     """Apps that exist. One that is deleted, or only assigned, does not count."""
     builds_at_once: _builtins.int
-    """Apps with a publish that is queued or building."""
+    """Apps with a publish or a preview that is queued or building."""
     publishes_per_hour: _builtins.int
-    """Publishes that have started in the last 60 minutes. A caller that joins or
+    """Publishes and previews that have started in the last 60 minutes.
+    A caller that joins or
     loses to another's deployment starts none.
     """
     uploads_at_once: _builtins.int

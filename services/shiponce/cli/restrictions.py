@@ -42,7 +42,7 @@ def resume(client: Client, printer: Printer, project: str, reason: str, request_
 @_public_reason_option
 @with_client
 def freeze(client: Client, printer: Printer, project: str, reason: str) -> None:
-    """Refuse an app's publishes until `shiponce unfreeze`. It stays online, and can still be rolled back."""
+    """Refuse publishes, previews and promotes until `shiponce unfreeze`. The app stays online, and can roll back."""
     app = client.freeze(project, reason=reason)
     printer.message(f"Froze {project}. To undo it: shiponce unfreeze {project}")
     if active := app.waiting_deployment_id or app.running_deployment_id:
@@ -56,7 +56,7 @@ def freeze(client: Client, printer: Printer, project: str, reason: str) -> None:
 @reason_option
 @with_client
 def unfreeze(client: Client, printer: Printer, project: str, reason: str) -> None:
-    """Allow a frozen app's publishes again."""
+    """Allow a frozen app's publishes, previews and promotes again."""
     app = client.unfreeze(project, reason=reason)
     printer.message(f"{project} is not frozen.")
     if printer.as_json:

@@ -18,6 +18,9 @@ from shiponce.publish.store.database import Row
 from shiponce.rpc.errors import Refusal
 from shiponce.v1.errors_pb2 import PublishInProgress, SlugTaken
 
+# How a refusal says what the winner is doing.
+_ACTIVITIES: dict[str, str] = {Operation.PUBLISH: "published", Operation.PREVIEW: "previewed"}
+
 
 @dataclass(frozen=True)
 class Request:
@@ -363,7 +366,7 @@ def has_same_inputs(other: ActiveDeployment, request: Request, app: AppState) ->
 
 
 def in_progress(winner: ActiveDeployment, same_inputs: bool, operation: Operation) -> Refusal:
-    activity = "previewed" if winner.operation == Operation.PREVIEW else "published"
+    activity = _ACTIVITIES.get(winner.operation, "changed")
     message = f"This app is already being {activity}. Nothing failed: watch deployment {winner.id} and wait for it."
     if not same_inputs:
         message += f" It does not have your changes, so {VERBS[operation]} again once it has ended."

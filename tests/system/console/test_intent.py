@@ -268,7 +268,14 @@ async def test_a_release_step_that_was_cut_off_is_not_run_again_with_one_click(
     await tab.get_by_label("Name").fill("shop")
     await button(tab, "Publish").click()
     await button(notice(tab, "a migration may be half done"), "I have checked the data").click()
-    await nth_deployment(sdk, "shop", 2)
+    (await cluster.release_of(await nth_deployment(sdk, "shop", 2))).finish()
+
+    await expect(tab.get_by_text("This release is live")).to_be_visible()
+    await button(tab, "Create preview").click()
+    preview = await nth_deployment(sdk, "shop", 3)
+    (await eventually(lambda: orchestrator.previews.get(preview.id))).finish(failure=cut_off)
+    await expect(button(notice(tab, "Your preview failed"), "Try again")).to_be_visible()
+    await expect(tab.locator(".outcome")).to_contain_text("the live data is untouched")
 
 
 async def test_the_log_that_is_being_read_stays_when_someone_publishes(console, browser, replica):

@@ -24,7 +24,9 @@ export function Outcome({ deployment, overview }: Props) {
     </a>
   );
   if (state === DeploymentState.FAILED) {
-    const text = [failure?.message, failure?.releaseStepCutOff && CUT_OFF_ADVICE].filter(Boolean).join("\n");
+    const advice =
+      operation === Operation.PREVIEW ? "It ran on scratch data, so the live data is untouched." : CUT_OFF_ADVICE;
+    const text = [failure?.message, failure?.releaseStepCutOff && advice].filter(Boolean).join("\n");
     return (
       <Notice tone="bad" title={failureTitle(deployment)} text={text}>
         {replacement}

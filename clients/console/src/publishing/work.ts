@@ -1,6 +1,6 @@
 // Does what an intent's phase needs, and reports the answer.
 
-import { type Client, type Deployment, DeploymentState, haveSameFiles, isTerminal } from "shiponce-client";
+import { type Client, type Deployment, DeploymentState, haveSameFiles, isTerminal, Operation } from "shiponce-client";
 import { operationName } from "../deployments/labels.js";
 import { cutOffDeployment } from "../deployments/reading-history.js";
 import { hasCode, isOutage, isOutcomeUnknown, messageOf } from "../errors.js";
@@ -99,7 +99,7 @@ function replacedBy({ state, operation, forced }: Deployment): Progress {
   return { status: "replaced", isFinal: isTerminal(state), operation: name, wasForced: forced };
 }
 
-function progressOf({ state, failure }: Deployment): Progress {
+function progressOf({ state, operation, failure }: Deployment): Progress {
   switch (state) {
     case DeploymentState.QUEUED:
       return { status: "queued" };
@@ -108,7 +108,8 @@ function progressOf({ state, failure }: Deployment): Progress {
     case DeploymentState.CANCELLED:
       return { status: "cancelled" };
     case DeploymentState.FAILED:
-      return { status: "failed", mayRetry: !failure?.releaseStepCutOff };
+      // The release step of a preview has only scratch data to damage.
+      return { status: "failed", mayRetry: operation === Operation.PREVIEW || !failure?.releaseStepCutOff };
     default:
       return { status: "running" };
   }

@@ -38,8 +38,7 @@ class Limits(_message.Message):
     """Apps with a publish or a preview that is queued or building."""
     publishes_per_hour: _builtins.int
     """Publishes and previews that have started in the last 60 minutes.
-    A caller that joins or
-    loses to another's deployment starts none.
+    A caller that joins or loses to another's deployment starts none.
     """
     uploads_at_once: _builtins.int
     stored_bytes: _builtins.int

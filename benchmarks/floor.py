@@ -5,9 +5,9 @@ import secrets
 
 import uvloop
 
-from shiponce.publish.claims.plans import in_progress
+from shiponce.publish.claims.plans import ActiveDeployment, in_progress
 from shiponce.publish.deploy.orchestrator import OrchestratorClient
-from shiponce.publish.lifecycle import Operation
+from shiponce.publish.lifecycle import Operation, State
 from shiponce.publish.settings import PublishSettings
 from shiponce.rpc.guard import service_tokens_only
 from shiponce.rpc.server import Server, stop_signal
@@ -22,7 +22,7 @@ SUCCEEDED = pb.DeploymentEvent(sequence=1, state_change=pb.StateChange(state=pb.
 class Floor(PublishServiceServicer):
     def __init__(self, orchestrator: OrchestratorClient) -> None:
         self._orchestrator = orchestrator
-        self._held: dict[str, str] = {}
+        self._held: dict[str, ActiveDeployment] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
 
     async def Publish(self, request, context):
@@ -30,7 +30,7 @@ class Floor(PublishServiceServicer):
             raise in_progress(winner, True, Operation.PUBLISH)
         deployment_id = secrets.token_hex(12)
         if "held" in request.labels:
-            self._held[request.project_id] = deployment_id
+            self._held[request.project_id] = ActiveDeployment(deployment_id, State.BUILDING, request.slug, b"", None)
         else:
             self._running[deployment_id] = asyncio.create_task(self._deploy())
         return PublishResponse(deployment=pb.Deployment(id=deployment_id))

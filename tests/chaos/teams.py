@@ -39,7 +39,14 @@ class Team:
         }
         # Even a short run needs the operator's actions, so each team begins with one. A rollback needs two releases.
         operator_round = self._random.choice([self._suspend, self._force, self._revoke])
-        first_rounds = [self._create_key, self._publish, self._preview_and_promote, self._add_domain, operator_round]
+        first_rounds = [
+            self._create_key,
+            self._publish,
+            self._publish,
+            self._preview_and_promote,
+            self._add_domain,
+            operator_round,
+        ]
         while not is_done():
             try:
                 async with asyncio.timeout(PATIENCE_SECONDS):

@@ -20,7 +20,7 @@ def test_every_kind_of_fault_breaks_no_guarantee(backend):
         "tests.chaos",
         "--seed=1",
         f"--backend={backend}",
-        "--deployments=200",
+        "--deployments=500",  # With fewer, a run may by chance lack one of the events that are expected below.
         f"--faults={len(DECK)}",
         "--apps=12",
     ]

@@ -31,7 +31,10 @@ def webhooks(history):
 
 def _had_slug(history, data, slug):
     """A queued deployment that names no slug shows its app's, and takes the one that the app has when the wait ends."""
-    named_none = any(call.id == data["requested_by"] and not call.slug for call in history.calls)
+    # A preview's call gives only a default slug.
+    named_none = any(
+        call.id == data["requested_by"] and (call.method == "preview" or not call.slug) for call in history.calls
+    )
     commits = (commit for commit in history.commits[data["project_id"]] if (data["deployment_id"], 1) in commit.events)
     return data["state"] == "QUEUED" and named_none and any(slug in commit.slugs for commit in commits)
 

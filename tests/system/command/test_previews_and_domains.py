@@ -96,8 +96,8 @@ async def test_every_step_learns_its_operation_and_only_the_live_apps_steps_its_
         await caller.set_domains(12, ["a.test"], slug="").until()
         await caller.purge(13, slug="").until()
         assert calls(host) == [
-            f"remove_preview suspend [{TWO}] [] [] []",
             "suspend suspend [new] [] [a.test] []",
+            f"remove_preview suspend [{TWO}] [] [] []",
             "remove delete [new] [] [] [a.test]",
             "domains add_domain [] [] [a.test] []",
             "domains delete [] [] [] [a.test]",
@@ -162,12 +162,17 @@ async def test_a_preview_is_remembered_until_its_removal_has_succeeded(configure
         served = await caller.serve_preview(5, await caller.built_preview(5, COMMIT, THREE), THREE).until()
         assert served.last.url and "may still be online" in served.lines[-1]
         calls(host)
-        assert (await caller.suspend(6).until()).last.failure.kind == FAILURE_KIND_PLATFORM
-        assert calls(host) == [f"remove_preview {ONE}", f"remove_preview {THREE}", "suspend app"]
+        # A suspend that cannot take the app offline leaves the previews, which Publish then goes on listing.
+        (host / "suspend-app").touch()
+        assert (await caller.suspend(6).until()).last.HasField("failure")
+        assert calls(host) == ["suspend app"]
+        (host / "suspend-app").unlink()
+        assert (await caller.suspend(7).until()).last.failure.kind == FAILURE_KIND_PLATFORM
+        assert calls(host) == ["suspend app", f"remove_preview {ONE}", f"remove_preview {THREE}"]
         assert [app.suspended for app in await caller.served_apps()] == [True]
 
         (host / f"remove_preview-{ONE}").unlink()
-        assert (await caller.remove_previews(7).until()).last.removed
+        assert (await caller.remove_previews(8).until()).last.removed
         assert f"remove_preview {ONE}" in calls(host)
         await eventually(lambda: artifacts(settings) == {live})
 

@@ -203,20 +203,15 @@ class Runner:
 
     async def _suspend(self) -> JobResult:
         await self._commit_to_switch()
-        try:
-            await previews.remove(self.app, self.job, self.hosting)
-        except Exception:
-            await self._suspend_live_release()  # A preview that cannot be removed must not keep the app online.
-            raise
-        await self._suspend_live_release()
-        return JobResult()
-
-    async def _suspend_live_release(self) -> None:
         if self._choose_own_slug():
             with self.slugs.switching_to(self.job.slug, self.app):
                 await self.hosting.suspend(self.job)
                 self.app.record.slug = self.job.slug
         self.app.record.suspended = True
+        # The previews go last. One that cannot be removed must not keep the app online, and Publish goes on listing
+        # them all if the step above fails.
+        await previews.remove(self.app, self.job, self.hosting)
+        return JobResult()
 
     async def _purge(self) -> JobResult:
         await self._commit_to_switch()

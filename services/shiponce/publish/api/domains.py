@@ -12,7 +12,7 @@ from shiponce.publish import snapshots
 from shiponce.publish.api.callers import CALLER
 from shiponce.publish.api.dns_checks import DnsChecks, DnsUnavailable, proof_record
 from shiponce.publish.api.starting import Starter
-from shiponce.publish.claims.route_requests import has_domain
+from shiponce.publish.claims.route_requests import has_domain, owner_of
 from shiponce.publish.deploy.orchestrator import OrchestratorClient
 from shiponce.publish.lifecycle import Operation
 from shiponce.publish.settings import PublishSettings
@@ -100,8 +100,7 @@ class DomainService:
     async def RemoveDomain(self, request: wire.RemoveDomainRequest, _: Context) -> wire.RemoveDomainResponse:
         fields.check_id("project_id", request.project_id)
         host = stored_form(request.host)
-        owner = await self.database.first_row(routes.OWNER, name=host)
-        if not (owner and owner["project_id"] == request.project_id) and not await self._is_repeat(request):
+        if await owner_of(self.database, host) != request.project_id and not await self._is_repeat(request):
             entry = entry_parameters(CALLER.get().credential, route=host)
             if await self.database.run(routes.REMOVE_UNVERIFIED, project_id=request.project_id, host=host, **entry):
                 return wire.RemoveDomainResponse()

@@ -284,7 +284,7 @@ def _plan_ordinary(app: AppState, running: ActiveDeployment, request: Request, n
         raise in_progress(running, has_same_inputs(running, request, app), request.operation)
 
     # A caller may join only the deployment that will go live last. Any earlier one will be replaced by that one.
-    # A preview replaces nothing, so one that waits does not count.
+    # A preview never goes live, so one that waits does not keep a caller from joining the running deployment.
     newest = app.waiting or running
     if (newest is running or newest.operation == Operation.PREVIEW) and has_same_inputs(running, request, app):
         return Plan.join(app, running)

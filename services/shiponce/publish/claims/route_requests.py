@@ -30,7 +30,7 @@ async def route_of(database: Database, request: Request) -> str | None:
                 await _check_room_for_domain(database, request.project_id)
             return request.host
         case Operation.REMOVE_DOMAIN:
-            if await _owner_of(database, request.host) != request.project_id:
+            if await owner_of(database, request.host) != request.project_id:
                 raise not_found(f"This app has no domain {request.host}. List its domains, and name one of them.")
             return request.host
     return None
@@ -45,14 +45,14 @@ async def preview_to_promote(database: Database, request: Request) -> Deployment
 
 async def has_domain(database: Database, project_id: str, host: str) -> bool:
     """Returns False if the host is free, and raises a Refusal if another project has it."""
-    owner = await _owner_of(database, host)
+    owner = await owner_of(database, host)
     if owner not in (None, project_id):
         message = f"Another project has the domain {host}. Remove it there first, or ask the platform's operator."
         raise Refusal(grpc.StatusCode.ALREADY_EXISTS, message, DomainTaken(host=host))
     return owner is not None
 
 
-async def _owner_of(database: Database, host: str) -> str | None:
+async def owner_of(database: Database, host: str) -> str | None:
     row = await database.first_row(routes.OWNER, name=host)
     return row["project_id"] if row else None
 

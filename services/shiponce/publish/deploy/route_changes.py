@@ -4,12 +4,9 @@ It gets the whole list, and not only the change. So a repeated call changes noth
 route that a restored database has forgotten. The trigger `update_routes` (migration 0010) records the same result.
 """
 
-import asyncio
-
-from shiponce.publish.backoff import backoff
+from shiponce.publish.deploy.event_writer import read_until_answered
 from shiponce.publish.lifecycle import Operation
 from shiponce.publish.store import routes
-from shiponce.publish.store.connections import DatabaseUnavailable
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.rows import DeploymentRow
 from shiponce.v1.orchestrator_pb2 import ReleaseRequest, RemoveRequest
@@ -34,11 +31,5 @@ async def fill_in_remaining_routes(database: Database, deployment: DeploymentRow
 
 async def _read_names(database: Database, project_id: str, of_previews: bool) -> list[str]:
     """Returns the newest first. It waits for the database for as long as that takes."""
-    waits = backoff()
-    while True:
-        try:
-            rows = await database.run(routes.ROUTES, project_id=project_id)
-        except DatabaseUnavailable:
-            await asyncio.sleep(next(waits))
-        else:
-            return [row["name"] for row in rows if row["is_preview"] == of_previews]
+    rows = await read_until_answered(database, routes.ROUTES, project_id=project_id)
+    return [row["name"] for row in rows if row["is_preview"] == of_previews]

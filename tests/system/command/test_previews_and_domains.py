@@ -177,6 +177,36 @@ async def test_a_preview_is_remembered_until_its_removal_has_succeeded(configure
         await eventually(lambda: artifacts(settings) == {live})
 
 
+@pytest.mark.parametrize("method", ["remove", "purge"])
+async def test_a_delete_removes_previews_only_once_the_app_is_offline(configure, caller, host, method):
+    commands = every_command(f'{NOTE}; test ! -e "$SHIPONCE_STEP-$SHIPONCE_SLUG"') | {"build_command": ""}
+    delete = getattr(caller, method)
+    async with running(configure(**commands)):
+        await caller.publish(1, COMMIT)
+        proposed = await caller.preview(2, COMMIT, ONE)
+        calls(host)
+        # Publish goes on listing the preview after a failed delete, so it must still be there to promote.
+        (host / "remove-app").touch()
+        assert (await delete(3).until()).last.HasField("failure")
+        assert (await caller.release(4, proposed, operation=OPERATION_PROMOTE).until()).last.url
+        assert calls(host) == ["remove app", "release app"]
+        (host / "remove-app").unlink()
+
+        # A delete never succeeds while a preview may be online.
+        (host / f"remove_preview-{ONE}").touch()
+        assert (await delete(5).until()).last.HasField("failure")
+        assert calls(host) == ["remove app", f"remove_preview {ONE}"]
+        (host / f"remove_preview-{ONE}").unlink()
+
+    async with running(configure(**commands | {"preview_command": "", "remove_preview_command": ""})):
+        assert "SHIPONCE_REMOVE_PREVIEW_COMMAND" in (await delete(6).until()).last.failure.message
+        assert calls(host) == []
+
+    async with running(configure(**commands)):
+        assert (await delete(7).until()).last.removed
+        assert calls(host) == ["remove app", f"remove_preview {ONE}"]
+
+
 async def test_each_command_of_a_preview_runs_once_across_a_kill(configure, start, caller, host):
     wait = "echo removing; until test -e go; do sleep 0.02; done"
     url = 'echo "https://elsewhere.test/$SHIPONCE_SLUG" > "$SHIPONCE_URL_FILE"'

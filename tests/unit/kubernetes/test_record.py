@@ -124,6 +124,20 @@ def test_previews_and_promotes_leave_the_cache_and_keep_each_others_artifacts():
     assert [each.image for each in record.artifacts.values()] == ["new"]
 
 
+@pytest.mark.parametrize("take_offline", [ClusterAppRecord.go_offline, ClusterAppRecord.suspend])
+@pytest.mark.parametrize("is_stopped_first", [True, False])
+def test_a_delete_or_suspend_drops_the_previews_only_if_it_succeeds(take_offline, is_stopped_first):
+    """Publish goes on listing the previews after a failure."""
+    publish(record := ClusterAppRecord(project_id="app"), 1, "published")
+    name = preview(record, 2, Artifact(image="proposed"))
+    work = record.begin(3, "d3", "remove", "")
+    if is_stopped_first:
+        record.stop(3, "d3")
+    take_offline(record, work, 3)
+    record.stop(4, "d4")
+    assert bool(work.outcome.failure_kind) == (name in record.previews) == is_stopped_first
+
+
 def test_a_preview_whose_deployment_is_lost_replaces_nothing():
     publish(record := ClusterAppRecord(project_id="app"), 1, "published")
     live, old = record.live, preview(record, 2, Artifact(image="old"))

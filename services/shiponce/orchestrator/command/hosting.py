@@ -25,7 +25,6 @@ from shiponce.orchestrator.failures import (
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 from shiponce.orchestrator.turns import Turns, waiting_for_releases
-from shiponce.v1.deployment_pb2 import OPERATION_DELETE
 
 _EXIT_APP_FAULT = os.EX_DATAERR  # 65
 _EXIT_PLATFORM_FAULT = os.EX_TEMPFAIL  # 75
@@ -98,6 +97,8 @@ class CommandHosting(Hosting):
         return self._settings.app_url.replace("{slug}", job.slug)
 
     async def remove(self, job: Job) -> None:
+        if job.previews:
+            self._line_for("remove_preview")  # A delete that is certain to fail must leave the live app as it is.
         await self._run_switch_command(job, "remove")
 
     async def suspend(self, job: Job) -> None:
@@ -107,8 +108,6 @@ class CommandHosting(Hosting):
         await self._run_switch_command(job, "domains")
 
     async def remove_previews(self, job: Job, names: Collection[str]) -> None:
-        if job.operation == OPERATION_DELETE and not job.is_purge:
-            self._line_for("remove")  # A delete that is going to be refused must leave the previews too.
         failures = []
         for name in names:
             try:

@@ -114,7 +114,7 @@ class Hosting(ABC):
     async def remove_previews(self, job: Job, names: Collection[str]) -> None:
         """Stops these previews, and removes their routes and scratch data. Any of them may be gone already.
 
-        It is also called after `serve_preview`, for older previews, and for all before `remove` and after `suspend`.
+        It is also called after `serve_preview`, for older previews, and after `remove` or `suspend`, for all of them.
         If `serve_preview` raises, it is called for that preview, before `abandon`.
         """
         raise NotImplementedError

@@ -189,13 +189,8 @@ class Runner:
 
     async def _remove(self) -> JobResult:
         await self._commit_to_switch()
-        await previews.remove(self.app, self.job, self.hosting)
-        # A plain removal that names no slug still reaches the hosting, with an empty slug. Hostings that were written
-        # for an earlier version of shiponce expect that.
-        if not self.job.slug or self._choose_own_slug():
-            await self.hosting.remove(self.job)
-        elif self.job.old_domains:
-            await self.hosting.set_domains(self.job)
+        await self._take_offline()
+        # The data goes last, so that an app whose delete has failed still has it when it is released again.
         await self.hosting.delete_data(self.job)
         self.app.record.mark_removed(self.job.deployment_id)
         await self._try_to_delete_unused()
@@ -216,14 +211,21 @@ class Runner:
     async def _purge(self) -> JobResult:
         await self._commit_to_switch()
         self.job.is_purge = True
-        await previews.remove(self.app, self.job, self.hosting)
-        if self._choose_own_slug():
-            await self.hosting.remove(self.job)
-        elif self.job.old_domains:
-            await self.hosting.set_domains(self.job)
+        await self._take_offline()
         self.app.record.mark_removed(self.job.deployment_id)
         await erasure.erase(self.app, self.job, self.hosting)
         return JobResult()
+
+    async def _take_offline(self) -> None:
+        """Removes the app's slug and domains, and then its previews, which Publish goes on listing if that fails."""
+        # A plain removal that names no slug still reaches the hosting, with an empty slug. Hostings that were written
+        # for an earlier version of shiponce expect that.
+        keeps_empty_slug = not self.job.slug and not self.job.is_purge
+        if keeps_empty_slug or self._choose_own_slug():
+            await self.hosting.remove(self.job)
+        elif self.job.old_domains:
+            await self.hosting.set_domains(self.job)
+        await previews.remove(self.app, self.job, self.hosting)
 
     async def _remove_previews(self) -> JobResult:
         await self._commit_to_switch()

@@ -56,6 +56,24 @@ def failed_precondition(message: str) -> Refusal:
     return Refusal(grpc.StatusCode.FAILED_PRECONDITION, message)
 
 
+def permission_denied(message: str) -> Refusal:
+    return Refusal(grpc.StatusCode.PERMISSION_DENIED, message)
+
+
+def unauthenticated(setting: str) -> Refusal:
+    message = f'The token is missing or wrong. Send "authorization: Bearer <token>" with the service\'s {setting}.'
+    return Refusal(grpc.StatusCode.UNAUTHENTICATED, message)
+
+
+def token_expired() -> Refusal:
+    return Refusal(grpc.StatusCode.UNAUTHENTICATED, "The token has expired. Get a new one and call again.")
+
+
+def credential_revoked() -> Refusal:
+    message = "This token or key is wrong, has expired or has been revoked. Ask for a new one."
+    return Refusal(grpc.StatusCode.UNAUTHENTICATED, message)
+
+
 def malformed_request(message_type: str) -> Refusal:
     """INVALID_ARGUMENT for bytes that do not parse as the method's request."""
     message = (

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from shiponce.rpc import route_names
 from shiponce.rpc.errors import invalid
 from shiponce.v1.deployment_pb2 import Source, Variable
 
@@ -18,6 +19,8 @@ _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _TEXT = re.compile(r"[^\x00-\x1f\x7f-\x9f]{0,256}")
 _LABEL_KEY = re.compile(r"[a-z][a-z0-9_]{0,62}")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
+# An http or https URL that has a host, and no spaces or control characters.
+_URL = re.compile(r"https?://[^\s/?#\x00-\x1f\x7f-\x9f][^\s\x00-\x1f\x7f-\x9f]{0,2000}", re.IGNORECASE)
 
 
 def _require_match(field: str, value: str, pattern: re.Pattern[str], description: str) -> None:
@@ -35,9 +38,28 @@ def check_optional_id(field: str, value: str) -> None:
         check_id(field, value)
 
 
+def check_project_or_tenant(project_id: str, tenant: str) -> None:
+    check_optional_id("project_id", project_id)
+    check_optional_id("tenant", tenant)
+    if project_id and tenant:
+        raise invalid("tenant", "must be empty if project_id is set. Name one of them.")
+
+
 def check_slug(field: str, value: str) -> None:
     """A valid slug is one label of a host name."""
     _require_match(field, value, _SLUG, "1 to 63 lower-case letters, digits or hyphens, with no hyphen at either end")
+
+
+def check_app_slug(field: str, slug: str) -> None:
+    """Like `check_slug`, but it also refuses a preview's name, which the orchestrator is sent in place of a slug."""
+    check_slug(field, slug)
+    if route_names.is_preview_name(slug):
+        raise invalid(field, "has the form that is reserved for previews. Choose a different one.")
+
+
+def check_url(url: str) -> None:
+    if not _URL.fullmatch(url):
+        raise invalid("url", "must be an http or https URL of at most 2,000 characters, without spaces.")
 
 
 def check_text(field: str, value: str) -> None:

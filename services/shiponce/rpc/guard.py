@@ -14,15 +14,15 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from prometheus_client import Counter
 
 from shiponce import telemetry
-from shiponce.rpc.errors import Refusal, internal_error, malformed_request
+from shiponce.rpc.errors import Refusal, internal_error, malformed_request, unauthenticated
 
 log = structlog.get_logger()
 
 Context = grpc.aio.ServicerContext[Any, Any]
-# Takes a method's path, the caller's token, and the request (None if the method takes a stream of requests).
-# Raises a Refusal, or returns None if the token can neither expire nor be revoked. Otherwise it returns a function
-# that awaits the work of a streaming call, and raises a Refusal if the token expires or is revoked first.
+# Awaits the work of a streaming call, and raises a Refusal if the call's token expires or is revoked first.
 WhileAllowed = Callable[[Awaitable[object]], Awaitable[object]]
+# Takes a method's path, the caller's token, and the request (None if the method takes a stream of requests).
+# It raises a Refusal if the call is not allowed, and returns None if the token can neither expire nor be revoked.
 Authorize = Callable[[str, str, Any], Awaitable[WhileAllowed | None]]
 
 REFUSALS = Counter("shiponce_refused_calls", "Calls that ended with a status other than OK.", ["method", "code"])
@@ -45,20 +45,6 @@ def bearer_token(context: Context) -> str:
 def is_one_of(token: str, accepted: Sequence[str]) -> bool:
     """Compares in constant time, so that the time of a refusal says nothing about the accepted tokens."""
     return bool(token) and any(hmac.compare_digest(token.encode(), known.encode()) for known in accepted)
-
-
-def unauthenticated(setting: str) -> Refusal:
-    message = f'The token is missing or wrong. Send "authorization: Bearer <token>" with the service\'s {setting}.'
-    return Refusal(grpc.StatusCode.UNAUTHENTICATED, message)
-
-
-def token_expired() -> Refusal:
-    return Refusal(grpc.StatusCode.UNAUTHENTICATED, "The token has expired. Get a new one and call again.")
-
-
-def credential_revoked() -> Refusal:
-    message = "This token or key is wrong, has expired or has been revoked. Ask for a new one."
-    return Refusal(grpc.StatusCode.UNAUTHENTICATED, message)
 
 
 def service_tokens_only(accepted: Sequence[str], setting: str) -> Authorize:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from shiponce.client.key_format import scope_of_key
-from shiponce.publish.api.callers import CALLER, SERVICE_CALLER, Caller, permission_denied
+from shiponce.publish.api.callers import CALLER, SERVICE_CALLER, Caller
 from shiponce.publish.api.credential_cache import REFRESH_SECONDS, CredentialCache
 from shiponce.publish.api.open_streams import OpenStreams
 from shiponce.publish.api.tokens import Tokens
@@ -16,8 +16,8 @@ from shiponce.publish.settings import PublishSettings
 from shiponce.publish.snapshots import no_such_deployment
 from shiponce.publish.store.database import Database
 from shiponce.rpc import fields
-from shiponce.rpc.errors import Refusal
-from shiponce.rpc.guard import WhileAllowed, credential_revoked, is_one_of
+from shiponce.rpc.errors import Refusal, credential_revoked, permission_denied
+from shiponce.rpc.guard import WhileAllowed, is_one_of
 
 # The scopes that may make each kind of call. The first is the narrowest, which a refusal suggests.
 WATCH = ("watch", "preview", "publish", "manage", "read")

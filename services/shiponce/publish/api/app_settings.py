@@ -1,7 +1,6 @@
 """An operator's changes to an app that need no deployment: its tenant, its URL, and whether it is frozen."""
 
 from shiponce.publish.api.callers import Caller
-from shiponce.publish.api.registration import check_url
 from shiponce.publish.messages import to_app
 from shiponce.publish.snapshots import get_app, no_such_app
 from shiponce.publish.store import apps, reads
@@ -20,7 +19,7 @@ async def update(database: Database, request: UpdateAppRequest, caller: Caller) 
     if tenant is None and url is None:
         raise invalid("tenant", "or url must be set. Name what to change.")
     if url is not None:
-        check_url(url)
+        fields.check_url(url)
         await get_app(database, request.project_id)  # This raises NOT_FOUND if the app does not exist.
     else:
         await database.run(apps.ADD_PROJECT, project_id=request.project_id)

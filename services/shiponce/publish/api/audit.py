@@ -4,17 +4,17 @@ import json
 
 from shiponce.publish.api import paging
 from shiponce.publish.api.callers import Caller
-from shiponce.publish.api.keys import check_project_or_tenant
 from shiponce.publish.messages import to_timestamp
 from shiponce.publish.store import audit
 from shiponce.publish.store.database import Database, Row
+from shiponce.rpc import fields
 from shiponce.v1.audit_pb2 import AuditEntry, ListAuditEntriesRequest, ListAuditEntriesResponse
 
 
 async def list_entries(
     database: Database, request: ListAuditEntriesRequest, caller: Caller
 ) -> ListAuditEntriesResponse:
-    check_project_or_tenant(request.project_id, request.tenant)
+    fields.check_project_or_tenant(request.project_id, request.tenant)
     project_id, tenant = caller.narrow(request.project_id, request.tenant)
     statement = audit.ENTRIES_OF_PROJECT if project_id else audit.ENTRIES_OF_TENANT if tenant else audit.ENTRIES
     size = paging.page_size(request.page_size)

@@ -3,9 +3,7 @@
 from contextvars import ContextVar
 from typing import NamedTuple
 
-import grpc
-
-from shiponce.rpc.errors import Refusal
+from shiponce.rpc.errors import permission_denied
 
 
 class Caller(NamedTuple):
@@ -36,7 +34,3 @@ class Caller(NamedTuple):
 SERVICE_CALLER = Caller("service", "service")
 # `Access.authorize` sets this before the handler of a call runs.
 CALLER: ContextVar[Caller] = ContextVar("caller")
-
-
-def permission_denied(message: str) -> Refusal:
-    return Refusal(grpc.StatusCode.PERMISSION_DENIED, message)

@@ -14,7 +14,7 @@ from shiponce.publish.snapshots import get_deployment
 from shiponce.publish.store import apps, keys
 from shiponce.publish.store.batches import Batcher
 from shiponce.publish.store.database import Database, Row
-from shiponce.rpc.guard import credential_revoked
+from shiponce.rpc.errors import credential_revoked
 from shiponce.v1.deployment_pb2 import Deployment
 
 REFRESH_SECONDS = 1

@@ -26,7 +26,7 @@ def hash_of(secret: str) -> bytes:
 
 
 async def create(database: Database, request: wire.CreateKeyRequest, caller: Caller) -> wire.CreateKeyResponse:
-    check_project_or_tenant(request.project_id, request.tenant)
+    fields.check_project_or_tenant(request.project_id, request.tenant)
     fields.check_text("name", request.name)
     scope = _SCOPE_NAMES.get(request.scope)
     if scope is None:
@@ -60,7 +60,7 @@ async def create(database: Database, request: wire.CreateKeyRequest, caller: Cal
 
 
 async def list_keys(database: Database, request: wire.ListKeysRequest) -> wire.ListKeysResponse:
-    check_project_or_tenant(request.project_id, request.tenant)
+    fields.check_project_or_tenant(request.project_id, request.tenant)
     size = paging.page_size(request.page_size)
     statement = keys.KEYS_OF_PROJECT if request.project_id else keys.KEYS_OF_TENANT if request.tenant else keys.KEYS
     after = paging.id_from_token(request.page_token)
@@ -91,13 +91,6 @@ def describe(caller: Caller) -> wire.GetCallerResponse:
         project_id=caller.project_id or "",
         tenant=caller.tenant or "",
     )
-
-
-def check_project_or_tenant(project_id: str, tenant: str) -> None:
-    fields.check_optional_id("project_id", project_id)
-    fields.check_optional_id("tenant", tenant)
-    if project_id and tenant:
-        raise invalid("tenant", "must be empty if project_id is set. Name one of them.")
 
 
 def _to_key(row: Row) -> wire.Key:

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from shiponce.publish.api.callers import Caller
 from shiponce.publish.store.connections import DatabaseUnavailable
 from shiponce.publish.store.database import Row
-from shiponce.rpc.errors import Refusal
-from shiponce.rpc.guard import token_expired
+from shiponce.rpc.errors import Refusal, token_expired
 
 
 @dataclass(eq=False)

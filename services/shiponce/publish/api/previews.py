@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from shiponce.publish import snapshots
-from shiponce.publish.api.callers import CALLER, permission_denied
+from shiponce.publish.api.callers import CALLER
 from shiponce.publish.api.starting import Starter
 from shiponce.publish.deploy.orchestrator import OrchestratorClient
 from shiponce.publish.lifecycle import Operation
@@ -15,7 +15,7 @@ from shiponce.publish.store import routes
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.variables import MissingSecretKey, VariableStore
 from shiponce.rpc import fields
-from shiponce.rpc.errors import failed_precondition
+from shiponce.rpc.errors import failed_precondition, permission_denied
 from shiponce.rpc.guard import Context
 from shiponce.v1 import previews_pb2 as wire
 from shiponce.v1.publish_pb2 import PublishRequest, PublishResponse

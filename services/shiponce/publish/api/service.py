@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 from shiponce.publish import snapshots
 from shiponce.publish.api import listings
-from shiponce.publish.api.callers import CALLER, permission_denied
+from shiponce.publish.api.callers import CALLER
 from shiponce.publish.api.data import DataService
 from shiponce.publish.api.domains import DomainService
 from shiponce.publish.api.operator_service import OperatorService
 from shiponce.publish.api.previews import PreviewService
 from shiponce.publish.api.registration import register
-from shiponce.publish.api.starting import check_app_slug
 from shiponce.publish.api.uploads import Uploads
 from shiponce.publish.api.variables import list_variables, update_variables
 from shiponce.publish.claims.admission import Admission
@@ -21,7 +20,7 @@ from shiponce.publish.store.connections import DatabaseUnavailable
 from shiponce.publish.store.variables import MissingSecretKey
 from shiponce.publish.watch.notifier import Notifier
 from shiponce.rpc import fields
-from shiponce.rpc.errors import failed_precondition, invalid
+from shiponce.rpc.errors import failed_precondition, invalid, permission_denied
 from shiponce.rpc.guard import Context
 from shiponce.v1 import publish_pb2 as wire
 from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_CANCELLED, DEPLOYMENT_STATE_FAILED, OPERATION_PREVIEW
@@ -88,7 +87,7 @@ class PublishService(OperatorService, PreviewService, DomainService, DataService
         return response
 
     async def RenameApp(self, request: wire.RenameAppRequest, _: Context) -> wire.RenameAppResponse:
-        check_app_slug("slug", request.slug)
+        fields.check_app_slug("slug", request.slug)
         return wire.RenameAppResponse(deployment=await self.starter.start(Operation.RENAME, request, slug=request.slug))
 
     async def DeleteApp(self, request: wire.DeleteAppRequest, _: Context) -> wire.DeleteAppResponse:

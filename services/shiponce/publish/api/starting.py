@@ -8,7 +8,7 @@ from shiponce.publish.api.credential_cache import CredentialCache
 from shiponce.publish.claims.admission import Admission
 from shiponce.publish.claims.plans import Request
 from shiponce.publish.lifecycle import Operation
-from shiponce.rpc import fields, route_names
+from shiponce.rpc import fields
 from shiponce.rpc.errors import Refusal, invalid
 from shiponce.v1 import publish_pb2 as wire
 from shiponce.v1.deployment_pb2 import Deployment
@@ -44,9 +44,9 @@ class Starter:
         """Starts or joins a publish or a preview."""
         common_fields = _common_fields(request)
         if request.slug:
-            check_app_slug("slug", request.slug)
+            fields.check_app_slug("slug", request.slug)
         if request.default_slug:
-            check_app_slug("default_slug", request.default_slug)
+            fields.check_app_slug("default_slug", request.default_slug)
         fields.check_source(request.source)
         fields.check_labels(request.labels)
         if request.labels and keep_labels:
@@ -77,12 +77,6 @@ class Starter:
         if CALLER.get().scope != "service":  # The caller watches it next, and its access is then checked.
             self._credentials.remember_project(deployment)
         return wire.PublishResponse(deployment=deployment, joined=joined)
-
-
-def check_app_slug(field: str, slug: str) -> None:
-    fields.check_slug(field, slug)
-    if route_names.is_preview_name(slug):
-        raise invalid(field, "has the form that is reserved for previews. Choose a different one.")
 
 
 def _common_fields(request: ChangeRequest) -> dict[str, Any]:

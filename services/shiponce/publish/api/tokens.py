@@ -14,8 +14,7 @@ from shiponce.publish.settings import DAY, PublishSettings
 from shiponce.publish.store import apps
 from shiponce.publish.store.database import Database
 from shiponce.rpc import fields
-from shiponce.rpc.errors import failed_precondition, invalid
-from shiponce.rpc.guard import token_expired, unauthenticated
+from shiponce.rpc.errors import failed_precondition, invalid, token_expired, unauthenticated
 from shiponce.v1.publish_pb2 import SCOPE_PUBLISH, SCOPE_WATCH, CreateTokenRequest, CreateTokenResponse
 
 DEFAULT_TTL_SECONDS = 900

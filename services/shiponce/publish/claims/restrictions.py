@@ -7,8 +7,7 @@ from shiponce.publish.claims.plans import Request
 from shiponce.publish.lifecycle import Operation
 from shiponce.publish.store.database import Row
 from shiponce.publish.store.refusals import app_frozen, app_suspended
-from shiponce.rpc.errors import failed_precondition
-from shiponce.rpc.guard import credential_revoked
+from shiponce.rpc.errors import credential_revoked, failed_precondition
 
 # Removing a domain is allowed, so that an operator can free it without putting the app back online.
 _ALLOWED_WHILE_SUSPENDED = (Operation.SUSPEND, Operation.RESUME, Operation.DELETE, Operation.REMOVE_DOMAIN)

@@ -10,7 +10,7 @@ from shiponce.publish.store import erasure, retention
 from shiponce.publish.store.connections import DatabaseUnavailable
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.rows import Claim
-from shiponce.publish.store.uploads import REMOVAL_LEASE
+from shiponce.publish.store.uploads import REMOVAL_SECONDS
 from shiponce.sources.store import SourceStore, StoreError
 
 log = structlog.get_logger()
@@ -54,8 +54,7 @@ class Eraser:
 
     async def _erase_sources(self, claim: Claim) -> None:
         while True:
-            # An upload of one of these sources waits only until the lease is over, so no removal may last that long.
-            async with asyncio.timeout(REMOVAL_LEASE.total_seconds() / 2):
+            async with asyncio.timeout(REMOVAL_SECONDS):
                 sources = await self._database.run(
                     erasure.BEGIN_SOURCE_ERASURE, **claim._asdict(), limit=ROWS_PER_STATEMENT
                 )

@@ -54,6 +54,11 @@ def constant(value: str) -> Expression:
     return literal_column(f"'{value}'")
 
 
+def has_rows(query: Query) -> Expression:
+    """EXISTS, looked up for each row. Without the OFFSET, the planner may read the whole table into a hash."""
+    return query.offset(0).exists()
+
+
 def batch_of(item_type: type[NamedTuple]) -> FromClause:
     """A table with one row for each item that the caller passes with `statements.as_arrays`.
 

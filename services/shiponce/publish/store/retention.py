@@ -1,8 +1,10 @@
 """The statements of retention. Each handles at most `limit` rows, oldest first, and returns a row for each."""
 
-from sqlalchemy import CTE, and_, case, delete, func, or_, select, update
+from typing import Any
 
-from shiponce.publish.store.expressions import Expression, Query, ago, integer_parameter, key_to_lock
+from sqlalchemy import CTE, Column, and_, case, delete, func, or_, select, update
+
+from shiponce.publish.store.expressions import Expression, Query, ago, has_rows, integer_parameter, key_to_lock
 from shiponce.publish.store.schema import (
     apps,
     audit,
@@ -16,6 +18,7 @@ from shiponce.publish.store.schema import (
     routes,
     sources,
 )
+from shiponce.publish.store.statements import Statement
 
 _live = deployments.alias("live")
 _deployments_with_apps = deployments.join(apps).outerjoin(_live, _live.c.id == apps.c.live_deployment_id)
@@ -32,15 +35,17 @@ _is_needed = func.coalesce(
 )
 
 
-def _exists(query: Query) -> Expression:
-    """EXISTS, looked up for each row. Without the OFFSET, the planner may read the whole table into a hash."""
-    return query.offset(0).exists()
-
-
 def _lock_oldest(query: Query, time: Expression, age: str = "age") -> CTE:
     """The rows whose `time` is older than the parameter named `age`. A row that someone has locked is skipped."""
     due = query.where(time < ago(age)).order_by(time).limit(integer_parameter("limit"))
     return due.with_for_update(of=time.table, skip_locked=True).cte("due")
+
+
+def _remove_oldest(time: Column[Any]) -> Statement:
+    """Deletes the rows of the column's table that `_lock_oldest` finds."""
+    key = list(time.table.primary_key)
+    due = _lock_oldest(select(*key), time)
+    return delete(time.table).where(*(column == due.c[column.name] for column in key)).returning(key[-1])
 
 
 _old_logs = _lock_oldest(
@@ -54,34 +59,16 @@ REMOVE_LOGS = (
     .add_cte(delete(events).where(events.c.deployment_id == _old_logs.c.id).cte("removed"))
 )
 
-_old_requests = _lock_oldest(select(requests.c.project_id, requests.c.request_id), requests.c.create_time)
-REMOVE_REQUESTS = (
-    delete(requests)
-    .where(requests.c.project_id == _old_requests.c.project_id, requests.c.request_id == _old_requests.c.request_id)
-    .returning(requests.c.request_id)
-)
-
-_old_replicas = _lock_oldest(select(replicas.c.name), replicas.c.resume_time)
-REMOVE_REPLICAS = delete(replicas).where(replicas.c.name == _old_replicas.c.name).returning(replicas.c.name)
-
-_old_entries = _lock_oldest(select(audit.c.id), audit.c.time)
-REMOVE_AUDIT_ENTRIES = delete(audit).where(audit.c.id == _old_entries.c.id).returning(audit.c.id)
-
-_old_revocations = _lock_oldest(select(revocations.c.id), revocations.c.time)
-REMOVE_REVOCATIONS = delete(revocations).where(revocations.c.id == _old_revocations.c.id).returning(revocations.c.id)
-
-_publishes = recent_publishes.c
-_old_publishes = _lock_oldest(select(_publishes.account, _publishes.number), _publishes.time)
-REMOVE_RECENT_PUBLISHES = (
-    delete(recent_publishes)
-    .where(_publishes.account == _old_publishes.c.account, _publishes.number == _old_publishes.c.number)
-    .returning(_publishes.number)
-)
+REMOVE_REQUESTS = _remove_oldest(requests.c.create_time)
+REMOVE_REPLICAS = _remove_oldest(replicas.c.resume_time)
+REMOVE_AUDIT_ENTRIES = _remove_oldest(audit.c.time)
+REMOVE_REVOCATIONS = _remove_oldest(revocations.c.time)
+REMOVE_RECENT_PUBLISHES = _remove_oldest(recent_publishes.c.time)
 
 _not_tried_lately = or_(routes.c.removal_time.is_(None), routes.c.removal_time < ago("retry_after"))
 _older = routes.alias("older")
 # A removal takes the app's claim, so only the oldest preview of each app is taken in one sweep.
-_has_an_older_one = _exists(
+_has_an_older_one = has_rows(
     select(_older.c.name).where(
         _older.c.project_id == routes.c.project_id, _older.c.is_preview, _older.c.number < routes.c.number
     )
@@ -103,7 +90,7 @@ _its_requests = select(requests.c.request_id).where(
 _its_webhooks = select(deliveries.c.sequence).where(deliveries.c.deployment_id == deployments.c.id)
 _its_preview = select(routes.c.name).where(routes.c.name == deployments.c.route, routes.c.is_preview)
 _must_stay = or_(
-    _is_needed, deployments.c.stop_fence.is_not(None), *map(_exists, (_its_requests, _its_webhooks, _its_preview))
+    _is_needed, deployments.c.stop_fence.is_not(None), *map(has_rows, (_its_requests, _its_webhooks, _its_preview))
 )
 _old_deployments = _lock_oldest(
     select(deployments.c.id, _must_stay.label("must_stay")).select_from(_deployments_with_apps),
@@ -123,7 +110,7 @@ _deployments_that_need_it = (
 )
 _is_not_being_removed = or_(sources.c.delete_time.is_(None), sources.c.delete_time < ago("lease"))
 _old_sources = _lock_oldest(
-    select(sources.c.digest, _exists(_deployments_that_need_it).label("must_stay")).where(_is_not_being_removed),
+    select(sources.c.digest, has_rows(_deployments_that_need_it).label("must_stay")).where(_is_not_being_removed),
     sources.c.use_time,
     age="source_retention",
 )

@@ -8,7 +8,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from shiponce.publish.lifecycle import Operation, State
 from shiponce.publish.store.audit import entry_for
-from shiponce.publish.store.expressions import constant, integer_parameter, key_to_lock, parameter
+from shiponce.publish.store.expressions import constant, has_rows, integer_parameter, key_to_lock, parameter
 from shiponce.publish.store.reads import all_deployments
 from shiponce.publish.store.schema import apps, deployments, routes, unverified_domains
 
@@ -19,15 +19,12 @@ OWNER = select(routes.c.project_id).where(routes.c.name == parameter("name"))
 
 _later, _live = deployments.alias("later"), deployments.alias("live")
 _changes_the_release = [constant(each) for each in (Operation.PUBLISH, Operation.PROMOTE, Operation.ROLLBACK)]
-_published_since = (
+_published_since = has_rows(
     select(_later.c.id)
     .where(_later.c.project_id == deployments.c.project_id, _later.c.end_time > deployments.c.create_time)
     .where(_later.c.state == constant(State.SUCCEEDED), _later.c.operation.in_(_changes_the_release))
     .where(_later.c.artifact.is_distinct_from(deployments.c.artifact))
-    .offset(0)  # Without this, the planner may read the whole table.
-    .exists()
-    .label("published_since")
-)
+).label("published_since")
 _live_artifact = select(_live.c.artifact).where(_live.c.id == apps.c.live_deployment_id).scalar_subquery()
 PREVIEWS = (
     all_deployments.add_columns(_published_since, (deployments.c.artifact == _live_artifact).label("promoted"))

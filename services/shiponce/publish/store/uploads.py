@@ -11,6 +11,8 @@ from shiponce.publish.store.schema import apps, sources, upload_slots
 
 # A removal that began longer ago than this counts as given up. It is passed as the parameter `lease`.
 REMOVAL_LEASE = timedelta(seconds=30)
+# An upload of a source that is being removed waits only until the lease is over, so a removal must end well before.
+REMOVAL_SECONDS = REMOVAL_LEASE.total_seconds() / 2
 
 # A fresh source is so young that retention cannot remove it between a publish's read and its claim.
 source_is_fresh = and_(sources.c.delete_time.is_(None), sources.c.use_time > ago("half_source_retention"))

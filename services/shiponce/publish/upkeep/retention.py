@@ -11,7 +11,7 @@ from shiponce.publish.store import retention
 from shiponce.publish.store.database import Database
 from shiponce.publish.store.keys import REVOCATION_RETENTION
 from shiponce.publish.store.statements import Statement
-from shiponce.publish.store.uploads import REMOVAL_LEASE
+from shiponce.publish.store.uploads import REMOVAL_LEASE, REMOVAL_SECONDS
 from shiponce.sources.store import SourceStore, StoreError
 
 log = structlog.get_logger()
@@ -58,8 +58,7 @@ class Retention(Periodic):
 
     async def _remove_some_sources(self) -> bool:
         """Returns whether more may be due."""
-        # An upload of one of these sources waits only until the lease is over, so no removal may last that long.
-        deadline = asyncio.get_running_loop().time() + REMOVAL_LEASE.total_seconds() / 2
+        deadline = asyncio.get_running_loop().time() + REMOVAL_SECONDS
         sources = await self._database.run(
             retention.BEGIN_SOURCE_REMOVALS, lease=REMOVAL_LEASE, limit=ROWS_PER_STATEMENT
         )

@@ -17,7 +17,6 @@ from shiponce.publish.store.batches import Batcher
 from shiponce.publish.store.connections import DatabaseUnavailable
 from shiponce.publish.store.database import Database, Row
 from shiponce.publish.store.rows import Claim, DeploymentRow
-from shiponce.publish.store.statements import Statement
 from shiponce.publish.store.writes import Write
 from shiponce.publish.watch import pages
 from shiponce.publish.watch.notifier import Notifier
@@ -35,19 +34,9 @@ class LogMoved(Exception):
     """The log does not end where its owner believed, because a write whose reply was lost has committed."""
 
 
-async def read_until_answered(database: Database, statement: Statement, /, **parameters: Any) -> list[Row]:
-    """Waits for the database for as long as that takes, because an outage must not end a deployment."""
-    waits = backoff()
-    while True:
-        try:
-            return await database.run(statement, **parameters)
-        except DatabaseUnavailable:
-            await asyncio.sleep(next(waits))
-
-
 async def read_claimed_deployment(database: Database, claim: Claim) -> Row | None:
     """Returns None if the claim has been lost. It waits for the database for as long as that takes."""
-    rows = await read_until_answered(database, reads.CLAIMED_DEPLOYMENT, **claim._asdict())
+    rows = await database.read_until_answered(reads.CLAIMED_DEPLOYMENT, **claim._asdict())
     return rows[0] if rows else None
 
 

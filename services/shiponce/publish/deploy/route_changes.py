@@ -4,7 +4,6 @@ It gets the whole list, and not only the change. So a repeated call changes noth
 route that a restored database has forgotten. The trigger `update_routes` (migration 0010) records the same result.
 """
 
-from shiponce.publish.deploy.event_writer import read_until_answered
 from shiponce.publish.lifecycle import Operation
 from shiponce.publish.store import routes
 from shiponce.publish.store.database import Database
@@ -31,5 +30,5 @@ async def fill_in_remaining_routes(database: Database, deployment: DeploymentRow
 
 async def _read_names(database: Database, project_id: str, of_previews: bool) -> list[str]:
     """Returns the newest first. It waits for the database for as long as that takes."""
-    rows = await read_until_answered(database, routes.ROUTES, project_id=project_id)
+    rows = await database.read_until_answered(routes.ROUTES, project_id=project_id)
     return [row["name"] for row in rows if row["is_preview"] == of_previews]

@@ -7,9 +7,17 @@ from typing import Any
 import asyncpg
 
 from shiponce import keys
+from shiponce.publish.backoff import backoff
 from shiponce.publish.lifecycle import Operation
 from shiponce.publish.settings import PublishSettings
-from shiponce.publish.store.connections import Connection, connect, is_pooled, session, translating_errors
+from shiponce.publish.store.connections import (
+    Connection,
+    DatabaseUnavailable,
+    connect,
+    is_pooled,
+    session,
+    translating_errors,
+)
 from shiponce.publish.store.locked_rows import RowWriters
 from shiponce.publish.store.statements import CompiledStatement, Statement, compile_statement
 
@@ -84,6 +92,15 @@ class Database:
     async def first_row(self, statement: Statement, /, **parameters: Any) -> Row | None:
         rows = await self.run(statement, **parameters)
         return rows[0] if rows else None
+
+    async def read_until_answered(self, statement: Statement, /, **parameters: Any) -> list[Row]:
+        """Like `run`, but it waits out an outage of any length, because an outage must not end a deployment."""
+        waits = backoff()
+        while True:
+            try:
+                return await self.run(statement, **parameters)
+            except DatabaseUnavailable:
+                await asyncio.sleep(next(waits))
 
     def compile(self, statement: Statement) -> CompiledStatement:
         if statement not in self._compiled:

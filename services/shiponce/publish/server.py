@@ -114,7 +114,7 @@ class Replica:
         for name, run in batchers.items():
             self.tasks.start(name, run)
         health = Periodic("health", HEALTH_SECONDS, self._check_health)
-        claim_tasks = (self.recovery.renewal, self.recovery.takeover, self.heartbeat, self.ownership.reconcile)
+        claim_tasks = (self.recovery.renewal, self.recovery.takeover, self.heartbeat, self.ownership.claims_check)
         oldest = Periodic("oldest deployment", OLDEST_DEPLOYMENT_SECONDS, self._measure_oldest_deployment)
         upkeep = (self.retention, self.preview_expiry)
         other_tasks = (self.stops, self.access.revocations, self.upload_slots, health, oldest)

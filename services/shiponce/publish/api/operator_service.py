@@ -1,4 +1,4 @@
-"""The RPCs for keys, tenants, the audit log and an operator's tools. Those that take a claim are in service.py."""
+"""The RPCs for keys, tenants, searches, the audit log and an operator's tools."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ from shiponce.v1 import publish_pb2 as wire
 
 @dataclass
 class OperatorService:
-    """The part of `PublishService` that never takes a claim."""
+    """The part of `PublishService` for these RPCs. An operator's RPCs that start a deployment are in service.py."""
 
     access: Access
     database: Database

@@ -1,6 +1,5 @@
 """Makes and reads project tokens, which are signed and short-lived, and are not stored."""
 
-import contextlib
 import hashlib
 import math
 import secrets
@@ -54,20 +53,21 @@ class Tokens:
 
     def read(self, token: str) -> Caller:
         """Raises a Refusal if the token was not signed here, or has expired."""
+        required = {"require": ["sub", "scope", "exp"]}
         for key in self._keys:
-            with contextlib.suppress(jwt.InvalidTokenError):
-                try:
-                    required = {"require": ["sub", "scope", "exp"]}
-                    claims = jwt.decode(token, key, ["HS256"], required, audience=_AUDIENCE)  # type: ignore[arg-type]
-                except jwt.ExpiredSignatureError:
-                    raise token_expired() from None
-                # The first version's tokens have neither an id nor a generation.
-                token_id = claims.get("jti") or hashlib.sha256(token.encode()).hexdigest()[:16]
-                return Caller(
-                    credential=f"token-{token_id}",
-                    scope=claims["scope"],
-                    project_id=claims["sub"],
-                    expiry=claims["exp"],
-                    token_generation=claims.get("generation", 0),
-                )
+            try:
+                claims = jwt.decode(token, key, ["HS256"], required, audience=_AUDIENCE)  # type: ignore[arg-type]
+            except jwt.ExpiredSignatureError:
+                raise token_expired() from None
+            except jwt.InvalidTokenError:
+                continue
+            # The first version's tokens have neither an id nor a generation.
+            token_id = claims.get("jti") or hashlib.sha256(token.encode()).hexdigest()[:16]
+            return Caller(
+                credential=f"token-{token_id}",
+                scope=claims["scope"],
+                project_id=claims["sub"],
+                expiry=claims["exp"],
+                token_generation=claims.get("generation", 0),
+            )
         raise unauthenticated("SHIPONCE_TOKEN, a key or a project token")

@@ -34,27 +34,22 @@ from shiponce.publish.store.reads import AppLookup
 from shiponce.publish.store.rows import Claim, DeploymentRow
 from shiponce.publish.store.variables import VariableStore
 from shiponce.rpc.errors import Refusal, failed_precondition, invalid, not_found
-from shiponce.v1.deployment_pb2 import (
-    DEPLOYMENT_STATE_CANCELLED,
-    DEPLOYMENT_STATE_FAILED,
-    DEPLOYMENT_STATE_QUEUED,
-    OPERATION_PREVIEW,
-    Deployment,
-    Operation,
-)
+from shiponce.v1 import deployment_pb2 as wire
+from shiponce.v1.deployment_pb2 import Deployment
 
 MAX_TRIES = 100
 MAX_LOST_REPLIES = 2
-_WAYS_TO_UNDO: dict[str, str] = {
-    "OPERATION_DELETE": "publish the app",
-    "OPERATION_RENAME": "rename it back",
-    "OPERATION_SUSPEND": "resume the app",
-    "OPERATION_RESUME": "suspend the app",
-    "OPERATION_PREVIEW": "remove the preview",
-    "OPERATION_REMOVE_PREVIEW": "make a new preview",
-    "OPERATION_ADD_DOMAIN": "remove the domain",
-    "OPERATION_REMOVE_DOMAIN": "add the domain",
-    "OPERATION_IMPORT_DATA": "import an earlier export",
+# The advice for a caller who is too late to cancel. A rollback undoes each of the other operations.
+_WAYS_TO_UNDO: dict[int, str] = {
+    wire.OPERATION_DELETE: "publish the app",
+    wire.OPERATION_RENAME: "rename it back",
+    wire.OPERATION_SUSPEND: "resume the app",
+    wire.OPERATION_RESUME: "suspend the app",
+    wire.OPERATION_PREVIEW: "remove the preview",
+    wire.OPERATION_REMOVE_PREVIEW: "make a new preview",
+    wire.OPERATION_ADD_DOMAIN: "remove the domain",
+    wire.OPERATION_REMOVE_DOMAIN: "add the domain",
+    wire.OPERATION_IMPORT_DATA: "import an earlier export",
 }
 
 
@@ -121,7 +116,7 @@ class Admission:
                 break
             await retries.wait(app)
         deployment = await snapshots.get_deployment(self._database, deployment_id)
-        if deployment.state != DEPLOYMENT_STATE_CANCELLED:
+        if deployment.state != wire.DEPLOYMENT_STATE_CANCELLED:
             raise failed_precondition(f"It is too late to cancel: {deployment_id} {_why_too_late(deployment)}")
         return deployment
 
@@ -245,12 +240,13 @@ class _Retries:
 
 
 def _why_too_late(deployment: Deployment) -> str:
-    if deployment.state == DEPLOYMENT_STATE_FAILED:
+    if deployment.state == wire.DEPLOYMENT_STATE_FAILED:
         return "has failed, so there is nothing to stop."
-    undo = _WAYS_TO_UNDO.get(Operation.Name(deployment.operation), "roll back")
-    if deployment.state == DEPLOYMENT_STATE_QUEUED:
+    undo = _WAYS_TO_UNDO.get(deployment.operation, "roll back")
+    if deployment.state == wire.DEPLOYMENT_STATE_QUEUED:
         return f"was forced by an operator, and runs next. If you want to undo it afterwards, {undo}."
     if deployment.HasField("end_time"):
         return f"has succeeded. To undo it, {undo}."
-    stage = "is being released, and may be live" if deployment.operation != OPERATION_PREVIEW else "is being started"
+    is_preview = deployment.operation == wire.OPERATION_PREVIEW
+    stage = "is being started" if is_preview else "is being released, and may be live"
     return f"{stage}. If it succeeds and you want to undo it, {undo}."

@@ -36,7 +36,7 @@ class Heartbeat(Periodic):
         missed = await self._renew(self._ownership.claims)
         self._last_beat = time.monotonic()
         if missed:
-            self._ownership.reconcile.run_soon()  # Some of these claims may have been lost.
+            self._ownership.claims_check.run_soon()  # Some of these claims may have been lost.
 
         # A missed claim that we still hold was skipped because its row was locked, usually by its own log write.
         # A busy build could be skipped at every heartbeat, and so expire. It is therefore tried again now.

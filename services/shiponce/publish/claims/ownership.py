@@ -58,7 +58,8 @@ class Ownership:
         self._callers_claiming: Counter[str] = Counter()  # The key is the project's id.
         self._new_releases: dict[Claim, bool] = {}  # This is used as a set that keeps its order.
         self._is_stopping = False
-        self.reconcile = Periodic("reconcile", settings.heartbeat_seconds, self._reconcile)
+        # Logs and metrics call this task "reconcile". It has nothing to do with the Reconcile RPC.
+        self.claims_check = Periodic("reconcile", settings.heartbeat_seconds, self._check_claims)
         metrics.RUNNING.set_function(lambda: len(self._work))
 
     @property
@@ -121,7 +122,7 @@ class Ownership:
 
     def recheck_soon(self) -> None:
         """Call it when a reply was lost. The statement may have given this replica a claim, or left work to stop."""
-        self.reconcile.run_soon()
+        self.claims_check.run_soon()
         self._stops.run_soon()
 
     async def stop(self) -> None:
@@ -142,7 +143,7 @@ class Ownership:
         except Exception:
             self._background.report_failure("deployments", deployment_id=claim.deployment_id)
             await asyncio.sleep(RESTART_SECONDS)
-            self.reconcile.run_soon()  # The claim is still this replica's, so that starts the deployment again.
+            self.claims_check.run_soon()  # The claim is still this replica's, so that starts the deployment again.
         finally:
             if self.is_running(claim):
                 del self._work[claim.deployment_id]
@@ -151,7 +152,7 @@ class Ownership:
         if work := self._work.pop(deployment_id, None):
             work.task.cancel()
 
-    async def _reconcile(self) -> None:
+    async def _check_claims(self) -> None:
         """Stops work on the claims that the database says we lost, and starts work on any that it says we hold."""
         # A claim that is gained during the read may be missing from its result, so only earlier ones are compared.
         running_before_read = set(self.claims)

@@ -54,12 +54,12 @@ class Recovery:
         try:
             taken = await self._database.run(heartbeats.TAKE_OVER, max_claims=self._ownership.max_claims)
         except DatabaseUnavailable:
-            self._ownership.reconcile.run_soon()  # The reply was lost, so claims may or may not have been taken.
+            self._ownership.claims_check.run_soon()  # The reply was lost, so claims may or may not have been taken.
             raise
         for row in taken:
             metrics.TAKEOVERS.labels(row["reason"]).inc(row["count"])
             log.info("claims taken over", reason=row["reason"], count=row["count"])
-            self._ownership.reconcile.run_soon()
+            self._ownership.claims_check.run_soon()
 
     async def hand_over(self) -> None:
         """Stops all work, and asks the other replicas to resume it now. The takeover task must have stopped first.

@@ -12,7 +12,7 @@ _RESPONSE_OVERHEAD_BYTES = 64
 
 
 def has_outcome(response: Any) -> bool:
-    """Whether this is the last response of a Build, Release or Remove call."""
+    """Whether this is the last response of a build, release or removal."""
     return response.WhichOneof("outcome") is not None
 
 

@@ -25,6 +25,7 @@ log = structlog.get_logger()
 MAX_LINE_CHARACTERS = 32_768
 # A call that was answered, and lasted this long before it failed, counts as progress even if the work printed nothing.
 ATTACHED_SECONDS = 10
+# The operations whose RPCs a back end need not have. A purge is optional too.
 _OPTIONAL_OPERATIONS = {Operation.PREVIEW, *OPERATIONS_WITHOUT_ARTIFACT} - {Operation.DELETE}
 
 

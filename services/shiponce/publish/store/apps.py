@@ -1,4 +1,7 @@
-"""The changes to an app that are not deployments. Each adds its own audit entry."""
+"""The statements for what an app has apart from deployments: its registration, tenant, variables and freeze.
+
+Each change that a caller asks for adds its own audit entry.
+"""
 
 from typing import NamedTuple
 

@@ -7,7 +7,8 @@ from shiponce.publish.lifecycle import OPERATIONS_WITHOUT_ARTIFACT, Operation, S
 from shiponce.publish.store.expressions import Expression, constant
 from shiponce.publish.store.schema import apps, deployments
 
-# These are skipped, because one that waited behind a delete has the labels from before that delete.
+# These operations only copy the labels of an earlier deployment. They are skipped, because one that waited behind a
+# delete has the labels from before that delete.
 _ONLY_COPY_LABELS = sorted({Operation.RESUME, *OPERATIONS_WITHOUT_ARTIFACT} - {Operation.DELETE})
 
 

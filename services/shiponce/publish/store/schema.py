@@ -138,7 +138,7 @@ deployments = Table(
     Column("source_digest", Key),
     Column("source_reference", Text),
     Column("tree_digest", Text),  # A copy of its source's, which retention may remove sooner.
-    Column("restored_deployment_id", Key),  # The release that a rollback, rename or promote puts online.
+    Column("restored_deployment_id", Key),  # The release that a rollback, rename, resume or promote puts online.
     Column("route", Key),  # The name in `routes` that it adds or removes.
     Column("max_previews", Integer),  # For a preview: how many the app keeps afterwards, including this one.
     _required("labels", JSONB),

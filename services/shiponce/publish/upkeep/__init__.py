@@ -1,1 +1,1 @@
-"""Background work that no deployment waits for: retention and webhooks."""
+"""Background work that no deployment waits for: retention, the expiry of previews, and webhooks."""

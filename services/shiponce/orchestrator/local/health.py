@@ -128,7 +128,7 @@ def _explain_unhealthy(instance: Instance, status: int | None, listening: set[tu
 
 def _listening_addresses(instance: Instance, folder: Path) -> set[tuple[str, int]] | None:
     """Returns the addresses on which the app's processes listen, or None if the system denies access to them."""
-    pid_file = folder / "pid" if instance.recipe.start else podman.Podman(instance.id).scratch / "pid"
+    pid_file = podman.Podman(instance.id).scratch / "pid" if instance.recipe.is_container else folder / "pid"
     found: set[tuple[str, int]] = set()
     try:
         first = psutil.Process(int(pid_file.read_text()))

@@ -15,9 +15,9 @@ RECIPE_FILE = "server.json"
 
 
 class ServerRecipe(BaseModel):
-    """How to run an artifact. If `start` is empty, the artifact is a container image."""
+    """How to run an artifact's server."""
 
-    start: str = ""
+    start: str = ""  # The start command. It is empty if the artifact is a container image.
     health_path: str = ""
     port: int = 0  # The `port` of shiponce.toml, or 0 if it has none.
     exposed_ports: list[int] = []  # The TCP ports of the image's EXPOSE instructions.
@@ -28,6 +28,10 @@ class ServerRecipe(BaseModel):
     is_preview_image: bool = False  # The image is in the store of the app's previews, even after a promote.
     container_data_path: str = ""  # Where a container gets that folder.
     data_owner: tuple[int, int] | None = None  # The ids of a container's user and group, unless its user is root.
+
+    @property
+    def is_container(self) -> bool:
+        return not self.start
 
 
 class Instance(BaseModel):

@@ -32,7 +32,7 @@ class Preparation:
 
     async def run(self, job: Job, recipe: ServerRecipe) -> None:
         is_site = await in_thread(web_files.has_own_caddy, job.folder)
-        if recipe.start and not is_site and not await in_thread(self._builds.has_files, job):
+        if not (recipe.is_container or is_site) and not await in_thread(self._builds.has_files, job):
             raise ReleaseLost
         await self._servers.restore_programs(recipe)
         if is_site:
@@ -41,7 +41,7 @@ class Preparation:
             await self._start_app(job, Workspace.of_job(job, recipe))
         except Unhealthy:
             # Asking podman takes time, so it is asked only when a container has failed.
-            if not recipe.start and await self._builds.has_lost_image(job, recipe.is_preview_image):
+            if recipe.is_container and await self._builds.has_lost_image(job, recipe.is_preview_image):
                 raise ReleaseLost from None
             raise
 
@@ -68,5 +68,5 @@ class Preparation:
         if not job.is_preview and (live := self._servers.live_instance(job.project_id)) and live.recipe.data:
             with suppress(FileNotFoundError):
                 await in_thread(
-                    DataFolder.inside(job.app_folder).give_to, live.recipe.data_owner, not live.recipe.start
+                    DataFolder.inside(job.app_folder).give_to, live.recipe.data_owner, live.recipe.is_container
                 )

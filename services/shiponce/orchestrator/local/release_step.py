@@ -110,10 +110,10 @@ class ReleaseStep:
         async with AsyncExitStack() as held:
             if recipe.data:
                 await held.enter_async_context(self.workspace.data.locked("busy"))
-            if not recipe.start:
+            if recipe.is_container:
                 held.push_async_callback(in_thread, podman.Podman(job.id).clear)
             launch = await in_thread(self._launch, job)
-            network = await held.enter_async_context(self.networks.for_release_step(job, not recipe.start))
+            network = await held.enter_async_context(self.networks.for_release_step(job, recipe.is_container))
             enforcer = await in_thread(self._enforcer)
             held.push_async_callback(in_thread, enforcer.close)
             await in_thread(enforcer.open)
@@ -130,7 +130,7 @@ class ReleaseStep:
             await in_thread(_Marks(job).record_beginning)
             try:
                 async with asyncio.timeout(seconds):
-                    cwd = folder / "app" if recipe.start else folder
+                    cwd = folder if recipe.is_container else folder / "app"
                     code = await job.run(command, launch.environment, cwd, pass_fds, enforcer.watch)
             except TimeoutError:
                 raise ReleaseStepTimedOut(
@@ -153,7 +153,7 @@ class ReleaseStep:
 
     def _launch(self, job: Job) -> Launch:
         recipe = self.workspace.recipe
-        if recipe.start:
+        if not recipe.is_container:
             launch, notes = self.workspace.launch(self.sandbox, recipe.release, job.variables)
             for note in notes:
                 job.say(note)
@@ -167,16 +167,16 @@ class ReleaseStep:
     def _enforcer(self) -> Enforcer:
         recipe = self.workspace.recipe
         data = [self.workspace.data.current] if recipe.data else []
-        if recipe.start:
-            return Enforcer(Limits.for_app(self.settings, has_limits=True), [self.workspace.build, *data])
-        return Enforcer(Limits.for_container(self.settings, has_data=bool(data)), data)
+        if recipe.is_container:
+            return Enforcer(Limits.for_container(self.settings, has_data=bool(data)), data)
+        return Enforcer(Limits.for_app(self.settings, has_limits=True), [self.workspace.build, *data])
 
     def _failure(self, job: Job, code: int) -> ReleaseStepFailed:
         shown = job.output.mask(self.workspace.recipe.release)[:200]
         advice = f"Read its output in the log, fix it and {'preview' if job.is_preview else 'publish'} again."
         if code == 127:
             in_image = "The image needs /bin/sh, and the programs that the step runs."
-            advice = health_rules.COMMAND_NOT_FOUND_ADVICE if self.workspace.recipe.start else in_image
+            advice = in_image if self.workspace.recipe.is_container else health_rules.COMMAND_NOT_FOUND_ADVICE
         return ReleaseStepFailed(
             f"The release step, `{shown}`, ended with exit code {code}, so the new release was not started. {advice}"
         )

@@ -31,10 +31,10 @@ class RunSpecs:
 
     async def restore_programs(self, recipe: ServerRecipe) -> None:
         """Fetches what a server runs on, if it is gone. That can be slow, so hold no lock meanwhile."""
-        if recipe.start:
-            await AppToolchains(self._settings, self._sandbox).restore(recipe.toolchains)
-        else:
+        if recipe.is_container:
             await in_thread(fetch_podman)
+        else:
+            await AppToolchains(self._settings, self._sandbox).restore(recipe.toolchains)
 
     def make(self, instance: Instance, live: Instance | None) -> tuple[keeper.RunSpec, list[str]]:
         """Returns the spec, and what the deployment's log should say about it. This method blocks.
@@ -71,7 +71,7 @@ class RunSpecs:
             return spec(str(artifact), launch=caddy, limits=limits), []
         recipe, workspace = instance.recipe, self.workspace(instance)
         data_root = str(workspace.data.root) if recipe.data else ""
-        if not recipe.start:
+        if recipe.is_container:
             images = Images(self._apps / instance.app_folder, self._settings, recipe.is_preview_image)
             container = images.container(instance.artifact)
             on_data = Limits.for_container(self._settings, has_data=True) if recipe.data else None

@@ -123,7 +123,8 @@ class Servers:
             await self._ensure_supervised()
             instance = self._instance_of(job) or await self._start_new_instance(job, recipe)
         given_port = self._networks.given_port(instance)
-        job.say(f"Starting {f'`{recipe.start}`' if recipe.start else 'the container'} with PORT={given_port}")
+        what = "the container" if recipe.is_container else f"`{recipe.start}`"
+        job.say(f"Starting {what} with PORT={given_port}")
         folder, host = self._files.folder(instance), f"{job.slug}.{self._settings.app_domain}"
         try:
             await health.wait_until_healthy(instance, folder, host, self._settings.health_timeout_seconds)
@@ -135,7 +136,7 @@ class Servers:
                 await self._supervisor.stop(instance.id)
             lines = await in_thread(keeper.recent_output, folder, 100)
             job.log.append(lines)
-            if not recipe.start:
+            if recipe.is_container:
                 await in_thread(Images(job.app_folder, self._settings).require_containers)
             if isinstance(failure, Unhealthy):
                 printed = [line[:300] for line in lines if line.strip() and not line.startswith("[shiponce]")][-20:]

@@ -37,7 +37,8 @@ class Workspace:
             return cls(recipe, folder_of(app_folder, artifact), DataFolder.inside(app_folder))
         own = preview_folder(app_folder, preview_name)
         # A container cannot write to its image, so its preview needs no copy.
-        return cls(recipe, own / "build" if recipe.start else folder_of(app_folder, artifact), DataFolder.inside(own))
+        build = folder_of(app_folder, artifact) if recipe.is_container else own / "build"
+        return cls(recipe, build, DataFolder.inside(own))
 
     @classmethod
     def of_job(cls, job: Job, recipe: ServerRecipe) -> "Workspace":
@@ -45,7 +46,7 @@ class Workspace:
 
     def create(self, job: Job) -> list[str]:
         """Makes whichever of the folders are missing, and returns lines for the log. It is safe to repeat."""
-        if job.is_preview and self.recipe.start and not self.build.exists():
+        if job.is_preview and not self.recipe.is_container and not self.build.exists():
             self.build.parent.mkdir(parents=True, exist_ok=True)
             new = self.build.with_name(f"new-{secrets.token_hex(8)}")
             copying.copy_folder(folder_of(job.app_folder, job.artifact), new, job.stopping)
@@ -66,7 +67,7 @@ class Workspace:
             self.data.create(seed, job.stopping)
             what = "a scratch data folder for this preview" if job.is_preview else "the data folder"
             line = f"Created {what}, at {path}" + (", with the source's files there." if has_seed else ".")
-        self.data.give_to(self.recipe.data_owner, is_container=not self.recipe.start)
+        self.data.give_to(self.recipe.data_owner, is_container=self.recipe.is_container)
         return line
 
     def launch(self, sandbox: Sandbox, script: str, variables: Mapping[str, str]) -> tuple[Launch, list[str]]:

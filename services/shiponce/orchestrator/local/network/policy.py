@@ -46,7 +46,7 @@ class Networks:
             return NetworkPlan(None, ["`port` in shiponce.toml is not used, as apps here share the host's network."])
         seconds = 0.75 * self._settings.health_timeout_seconds if guess_late else 0
         inbound = Inbound(instance.port, self.given_port(instance), bool(recipe.port), recipe.exposed_ports, seconds)
-        plan = self.plan(variables, inbound, is_container=not recipe.start)
+        plan = self.plan(variables, inbound, is_container=recipe.is_container)
         if plan.spec and plan.spec.host_ports:
             ports = ", ".join(map(str, plan.spec.host_ports))
             plan.notes.append(f"These ports of localhost lead to the host, so the app cannot listen on them: {ports}")

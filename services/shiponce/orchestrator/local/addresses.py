@@ -1,4 +1,4 @@
-"""The URLs at which visitors reach the gateway."""
+"""The host names and URLs at which visitors reach the gateway."""
 
 from urllib.parse import urlsplit
 
@@ -7,11 +7,16 @@ from shiponce.orchestrator.local.https.settings import HttpsSettings
 from shiponce.orchestrator.settings import OrchestratorSettings
 
 
+def host_of(slug: str, settings: OrchestratorSettings) -> str:
+    """The host name of a slug, or of a preview's name."""
+    return f"{slug}.{settings.app_domain}"
+
+
 def of_slug(slug: str, settings: OrchestratorSettings, https: HttpsSettings) -> str:
     """The address of a slug, or of a preview's name."""
     if settings.app_url:
         return settings.app_url.replace("{slug}", slug)
-    host = f"{slug}.{settings.app_domain}"
+    host = host_of(slug, settings)
     return _url("https", host, https.public_port(settings)) if https.is_on else _plain(host, settings)
 
 

@@ -47,10 +47,8 @@ class ColdStart:
 
     async def wait_until_up(self, instance: Instance) -> None:
         """Also returns if the server exits or passes its deadline. Its keeper and its probes then keep trying."""
-        folder, host = self._files.folder(instance), f"{instance.slug}.{self._settings.app_domain}"
-        checking = asyncio.create_task(
-            health.wait_until_healthy(instance, folder, host, self._settings.health_timeout_seconds)
-        )
+        folder = self._files.folder(instance)
+        checking = asyncio.create_task(health.wait_until_healthy(instance, folder, self._settings))
         try:
             while folder.exists():  # The instance is deleted if its app is replaced or removed meanwhile.
                 if (await asyncio.wait([checking], timeout=1))[0]:

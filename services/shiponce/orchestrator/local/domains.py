@@ -16,7 +16,6 @@ from shiponce.orchestrator.local.https import certificates
 from shiponce.orchestrator.local.routes import Routes
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
-from shiponce.problems import SetupError
 from shiponce.v1.domains_pb2 import CERTIFICATE_STATE_NOT_MANAGED, Certificate, Domain
 
 log = structlog.get_logger()
@@ -60,10 +59,7 @@ class Domains:
         return job.slug if job.slug and self._routes.owner(job.slug) == job.project_id else None
 
     async def _require_servable(self, hosts: list[str], slug: str | None) -> None:
-        try:
-            await self._gateway.ensure_running()
-        except SetupError as error:
-            raise PlatformFailed("The gateway cannot start. Tell the platform's operator, then try again.") from error
+        await self._gateway.require_running()
         own = self._settings.app_domain
         port = await in_thread(self._routes.live_port, slug) if slug else None
         for host in hosts:

@@ -22,7 +22,8 @@ from shiponce import programs
 from shiponce.client.connection import split_address
 from shiponce.orchestrator import suspended_page
 from shiponce.orchestrator.disk.processes import is_alive
-from shiponce.orchestrator.local import daemons, listener
+from shiponce.orchestrator.failures import PlatformFailed
+from shiponce.orchestrator.local import addresses, daemons, listener
 from shiponce.orchestrator.local.daemons import Daemon, Kind
 from shiponce.orchestrator.local.https import caddyfile as https_caddyfile
 from shiponce.orchestrator.local.https import checks as https_checks
@@ -81,6 +82,13 @@ class Gateway:
             if not (self._process and is_alive(self._process) and works_in(self._process, self.folder)):
                 await in_thread(self._adopt_or_start)
 
+    async def require_running(self) -> None:
+        """Like `ensure_running`, but raises the failure that a deployment reports to its user."""
+        try:
+            await self.ensure_running()
+        except SetupError as error:
+            raise PlatformFailed("The gateway cannot start. Tell the platform's operator, then try again.") from error
+
     async def keep_running(self) -> None:
         """Starts the gateway again whenever it exits. It raises if that fails, so run it as a background task."""
         while True:
@@ -104,7 +112,7 @@ class Gateway:
                     await in_thread(self._end_old)
 
     def host_of(self, slug: str) -> str:
-        return f"{slug}.{self._settings.app_domain}"
+        return addresses.host_of(slug, self._settings)
 
     async def route_of(self, host: str) -> str:
         """Asks the gateway, at its public address, where it sends a host's visitors. No app gets a request.

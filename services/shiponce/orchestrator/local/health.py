@@ -12,23 +12,26 @@ import psutil
 from shiponce.orchestrator import health_rules, host_name
 from shiponce.orchestrator.disk import Job
 from shiponce.orchestrator.failures import AppLimitExceeded, PlatformFailed, Unhealthy
-from shiponce.orchestrator.local import keeper, podman, ports
+from shiponce.orchestrator.local import addresses, keeper, listener, podman, ports
 from shiponce.orchestrator.local.instances import Instance
 from shiponce.orchestrator.local.network import app_port
+from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 
 _PORT_TAKEN = "Another program took this release's port. Nothing is wrong with the app: try again."
 
 
-async def wait_until_healthy(instance: Instance, folder: Path, host: str, seconds: float) -> None:
-    """Returns once the instance is healthy. Raises Unhealthy or PlatformFailed if it exits or `seconds` pass first."""
-    path = instance.recipe.health_path
+async def wait_until_healthy(instance: Instance, folder: Path, settings: OrchestratorSettings) -> None:
+    """Returns once the instance is healthy. Raises Unhealthy or PlatformFailed if it exits or times out first."""
+    path, host = instance.recipe.health_path, addresses.host_of(instance.slug, settings)
+    seconds = settings.health_timeout_seconds
     deadline, status = time.monotonic() + seconds, None
-    url = f"http://127.0.0.1:{instance.port}{path or '/'}"
     # The requests are plain HTTP, so verify=False only saves the time that loading the certificates would take.
     async with httpx2.AsyncClient(trust_env=False, verify=False, timeout=None, headers={"host": host}) as client:
         while not (ended := keeper.Exit.read(folder)) and time.monotonic() < deadline:
-            status = await _status_of(client, url, folder, min(deadline - time.monotonic(), 10)) or status
+            status = (
+                await _status_of(client, instance.health_url, folder, min(deadline - time.monotonic(), 10)) or status
+            )
             if status == 400:
                 await _require_accepted(client, instance, host)
             if health_rules.is_healthy(status, path):
@@ -58,9 +61,8 @@ async def wait_until_healthy(instance: Instance, folder: Path, host: str, second
 
 
 async def _require_accepted(client: httpx2.AsyncClient, instance: Instance, host: str) -> None:
-    origin, path = f"http://127.0.0.1:{instance.port}", instance.recipe.health_path or "/"
     try:
-        await host_name.require_accepted(client, origin, path, host)
+        await host_name.require_accepted(client, instance.origin, instance.recipe.health_path or "/", host)
     except Unhealthy:
         if not instance.is_preview:
             raise
@@ -76,11 +78,10 @@ async def check_domains(job: Job, instance: Instance) -> None:
 
     A rollback or a rename only gets a warning, since the release may be older than the domain and cannot be changed.
     """
-    url = f"http://127.0.0.1:{instance.port}{instance.recipe.health_path or '/'}"
     if not job.domains:
         return
     async with httpx2.AsyncClient(trust_env=False, verify=False, timeout=None) as client:
-        answers = await asyncio.gather(*(host_name.get(client, url, host) for host in job.domains))
+        answers = await asyncio.gather(*(host_name.get(client, instance.health_url, host) for host in job.domains))
         for host in [host for host, (status, _) in zip(job.domains, answers, strict=True) if status == 400]:
             try:
                 await _require_accepted(client, instance, host)
@@ -128,14 +129,12 @@ def _explain_unhealthy(instance: Instance, status: int | None, listening: set[tu
 
 def _listening_addresses(instance: Instance, folder: Path) -> set[tuple[str, int]] | None:
     """Returns the addresses on which the app's processes listen, or None if the system denies access to them."""
-    pid_file = podman.Podman(instance.id).scratch / "pid" if instance.recipe.is_container else folder / "pid"
+    pid_file = podman.Podman(instance.id).pid_file if instance.recipe.is_container else folder / "pid"
     found: set[tuple[str, int]] = set()
     try:
         first = psutil.Process(int(pid_file.read_text()))
         for process in [first, *first.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                sockets = process.net_connections("tcp")
-                found |= {(each.laddr.ip, each.laddr.port) for each in sockets if each.status == psutil.CONN_LISTEN}
+            found |= listener.addresses_of(process)
     except psutil.AccessDenied:
         return None
     except (FileNotFoundError, ValueError, psutil.NoSuchProcess):

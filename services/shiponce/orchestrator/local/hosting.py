@@ -30,7 +30,6 @@ from shiponce.orchestrator.local.sandbox import Sandbox
 from shiponce.orchestrator.local.servers import Servers
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
-from shiponce.problems import SetupError
 from shiponce.v1.data_pb2 import GetDataResponse
 from shiponce.v1.deployment_pb2 import HEALTH_STATE_MISSING, HEALTH_STATE_STATIC, AppHealth
 from shiponce.v1.domains_pb2 import Domain
@@ -122,10 +121,7 @@ class LocalHosting(Hosting):
 
     async def prepare(self, job: Job) -> None:
         recipe = await in_thread(_recipe, job.folder)
-        try:
-            await self._gateway.ensure_running()
-        except SetupError as error:
-            raise PlatformFailed("The gateway cannot start. Tell the platform's operator, then try again.") from error
+        await self._gateway.require_running()
         if recipe:
             await self._preparation.run(job, recipe)
         if not job.is_preview and (note := await in_thread(self._kept_files.before_switch, job)):

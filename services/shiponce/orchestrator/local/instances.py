@@ -53,6 +53,15 @@ class Instance(BaseModel):
     is_preview: bool = False  # If so, `slug` is the preview's name.
 
     @property
+    def origin(self) -> str:
+        """The URL at which the orchestrator reaches the server without the gateway."""
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def health_url(self) -> str:
+        return self.origin + (self.recipe.health_path or "/")
+
+    @property
     def restart_key(self) -> str:
         """After a reboot, the instances with one key start together. A preview takes a turn apart from its app."""
         return f"{self.project_id}/{self.slug}" if self.is_preview else self.project_id

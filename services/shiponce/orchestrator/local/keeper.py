@@ -224,7 +224,7 @@ class Keeper:
         if not self._spec.container:
             return app.pid
         with suppress(OSError, ValueError):
-            return int((self._podman.scratch / "pid").read_text())
+            return int(self._podman.pid_file.read_text())
         return None
 
     def _stop(self, app: "subprocess.Popen[bytes]", sandboxed: bool) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import structlog
 
-from shiponce.orchestrator.local import keeper, probe, restart_counts
+from shiponce.orchestrator.local import addresses, keeper, probe, restart_counts
 from shiponce.orchestrator.local.instances import Instance
 from shiponce.orchestrator.local.servers import Servers
 from shiponce.orchestrator.settings import OrchestratorSettings
@@ -145,8 +145,7 @@ class Liveness:
             await asyncio.sleep(0.25)
 
     async def _probe(self, instance: Instance, seconds: float) -> str | None:
-        url = f"http://127.0.0.1:{instance.port}{instance.recipe.health_path}"
-        return await probe.find_problem(url, f"{instance.slug}.{self._settings.app_domain}", seconds)
+        return await probe.find_problem(instance.health_url, addresses.host_of(instance.slug, self._settings), seconds)
 
     def _current_run(self, instance: Instance) -> _Run:
         """Returns what is known of the app's present run. It is a new object once the app has exited or restarted."""

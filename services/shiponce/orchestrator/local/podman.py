@@ -40,6 +40,11 @@ class Podman:
         # The path must be short, because podman refuses a --runroot of more than 50 characters.
         return _MEMORY / f"shiponce-{self.name}"
 
+    @property
+    def pid_file(self) -> Path:
+        """The file in which podman writes the id of the container's first process."""
+        return self.scratch / "pid"
+
     def command(self, *arguments: str) -> list[str]:
         folders = [f"--root={self.root or self.scratch / 'root'}", f"--runroot={self.scratch}/run"]
         options = [f"--tmpdir={self.scratch}/tmp", "--storage-driver=overlay", "--events-backend=none"]
@@ -175,7 +180,7 @@ def prepare_run(podman: Podman, container: Container, variables: Mapping[str, st
     return podman.command(
         f"--storage-opt=overlay.imagestore={podman.scratch}/images",
         *("run", f"--name={_NAME}", "--pull=never", "--log-driver=none", "--no-healthcheck"),
-        *(f"--pidfile={podman.scratch}/pid", f"--env-file={podman.scratch}/env", *secrets),
+        *(f"--pidfile={podman.pid_file}", f"--env-file={podman.scratch}/env", *secrets),
         *container.options,
         container.image,
     )

@@ -125,9 +125,9 @@ class Servers:
         given_port = self._networks.given_port(instance)
         what = "the container" if recipe.is_container else f"`{recipe.start}`"
         job.say(f"Starting {what} with PORT={given_port}")
-        folder, host = self._files.folder(instance), f"{job.slug}.{self._settings.app_domain}"
+        folder = self._files.folder(instance)
         try:
-            await health.wait_until_healthy(instance, folder, host, self._settings.health_timeout_seconds)
+            await health.wait_until_healthy(instance, folder, self._settings)
             if not job.is_preview:
                 await health.check_domains(job, instance)
         except Failed as failure:

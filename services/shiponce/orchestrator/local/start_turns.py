@@ -82,7 +82,7 @@ def _cpu_count() -> int:
 def _cpu_seconds_if_asleep(folder: Path) -> float | None:
     """Returns the CPU time that an instance has used, or None if it has not started or is ready to run right now."""
     found: set[psutil.Process] = set()
-    for pid_file in (folder / "pid", Podman(folder.name).scratch / "pid"):
+    for pid_file in (folder / "pid", Podman(folder.name).pid_file):
         with suppress(OSError, ValueError, psutil.Error):
             first = psutil.Process(int(pid_file.read_text()))
             found.update([first, *first.children(recursive=True)])

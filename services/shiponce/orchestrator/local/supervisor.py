@@ -154,7 +154,7 @@ class Supervisor:
         """Stores what an instance's keeper is to run, encrypted with this supervisord's key. This method blocks."""
         folder = self._folder / "instances" / name
         files.overwrite(folder / "launch", spec.seal(self._key))
-        (folder / "exit").unlink(missing_ok=True)
+        keeper.forget_exit(folder)
 
     def start(self, names: list[str]) -> None:
         """Adds the programs of instances whose launch files are written. It blocks, but does not wait for the apps."""

@@ -181,9 +181,7 @@ class Restore:
         while self._job.project_id in self._servers.cold_start.waiting:
             await asyncio.sleep(0.25)
         if live := self._live_user():
-            host = f"{live.slug}.{self._settings.app_domain}"
-            seconds = self._settings.health_timeout_seconds
-            await health.wait_until_healthy(live, self._servers.folder(live), host, seconds)
+            await health.wait_until_healthy(live, self._servers.folder(live), self._settings)
 
     def _live_user(self) -> Instance | None:
         """Returns the app's live instance, if that uses the data."""

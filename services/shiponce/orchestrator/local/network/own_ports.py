@@ -1,13 +1,13 @@
 """Finds the ports of shiponce's own services and of the apps, which no network may reach. Everything here blocks."""
 
-import ipaddress
 import json
 from collections.abc import Collection
 from contextlib import suppress
 
 import psutil
 
-from shiponce.client.connection import split_address
+from shiponce.client.connection import is_loopback, split_address
+from shiponce.orchestrator.local import listener
 from shiponce.orchestrator.local.https.settings import HttpsSettings
 from shiponce.orchestrator.settings import OrchestratorSettings
 
@@ -19,9 +19,9 @@ def among(ports: Collection[int], settings: OrchestratorSettings) -> set[int]:
     if not ports:
         return set()
     others = _split([settings.publish_address, settings.orchestrator_address, settings.gateway_address])
+    ours = {split_address(address)[1] for address in [*_listen_addresses(settings), *others]}
     if (https := HttpsSettings.load()).is_on:
-        others.append(https.address(settings))
-    ours = {port for _, port in [*_listen_addresses(settings), *others]}
+        ours.add(https.address(settings)[1])
     return set(ports) & (ours | _of_running_services() | _of_apps(settings))
 
 
@@ -30,7 +30,7 @@ def of_services_beyond_loopback(settings: OrchestratorSettings) -> set[int]:
 
     The gateway is not among them, because there an app may use it as any visitor does.
     """
-    return {port for host, port in _listen_addresses(settings) if not _is_loopback(host)}
+    return {split_address(address)[1] for address in _listen_addresses(settings) if not is_loopback(address)}
 
 
 def _of_running_services() -> set[int]:
@@ -40,7 +40,7 @@ def _of_running_services() -> set[int]:
         words = process.info["cmdline"] or []
         if words[-2:-1] == ["serve"] and words[-1] in _ROLES and "shiponce" in " ".join(words):
             with suppress(psutil.Error):
-                ports |= {each.laddr.port for each in process.net_connections("tcp") if each.status == "LISTEN"}
+                ports |= {port for _, port in listener.addresses_of(process)}
     return ports
 
 
@@ -53,16 +53,10 @@ def _of_apps(settings: OrchestratorSettings) -> set[int]:
     return ports
 
 
-def _listen_addresses(settings: OrchestratorSettings) -> list[tuple[str, int]]:
+def _listen_addresses(settings: OrchestratorSettings) -> list[str]:
     return _split([*map(settings.listen_address, _ROLES), settings.metrics_address, settings.service_addresses])
 
 
-def _split(settings: list[str | None]) -> list[tuple[str, int]]:
-    return [split_address(address.strip()) for text in settings if text for address in text.split(",")]
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+def _split(values: list[str | None]) -> list[str]:
+    """Returns the addresses in these settings, each of which may be unset or list several with commas."""
+    return [address.strip() for text in values if text for address in text.split(",")]

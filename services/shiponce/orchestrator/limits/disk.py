@@ -46,7 +46,7 @@ class DiskUsage:
         return self._lost > left or time.monotonic() > self._due
 
     def _free_space(self) -> tuple[int, int]:
-        """Returns the bytes that the free blocks, and the free inodes, stand for."""
+        """Returns the free bytes, and the free inodes counted at `_ENTRY_BYTES` each."""
         try:
             usage = os.statvfs(self._folders[0])
         except OSError:  # The data folder has been moved.

@@ -35,10 +35,6 @@ def folder_of(app_folder: Path, artifact: str) -> Path:
     return app_folder / "builds" / artifact
 
 
-def _platform_lacks(what: str) -> PlatformFailed:
-    return PlatformFailed(f"This app needs {what}, which the platform lacks. Ask its operator for it.")
-
-
 def _store_seed(source: Path, data: str, artifact: Path) -> None:
     """Moves what the finished build has at the data folder's path into the artifact."""
     if data:
@@ -54,9 +50,7 @@ class Builder:
         self._settings, self._sandbox, self._networks = settings, sandbox, networks
 
     async def build(self, job: Job) -> None:
-        await self._build(job, folder_of(job.app_folder, job.artifact))
-
-    async def _build(self, job: Job, folder: Path) -> None:
+        folder = folder_of(job.app_folder, job.artifact)
         source, home = folder / "app", folder / "home"
         await in_thread(home.mkdir, parents=True)
         job.say("Unpacking the source")
@@ -128,7 +122,9 @@ class Builder:
         with launch.opened() as (arguments, pass_fds):
             code = await run_limited(job, enforcer, network.wrap(arguments), launch.environment, source, pass_fds)
         if code and command.missing_if_fails:
-            raise _platform_lacks(command.missing_if_fails)
+            raise PlatformFailed(
+                f"This app needs {command.missing_if_fails}, which the platform lacks. Ask its operator for it."
+            )
         if code:
             how = f"exit code {code}" if code > 0 else f"signal {-code}"
             shown = job.output.mask(command.text)[:200]

@@ -12,8 +12,7 @@ from pathlib import Path
 from shiponce.orchestrator.disk import Job, files
 from shiponce.orchestrator.disk.worker import workers_of
 from shiponce.orchestrator.failures import BuildFailed
-from shiponce.orchestrator.local.builder import Builder
-from shiponce.orchestrator.local.builder import folder_of as folder_of
+from shiponce.orchestrator.local.builder import Builder, folder_of
 from shiponce.orchestrator.local.images import Images
 from shiponce.orchestrator.local.network.policy import Networks
 from shiponce.orchestrator.local.sandbox import Sandbox
@@ -24,7 +23,7 @@ _SET_ASIDE = "old-build-"  # In an app's folder, this starts the name of a build
 
 
 class Builds:
-    """Runs builds and cleans up after them. What is unused is never decided during one of the app's builds."""
+    """Runs builds and cleans up after them. While an app is being built, none of its builds is taken for unused."""
 
     def __init__(self, settings: OrchestratorSettings, sandbox: Sandbox, networks: Networks) -> None:
         self._settings, self._builder = settings, Builder(settings, sandbox, networks)

@@ -47,7 +47,7 @@ _IDLE_CHECK_SECONDS = 0.7
 # The Caddyfile reads these two environment variables and this header. Each gateway process has a token of its own.
 _TOKEN, _MAIN_LISTENER, _HEADER = "GATEWAY_TOKEN", "GATEWAY_LISTENER", "Shiponce-Gateway"
 _MAX_LABELS = 128  # A host name has at most 127, and a trailing dot adds an empty one.
-_NO_APP = "gateway"  # The host name for asking the gateway only whether it answers.
+_NO_APP = "gateway"  # A host name that no app has. It is used to find out whether the gateway answers at all.
 
 
 class GatewaySilent(Exception):

@@ -29,9 +29,8 @@ async def wait_until_healthy(instance: Instance, folder: Path, settings: Orchest
     # The requests are plain HTTP, so verify=False only saves the time that loading the certificates would take.
     async with httpx2.AsyncClient(trust_env=False, verify=False, timeout=None, headers={"host": host}) as client:
         while not (ended := keeper.Exit.read(folder)) and time.monotonic() < deadline:
-            status = (
-                await _status_of(client, instance.health_url, folder, min(deadline - time.monotonic(), 10)) or status
-            )
+            request_seconds = min(deadline - time.monotonic(), 10)
+            status = await _status_of(client, instance.health_url, folder, request_seconds) or status
             if status == 400:
                 await _require_accepted(client, instance, host)
             if health_rules.is_healthy(status, path):

@@ -57,7 +57,7 @@ async def open_hosting(settings: OrchestratorSettings) -> AsyncIterator[Hosting]
         liveness = Liveness(settings, servers)
         opened.push_async_callback(liveness.close)
         background = await opened.enter_async_context(BackgroundTasks())
-        opened.push_async_callback(caches.close)  # This comes before the tasks are stopped, which wait for its threads.
+        opened.push_async_callback(caches.close)  # It closes first, since the tasks below wait for its threads.
         background.start("keep the gateway running", gateway.keep_running)
         background.start("end replaced gateways", gateway.end_replaced)
         background.start("keep supervisord running", servers.keep_supervisor_running)

@@ -50,7 +50,7 @@ class Images:
 
     def container(self, artifact: str) -> podman.Container:
         if not (program := podman.program()):
-            raise _platform_lacks("podman is not installed")
+            raise _cannot_run_containers("podman is not installed")
         return podman.Container(
             str(self.folder / "store"), f"{_REPOSITORY}:{artifact}", self._run_options(), str(program)
         )
@@ -71,7 +71,9 @@ class Images:
             info = json.loads(await in_thread(self._podman.call, "info", "--format=json"))
             _require_limits(info["host"])
             if re.search(r"[*?\[]", str(source)) and int(info["version"]["Version"].partition(".")[0]) >= 5:
-                raise _platform_lacks("the data folder's path has *, ? or [, and podman 5 cannot COPY from such a path")
+                raise _cannot_run_containers(
+                    "the data folder's path has *, ? or [, and podman 5 cannot COPY from such a path"
+                )
             await in_thread(self.require_containers)
             text = await in_thread(self._copy_dockerfile, source, dockerfile)
             assert isinstance(job.request, BuildRequest)
@@ -103,7 +105,7 @@ class Images:
                     raise BuildFailed(f"{dockerfile} could not be built. {self._advice(job.log.tail())}")
             return await in_thread(self._finish_build, tag, plan, job.is_preview)
         except PodmanError as error:
-            raise _platform_lacks(str(error)) from error
+            raise _cannot_run_containers(str(error)) from error
         finally:
             await in_thread(self._podman.clear)
 
@@ -132,17 +134,19 @@ class Images:
             options = ["--rm", "--log-driver=none", "--security-opt=label=disable", *self._run_options(), *mounts]
             trial.call("run", *options, "--rootfs", f"{trial.scratch}/empty:O", "/bin/sh", "-c", ":")
         except PodmanError as error:
-            raise _platform_lacks(f"a trial container failed with {str(error)!r}") from error
+            raise _cannot_run_containers(f"a trial container failed with {str(error)!r}") from error
         finally:
             trial.clear()
 
     def _require_suitable_host(self) -> None:
         if not self._settings.containers:
-            raise _platform_lacks("SHIPONCE_CONTAINERS is off")
+            raise _cannot_run_containers("SHIPONCE_CONTAINERS is off")
         if not self._podman.scratch.parent.is_dir():
-            raise _platform_lacks("it needs Linux, with /dev/shm")
+            raise _cannot_run_containers("it needs Linux, with /dev/shm")
         if re.search("[,:]", str(self.folder)):
-            raise _platform_lacks("the data folder's path has a comma or a colon, which overlay mounts cannot take")
+            raise _cannot_run_containers(
+                "the data folder's path has a comma or a colon, which overlay mounts cannot take"
+            )
 
     def _prepare_build(self, no_cache: bool) -> None:
         if no_cache and self.folder.exists():
@@ -265,7 +269,7 @@ def fetch_podman() -> None:
             programs.find("podman")
     except SetupError as error:
         structlog.get_logger().error("cannot fetch podman", error=str(error))
-        raise _platform_lacks("podman is not installed, and could not be fetched from conda-forge") from error
+        raise _cannot_run_containers("podman is not installed, and could not be fetched from conda-forge") from error
 
 
 def clear_builds(data_dir: Path) -> None:
@@ -281,7 +285,7 @@ def _podman_of(folder: Path) -> Podman:
 def _require_limits(host: dict[str, Any]) -> None:
     """Requires the cgroup controllers. Without them podman only warns, and runs the container with no limit."""
     if missing := sorted({"memory", "pids"} - set(host.get("cgroupControllers") or [])):
-        raise _platform_lacks(
+        raise _cannot_run_containers(
             f"the orchestrator's user has no {' or '.join(missing)} cgroup controller to limit one with"
         )
 
@@ -296,15 +300,15 @@ def _signature_policy() -> object:
     if prefix := podman.conda_prefix(podman.program() or Path()):
         paths.append(prefix / "etc/containers/policy.json")
     if not (path := next(filter(os.path.isfile, paths), None)):
-        raise _platform_lacks("podman has no /etc/containers/policy.json")
+        raise _cannot_run_containers("podman has no /etc/containers/policy.json")
     policy = json.loads(path.read_bytes())
     local = ("dir", "oci", "oci-archive", "docker-archive", "docker-daemon", "tarball", "sif", "containers-storage")
     policy.setdefault("transports", {}).update({name: {"": [{"type": "reject"}]} for name in local})
     return policy
 
 
-def _platform_lacks(what: str) -> PlatformFailed:
+def _cannot_run_containers(reason: str) -> PlatformFailed:
     return PlatformFailed(
-        f"This platform cannot run containers: {what}. The Dockerfile is not at fault. Tell the platform's operator, "
+        f"This platform cannot run containers: {reason}. The Dockerfile is not at fault. Tell the platform's operator, "
         "or leave the Dockerfile out of the source, so that the app is built from its other files."
     )

@@ -62,7 +62,7 @@ class KeptFiles:
         After a publish without the cache, it deletes all of them.
         """
         if job.no_cache:
-            self.drop(job)
+            self._drop(job)
         kept, live = self._folder / job.slug, public_folder(job.folder)
         try:
             with self._locks[job.slug]:
@@ -71,9 +71,9 @@ class KeptFiles:
                         _delete(kept, path)
         except OSError:
             log.exception("cannot compare an app's kept files with its release", slug=job.slug)
-            self.drop(job)
+            self._drop(job)
 
-    def drop(self, job: Job) -> None:
+    def _drop(self, job: Job) -> None:
         """Deletes all the kept files of an app that still has its slug. Once it has not, `Routes.drop` deletes them."""
         with self._locks[job.slug], suppress(OSError):
             if self._routes.owner(job.slug) == job.project_id:

@@ -148,7 +148,7 @@ def environment() -> dict[str, str]:
 
 
 def limit_options(memory_bytes: int) -> list[str]:
-    """Returns the options that limit both builds and apps.
+    """Returns the options for the limits and the network of both builds and apps.
 
     The ulimits are explicit because podman's defaults may exceed our hard limits, and then no container starts.
     With --network=host, a container gets the network in which podman was started, which is the build's or app's own.

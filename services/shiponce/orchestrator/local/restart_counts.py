@@ -1,6 +1,7 @@
-"""Counts an instance's restarts, in a file for each cause. The keeper counts crashes, and the orchestrator hangs.
+"""Counts an instance's restarts, in a file for each cause.
 
-A count is the size of its file. Appending a byte cannot damage the count, even on a full disk.
+The keeper counts the crashes, and the orchestrator counts the hangs. A count is the size of its file, because appending
+a byte cannot damage it, even on a full disk.
 """
 
 from contextlib import suppress

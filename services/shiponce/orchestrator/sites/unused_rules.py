@@ -18,10 +18,6 @@ _KEYS = {
 def in_host_settings(source: Path, is_static: bool) -> list[str]:
     """Returns a note for netlify.toml and for vercel.json, if they have rules."""
     advice = f"in {redirects.FILE} and {headers.FILE}, beside the site's index.html" if is_static else "in the server"
-    return [f"{note} Write them {advice}." for note in _host_settings(source)]
-
-
-def _host_settings(source: Path) -> list[str]:
     notes = []
     for name, keys in _KEYS.items():
         if not is_file_within(source, name):
@@ -30,7 +26,7 @@ def _host_settings(source: Path) -> list[str]:
             notes.append(f"{name} cannot be read, and any rules in it are not used.")
         elif found := [key for key in keys if settings.get(key)]:
             notes.append(f"{name} has rules that are not used: {', '.join(found)}.")
-    return notes
+    return [f"{note} Write them {advice}." for note in notes]
 
 
 def of_server(source: Path) -> list[str]:

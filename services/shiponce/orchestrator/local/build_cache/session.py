@@ -52,7 +52,7 @@ class CacheSession:
         # If this build goes live, a part that it neither keeps nor offers is dropped from the cache. That part may hold
         # what was made from a secret that is no longer set.
         self._parts_to_keep = [] if job.no_cache else [DOWNLOADS]
-        self._has_downloads = False  # Whether this build has asked for the downloads.
+        self._asked_for_downloads = False
         home = sandbox.home_for_apps(folder / "home")
         self.environment = locations.environment(self._tools, home) if self._is_on else {}
         self.extra_bytes = 0  # What earlier builds have left must not count towards this one's limit on disk.
@@ -190,7 +190,7 @@ class CacheSession:
                     if not parent.endswith("/node_modules") or trees.is_folder(self._folder, parent):
                         trees.move(taken, self._folder, root, replace_files=part == INSTALLED)
                 self.extra_bytes += 0 if part == INSTALLED else record.size
-                self._job.say(f"Cache: using {_TITLES[part]}{_names(part, record)}.")
+                self._job.say(f"Cache: using {_TITLES[part]}{_folders_for_log(part, record)}.")
                 return record
         except OSError:
             obstacle = "the cache could not be read"
@@ -207,8 +207,8 @@ class CacheSession:
         return keys.difference(record.key, key) or record.problem
 
     def _restore_downloads(self) -> None:
-        if not self._has_downloads:
-            self._has_downloads = True
+        if not self._asked_for_downloads:
+            self._asked_for_downloads = True
             self._restore(DOWNLOADS, self._downloads_key)
 
     def _restore_framework_caches(self) -> None:
@@ -273,7 +273,7 @@ class CacheSession:
             for root in roots:
                 trees.move(self._folder, saved, root)
             # A build that began with no downloads has only a few, and they must not replace those that are saved.
-            if roots and self._has_downloads:
+            if roots and self._asked_for_downloads:
                 Record(self._downloads_key, roots).write_offer(saved.parent)
 
 
@@ -281,6 +281,6 @@ def _also_writes(path: str) -> str:
     return f"the install also writes {path.removeprefix('app/')[:200]!r}"
 
 
-def _names(part: str, record: Record) -> str:
+def _folders_for_log(part: str, record: Record) -> str:
     folders = [root.removeprefix("app/")[:200] for root in record.roots if root.startswith("app/")]
     return f" ({', '.join(folders[:4])}{', …' if folders[4:] else ''})" if part == FRAMEWORK else ""

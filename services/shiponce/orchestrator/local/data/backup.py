@@ -34,7 +34,10 @@ class Backups:
         self._running: Counter[Path] = Counter()
 
     async def export(self, data: DataFolder, choose: Callable[[], Path]) -> AsyncGenerator[bytes, None]:
-        """Yields a .tar.gz of the folder that `choose` returns. That blocks, and raises a Refusal if there is none."""
+        """Yields a .tar.gz of the folder that `choose` returns, with empty chunks as keepalives while it is copied.
+
+        `choose` blocks, and raises a Refusal if there is no folder to export.
+        """
         await in_thread(choose)
         if self._running[data.root] >= _MAX_EXPORTS_OF_AN_APP:
             message = f"This app has {_MAX_EXPORTS_OF_AN_APP} exports in progress. Try again when one has ended."

@@ -55,7 +55,7 @@ class Restore:
             await in_thread(self._delete_replaced_data)
         size = await in_thread(size_of, self._data.current)
         self._job.say(f"Imported the data. Its files have {size:,} bytes.")
-        if not self._live_user():
+        if not self._live_instance_with_data():
             self._job.say("No running release has `data` in its shiponce.toml. The next one that has gets this data.")
 
     def _has(self, name: str) -> bool:
@@ -100,7 +100,7 @@ class Restore:
     async def _try_new_data(self) -> None:
         try:
             if self._new.exists():
-                if self._live_user():
+                if self._live_instance_with_data():
                     self._job.say("Restarting the app with the new data")
                 await self._while_stopped(self._move_new_into_place)
             await self._wait_until_healthy()
@@ -117,7 +117,7 @@ class Restore:
     async def _explained(self, error: Exception) -> Exception:
         if isinstance(error, TimeoutError):
             return PlatformFailed("The app could not be stopped. Try again, or tell the platform's operator.")
-        if isinstance(error, Unhealthy) and (live := self._live_user()):
+        if isinstance(error, Unhealthy) and (live := self._live_instance_with_data()):
             self._job.log.append(await in_thread(keeper.recent_output, self._servers.folder(live), 30))
             return Unhealthy(f"The app does not come up with the archive's data. {error}")
         return error
@@ -174,16 +174,15 @@ class Restore:
             await in_thread(move)
             for folder in (self._work, self._data.root):
                 await in_thread(files.sync_folder, folder)
-            if live := self._live_user():
+            if live := self._live_instance_with_data():
                 await in_thread(keeper.forget_exit, self._servers.folder(live))
 
     async def _wait_until_healthy(self) -> None:
         while self._job.project_id in self._servers.cold_start.waiting:
             await asyncio.sleep(0.25)
-        if live := self._live_user():
+        if live := self._live_instance_with_data():
             await health.wait_until_healthy(live, self._servers.folder(live), self._settings)
 
-    def _live_user(self) -> Instance | None:
-        """Returns the app's live instance, if that uses the data."""
+    def _live_instance_with_data(self) -> Instance | None:
         live = self._servers.live_instance(self._job.project_id)
         return live if live and live.recipe.data else None

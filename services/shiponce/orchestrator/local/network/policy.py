@@ -1,4 +1,4 @@
-"""Writes the spec of each build's and each server's network."""
+"""Writes the spec of each network: a build's, a release step's or a server's."""
 
 import ipaddress
 import os

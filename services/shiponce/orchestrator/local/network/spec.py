@@ -33,7 +33,7 @@ class NetworkSpec:
     firewall: str = ""  # The rules for nft, if any.
     # The command prefix that enters rootless podman's user namespace, which must own a container's network.
     rootless_prefix: list[str] = field(default_factory=list)
-    inbound: Inbound | None = None  # This is None for a build.
+    inbound: Inbound | None = None  # This is None for a build or a release step.
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:

@@ -9,10 +9,10 @@ import re
 from collections.abc import Iterable
 
 from shiponce.orchestrator import detect
+from shiponce.orchestrator.detect.node_tools import LOCK_FILES
 from shiponce.orchestrator.detect.source import Source
 
 _ARCHIVES = (".tgz", ".tar", ".tar.gz", ".tar.bz2", ".tar.xz", ".zip")
-_LOCK_FILES = ("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock", "bun.lockb")
 _MAX_MANIFESTS = 500
 
 
@@ -26,7 +26,7 @@ def of_node_packages(source: Source) -> dict[str, str]:
 
     These files count wherever they are, since the app's own commands may install packages that the plan does not know.
     """
-    return of_files(source, (path for path in source.files if path.endswith(("package.json", *_LOCK_FILES, ".patch"))))
+    return of_files(source, (path for path in source.files if path.endswith(("package.json", *LOCK_FILES, ".patch"))))
 
 
 def copies_node_package_from_source(source: Source, plan: detect.BuildPlan) -> bool:

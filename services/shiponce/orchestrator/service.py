@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import grpc
 
+from shiponce.orchestrator import messages
 from shiponce.orchestrator.backend import Backend
 from shiponce.rpc import fields, route_names
 from shiponce.rpc.errors import Refusal, invalid
@@ -157,4 +158,4 @@ def _check_common_fields(request: pb.BuildRequest | pb.ReleaseRequest | pb.Remov
     if request.slug:
         fields.check_slug("slug", request.slug)
     if len(request.cursor) > _MAX_OPAQUE_BYTES:
-        raise invalid("cursor", "must be empty, or one that an earlier response had.")
+        raise invalid("cursor", messages.BAD_CURSOR)

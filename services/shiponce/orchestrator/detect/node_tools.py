@@ -15,7 +15,7 @@ from shiponce.orchestrator.failures import BuildFailed
 # Current build tools refuse to run on older versions, and their generators seldom say so in `engines`.
 _NODE_FOR_BUILDS, _OLDEST_NODE_FOR_BUILDS = "^22.23 || ^24.15", 22
 # Each lock file, with its package manager. If a source has several, the first here is used.
-_LOCK_FILES = {
+LOCK_FILES = {
     "npm-shrinkwrap.json": "npm",
     "package-lock.json": "npm",
     "pnpm-lock.yaml": "pnpm",
@@ -54,20 +54,20 @@ class Manager:
 
 def manager_of(source: Source, root: Package) -> Manager:
     """Returns the manager that `packageManager` names, or else that of the lock file, or else npm."""
-    locks = [name for name in _LOCK_FILES if source.is_file(name)]
+    locks = [name for name in LOCK_FILES if source.is_file(name)]
     name, _, version = root.text("packageManager").partition("@")
     if name and name not in node_scripts.MANAGERS:
         raise BuildFailed(
             f"package.json has the packageManager {name[:60]!r}. Name npm, pnpm, yarn or bun, as in "
             '"pnpm@10.18.0", or remove that field.'
         )
-    if name == "yarn" and version.startswith("1.") and {_LOCK_FILES[each] for each in locks} == {"npm"}:
+    if name == "yarn" and version.startswith("1.") and {LOCK_FILES[each] for each in locks} == {"npm"}:
         name = version = ""  # Corepack adds this field unasked, and Yarn would ignore npm's locked versions.
     if not name and locks:
-        name = _LOCK_FILES[locks[0]]
+        name = LOCK_FILES[locks[0]]
     elif not name:
         name = "pnpm" if source.is_file("pnpm-workspace.yaml") else "npm"
-    lock = next((each for each in locks if _LOCK_FILES[each] == name), "")
+    lock = next((each for each in locks if LOCK_FILES[each] == name), "")
     if version := version.partition("+")[0]:  # Corepack puts a checksum after the +.
         return Manager(name, version, "package.json", lock)
     if name == "pnpm" and (version := root.table("engines").get("pnpm", "")):  # pnpm itself enforces this.
@@ -178,7 +178,7 @@ def _inputs(source: Source, packages: Sequence[Package]) -> tuple[str, ...]:
         commands = (words for name in _INSTALL_SCRIPTS for words in node_scripts.commands(package, name))
         named += [posixpath.normpath(package.path(word)) for words in commands for word in words if len(word) < 256]
     settings = [*_SETTINGS_FILES, *(package.path(".npmrc") for package in packages)]
-    paths = [*(package.file for package in packages), *_LOCK_FILES, *settings, *others, *named]
+    paths = [*(package.file for package in packages), *LOCK_FILES, *settings, *others, *named]
     return tuple(filter(source.is_file, dict.fromkeys(paths)))
 
 
@@ -201,7 +201,7 @@ def _environment(source: Source, manager: Manager) -> dict[str, str]:
 def _notes(source: Source, manager: Manager, packages: Sequence[Package]) -> tuple[str, ...]:
     notes = [
         f"{name} is not used, since this app is installed with {manager.name}."
-        for name in _LOCK_FILES
+        for name in LOCK_FILES
         if name != manager.lock_file and source.is_file(name)
     ]
     if manager.name == "npm" and packages[0].text("packageManager").startswith("yarn"):

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from shiponce.orchestrator.detect import django, python_install, python_servers
+from shiponce.orchestrator.detect import django, python_install, python_servers, server_code
 from shiponce.orchestrator.detect.ecosystem import Ecosystem
 from shiponce.orchestrator.detect.plans import BuildCommand, ProcessPlan, Setup
 from shiponce.orchestrator.detect.shiponce_toml import line
@@ -50,7 +50,7 @@ def _server(source: Source) -> ProcessPlan | None:
     server = servers[0]
     # Beside a front end, an API in a subfolder is not run: visitors would get the API and never the pages. Returning
     # None leaves such a source to the rule for static sites.
-    has_front_end = bool(re.search(r'"build"\s*:', source.peek("package.json")))
+    has_front_end = server_code.has_front_end_build(source)
     serves_pages = _SERVES_PAGES.search(re.sub(r"#.*", "", files[server.file]))
     if has_front_end and not serves_pages and "/" in server.file:
         return None

@@ -79,14 +79,19 @@ def is_beside_the_app(source: Source, suffix: str, mentions: str) -> bool:
     package = source.peek("package.json")
     if source.find("Procfile") or re.search(mentions, package + source.peek(source.find("shiponce.toml"))):
         return False
-    is_node_server = bool(re.search(r'"start"\s*:', package)) and not re.search(r'"build"\s*:', package)
+    is_node_server = bool(re.search(r'"start"\s*:', package)) and not has_front_end_build(source)
     return is_node_server or is_site_without_server(source, suffix)
 
 
 def is_site_without_server(source: Source, suffix: str) -> bool:
     """Returns whether the source has a page or a front end's build, and no file with this suffix is a server."""
-    is_site = source.is_file("index.html") or bool(re.search(r'"build"\s*:', source.peek("package.json")))
+    is_site = source.is_file("index.html") or has_front_end_build(source)
     return is_site and not _has_server(source, suffix)
+
+
+def has_front_end_build(source: Source) -> bool:
+    """Returns whether package.json seems to have a build script. It only searches the text, which may not be JSON."""
+    return bool(re.search(r'"build"\s*:', source.peek("package.json")))
 
 
 def _has_server(source: Source, suffix: str) -> bool:

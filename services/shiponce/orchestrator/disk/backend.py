@@ -12,6 +12,7 @@ import grpc
 import structlog
 
 from shiponce.background import BackgroundTasks
+from shiponce.orchestrator import messages
 from shiponce.orchestrator.app_domains import own_domains
 from shiponce.orchestrator.app_health import app_health_of
 from shiponce.orchestrator.backend import stale_fence
@@ -21,7 +22,6 @@ from shiponce.orchestrator.disk.fork_server import shared_fork_server
 from shiponce.orchestrator.disk.full_disk import LOST_OUTPUT
 from shiponce.orchestrator.disk.hosting import Hosting
 from shiponce.orchestrator.disk.job import Job
-from shiponce.orchestrator.disk.outcomes import STOPPED
 from shiponce.orchestrator.disk.records import (
     App,
     AppRecord,
@@ -249,7 +249,7 @@ class DiskBackend:
         if step not in deployment.jobs:
             job = deployment.jobs[step] = new_jobs.record_of(step, request, app.record)
             if deployment.stopped:
-                job.outcome = JobResult(failure_kind=PlatformFailed.kind, message=STOPPED)
+                job.outcome = JobResult(failure_kind=PlatformFailed.kind, message=messages.STOPPED)
             else:
                 earlier = self._runners_of(app)
                 for other in earlier:

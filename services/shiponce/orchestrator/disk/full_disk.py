@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from shiponce import disk_space
+from shiponce.orchestrator.disk.log import tail_of
 from shiponce.orchestrator.failures import Failed, LimitExceeded, PlatformFailed
 from shiponce.orchestrator.threads import in_thread
 
@@ -83,11 +84,4 @@ class _Watch:
             return True
         # One large request is refused without ever filling the disk. With plenty of room, "no space" is about something
         # else, such as the sandbox's /tmp.
-        return bool(self._was_low and log and _NO_SPACE.search(_tail(log)))
-
-
-def _tail(log: Path) -> str:
-    with suppress(FileNotFoundError), log.open("rb") as file:
-        file.seek(max(log.stat().st_size - _LOG_TAIL_BYTES, 0))
-        return file.read().decode(errors="replace")
-    return ""
+        return bool(self._was_low and log and _NO_SPACE.search(tail_of(log, _LOG_TAIL_BYTES)))

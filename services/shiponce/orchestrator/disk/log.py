@@ -8,6 +8,7 @@ from pathlib import Path
 
 import structlog
 
+from shiponce.orchestrator import messages
 from shiponce.rpc.errors import invalid
 
 _READ_BYTES = 64 * 1024  # This is more than the longest line, and well below gRPC's limit for a response.
@@ -49,12 +50,7 @@ class LogWriter:
 
     def tail(self) -> str:
         """Returns the last few kilobytes of the log."""
-        try:
-            with self._path.open("rb") as file:
-                file.seek(max(self._path.stat().st_size - _TAIL_BYTES, 0))
-                return file.read().decode(errors="replace")
-        except OSError:
-            return ""
+        return tail_of(self._path, _TAIL_BYTES)
 
     def wake_readers(self) -> None:
         self.grown.set()
@@ -67,6 +63,16 @@ def drop_incomplete_line(path: Path) -> None:
         os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
 
 
+def tail_of(path: Path, max_bytes: int) -> str:
+    """Returns the end of a log, or an empty string if it cannot be read."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(path.stat().st_size - max_bytes, 0))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
+
+
 def size_of(path: Path) -> tuple[int, int]:
     """Returns how many bytes and how many lines a log has."""
     data = path.read_bytes() if path.exists() else b""
@@ -75,7 +81,7 @@ def size_of(path: Path) -> tuple[int, int]:
 
 def check_cursor(cursor: bytes) -> None:
     if cursor and not re.fullmatch(rb"[0-9a-f]{16}:[0-9]{1,12}", cursor):
-        raise invalid("cursor", "must be empty, or one that an earlier response had.")
+        raise invalid("cursor", messages.BAD_CURSOR)
 
 
 class LogReader:

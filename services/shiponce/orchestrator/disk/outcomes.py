@@ -17,7 +17,6 @@ from shiponce.orchestrator.failures import (
     Unhealthy,
 )
 from shiponce.orchestrator.output import truncate_line
-from shiponce.orchestrator.settings import OrchestratorSettings
 
 if TYPE_CHECKING:
     from shiponce.orchestrator.disk.job import Job
@@ -25,20 +24,12 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 _NOT_THE_APP = "Nothing is wrong with the app: try again."
-STOPPED = "This deployment was stopped before it went live. Try again if you still want it."
 INTERRUPTED = f"The orchestrator restarted during this deployment. {_NOT_THE_APP}"
 KEY_MISSING = f"The orchestrator restarted without the key to this deployment's variables. {_NOT_THE_APP}"
 PROCESS_GONE = f"The build's process is gone, as after a reboot of the platform's machine. {_NOT_THE_APP}"
 RELEASE_STEP_NOT_RUN = f"The platform ended the release step's process before the step began. {_NOT_THE_APP}"
 TERMINATED = f"The build was ended on the platform's machine, as when that shuts down. {_NOT_THE_APP}"
 _STEP_NOUNS = {"remove_previews": "removal of previews", "set_domains": "change of domains", "import_data": "import"}
-
-
-def build_timeout(settings: OrchestratorSettings) -> Failed:
-    return BuildFailed(
-        f"The build passed its deadline of {settings.build_timeout_seconds:g} seconds and was ended. Check that it "
-        "exits by itself, and does not watch files or wait for input."
-    )
 
 
 def internal_failure(step: Step, cause: str | None = None) -> PlatformFailed:

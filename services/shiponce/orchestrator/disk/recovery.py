@@ -5,6 +5,7 @@ from pathlib import Path
 
 import psutil
 
+from shiponce.orchestrator import messages
 from shiponce.orchestrator.disk import leftovers, log, outcomes, sealing
 from shiponce.orchestrator.disk.hosting import Hosting
 from shiponce.orchestrator.disk.records import App, JobRecord, Request, Step
@@ -48,7 +49,7 @@ def _decide(job: UnfinishedJob, hosting: Hosting, settings: OrchestratorSettings
     if record.switch:
         job.request = sealing.unseal_request(job.step, record.switch, settings)
     elif record.stopped:
-        job.failure = outcomes.STOPPED
+        job.failure = messages.STOPPED
     elif not record.request or (record.started_at and not hosting.survives_restarts):
         job.failure = outcomes.INTERRUPTED
     elif job.step == "build" and _started_before_boot(job):

@@ -10,13 +10,14 @@ from typing import TypeVar
 import structlog
 
 from shiponce.background import is_being_cancelled
+from shiponce.orchestrator import messages
 from shiponce.orchestrator.disk import erasure, full_disk, leftovers, outcomes, previews, retention
 from shiponce.orchestrator.disk.domains import DomainOwners
 from shiponce.orchestrator.disk.hosting import Hosting
 from shiponce.orchestrator.disk.job import Job
 from shiponce.orchestrator.disk.records import App, JobRecord, JobResult, LastRelease, Step
 from shiponce.orchestrator.disk.slugs import SlugOwners
-from shiponce.orchestrator.failures import Failed, PlatformFailed, ReleaseLost, ReleaseStepCutOff
+from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, ReleaseLost, ReleaseStepCutOff
 from shiponce.orchestrator.settings import OrchestratorSettings
 from shiponce.orchestrator.threads import in_thread
 from shiponce.orchestrator.turns import Turns
@@ -58,10 +59,10 @@ class Runner:
     _held_turn: AsyncExitStack = field(default_factory=AsyncExitStack)
     _scope: asyncio.Timeout | None = None  # Present while the job is inside a `_stoppable` block.
 
-    def stop(self, message: str = outcomes.STOPPED) -> None:
+    def stop(self, message: str = messages.STOPPED) -> None:
         """Makes the job fail with `message`, unless it has already committed to the switch. Save the app afterwards."""
         if not self.record.switch:
-            self.record.stopped |= message == outcomes.STOPPED
+            self.record.stopped |= message == messages.STOPPED
             self._interrupt(PlatformFailed(message))
 
     def shut_down(self) -> None:
@@ -133,7 +134,8 @@ class Runner:
             # The build may have waited under an earlier orchestrator, which died before it had saved that.
             self.record.waiting_log_bytes = self.job.log.size()
         self.job.workers.on_idleness = lambda is_idle: turn.set_weight(0 if is_idle else 1)
-        async with self._running(self.settings.build_timeout_seconds, outcomes.build_timeout(self.settings)):
+        seconds = self.settings.build_timeout_seconds
+        async with self._running(seconds, BuildFailed(messages.build_timeout(seconds))):
             if self.record.waiting_log_bytes:
                 self.job.say("The wait is over, and the build is starting.")
             await in_thread(self.job.folder.mkdir, parents=True, exist_ok=True)

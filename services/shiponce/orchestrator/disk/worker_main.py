@@ -23,6 +23,7 @@ from typing import NoReturn
 from obstore.store import MemoryStore
 
 from shiponce import logs
+from shiponce.orchestrator import messages
 from shiponce.orchestrator.disk import full_disk, outcomes
 from shiponce.orchestrator.disk.idleness import IdleDetector
 from shiponce.orchestrator.disk.job import Job
@@ -30,7 +31,7 @@ from shiponce.orchestrator.disk.job_workers import WorkOrder
 from shiponce.orchestrator.disk.log import LogWriter, size_of
 from shiponce.orchestrator.disk.records import App, JobResult
 from shiponce.orchestrator.disk.worker import Identity, readable
-from shiponce.orchestrator.failures import Failed, PlatformFailed
+from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed
 from shiponce.orchestrator.output import MAX_LINES, Output
 from shiponce.orchestrator.threads import in_thread
 from shiponce.v1.orchestrator_pb2 import RemoveRequest
@@ -142,7 +143,7 @@ class _WorkerProcess:
         assert self._order.function
         settings, loop = self._order.settings, asyncio.get_running_loop()
         seconds_left = self._order.record.started_at + settings.build_timeout_seconds - time.time()
-        loop.call_later(seconds_left, self._stop, outcomes.build_timeout(settings))
+        loop.call_later(seconds_left, self._stop, BuildFailed(messages.build_timeout(settings.build_timeout_seconds)))
         watching = asyncio.create_task(self._report_idleness())
         try:
             # The disk may fill up and be freed again while no orchestrator runs.

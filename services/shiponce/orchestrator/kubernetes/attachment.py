@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from lightkube.resources.core_v1 import Secret
 
+from shiponce.orchestrator import messages
 from shiponce.orchestrator.failures import Failed
 from shiponce.orchestrator.kubernetes import manifests, pod_status, record_store
 from shiponce.orchestrator.kubernetes.api import Kind, Namespace, Object, ObjectConflict, RequestRejected
@@ -67,7 +68,7 @@ class Attachment(Generic[Request]):
     def __init__(self, cluster: Cluster, step: Step, request: Request) -> None:
         # INVALID_ARGUMENT promises that nothing has changed, so the cursor is checked before anything is written.
         if not (numbers := re.fullmatch(rb"(\d{1,9}):(\d):(\d{1,9}):(\d{1,18})", request.cursor or bytes(Cursor()))):
-            raise invalid("cursor", "must be empty, or one that an earlier response had.")
+            raise invalid("cursor", messages.BAD_CURSOR)
         self.cursor = Cursor(*map(int, numbers.groups()))
         self.cluster, self.app = cluster, app_name(request.claim.project_id)
         self.request: Request = request

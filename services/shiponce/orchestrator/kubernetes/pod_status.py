@@ -2,13 +2,11 @@
 
 import time
 from datetime import datetime
-from typing import Any
 
 from shiponce.orchestrator import health_rules
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed, Unhealthy
 from shiponce.orchestrator.kubernetes.builder import STAGES, StageResult
-
-Object = dict[str, Any]
+from shiponce.orchestrator.kubernetes.manifests import Object
 
 NOINDEX_PROXY = "noindex"  # The name of a container in a preview's pod. See preview_manifests.py.
 _RETRY_ADVICE = "Nothing is wrong with the app: try again, and tell the platform's operator if it happens again."

@@ -15,7 +15,7 @@ from contextlib import suppress
 from lightkube.resources.apps_v1 import Deployment
 
 from shiponce.orchestrator import host_name, suspended_page
-from shiponce.orchestrator.kubernetes import app_manifests, confirmation, health, notifier, pod_status, record_store
+from shiponce.orchestrator.kubernetes import app_manifests, confirmation, health, notifier, pod_status
 from shiponce.orchestrator.kubernetes.api import Object, ObjectConflict, RequestRejected
 from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of, removal_outcome
 from shiponce.orchestrator.kubernetes.record import SUSPENSION_PREFIX
@@ -31,8 +31,8 @@ async def start(suspension: Suspension) -> None:
     """Creates the page's Deployment and switches to it, unless an earlier call has done so."""
     cluster, request = suspension.cluster, suspension.request
     work = await suspension.begin(name_prefix=SUSPENSION_PREFIX)
-    record = await record_store.read(cluster.apps, suspension.app)
-    if not work.outcome and record and record.live:
+    record = await suspension.record()
+    if not work.outcome and record.live:
         live = await cluster.apps.get(Deployment, record.live)
         annotations = live["metadata"].get("annotations", {}) if live else {}
         body = app_manifests.suspended_page_deployment(request, work.name, annotations, cluster.kubernetes_settings)

@@ -8,13 +8,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from shiponce.orchestrator import messages
 from shiponce.orchestrator.failures import Failed, PlatformFailed, ReleaseLost, ReleaseStepCutOff
 
 # The step "release" also stands for serving a preview. The step "remove" also stands for suspending, purging, setting
 # domains and removing previews. They have no names of their own, because an earlier version cannot read any other name.
 Step = Literal["build", "release", "remove"]
 PREVIEW_PREFIX = "preview"  # The name of the work that serves a preview, and so of its Deployment, starts with this.
-_STOPPED = "This deployment was stopped before it went live. Try again if you still want it."
 CUT_OFF_ADVICE = (
     "It may be half done, and is not run again. Have a person check the app's data before the next attempt."
 )
@@ -110,7 +110,7 @@ class WorkRecord(BaseModel):
         if self.awaits_release_step and self.release_step and self.release_step.uid:
             self.fail(ReleaseStepCutOff(f"This deployment was stopped during its release step. {CUT_OFF_ADVICE}"))
         else:
-            self.fail(PlatformFailed(_STOPPED))
+            self.fail(PlatformFailed(messages.STOPPED))
 
     def allow_release_step(self, uid: str) -> None:
         """Chooses the one Job that may run the release step."""

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from shiponce.orchestrator import detect
+from shiponce.orchestrator import detect, messages
 from shiponce.orchestrator.detect.source import Source
 from shiponce.orchestrator.failures import BuildFailed, Failed, PlatformFailed
 from shiponce.orchestrator.kubernetes.builder import (
@@ -158,10 +158,7 @@ def main(name: str) -> int:
         f"The registry did not answer in time, in the build's {name} stage. Publish again."
     )
     if name == "build":
-        timeout_failure = BuildFailed(
-            f"The build passed its deadline of {spec.timeout_seconds:g} seconds and was ended. Check that it exits "
-            "by itself, and does not watch files or wait for input."
-        )
+        timeout_failure = BuildFailed(messages.build_timeout(spec.timeout_seconds))
     stage = Stage(spec, variables, timeout_failure)
     try:
         with stage.enforcing_deadline():

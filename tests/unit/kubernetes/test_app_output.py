@@ -2,7 +2,7 @@
 
 import pytest
 
-from shiponce.orchestrator.kubernetes import release
+from shiponce.orchestrator.kubernetes import app_output
 from shiponce.orchestrator.kubernetes.api import ClusterUnavailable
 
 POD = {"metadata": {"name": "pod"}}
@@ -23,17 +23,17 @@ class Logs:
 
 @pytest.fixture(autouse=True)
 def no_pause(monkeypatch):
-    monkeypatch.setattr(release, "_LOG_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(app_output, "_LOG_PAUSE_SECONDS", 0)
 
 
 async def test_the_log_is_read_again_until_the_kubelet_finds_it():
-    assert await release.output_of(Logs(ERROR, ERROR, b"no database\n"), POD, [], 10) == ["no database"]
+    assert await app_output.output_of(Logs(ERROR, ERROR, b"no database\n"), POD, [], 10) == ["no database"]
 
 
 async def test_the_kubelets_error_is_never_shown_as_the_apps_output():
     with pytest.raises(ClusterUnavailable, match="could not read its output"):
-        await release.output_of(Logs(ERROR), POD, [], 10)
+        await app_output.output_of(Logs(ERROR), POD, [], 10)
 
 
 async def test_an_app_may_print_the_same_words():
-    assert await release.output_of(Logs(ERROR + b"\n"), POD, [], 10) == [ERROR.decode()]
+    assert await app_output.output_of(Logs(ERROR + b"\n"), POD, [], 10) == [ERROR.decode()]

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from shiponce.orchestrator.failures import PlatformFailed, Unhealthy
+from shiponce.orchestrator.kubernetes.app_output import _LAST_LINES, _shortened
 from shiponce.orchestrator.kubernetes.record import MAX_RETAINED, Artifact, ClusterAppRecord
-from shiponce.orchestrator.kubernetes.release import _LAST_LINES, _shortened
 from shiponce.orchestrator.kubernetes.work_record import PREVIEW_PREFIX, ReleaseStepRecord
 from shiponce.rpc import route_names
 from shiponce.rpc.errors import Refusal

@@ -5,19 +5,17 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 
-from lightkube.resources.core_v1 import Pod, Secret, Service
+from lightkube.resources.core_v1 import Pod, Service
 
 from shiponce.background import BackgroundTasks
 from shiponce.orchestrator.app_domains import own_domains
 from shiponce.orchestrator.backend import Backend
 from shiponce.orchestrator.kubernetes import (
     api,
-    app_manifests,
+    app_output,
     build,
     certificates,
     domains,
-    manifests,
-    pod_status,
     purge,
     record_store,
     release,
@@ -184,15 +182,4 @@ class KubernetesBackend:
             raise api.ClusterUnavailable("a node has not yet confirmed that the deployment's pod has ended")
 
     async def get_output(self, request: pb.GetOutputRequest) -> list[str]:
-        apps = self._cluster.apps
-        record = await record_store.read(apps, app_name(request.project_id))
-        if not record or not record.live:
-            return []
-        secret = await apps.get(Secret, record.live)
-        if not secret:  # Without the Secret, its values could not be masked. A suspended app has none.
-            return []
-        pods = [pod for pod in await apps.list(Pod, {manifests.WORK_LABEL: record.live}) if pod_status.has_run(pod)]
-        if not pods:
-            return []
-        newest = max(pods, key=lambda pod: (pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]))
-        return await release.output_of(apps, newest, app_manifests.variables_in(secret), request.max_lines)
+        return await app_output.of_live_release(self._cluster.apps, request.project_id, request.max_lines)

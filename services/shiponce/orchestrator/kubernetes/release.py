@@ -5,11 +5,8 @@ switch, confirm that visitors get it, and let the old release drain. A preview h
 switch, so it changes nothing that the live app uses.
 """
 
-import asyncio
-import json
-import re
 import time
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from lightkube.resources import apps_v1
@@ -18,6 +15,7 @@ from lightkube.resources.core_v1 import Service
 from shiponce.orchestrator.failures import Failed, PlatformFailed, ReleaseLost, SlugInUse, Unhealthy
 from shiponce.orchestrator.kubernetes import (
     app_manifests,
+    app_output,
     confirmation,
     domains,
     notifier,
@@ -26,25 +24,16 @@ from shiponce.orchestrator.kubernetes import (
     release_step,
     routes,
 )
-from shiponce.orchestrator.kubernetes.api import ClusterUnavailable, Namespace, Object, RequestRejected
+from shiponce.orchestrator.kubernetes.api import ClusterUnavailable, RequestRejected
 from shiponce.orchestrator.kubernetes.attachment import Attachment, failure_of
 from shiponce.orchestrator.kubernetes.health import HealthCheck
 from shiponce.orchestrator.kubernetes.record import ClusterAppRecord
 from shiponce.orchestrator.kubernetes.work_record import PREVIEW_PREFIX, WorkRecord
-from shiponce.orchestrator.output import Output
-from shiponce.v1.deployment_pb2 import OPERATION_PREVIEW, Variable
+from shiponce.v1.deployment_pb2 import OPERATION_PREVIEW
 from shiponce.v1.orchestrator_pb2 import ReleaseRequest, ReleaseResponse
 
 ReleaseAttachment = Attachment[ReleaseRequest]
 
-# A failed release's last output goes in the record, which must stay well below an annotation's 256 KiB.
-_LAST_LINES, _LAST_LINE_CHARACTERS, _LAST_LINE_JSON_BYTES = 20, 200, 400
-_MAX_OUTPUT_BYTES = 4 << 20
-# Just after a restart, a kubelet may look for the log of a container that it has removed. It then answers with status
-# 200 and one of these errors, with no line end, until its own status of the pod has caught up.
-_KUBELET_ERROR = re.compile(rb"(unable to retrieve container logs for|failed to try resolving symlinks in path) .*")
-_MAX_KUBELET_ERROR_BYTES = 1024
-_LOG_ATTEMPTS, _LOG_PAUSE_SECONDS = 8, 1.0
 # No watch reports that a switch has taken effect, so a release polls more often in the first seconds after it.
 _EAGER_SECONDS, _EAGER_POLL_SECONDS = 5, 0.2
 
@@ -136,7 +125,9 @@ async def _advance(release: ReleaseAttachment, work: WorkRecord) -> WorkRecord:
         try:
             healthy_pods += await check.passes(pod)
         except Failed as failure:
-            notes = await _last_output_notes(release, pod) if isinstance(failure, Unhealthy) else []
+            notes = []
+            if isinstance(failure, Unhealthy):
+                notes = await app_output.last_output_notes(cluster.apps, pod, release.request.variables)
             return await release.fail(failure, notes=notes)
     try:
         if work.is_preview:
@@ -170,36 +161,16 @@ def _health_check(release: ReleaseAttachment, record: ClusterAppRecord) -> Healt
     )
 
 
-async def _last_output_notes(release: ReleaseAttachment, pod: Object) -> list[str]:
-    """Returns the end of an unhealthy pod's output, shortened to fit in the record."""
-    try:
-        lines = await output_of(release.cluster.apps, pod, release.request.variables, _LAST_LINES)
-    except ClusterUnavailable:
-        return ["The app's last output could not be read from its node."]
-    return ["The app's last output:", *map(_shortened, lines)] if lines else []
-
-
-def _shortened(line: str) -> str:
-    """The record is JSON, in which one character may take six bytes, so that size is limited too."""
-    start = line[:_LAST_LINE_CHARACTERS]
-    while len(json.dumps(start, ensure_ascii=False).encode()) > _LAST_LINE_JSON_BYTES:
-        start = start[:-1]
-    return line if start == line else f"{start} [cut]"
-
-
 async def _go_live(
     release: ReleaseAttachment, work: WorkRecord, record: ClusterAppRecord, check: HealthCheck
 ) -> WorkRecord:
-    settings, kubernetes_settings, request = (
-        release.cluster.settings,
-        release.cluster.kubernetes_settings,
-        release.request,
-    )
+    cluster, request = release.cluster, release.request
+    settings, kubernetes_settings = cluster.settings, cluster.kubernetes_settings
     if not check.is_direct and not check.health_path:
         await release.note("The app's port is open. Its answer was not checked, as this platform has turned that off.")
     service = work.name if work.is_preview else release.app
     ingress = app_manifests.ingress(request, work.name, settings, kubernetes_settings, service)
-    if not await routes.ensure_ingress(release.cluster, ingress):
+    if not await routes.ensure_ingress(cluster, ingress):
         return await release.fail(SlugInUse(request.slug))
     fence, url = request.claim.fence, app_manifests.url_of(request.slug, settings, kubernetes_settings)
     if work.is_preview:
@@ -212,17 +183,3 @@ async def _go_live(
             work, fence, request.artifact, url, settings.retained_releases, settings.drain_seconds
         )
     )
-
-
-async def output_of(apps: Namespace, pod: Object, variables: Iterable[Variable], max_lines: int) -> list[str]:
-    """Returns a pod's last lines with secrets masked. If it is waiting to restart, they are from its previous run."""
-    variables = list(variables)
-    for attempt in range(_LOG_ATTEMPTS):
-        await asyncio.sleep(_LOG_PAUSE_SECONDS if attempt else 0)
-        output, lines, start = Output(variables, _MAX_OUTPUT_BYTES), [], b""
-        async for data in apps.log(pod["metadata"]["name"], container="app", tailLines=max_lines):
-            start += data[: _MAX_KUBELET_ERROR_BYTES - len(start)]
-            lines += output.feed(data)
-        if not _KUBELET_ERROR.fullmatch(start):
-            return [*lines, *output.close()][-max_lines:]
-    raise ClusterUnavailable("the app's node could not read its output")

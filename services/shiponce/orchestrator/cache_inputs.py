@@ -39,8 +39,8 @@ def copies_node_package_from_source(source: Source, plan: detect.BuildPlan) -> b
 
 
 def of_files(source: Source, paths: Iterable[str]) -> dict[str, str]:
-    key = {}
+    digests = {}
     for path in filter(source.is_file, dict.fromkeys(paths)):
         with (source.root / path).open("rb") as file:
-            key[path] = hashlib.file_digest(file, "sha256").hexdigest()
-    return key
+            digests[path] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests

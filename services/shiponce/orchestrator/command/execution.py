@@ -1,4 +1,4 @@
-"""Runs a release or remove command so that it survives the orchestrator, and the next orchestrator can follow it.
+"""Runs any command but the build so that it survives the orchestrator, and the next orchestrator can follow it.
 
 A deploy tool that is killed leaves locks and partial releases behind. The command therefore does not depend on its
 parent process, and reports through the files that `report.py` describes.

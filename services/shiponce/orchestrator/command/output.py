@@ -1,4 +1,4 @@
-"""Gets the output of a release or remove command from its named pipe into the job's log.
+"""Gets the output of a command other than the build from its named pipe into the job's log.
 
 A worker, the copier, does the reading and masking. It goes on while no orchestrator runs, so no output is lost then.
 """

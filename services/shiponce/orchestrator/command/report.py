@@ -1,4 +1,4 @@
-"""The files through which a release or remove command reports, so that any later orchestrator can follow it.
+"""The files through which a command other than the build reports, so that any later orchestrator can follow it.
 
 <app>/commands/<id>/output   a named pipe, which has a writer for as long as a process of the command holds it
                     exit     the exit code, written by the shell that waits for the command

@@ -63,9 +63,8 @@ def _is_saved_for_windows(script: Path) -> bool:
     except PermissionError:  # A program may be executable and yet not readable.
         return False
     has_byte_order_mark = first.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return has_byte_order_mark or (
-        b"\r" in first and b"\0" not in first
-    )  # A NUL means that the file is a binary program.
+    is_binary = b"\0" in first
+    return has_byte_order_mark or (b"\r" in first and not is_binary)
 
 
 def _shell(*arguments: str) -> subprocess.CompletedProcess[str]:

@@ -285,8 +285,12 @@ class DiskBackend:
                 break
         assert job.outcome
         if kind := FailureKind.ValueType(job.outcome.failure_kind):
-            failure = Failure(kind=kind, message=job.outcome.message, release_lost=job.outcome.release_lost)
-            failure.release_step_cut_off = job.outcome.release_step_cut_off
+            failure = Failure(
+                kind=kind,
+                message=job.outcome.message,
+                release_lost=job.outcome.release_lost,
+                release_step_cut_off=job.outcome.release_step_cut_off,
+            )
             last = response(failure=failure)
         else:
             last = success(job.outcome)

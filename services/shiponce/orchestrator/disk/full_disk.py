@@ -42,7 +42,7 @@ async def failing_when_full(
     that ignores a failed write leaves a truncated file. If the work fails, its `log` is searched for the cause.
     """
     watch = _Watch(folder)
-    if watch.look().is_full:
+    if watch.measure().is_full:
         raise DiskFull
     watching = asyncio.create_task(watch.until_full(stop))
     try:
@@ -53,7 +53,7 @@ async def failing_when_full(
         raise
     finally:
         watching.cancel()
-    if watch.look().is_full or watch.was_full:
+    if watch.measure().is_full or watch.was_full:
         raise DiskFull
 
 
@@ -64,16 +64,16 @@ class _Watch:
         self._folder = folder
         self.was_full = self._was_low = False
 
-    def look(self) -> disk_space.Room:
+    def measure(self) -> disk_space.Room:
         room = disk_space.room_in(self._folder)
         self.was_full |= room.is_full
         self._was_low |= room.is_low
         return room
 
     async def until_full(self, stop: Callable[[Failed], None]) -> None:
-        """Looks again before the fastest writer could fill the disk, so it looks often only when room is short."""
+        """Measures again before the fastest writer could fill the disk, so the pauses shrink as the room does."""
         with suppress(FileNotFoundError):  # The data folder was moved, which a build's worker notices by itself.
-            while not (room := self.look()).is_full:
+            while not (room := self.measure()).is_full:
                 seconds = min(room.free_bytes / _MAX_BYTES_PER_SECOND, room.free_inodes / _MAX_INODES_PER_SECOND)
                 await asyncio.sleep(min(max(seconds / 2, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
             stop(DiskFull())

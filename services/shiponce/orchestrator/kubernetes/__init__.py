@@ -15,5 +15,5 @@ attachment    One gRPC call's handle on a piece of work, through which it reads 
 collect       To delete the objects or images that an app no longer needs. A sweep checks every app for them.
 
 A capitalized Job or Deployment is the Kubernetes object. A lower-case deployment is shiponce's: one publish, rollback,
-rename or delete.
+delete or other operation.
 """

@@ -116,8 +116,8 @@ async def _record_progress(
         )
     if job["spec"].get("suspend") and (state := build_slots.state_of(job)):
         await build.cluster.slots.grant(unless_within_seconds=_GRANT_INTERVAL_SECONDS)
-        is_news = state == build_slots.WAITING and _WAITING_FOR_SLOT not in work.notes
-        return await build.note(_WAITING_FOR_SLOT) if is_news else work
+        must_tell = state == build_slots.WAITING and _WAITING_FOR_SLOT not in work.notes
+        return await build.note(_WAITING_FOR_SLOT) if must_tell else work
     if _WAITING_FOR_SLOT in work.notes and _GOT_SLOT not in work.notes:
         return await build.note(_GOT_SLOT)
     if pod_status.waits_for_room(job, [pod] if pod else [], build_slots.started_at(job)):

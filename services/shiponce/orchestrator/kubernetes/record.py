@@ -31,6 +31,16 @@ def work_name(prefix: str, project_id: str, deployment_id: str) -> str:
     return f"{prefix}-{readable}-{hashlib.sha256(f'{project_id}/{deployment_id}'.encode()).hexdigest()[:12]}"
 
 
+def route_name(slug: str) -> str:
+    """Returns the name of the Ingress for a slug, or for a preview's name."""
+    return f"route-{slug}"
+
+
+def domain_route_name(host: str) -> str:
+    """Returns the name of a custom domain's Ingress. It is a hash, because a host may fill all of a name's length."""
+    return f"domain-{hashlib.sha256(host.encode()).hexdigest()[:32]}"
+
+
 class Artifact(BaseModel):
     """The result of a successful build."""
 
@@ -333,13 +343,3 @@ class ClusterAppRecord(BaseModel):
                     self.draining[switch.old_release] += time.time() - switch.time
                 self._make_final(work, "The traffic had been moved already. It was not confirmed that it arrives.")
             work.stop()
-
-
-def route_name(slug: str) -> str:
-    """Returns the name of the Ingress for a slug, or for a preview's name."""
-    return f"route-{slug}"
-
-
-def domain_route_name(host: str) -> str:
-    """Returns the name of a custom domain's Ingress. It is a hash, because a host may fill all of a name's length."""
-    return f"domain-{hashlib.sha256(host.encode()).hexdigest()[:32]}"

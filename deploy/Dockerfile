@@ -29,7 +29,7 @@ COPY services /source/services
 RUN /opt/shiponce/bin/pip install --no-cache-dir --no-compile --no-deps --root /package /source \
  && python3 -m compileall -q -s /package -p / --invalidation-mode unchecked-hash /package
 
-# These programs are fetched during the build, so that a container downloads nothing as it starts.
+# Caddy and bubblewrap are fetched during the build. The image has no pasta, which gives apps networks of their own.
 FROM dependencies AS programs
 COPY services/shiponce/programs.py services/shiponce/problems.py /source/shiponce/
 RUN SHIPONCE_CACHE_DIR=/opt/shiponce/programs PYTHONPATH=/source \

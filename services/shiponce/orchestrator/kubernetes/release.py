@@ -125,7 +125,7 @@ async def _advance(release: ReleaseAttachment, work: WorkRecord) -> WorkRecord:
         try:
             healthy_pods += await check.passes(pod)
         except Failed as failure:
-            notes = []
+            notes: list[str] = []
             if isinstance(failure, Unhealthy):
                 notes = await app_output.last_output_notes(cluster.apps, pod, release.request.variables)
             return await release.fail(failure, notes=notes)

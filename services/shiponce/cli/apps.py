@@ -1,18 +1,18 @@
-"""The commands that list and describe apps: apps, deployments, history, output, register and token."""
+"""The commands that list and describe apps: apps, deployments, history and output."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
-from typing import Any, Literal
+from typing import Any
 
 import click
 
 from shiponce.cli.client_command import Command, project_argument, with_client
 from shiponce.cli.describing import app_state, deployment_operation, deployment_state, duration, last_outcome
+from shiponce.cli.formats import local_time
 from shiponce.cli.options import name_option, parse_duration, parse_labels
-from shiponce.cli.printer import Printer, local_time
+from shiponce.cli.printer import Printer
 from shiponce.client import Client, Deployment, NotFound
-from shiponce.client.naming import slug_for
 from shiponce.client.operator_methods import APP_CONDITIONS, DEPLOYMENT_STATES
 
 
@@ -126,42 +126,6 @@ def output(client: Client, printer: Printer, project: str, lines: int) -> None:
         printer.warning(f"{project} has no live release. The output of a preview is not shown here.")
     else:
         printer.warning(f"{project} has printed nothing. A static site has no output.")
-
-
-@click.command()
-@project_argument()
-@click.option("--url", required=True, help="Where the app is served now.")
-@click.option("--slug", default="", help="The name in the app's link. Default: the project.")
-@with_client
-def register(client: Client, printer: Printer, project: str, url: str, slug: str) -> None:
-    """Record an app that is already online, without deploying it."""
-    app = client.register(project, slug or slug_for(project), url)
-    if printer.as_json:
-        printer.json({"app": app})
-    else:
-        printer.message(f"Registered {app.project_id} with the slug {app.slug}, at {app.url}")
-
-
-@click.command()
-@project_argument()
-@click.option("--scope", type=click.Choice(["watch", "publish"]), default="watch", show_default=True)
-@click.option(
-    "--ttl",
-    type=click.IntRange(1, 86400),
-    default=900,
-    show_default=True,
-    metavar="SECONDS",
-    help="The token's lifetime.",
-)
-@with_client
-def token(client: Client, printer: Printer, project: str, scope: Literal["watch", "publish"], ttl: int) -> None:
-    """Create a short-lived token for one project, and print it. This needs the service token."""
-    created = client.create_token(project, scope, ttl_seconds=ttl)
-    if printer.as_json:
-        printer.json(created)
-    else:
-        printer.lines([created.token])
-        printer.message(f"It can {scope} {project} until {local_time(created.expire_time)}.", err=True)
 
 
 def _summary(deployment: Deployment) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""`shiponce data`: backs up and restores an app's data folder. It also words what a delete does to that folder."""
+"""`shiponce data`: backs up and restores an app's data folder."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ import click
 from shiponce.cli.client_command import project_option, with_client
 from shiponce.cli.exit_codes import ExitCode
 from shiponce.cli.following import report_result
+from shiponce.cli.formats import format_size
 from shiponce.cli.options import (
     REQUESTED_BY,
     confirm,
@@ -15,8 +16,8 @@ from shiponce.cli.options import (
     starts_a_deployment,
     yes_option,
 )
-from shiponce.cli.printer import Printer, format_period, format_size
-from shiponce.client import Client, ConfigurationError, FileNotWritten, ShiponceError
+from shiponce.cli.printer import Printer
+from shiponce.client import Client, FileNotWritten
 
 # The default of Publish's setting. This command cannot read the value that a platform has chosen.
 DEFAULT_MAX_SOURCE_BYTES = 1 << 30
@@ -97,27 +98,3 @@ def import_(
         project, name, request_id=request_id, requested_by=REQUESTED_BY, on_progress=printer.upload_progress
     )
     return report_result(client, printer, project, result, wait=not no_wait)
-
-
-def describe_loss_of_data(project: str, purge: bool) -> str:
-    """Says what a delete would do to the app's data. It is empty if there is none to lose."""
-    try:
-        # A delete must not be held up by retries of this call, which needs the orchestrator.
-        with Client(retry_seconds=0) as client:
-            found = client.get_data(project)
-    except ShiponceError as error:
-        if isinstance(error, ConfigurationError) and error.is_unknown_call:
-            return ""  # A server that does not know the call keeps no data.
-        return "If the app has data, that goes too."
-    if purge:
-        has_data = found.HasField("current") or found.HasField("deleted")
-        return "Its data is erased at once, and cannot be exported afterwards." if has_data else ""
-    if not found.HasField("current"):
-        return ""
-    loss = f"Its data ({format_size(found.current.size_bytes)}) goes too, and a new app of this name starts empty."
-    if not found.kept_after_delete_seconds:
-        return f"{loss}\nThis platform keeps no copy of it."
-    return (
-        f"{loss}\nFor {format_period(found.kept_after_delete_seconds)} you can still save it with: "
-        f"shiponce data export {project} FILE.tar.gz --deleted"
-    )

@@ -8,7 +8,8 @@ from shiponce.cli.client_command import project_argument, with_client
 from shiponce.cli.describing import deployment_operation, deployment_state, last_outcome
 from shiponce.cli.exit_codes import ExitCode
 from shiponce.cli.following import follow_deployment
-from shiponce.cli.printer import Printer, local_time
+from shiponce.cli.formats import local_time
+from shiponce.cli.printer import Printer
 from shiponce.client import (
     App,
     AppHealth,

@@ -2,7 +2,7 @@
 
 import time
 
-from shiponce.cli.printer import format_duration, local_time
+from shiponce.cli.formats import format_duration, local_time
 from shiponce.client import App, Deployment, Domain, failure_name, operation_name, state_name
 from shiponce.client.enums import certificate_state_name
 from shiponce.v1.deployment_pb2 import DEPLOYMENT_STATE_FAILED

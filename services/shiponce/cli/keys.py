@@ -1,19 +1,43 @@
-"""`shiponce keys`, and `shiponce audit`, which shows what each credential has done."""
+"""The commands for credentials: token and keys, and audit, which shows what each credential has done."""
 
 import time
 from datetime import timedelta
+from typing import Literal
 
 import click
 
-from shiponce.cli.client_command import with_client
+from shiponce.cli.client_command import project_argument, with_client
+from shiponce.cli.formats import local_time
 from shiponce.cli.options import name_option, parse_duration, reason_option
-from shiponce.cli.printer import Printer, local_time
+from shiponce.cli.printer import Printer
 from shiponce.client import Client
 from shiponce.client.operator_methods import KEY_SCOPES, KeyScope
 from shiponce.v1.audit_pb2 import AuditEntry
 from shiponce.v1.keys_pb2 import Key
 
 _SCOPE_NAMES = {value: name for name, value in KEY_SCOPES.items()}
+
+
+@click.command()
+@project_argument()
+@click.option("--scope", type=click.Choice(["watch", "publish"]), default="watch", show_default=True)
+@click.option(
+    "--ttl",
+    type=click.IntRange(1, 86400),
+    default=900,
+    show_default=True,
+    metavar="SECONDS",
+    help="The token's lifetime.",
+)
+@with_client
+def token(client: Client, printer: Printer, project: str, scope: Literal["watch", "publish"], ttl: int) -> None:
+    """Create a short-lived token for one project, and print it. This needs the service token."""
+    created = client.create_token(project, scope, ttl_seconds=ttl)
+    if printer.as_json:
+        printer.json(created)
+    else:
+        printer.lines([created.token])
+        printer.message(f"It can {scope} {project} until {local_time(created.expire_time)}.", err=True)
 
 
 @click.group()

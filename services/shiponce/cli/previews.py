@@ -7,8 +7,9 @@ import click
 from shiponce.cli.client_command import project_argument, project_option, with_client
 from shiponce.cli.exit_codes import ExitCode
 from shiponce.cli.following import report_result
+from shiponce.cli.formats import local_time
 from shiponce.cli.options import REQUESTED_BY, starts_a_deployment
-from shiponce.cli.printer import Printer, local_time
+from shiponce.cli.printer import Printer
 from shiponce.client import Client, NotFound, Preview, Started, state_name
 from shiponce.v1 import deployment_pb2 as pb
 

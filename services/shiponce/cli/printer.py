@@ -3,14 +3,13 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from typing import Any
 
 import click
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
-from google.protobuf.timestamp_pb2 import Timestamp
 
+from shiponce.cli.formats import format_size
 from shiponce.client import NextAction, safe_text
 
 
@@ -75,29 +74,6 @@ class Printer:
         if progress != self._progress_line:
             click.echo(f"\r{progress:<{len(self._progress_line)}}", nl=False, err=True)
             self._progress_line = progress
-
-
-def local_time(time: Timestamp) -> str:
-    return f"{datetime.fromtimestamp(time.seconds):%Y-%m-%d %H:%M:%S}"
-
-
-def format_duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f}s"
-    minutes, whole_seconds = divmod(int(seconds), 60)
-    return f"{minutes}m{whole_seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
-
-
-def format_period(seconds: int) -> str:
-    """Such as "7 days". It rounds down, so that it never promises more time than there is."""
-    units = (("day", 86400), ("hour", 3600), ("minute", 60))
-    unit, length = next(((unit, length) for unit, length in units if seconds >= length), ("second", 1))
-    count = seconds // length
-    return f"{count} {unit}{'' if count == 1 else 's'}"
-
-
-def format_size(count: int) -> str:
-    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
 
 
 def _to_json(value: Message | NextAction) -> dict[str, Any]:

@@ -1,21 +1,11 @@
-"""The commands that start a deployment: publish, rollback, rename and delete."""
+"""The commands that put a release online: publish, rollback and rename."""
 
 import click
 
 from shiponce.cli.client_command import project_argument, project_option, project_or_default
-from shiponce.cli.data import describe_loss_of_data
 from shiponce.cli.exit_codes import ExitCode
 from shiponce.cli.following import report_result
-from shiponce.cli.options import (
-    REQUESTED_BY,
-    confirm,
-    parse_labels,
-    reason_option,
-    require_terminal,
-    split_project,
-    starts_a_deployment,
-    yes_option,
-)
+from shiponce.cli.options import REQUESTED_BY, parse_labels, reason_option, split_project, starts_a_deployment
 from shiponce.cli.printer import Printer
 from shiponce.client import Client, Source, Started
 from shiponce.client.naming import slug_for
@@ -141,37 +131,4 @@ def rename(
     """Move an app to another slug, without building. Its old link stops working."""
     project, slug = split_project(names, project, "the new slug")
     result = client.rename(project, slug, request_id=request_id, requested_by=REQUESTED_BY)
-    return report_result(client, printer, project, result, wait=not no_wait)
-
-
-@click.command()
-@project_argument()
-@yes_option
-@click.option(
-    "--purge", is_flag=True, help="Also end its tokens and keys, and erase its data, logs, history and sources."
-)
-@reason_option
-@starts_a_deployment
-def delete(
-    client: Client, printer: Printer, project: str, yes: bool, purge: bool, reason: str, request_id: str, no_wait: bool
-) -> ExitCode:
-    """Take an app offline, free its slug and domains, and delete its variables, previews and data."""
-    if not yes:
-        require_terminal("delete the app")
-        if purge:  # The app may have been deleted already, so it is not looked up.
-            printer.warning(
-                f"This takes {project} offline, ends its tokens and keys, and erases its variables, logs, history and "
-                "sources for good."
-            )
-        else:
-            app = client.get_app(project)
-            printer.warning(
-                f"This takes {project} ({app.url or app.slug}) offline, and deletes its variables. "
-                "Its previews and custom domains go too."
-            )
-    if loss_of_data := describe_loss_of_data(project, purge):
-        printer.warning(loss_of_data)
-    if not yes:
-        confirm("Delete it?")
-    result = client.delete(project, purge=purge, reason=reason, request_id=request_id, requested_by=REQUESTED_BY)
     return report_result(client, printer, project, result, wait=not no_wait)

@@ -3,7 +3,8 @@
 from contextlib import suppress
 
 from shiponce.cli.describing import domain_advice
-from shiponce.cli.printer import Printer, local_time
+from shiponce.cli.formats import local_time
+from shiponce.cli.printer import Printer
 from shiponce.client import Client, Deployment, NotFound, ShiponceError, operation_name
 from shiponce.v1 import deployment_pb2 as pb
 

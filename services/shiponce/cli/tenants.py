@@ -1,10 +1,10 @@
-"""The commands for tenants: update, limits and usage."""
+"""The commands for tenants: limits and usage."""
 
 from datetime import datetime
 
 import click
 
-from shiponce.cli.client_command import Command, project_argument, with_client
+from shiponce.cli.client_command import Command, with_client
 from shiponce.cli.options import name_option, reason_option
 from shiponce.cli.printer import Printer
 from shiponce.client import Client
@@ -14,30 +14,6 @@ from shiponce.v1.tenants_pb2 import Usage
 _DAY = click.DateTime(["%Y-%m-%d"])
 
 
-@click.command()
-@project_argument()
-@name_option("--tenant", help="The customer whose app it is. The app need not exist yet.")
-@click.option("--no-tenant", is_flag=True, help="Take the app away from its tenant.")
-@click.option("--url", help="Where a registered app is served.")
-@reason_option
-@with_client
-def update(
-    client: Client, printer: Printer, project: str, tenant: str, no_tenant: bool, url: str | None, reason: str
-) -> None:
-    """Assign an app to a tenant, or correct a registered app's URL. This needs the service token."""
-    if tenant and no_tenant:
-        raise click.UsageError("Choose --tenant or --no-tenant, not both.")
-    if not (tenant or no_tenant) and url is None:
-        raise click.UsageError("Say what to change: --tenant, --no-tenant or --url.")
-    app = client.update_app(project, tenant="" if no_tenant else tenant or None, url=url, reason=reason)
-    if tenant or no_tenant:
-        printer.message(f"{project} belongs to {app.tenant or 'no tenant'}.")
-    if url is not None:
-        printer.message(f"{project} is at {app.url}")
-    if printer.as_json:
-        printer.json({"app": app})
-
-
 def _limit_options(command: Command) -> Command:
     for name in reversed(LIMIT_NAMES):
         command = click.option(f"--{name.replace('_', '-')}", metavar="LIMIT", callback=_parse_limit)(command)
@@ -45,8 +21,11 @@ def _limit_options(command: Command) -> Command:
 
 
 def _parse_limit(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
-    if text is None or (word := text.strip().lower()) == "default":
-        return text and "default"
+    if text is None:
+        return None
+    word = text.strip().lower()
+    if word == "default":
+        return word
     if word == "none":
         return 0
     # 0 is refused, because the service reads it as "no limit", while someone who types it may mean "allow none".

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from shiponce.agent.excerpts import Excerpt, shorten
 from shiponce.client import (
+    AlreadyPublishing,
     Deployment,
     Domain,
     NextAction,
@@ -118,6 +119,15 @@ def describe_deployment(deployment: Deployment) -> Answer:
     if answer.status == "failed":
         answer.failure_kind = failure_name(deployment.failure.kind)
     return answer
+
+
+def describe_already_publishing(result: AlreadyPublishing) -> Answer:
+    return Answer(
+        status="already_publishing",
+        next_action=next_action(result),
+        deployment_id=result.deployment_id,
+        same_inputs=result.same_inputs,
+    )
 
 
 def history_entry(deployment: Deployment, live_id: str) -> HistoryEntry:

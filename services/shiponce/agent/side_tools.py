@@ -6,11 +6,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from shiponce.agent import repeats
-from shiponce.agent.answers import Answer, DataEntry, describe_deployment, domain_entry, preview_entry
+from shiponce.agent.answers import (
+    Answer,
+    DataEntry,
+    describe_already_publishing,
+    describe_deployment,
+    domain_entry,
+    preview_entry,
+)
 from shiponce.agent.history import find_newest
 from shiponce.agent.memory import SideTool
 from shiponce.agent.tools import Tools
-from shiponce.client import Action, InvalidArgument, NextAction, NotFound, Result, Source, Started, next_action
+from shiponce.client import Action, InvalidArgument, NextAction, NotFound, Result, Source, Started
 
 _DOMAINS_ADVICE = NextAction(
     Action.DONE,
@@ -101,9 +108,4 @@ def _answer_for_result(tools: Tools, tool: SideTool, result: Result) -> Answer:
         answer = describe_deployment(result.deployment)
         answer.status = "started" if answer.status == "in_progress" else answer.status
         return answer
-    return Answer(
-        status="already_publishing",
-        next_action=next_action(result),
-        deployment_id=result.deployment_id,
-        same_inputs=result.same_inputs,
-    )
+    return describe_already_publishing(result)

@@ -10,7 +10,13 @@ from typing import Literal
 import grpc
 
 from shiponce.agent import outcomes, repeats
-from shiponce.agent.answers import MAX_MESSAGE_CHARACTERS, Answer, describe_deployment, history_entry
+from shiponce.agent.answers import (
+    MAX_MESSAGE_CHARACTERS,
+    Answer,
+    describe_already_publishing,
+    describe_deployment,
+    history_entry,
+)
 from shiponce.agent.excerpts import make_excerpt, read_log_excerpt, shorten
 from shiponce.agent.history import changes_what_is_live, find_newest, get_history, is_build_or_release
 from shiponce.agent.memory import Change, Memory
@@ -309,7 +315,7 @@ class Tools:
         return Answer(status="already_live", next_action=done, deployment_id=newest.id, url=newest.url)
 
     def _answer_already_publishing(self, result: AlreadyPublishing, change: Change) -> Answer:
-        advice = next_action(result)
+        answer = describe_already_publishing(result)
         self.memory.awaited_id = result.deployment_id
         if result.same_inputs:
             self.memory.record_own_deployment(result.deployment_id)
@@ -319,13 +325,8 @@ class Tools:
                 sentence = (
                     f"Another change is running, so your rollback did not start. Wait for {result.deployment_id}."
                 )
-                advice = NextAction(Action.WAIT, sentence)
-        return Answer(
-            status="already_publishing",
-            next_action=advice,
-            deployment_id=result.deployment_id,
-            same_inputs=result.same_inputs,
-        )
+                answer.next_action = NextAction(Action.WAIT, sentence)
+        return answer
 
     async def _describe_with_failure(self, deployment: Deployment) -> Answer:
         """Adds the reason for a failure and, if the agent's source may have caused it, the end of the log."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from shiponce.client import exporting, uploading
-from shiponce.client.errors import InvalidArgument, explaining_old_server
+from shiponce.client.errors import explaining_old_server, invalid_argument
 from shiponce.client.results import Result
 from shiponce.client.retrying import call_with_retries
 from shiponce.client.starting import start_deployment
@@ -60,9 +60,8 @@ class DataMethods:
         """
         if isinstance(archive, str | os.PathLike) and await self._transport.run_blocking(Path(archive).is_dir):
             # Packing a folder would leave out whatever .gitignore names, which often includes the database.
-            error = InvalidArgument(f"'{archive}' is a folder. Name a .tar.gz whose only top-level folder is `data`.")
-            error.field = "archive"
-            raise error
+            message = f"'{archive}' is a folder. Name a .tar.gz whose only top-level folder is `data`."
+            raise invalid_argument("archive", message)
         if not isinstance(archive, Source):
             await self.get_data(project_id)  # A server that is too old fails here, before it is sent the data.
             archive = (await uploading.upload(self._transport, archive, on_progress)).source

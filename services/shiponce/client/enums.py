@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from google.protobuf.descriptor import EnumDescriptor
 
-from shiponce.client.errors import InvalidArgument
+from shiponce.client.errors import invalid_argument
 from shiponce.v1 import deployment_pb2 as pb
 from shiponce.v1 import domains_pb2
 
@@ -45,7 +45,5 @@ def _name(enum: EnumDescriptor, prefix: str, number: int) -> str:
 def enum_value(field: str, name: str, values_by_name: Mapping[str, T]) -> T:
     """Returns the value for the name that a caller gave, or raises InvalidArgument."""
     if name not in values_by_name:
-        error = InvalidArgument(f"{field} must be one of {', '.join(values_by_name)}, but is {name!r}.")
-        error.field = field
-        raise error
+        raise invalid_argument(field, f"{field} must be one of {', '.join(values_by_name)}, but is {name!r}.")
     return values_by_name[name]

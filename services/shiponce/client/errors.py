@@ -194,8 +194,7 @@ def translate(failed: grpc.RpcError) -> ShiponceError | PublishInProgress:
         error.limit, error.maximum = reached.limit, reached.maximum
         error.retry_seconds = reached.retry_delay.seconds if reached.HasField("retry_delay") else None
     elif bad_request := detail_of(failed, error_details_pb2.BadRequest):
-        error = InvalidArgument(message)
-        error.field = next((violation.field for violation in bad_request.field_violations), "")
+        error = invalid_argument(next((violation.field for violation in bad_request.field_violations), ""), message)
     elif _is_internal_error(failed):
         error = InternalError(
             "The Publish service had an internal error. Ask whoever runs it to read its log, and try again once the "
@@ -217,6 +216,13 @@ def translate(failed: grpc.RpcError) -> ShiponceError | PublishInProgress:
     else:
         error = _BY_CODE.get(code, ShiponceError)(message)
     error.code = code
+    return error
+
+
+def invalid_argument(field: str, message: str) -> InvalidArgument:
+    """Returns an InvalidArgument that names the field to correct."""
+    error = InvalidArgument(message)
+    error.field = field
     return error
 
 

@@ -16,6 +16,7 @@ from shiponce.client.publishing import OnConflict, publish_or_preview
 from shiponce.client.results import Outcome, Result, Upload
 from shiponce.client.retrying import call_with_retries
 from shiponce.client.starting import start_deployment
+from shiponce.client.transport import Transport
 from shiponce.client.uploading import Files, OnProgress
 from shiponce.v1 import deployment_pb2
 from shiponce.v1 import publish_pb2 as pb
@@ -26,6 +27,9 @@ _SCOPES = {"watch": pb.SCOPE_WATCH, "publish": pb.SCOPE_PUBLISH}
 
 class SharedMethods(OperatorMethods, PreviewMethods, DomainMethods, DataMethods):
     """Every client method that returns one value. `AsyncClient` inherits them, and `Client` wraps them."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
 
     async def upload(self, files: Files, *, on_progress: OnProgress | None = None) -> Source:
         """Stores a folder, .tar.gz or .zip, and returns the `Source` to publish.

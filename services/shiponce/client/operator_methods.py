@@ -31,8 +31,7 @@ class OperatorMethods:
     A method that lists things fetches every page, or as many as `limit` needs.
     """
 
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
+    _transport: Transport
 
     async def create_key(
         self,

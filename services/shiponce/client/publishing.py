@@ -8,7 +8,7 @@ import grpc
 
 from shiponce.client import kept_labels, uploading
 from shiponce.client.enums import enum_value
-from shiponce.client.errors import ConfigurationError, InvalidArgument, explaining_old_server
+from shiponce.client.errors import ConfigurationError, InvalidArgument, explaining_old_server, invalid_argument
 from shiponce.client.results import Result
 from shiponce.client.starting import start_deployment
 from shiponce.client.transport import Transport
@@ -42,9 +42,7 @@ async def publish_or_preview(
     on_progress: OnProgress | None,
 ) -> Result:
     if keep_labels and labels:
-        error = InvalidArgument("labels and keep_labels were both given. Pass one of them.")
-        error.field = "labels"
-        raise error
+        raise invalid_argument("labels", "labels and keep_labels were both given. Pass one of them.")
     request = pb.PublishRequest(
         project_id=project_id,
         slug=slug,

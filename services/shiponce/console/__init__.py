@@ -1,1 +1,4 @@
-"""The web console: static pages, and an HTTP API over the SDK. It keeps no state, and uses its caller's token."""
+"""The web console's server: its pages, the HTTP API, and MCP over HTTP. It calls Publish with its caller's token.
+
+It stores nothing. `routes.py` is the place to start.
+"""

@@ -42,8 +42,12 @@ async def chunks(request: Request, max_bytes: int) -> AsyncIterator[bytes]:
         yield chunk
 
 
+async def read_bytes(request: Request, max_bytes: int) -> bytes:
+    return b"".join([chunk async for chunk in chunks(request, max_bytes)])
+
+
 async def read(request: Request, model: type[B], max_bytes: int = MAX_JSON_BYTES) -> B:
-    return parse(b"".join([chunk async for chunk in chunks(request, max_bytes)]) or b"{}", model)
+    return parse(await read_bytes(request, max_bytes) or b"{}", model)
 
 
 def parse(text: bytes, model: type[B]) -> B:

@@ -17,7 +17,7 @@ async def parse(request: Request) -> JSONResponse:
     await token_scope(request)
     name = safe_text(request.query_params.get("name", "The file"))[:255]
     try:
-        content = b"".join([chunk async for chunk in bodies.chunks(request, envfile.MAX_BYTES)])
+        content = await bodies.read_bytes(request, envfile.MAX_BYTES)
     except LimitExceeded:
         raise LimitExceeded(f"{name} is larger than 1 MiB, which is more than an app's variables can hold.") from None
     values, left_out = await asyncio.to_thread(envfile.importable, io.BytesIO(content), name)

@@ -1,4 +1,4 @@
-"""Serves the agent's tools over MCP's streamable HTTP transport, to callers with a project token."""
+"""Serves the agent's tools over MCP's streamable HTTP transport, to callers with a project's token or key."""
 
 import asyncio
 import hashlib
@@ -71,7 +71,7 @@ class McpRoute:
 async def _read_body(request: Request, memory: Memory) -> bytes:
     """The library would wait for ever for a sender that has gone silent."""
     try:
-        return b"".join([chunk async for chunk in bodies.chunks(request, MAX_REQUEST_BYTES)])
+        return await bodies.read_bytes(request, MAX_REQUEST_BYTES)
     except LimitExceeded as error:
         # Only a publish or a preview is this large. A later `wait` must not report an earlier success as its result.
         memory.record_missing_change("upload")

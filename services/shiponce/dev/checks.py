@@ -64,8 +64,7 @@ async def check_all() -> list[Finding]:
     except SetupError as error:
         return [Finding("settings", Verdict.PROBLEM, str(error))]
     if running.find(publish.data_dir, "dev"):
-        stored = credentials.load_or_create(publish.data_dir)
-        publish = publish.model_copy(update={name: stored[name] for name in stored if not getattr(publish, name)})
+        publish = publish.model_copy(update=credentials.missing_from(publish, publish.data_dir))
     # The store is checked first, because obstore's threads can abort a process that exits right after an async call.
     store = await _run_check("source store", _check_source_store(publish))
     checks = {

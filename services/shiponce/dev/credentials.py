@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from shiponce.problems import SetupError
+from shiponce.settings import Settings
 
 _NAMES = ("token", "orchestrator_token", "secret_key")
 
@@ -24,6 +25,11 @@ def load_or_create(data_dir: Path) -> dict[str, str]:
             f"{path} is damaged. Restore it, or delete it to get new tokens and a new key, "
             "which cannot read the variables that the old one encrypted."
         ) from None
+
+
+def missing_from(settings: Settings, data_dir: Path) -> dict[str, str]:
+    """The data folder's credentials for the settings that the user has not set."""
+    return {name: value for name, value in load_or_create(data_dir).items() if not getattr(settings, name)}
 
 
 def write_private(path: Path, values: dict[str, str]) -> None:

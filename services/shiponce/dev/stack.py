@@ -125,8 +125,7 @@ def run(data_dir: Path, addresses: dict[str, str], warn: Warn, allows_https: boo
                 # This fetches pasta and warns here, since the orchestrator does so only in its log file.
                 for warning in network_mode.choose(orchestrator.model_copy(update={"data_dir": data_dir}))[1].warnings:
                     warn(warning)
-            stored = credentials.load_or_create(data_dir)
-            overrides |= {name: value for name, value in stored.items() if not getattr(publish, name)}
+            overrides |= credentials.missing_from(publish, data_dir)
             on_exit.callback(shut_down, data_dir)
             # Ctrl-C can come after a process has started and before it is registered below, so stop every child too.
             on_exit.callback(lambda: running.stop_processes(psutil.Process().children(), signal.SIGINT, STOP_SECONDS))
@@ -148,7 +147,7 @@ def run(data_dir: Path, addresses: dict[str, str], warn: Warn, allows_https: boo
                 services[role] = Service(role, addresses[role], own, data_dir / f"logs/{role}.log", is_ready)
                 on_exit.callback(services[role].stop)
                 services[role].start()
-            token, code = publish.token or stored["token"], overrides["console_sign_in_code"]
+            token, code = publish.token or overrides["token"], overrides["console_sign_in_code"]
             yield LocalStack(token, database, services, code, data_dir, warn)
         except (OSError, SetupError) as error:
             # A process that cannot write to its log leaves no hint of the cause there.

@@ -97,11 +97,9 @@ async def _publish_without_cache(transport: Transport, request: pb.PublishReques
     try:
         return await start_deployment(transport, "PublishWithoutCache", request, OPERATION_PUBLISH)
     except ConfigurationError as error:
-        if error.code != grpc.StatusCode.UNIMPLEMENTED:
-            raise
-        too_old = ConfigurationError(
-            "Nothing was published, because the server is too old to build without the cache. "
-            "Upgrade it, or publish without that option."
-        )
-        too_old.code = error.code
-        raise too_old from error
+        if error.is_unknown_call:
+            error.args = (
+                "Nothing was published, because the server is too old to build without the cache. "
+                "Upgrade it, or publish without that option.",
+            )
+        raise

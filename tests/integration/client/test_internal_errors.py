@@ -158,3 +158,19 @@ async def test_only_a_server_that_lacks_a_call_is_taken_for_the_wrong_address(co
     await orchestrator.start()
     with pytest.raises(ConfigurationError, match=r"^This platform keeps .* Ask its operator\.$"):
         await client.get_output("shop")
+
+
+@pytest.mark.parametrize(
+    ("message", "advice"),
+    [
+        ("Method not found!", "too old to build without the cache"),
+        ("Received http2 header with status: 404", "It has no route for this call"),
+    ],
+    ids=["old server", "proxy"],
+)
+async def test_a_proxys_404_is_not_taken_for_a_server_that_is_too_old(connect, message, advice):
+    # gRPC gives both the same code.
+    async with failing_server(grpc.StatusCode.UNIMPLEMENTED, message) as (address, _):
+        with pytest.raises(ConfigurationError, match=advice) as raised:
+            await connect(address).publish("shop", Source(reference="v1"), no_cache=True)
+    assert raised.value.code == grpc.StatusCode.UNIMPLEMENTED

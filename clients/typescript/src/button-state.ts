@@ -1,6 +1,6 @@
 // What a Publish button shows. It does no I/O.
 
-import { type Deployment, DeploymentState, FailureKind } from "./gen/shiponce/v1/deployment_pb.js";
+import { type Deployment, DeploymentState, FailureKind, Operation } from "./gen/shiponce/v1/deployment_pb.js";
 import { changesLiveRelease } from "./operations.js";
 import type { Outcome } from "./results.js";
 import { isTerminal } from "./timeline.js";
@@ -39,6 +39,8 @@ export const INITIAL_STATE: ButtonState = {
   connected: true,
 };
 
+const CHECK_THE_DATA = "Check the app's data before you publish again.";
+
 export function statusOf({ succeeded, sameInputs, deployment }: Outcome): PublishStatus {
   if (succeeded) return "succeeded";
   if (!sameInputs) return "not_included";
@@ -63,7 +65,7 @@ export function messageOf({ status, deployment, othersPublishing, connected, out
     case "failed": {
       const failure = outcome?.deployment.failure;
       if (failure?.releaseStepCutOff) {
-        return `The release step was cut off. Check the app's data before you publish again. ${failure.message}`;
+        return `The release step was cut off. ${CHECK_THE_DATA} ${failure.message}`;
       }
       const whose =
         failure?.kind === FailureKind.PLATFORM ? "The platform failed, not your app." : "Publishing failed.";
@@ -71,8 +73,14 @@ export function messageOf({ status, deployment, othersPublishing, connected, out
     }
     case "cancelled":
       return "Publishing was cancelled.";
-    case "not_included":
+    case "not_included": {
+      const other = outcome?.deployment;
+      // A preview's release step never touches the live data.
+      if (other?.failure?.releaseStepCutOff && other.operation !== Operation.PREVIEW) {
+        return `Another change ran instead of yours, and its release step was cut off. ${CHECK_THE_DATA}`;
+      }
       return "Another change ran instead of yours. Publish again to include yours.";
+    }
     default:
       return othersPublishing ? "Another change is being published." : "";
   }

@@ -120,7 +120,7 @@ export class Button {
     const { status, outcome } = this.#state;
     const isOutdated = status === "succeeded" && app?.liveDeploymentId !== outcome?.deployment.id;
     const reset = isOutdated || status === "idle" ? { status: "idle" as const, error: undefined } : {};
-    this.#set({ url: webUrl(app?.url ?? ""), connected: true, ...reset });
+    this.#set({ url: app && !app.offline ? webUrl(app.url) : "", connected: true, ...reset });
     if (app?.runningDeploymentId) await this.#follow(app.runningDeploymentId, "", signal);
     else await sleep(POLL_MS, signal);
   }

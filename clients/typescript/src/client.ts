@@ -236,6 +236,7 @@ export class Client {
    * Calls any RPC that does not stream, with retries: `call("getApp", { projectId })`.
    *
    * Every RPC is safe to repeat, because it only reads, is idempotent, or has a request id, which is filled in here.
+   * The exception is `createKey`, whose repeat may leave a key that nobody has the secret of.
    */
   async call<M extends UnaryMethod>(name: M, request: RequestOf<M>, options: CallOptions = {}): Promise<ResponseOf<M>> {
     const message = checkedRequest(name, request);

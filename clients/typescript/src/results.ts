@@ -12,9 +12,9 @@ export interface Result {
   sameInputs: boolean;
   /** True if the caller asked to queue or replace, and was given another caller's deployment with the same inputs. */
   joined: boolean;
-  /** False if the caller left the slug as it is, and so is content with any. */
+  /** False if the caller asked for no slug. `follow` then accepts a replacement that has a different one. */
   namedSlug: boolean;
-  /** False if the caller left the labels as they are, and so is content with any. */
+  /** False if the caller asked to keep the labels. `follow` then accepts a replacement that has different ones. */
   namedLabels: boolean;
   /** True if the caller asked for a preview. Only a preview can then have its change, and otherwise none can. */
   askedForPreview?: boolean;

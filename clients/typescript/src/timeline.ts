@@ -1,4 +1,4 @@
-// The client rules: how events and snapshots, in whatever order they arrive, become one log and one state.
+// Turns events and snapshots, which may arrive out of order or twice, into one ordered log and one current state.
 
 import { create } from "@bufbuild/protobuf";
 import {
@@ -10,8 +10,9 @@ import {
 } from "./gen/shiponce/v1/deployment_pb.js";
 import type { AppEvent } from "./gen/shiponce/v1/publish_pb.js";
 
-// Early events past this many are dropped. Asking again from `applied` brings them back.
-const MAX_HELD = 10_000;
+// The most events to keep while an earlier one is missing. Any more are dropped, and are sent again when the watcher
+// reconnects from `applied`.
+const MAX_EARLY_EVENTS = 10_000;
 
 /** Whether a deployment in this state has ended, and so will never change again. */
 export function isTerminal(state: DeploymentState): boolean {
@@ -21,59 +22,60 @@ export function isTerminal(state: DeploymentState): boolean {
 /**
  * One watcher's view of a deployment's log or an app's. It does no I/O.
  *
- * An app's log tells of many deployments, so it has no end and no single `state`.
+ * An app's log covers many deployments, so it has no end and no single `state`.
  */
 export class Timeline<Event extends DeploymentEvent | AppEvent = DeploymentEvent> {
-  /** The place in the log. Ask for what comes after it. */
+  /** The sequence of the last event that was returned. Pass it as `afterSequence` when reconnecting. */
   applied: bigint;
-  /** What to show. A snapshot may put it ahead of the log. */
+  /** The state to display. After a snapshot it may be newer than the last event that was applied. */
   state: StateChange = create(StateChangeSchema);
-  /** True once the terminal event is applied. A terminal snapshot is not enough: lines may still be due. */
+  /** True once the terminal event is applied. A terminal snapshot does not set it: log lines may still be unread. */
   ended = false;
   #stateSequence = 0n;
-  readonly #held = new Map<bigint, Event>();
+  readonly #earlyEvents = new Map<bigint, Event>();
 
   constructor(afterSequence: bigint | number = 0n) {
     this.applied = BigInt(afterSequence);
   }
 
-  /** True while an event is missing: ask again from `applied`. */
+  /** True while an event is missing. The watcher should then reconnect from `applied`. */
   get hasGap(): boolean {
-    return this.#held.size > 0;
+    return this.#earlyEvents.size > 0;
   }
 
-  /** Returns the events that are now due, in order. None is ever returned twice. */
+  /** Returns the events that now continue the log without a gap, in order. No event is ever returned twice. */
   apply(events: Iterable<Event>): Event[] {
-    const due: Event[] = [];
+    const inOrder: Event[] = [];
     for (const arrived of events) {
       if (this.ended) break;
       if (arrived.sequence === this.applied + 1n) {
-        for (let event: Event | undefined = arrived; event; event = this.#held.get(this.applied + 1n)) {
-          due.push(event);
-          this.#held.delete(++this.applied);
-          if ("kind" in event && event.kind.case === "stateChange") this.#enter(event.kind.value);
+        // Apply this event, and then any that arrived early and were waiting for it.
+        for (let event: Event | undefined = arrived; event; event = this.#earlyEvents.get(this.applied + 1n)) {
+          inOrder.push(event);
+          this.#earlyEvents.delete(++this.applied);
+          if ("kind" in event && event.kind.case === "stateChange") this.#applyStateChange(event.kind.value);
         }
-      } else if (arrived.sequence > this.applied && this.#held.size < MAX_HELD) {
-        this.#held.set(arrived.sequence, arrived);
+      } else if (arrived.sequence > this.applied && this.#earlyEvents.size < MAX_EARLY_EVENTS) {
+        this.#earlyEvents.set(arrived.sequence, arrived);
       }
     }
-    return due;
+    return inOrder;
   }
 
-  /** A newer snapshot advances `state`, and never the place in the log. */
+  /** Updates `state` if the snapshot is newer. It never changes `applied`, so no log line is skipped. */
   observe({ state, url, failure, replacedBy, lastSequence }: Deployment): void {
-    this.#show(create(StateChangeSchema, { state, url, failure, replacedBy }), lastSequence);
+    this.#setStateIfNewer(create(StateChangeSchema, { state, url, failure, replacedBy }), lastSequence);
   }
 
-  #enter(change: StateChange): void {
-    this.#show(change, this.applied);
+  #applyStateChange(change: StateChange): void {
+    this.#setStateIfNewer(change, this.applied);
     if (isTerminal(change.state)) {
       this.ended = true;
-      this.#held.clear();
+      this.#earlyEvents.clear();
     }
   }
 
-  #show(state: StateChange, sequence: bigint): void {
+  #setStateIfNewer(state: StateChange, sequence: bigint): void {
     if (sequence > this.#stateSequence && !isTerminal(this.state.state)) {
       this.state = state;
       this.#stateSequence = sequence;

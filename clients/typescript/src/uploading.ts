@@ -3,8 +3,7 @@
 // It goes to the console's /api/sources/archive as one plain body. UploadSource is a client stream, and most browsers
 // cannot stream a request.
 
-import type { AuthHeaders, Connection } from "./connection.js";
-import { CALL_MS } from "./connection.js";
+import { type AuthHeaders, CALL_MS, type Connection } from "./connection.js";
 import { ShiponceError } from "./errors.js";
 import { NO_ANSWER, noAnswer, PROXY_REFUSED, SIZE_LIMIT_ADVICE } from "./http.js";
 import type { CallOptions } from "./retrying.js";

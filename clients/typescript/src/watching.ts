@@ -11,7 +11,7 @@ import { isTerminal, Timeline } from "./timeline.js";
 
 type OpenLog<Event> = OpenStream<{ events: Event[] }>;
 
-/** Yields the events after the timeline's place, in batches, up to the terminal one. */
+/** Yields the events that the timeline has not yet applied, in batches, up to the terminal one. */
 export function watchDeployment(
   connection: Connection,
   deploymentId: string,

@@ -145,6 +145,31 @@ async def test_a_preview_or_a_domain_is_never_taken_for_a_release_and_a_cut_off_
     assert len(await deployments(replica)) == len(earlier) + 1
 
 
+async def test_a_press_that_lost_to_a_cut_off_step_is_not_told_to_publish_again(page, cluster, replica):
+    cluster.orchestrator.hold_releases = True
+    await page.show()
+    release = await cluster.release_of(await replica.publish())
+    async with page.tab.expect_response(lambda response: response.status == 409):
+        await page.press()
+    release.finish(failure=Failure(kind="FAILURE_KIND_PLATFORM", release_step_cut_off=True))
+    await page.says("not_included", "Check the app's data before you publish again.")
+
+
+async def test_a_suspended_app_has_no_url_until_it_is_resumed(page, replica):
+    await replica.deploy()
+    await page.show()
+    link = page.tab.get_by_role("link")
+    await expect(link).to_have_count(1)
+    await replica.SuspendApp(project_id="shop")
+    await expect(link).to_have_count(0)
+    # The button must not take the URL back from its next readings of the app.
+    for _ in range(2):
+        await page.tab.wait_for_event("response", lambda response: response.url.endswith("/GetApp"))
+    assert await link.count() == 0
+    await replica.ResumeApp(project_id="shop")
+    await expect(link).to_have_attribute("href", "http://shop.localhost")
+
+
 async def test_each_failure_is_shown_and_the_button_works_again(page, cluster, replica):
     cluster.orchestrator.hold_builds = True
     watch, publish = [await replica.CreateToken(project_id="shop", scope=s) for s in (SCOPE_WATCH, SCOPE_PUBLISH)]

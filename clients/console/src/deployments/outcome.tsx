@@ -4,8 +4,8 @@ import { type Deployment, DeploymentState, FailureKind, Operation } from "shipon
 import { CUT_OFF_ADVICE } from "../changes/cut-off.js";
 import { promote } from "../changes/releases.js";
 import type { Overview } from "../following/overview.js";
+import { usePreviews } from "../following/previews.js";
 import { deploymentPath } from "../router.js";
-import { usePreviews } from "../sections/previews.js";
 import { useSession } from "../session/session.js";
 import { Button, Notice, SiteLink } from "../widgets/basics.js";
 import { operationName } from "./labels.js";

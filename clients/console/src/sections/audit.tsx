@@ -45,8 +45,7 @@ export function Audit({ projectId }: { projectId: string }) {
 }
 
 function Row({ entry, namesApp }: { entry: AuditEntry; namesApp: boolean }) {
-  const { time, action, credential, projectId, tenant } = entry;
-  const { details } = entry;
+  const { time, action, credential, projectId, tenant, details } = entry;
   const deploymentId = details.deployment_id;
   const words = (name: string) => name.replaceAll("_", " ");
   const notes = Object.entries(details)

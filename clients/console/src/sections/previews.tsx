@@ -1,29 +1,16 @@
 // Lists the previews that are being served, and promotes or removes them.
 
-import { useCallback } from "preact/hooks";
-import type { CallOptions, Deployment, Preview } from "shiponce-client";
+import type { Deployment, Preview } from "shiponce-client";
 import { sendChange } from "../changes/changes.js";
 import { promote } from "../changes/releases.js";
-import { ignoreNotFound } from "../errors.js";
 import type { Overview } from "../following/overview.js";
+import { usePreviews } from "../following/previews.js";
 import { safeText, shortId, sourceName } from "../format.js";
-import { useQuery } from "../query.js";
 import { deploymentPath } from "../router.js";
 import { useSession } from "../session/session.js";
 import { Badge, Button, RelativeTime, SiteLink } from "../widgets/basics.js";
 import { ask } from "../widgets/dialog.js";
 import { Loaded, Panel, Rows } from "../widgets/section.js";
-
-export function usePreviews({ projectId, app }: Overview) {
-  const { client } = useSession();
-  const version = app?.lastSequence;
-  const load = useCallback(
-    async (options: CallOptions) =>
-      version === undefined ? [] : ((await client.listPreviews(projectId, options).catch(ignoreNotFound)) ?? []),
-    [client, projectId, version],
-  );
-  return useQuery(load);
-}
 
 export function Previews({ overview }: { overview: Overview }) {
   const advice = useSession().may("preview") ? " Choose files under Deployments, and press Create preview." : "";

@@ -1,7 +1,8 @@
 import pytest
 
-from shiponce.orchestrator.detect import BuildCommand, describe
+from shiponce.orchestrator.detect import BuildCommand, describe, plan_for
 from shiponce.orchestrator.failures import BuildFailed
+from tests.support.sources import write
 
 SERVER = "require('http').createServer(() => {}).listen(process.env.PORT)"
 
@@ -35,6 +36,27 @@ def test_the_description_names_the_file_the_commands_and_each_line_that_is_not_r
 
 def test_a_site_that_runs_no_command_does_not_depend_on_its_other_files(plan):
     assert plan({"shiponce.toml": 'output = "."', "package.json": "not JSON"}).commands == ()
+
+
+@pytest.mark.parametrize("app", [{"Procfile": "web: serve"}, {"Dockerfile": ""}])
+def test_a_detected_server_takes_the_one_line_that_a_failed_release_advises(tmp_path, app):
+    def plan_with(line):
+        return plan_for(write(tmp_path, {**app, "shiponce.toml": line}))
+
+    assert plan_with("port = 3000").port == 3000
+    assert plan_with('health_path = "/up"').health_path == "/up"
+    assert "missing_page in shiponce.toml is not used" in " ".join(plan_with('missing_page = "404"').notes)
+
+
+def test_a_detected_site_takes_missing_page_and_refuses_the_keys_of_a_server(tmp_path):
+    def plan_with(line):
+        return plan_for(write(tmp_path, {"index.html": "", "shiponce.toml": line}))
+
+    assert plan_with('missing_page = "404"').many_pages
+    for line in ("port = 3000", 'health_path = "/up"', 'release = "migrate"'):
+        with pytest.raises(BuildFailed, match=f"only a server can use.* Remove {line.split()[0]}"):
+            plan_with(line)
+    assert plan_with("# The line has been removed.").output == "."
 
 
 @pytest.mark.parametrize(("install", "texts"), [("", ["make"]), ("sh get.sh", ["sh get.sh", "make"])])
@@ -150,7 +172,8 @@ def test_dependencies_are_installed_unless_the_build_does_it(plan, build, steps)
         ("shiponce.toml", r'output = "dist\browser"', "Write paths with /"),
         ("shiponce.toml", r'dockerfile = "docker\test"', "Write paths with /"),
         ("shiponce.toml", r'start = "node bin\run.js"', "Write paths with /"),
-        ("shiponce.toml", 'health_path = "/"', "nothing to publish"),
+        ("shiponce.toml", 'health_path = "/"', "does not say how to run the app"),
+        ("shiponce.toml", 'install = "a"', "nothing to publish"),
         ("shiponce.toml", 'output = "a"\nmissing_page = "no"', '"home" or "404"'),
         ("package.json", {"packageManager": "deno@2"}, "Name npm, pnpm, yarn or bun"),
         ("package.json", r'{"main": "\ud800"}', "not valid JSON"),

@@ -27,17 +27,27 @@ _INSTALLS = re.compile(r"\s(install|ci|sync)($|[\s;&|)])")
 
 
 def only_adds_to_detection(settings: dict[str, str]) -> bool:
-    """Whether the file gives a server `release` or `data`, and leaves how it is built and started to be detected."""
-    return bool(settings.keys() & {"release", "data"}) and settings.keys() <= {"release", "data", "health_path", "port"}
+    """Whether the file leaves how the app is built and started to be detected."""
+    return settings.keys() <= {"health_path", "port", "missing_page", "release", "data"}
 
 
 def add_to_detected(detected: BuildPlan, settings: dict[str, str]) -> BuildPlan:
+    """Returns the detected plan with the file's settings, apart from its `release` and `data`."""
+    many_pages = _many_pages(settings)
     if isinstance(detected, StaticSitePlan):
-        return detected
+        # These keys show that the author means a server, so serving the files could expose its code.
+        if keys := " and ".join(key for key in ("health_path", "port") if key in settings):
+            raise BuildFailed(
+                f"shiponce.toml has {keys}, which only a server can use, but this is {detected.detected}. Remove "
+                f'{keys}, or add start = "command that listens on $PORT".'
+            )
+        return replace(detected, many_pages=many_pages) if "missing_page" in settings else detected
+    unused = "missing_page in shiponce.toml is not used. It applies only to a static site."
     return replace(
         detected,
         health_path=_health_path(settings) or detected.health_path,
         port=int(settings.get("port", detected.port)),
+        notes=(*detected.notes, unused) if "missing_page" in settings else detected.notes,
     )
 
 
@@ -108,9 +118,7 @@ def _bare_plan(source: Source, settings: dict[str, str]) -> BuildPlan:
             f"shiponce.toml has {' and '.join(kinds) or 'nothing to publish'}. Give it exactly one of "
             'output = "folder to serve", start = "command that listens on $PORT" or dockerfile = "Dockerfile".'
         )
-    health_path = _health_path(settings)
-    if settings.get("missing_page", "home") not in ("home", "404"):
-        raise BuildFailed('In shiponce.toml, missing_page must be "home" or "404". Correct it.')
+    health_path, many_pages = _health_path(settings), _many_pages(settings)
     is_server = kinds in (["start"], ["dockerfile"])
     if (port := int(settings.get("port", 0))) and not is_server:
         raise BuildFailed(
@@ -131,7 +139,6 @@ def _bare_plan(source: Source, settings: dict[str, str]) -> BuildPlan:
             detected="a container", origin=origin, notes=notes, dockerfile=file, health_path=health_path, port=port
         )
     output = _path_inside_source("output", settings["output"]) if kinds else ""
-    many_pages = settings.get("missing_page") == "404"
     return StaticSitePlan(detected="a static site", origin=origin, notes=notes, output=output, many_pages=many_pages)
 
 
@@ -165,6 +172,13 @@ def _health_path(settings: dict[str, str]) -> str:
     if health_path and not re.fullmatch(r"/[!-~]{0,1000}", health_path):
         raise BuildFailed('In shiponce.toml, health_path must be a URL\'s path with no spaces, such as "/health".')
     return health_path
+
+
+def _many_pages(settings: dict[str, str]) -> bool:
+    missing_page = settings.get("missing_page", "home")
+    if missing_page not in ("home", "404"):
+        raise BuildFailed('In shiponce.toml, missing_page must be "home" or "404". Correct it.')
+    return missing_page == "404"
 
 
 def _port(value: object) -> str:

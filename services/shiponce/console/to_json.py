@@ -79,6 +79,8 @@ def _state_fields(current: Deployment | pb.StateChange) -> Json:
     failure: Json = {"kind": failure_name(current.failure.kind), "message": message}
     if current.failure.release_lost:
         failure["releaseLost"] = True
+    if current.failure.release_step_cut_off:
+        failure["releaseStepCutOff"] = True
     return {
         "state": state_name(current.state),
         "url": _web_url(current.url),

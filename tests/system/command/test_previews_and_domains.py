@@ -144,6 +144,12 @@ async def test_a_release_command_that_is_cut_off_may_have_begun_the_release_step
             assert failure.release_step_cut_off == ("a person" in failure.message) == ("release" in procfile)
 
 
+async def test_a_preview_command_that_is_cut_off_may_have_begun_the_release_step(configure, caller):
+    async with running(configure(**every_command("true") | {"preview_command": "kill -9 $$"})):
+        artifact = await caller.built_preview(1, await caller.upload({"Procfile": "release: migrate"}), ONE)
+        assert (await caller.serve_preview(1, artifact, ONE).until()).last.failure.release_step_cut_off
+
+
 async def test_a_preview_is_remembered_until_its_removal_has_succeeded(configure, caller, host):
     line = f'{NOTE}; test ! -e "$SHIPONCE_STEP-$SHIPONCE_SLUG" || exit 65'
     settings = configure(**every_command(line) | {"build_command": ""})

@@ -10,6 +10,7 @@ import pytest
 
 from shiponce.console.routes import ROUTES
 from shiponce.console.uploads import MAX_UPLOADS
+from shiponce.v1.deployment_pb2 import Failure
 from tests.support.waiting import eventually
 
 
@@ -87,6 +88,16 @@ async def test_the_routes_that_programs_use_list_roll_back_and_cancel(http, orch
     for scope, older in (("MANAGE", "publish"), ("PREVIEW", "watch")):
         http.headers["Authorization"] = f"Bearer {(await replica.with_key(scope, project_id='shop')).secret}"
         assert (await get("session")).items() >= {"scope": older, "projectId": "shop"}.items()
+
+
+async def test_a_failure_says_that_its_release_step_was_cut_off(http, cluster, replica):
+    cluster.orchestrator.hold_releases = True
+    running = await replica.publish()
+    release = await cluster.release_of(running)
+    release.finish(failure=Failure(kind="FAILURE_KIND_PLATFORM", release_step_cut_off=True))
+    await replica.ended(running.id)
+    [deployment] = (await http.get("/api/apps/shop/deployments")).json()["deployments"]
+    assert deployment["failure"]["releaseStepCutOff"] is True
 
 
 async def test_other_sites_and_host_names_are_refused(http, console):

@@ -79,15 +79,19 @@ class CommandHosting(Hosting):
                 job.say(note)
 
     async def release(self, job: Job) -> str:
+        return await self._put_online(job, "release")
+
+    async def serve_preview(self, job: Job) -> str:
+        return await self._put_online(job, "preview")
+
+    async def _put_online(self, job: Job, step: str) -> str:
+        """Runs a command that may run the app's release step, and returns the URL that it serves."""
         try:
-            return self._url(job, await self._run_switch_command(job, "release"))
+            return self._url(job, await self._run_switch_command(job, step))
         except _CutOff as cut_off:
             if job.runs_release_step and (await in_thread(AppSettings.load, job.folder)).release:
                 raise ReleaseStepCutOff(f"{cut_off.problem} {_CHECK_DATA_ADVICE}") from None
             raise
-
-    async def serve_preview(self, job: Job) -> str:
-        return self._url(job, await self._run_switch_command(job, "preview"))
 
     def _url(self, job: Job, execution: Execution) -> str:
         if written := execution.report.url():

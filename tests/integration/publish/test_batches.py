@@ -29,3 +29,11 @@ async def test_a_lone_caller_waits_for_nobody(ask):
 async def test_a_crowd_shares_one_statement_and_does_not_wait_once_it_is_large_enough(ask):
     places = list(range(1, batches.GATHER_ITEMS + 1))
     assert [await ask(len(places)) for _ in range(3)] == [places] * 3
+
+
+@pytest.mark.parametrize("slugs", [(None, None, None), (None, "shop", None)])
+async def test_each_caller_gets_its_own_row_whether_a_field_is_none_for_all_or_for_some(replica, slugs):
+    await replica.publish("shop", slug="shop")
+    reads = replica.parts.admission.app_reads
+    answers = await asyncio.gather(*(reads.submit(AppLookup("other", slug=slug)) for slug in slugs))
+    assert [(row["n"], row["slug_owner"]) for (row,) in answers] == list(enumerate(slugs, start=1))

@@ -73,6 +73,9 @@ def as_arrays(items: Sequence[NamedTuple]) -> dict[str, Sequence[object]]:
 
     There must be at least one item.
     """
-    arrays: dict[str, Sequence[object]] = dict(zip(items[0]._fields, zip(*items, strict=True), strict=True))
-    arrays["n"] = range(1, len(items) + 1)
+    arrays: dict[str, Sequence[object]] = {"n": range(1, len(items) + 1)}
+    for name, values in zip(items[0]._fields, zip(*items, strict=True), strict=True):
+        # Most fields are None in every item, and the driver takes time for each element. Such an array can be sent
+        # empty, because `unnest` pads the shorter arrays with NULL.
+        arrays[name] = () if values.count(None) == len(values) else values
     return arrays

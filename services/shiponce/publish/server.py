@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import structlog
 
 from shiponce.background import BackgroundTasks
-from shiponce.publish import metrics
+from shiponce.publish import helper_threads, metrics
 from shiponce.publish.api.access import Access
 from shiponce.publish.api.dns_checks import DnsChecks
 from shiponce.publish.api.reconcile import Reconciler
@@ -168,4 +168,5 @@ async def serve(settings: PublishSettings) -> None:
         # The objects made at start-up are never freed, so the garbage collector need not look at them again.
         gc.freeze()
         gc.set_threshold(20_000)
+        helper_threads.use_batch_scheduling()
         await stop_signal().wait()

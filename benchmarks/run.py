@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+import turns
 from edit import CASES
 from harness import REPS, summary
 from shiponce import programs
@@ -42,6 +43,10 @@ class Row(NamedTuple):
     must: float
     # Each system's workloads; the best of them counts.
     workloads: dict[str, tuple[str, ...]]
+
+    @property
+    def our_workload(self) -> str:
+        return self.workloads["shiponce"][0]
 
     @property
     def lower_is_better(self) -> bool:
@@ -68,25 +73,31 @@ ROWS = [
 ]
 
 
-def measure(
-    script: str,
-    workloads: list[str],
-    reps: int,
-    server_pid: int,
-    database_url: str = "",
-    python: Path = TODAY.python,
-    **variables: str,
-) -> dict:
-    print(f"Measuring {script}", file=sys.stderr)
-    environment = os.environ | {"SERVER_PID": str(server_pid), "DATABASE_URL": database_url, "REPS": str(reps)}
+def script_environment(server_pid: int, database_url: str) -> dict[str, str]:
+    environment = os.environ | {"SERVER_PID": str(server_pid), "DATABASE_URL": database_url}
     environment |= {"PYTHONPATH": str(HERE.parent), "GRPC_ENABLE_FORK_SUPPORT": "0", "GRPC_VERBOSITY": "ERROR"}
-    environment |= {"TODAYS_PYTHON": sys.executable, **variables}
-    return json.loads(subprocess.check_output([python, HERE / script, *workloads], env=environment))
+    return environment | {"TODAYS_PYTHON": sys.executable}
 
 
-def on_postgres(script: str, workloads: list[str], reps: int, python: Path = TODAY.python, **variables: str) -> dict:
+def measure(script: str, workloads: list[str], reps: int, server_pid: int, database_url: str = "") -> dict:
+    print(f"Measuring {script}", file=sys.stderr)
+    environment = script_environment(server_pid, database_url) | {"REPS": str(reps)}
+    return json.loads(subprocess.check_output([TODAY.python, HERE / script, *workloads], env=environment))
+
+
+def on_postgres(script: str, workloads: list[str], reps: int) -> dict:
     with tempfile.TemporaryDirectory() as folder, Postgres(Path(folder)) as postgres:
-        return measure(script, workloads, reps, postgres.process.pid, postgres.url(), python, **variables)
+        return measure(script, workloads, reps, postgres.process.pid, postgres.url())
+
+
+@contextmanager
+def side(script: str, python: Path = TODAY.python, **variables: str) -> Iterator[turns.Side]:
+    """One of two set-ups that are measured in turns, with a PostgreSQL server of its own."""
+    print(f"Measuring {script}", file=sys.stderr)
+    with tempfile.TemporaryDirectory() as folder, Postgres(Path(folder)) as postgres:
+        environment = script_environment(postgres.process.pid, postgres.url()) | variables
+        with turns.started([python, HERE / script], environment) as running:
+            yield running
 
 
 @contextmanager
@@ -157,36 +168,23 @@ def draw(results: dict) -> None:
     figure.savefig(RESULTS / "chart.png", dpi=110)
 
 
-def in_turns(sides: dict[str, Callable[[list[str]], dict]], rows: list[Row], rounds: int) -> dict:
-    """Each side's runs of each workload. The sides swap places in each round, and a side's last run in it counts."""
-    names = [row.workloads["shiponce"][0] for row in rows]
-    runs, order = {side: {name: [] for name in names} for side in sides}, list(sides)
-    for _ in range(rounds):
-        for side in order:
-            found = sides[side](names)
-            for name in names:
-                runs[side][name].append(found[name]["runs"][-1])
-        order.reverse()
-    return runs
-
-
 def ratio_cells(row: Row, runs: dict) -> tuple[float, str]:
     """The median of the rounds' ratios of the first side to the second, and the table's cells for this workload."""
-    first, second = ([run[row.figure] for run in side[row.workloads["shiponce"][0]]] for side in runs.values())
-    ratios = [ours / theirs for ours, theirs in zip(first, second, strict=True)]
+    first, second = ([run[row.figure] for run in own[row.our_workload]] for own in runs.values())
+    ratios = sorted(ours / theirs for ours, theirs in zip(first, second, strict=True))
+    quarter = len(ratios) // 4
     figures = f"{_number(median(first))} | {_number(median(second))} | {median(ratios):.2f}"
-    return median(ratios), f"{row.title} | {figures} | {', '.join(f'{ratio:.2f}' for ratio in ratios)}"
+    return median(ratios), f"{row.title} | {figures} | {ratios[quarter]:.2f} to {ratios[-1 - quarter]:.2f}"
 
 
-def release() -> dict:
+def release(rounds: int) -> dict:
     """Today's SDK and Publish service against the release's."""
     with tempfile.TemporaryDirectory() as folder:
         released.install(old := released.Environment(Path(folder)))
-        pythons = {"today": TODAY.python, "released": old.python}
-        sides = {version: partial(on_postgres, "ours.py", reps=2, python=path) for version, path in pythons.items()}
-        runs = in_turns(sides, ROWS, 2 * REPS)
+        with side("ours.py") as today, side("ours.py", old.python) as earlier:
+            runs = turns.in_turns({"today": today, "released": earlier}, [row.our_workload for row in ROWS], rounds)
 
-    print(f"\n| Workload | Today | {released.COMMIT[:7]} | Ratio | In each round |\n|---|--:|--:|--:|--:|")
+    print(f"\n| Workload | Today | {released.COMMIT[:7]} | Ratio | Middle half of the ratios |\n|---|--:|--:|--:|--:|")
     for row in ROWS:
         print(f"| {ratio_cells(row, runs)[1]} |")
     return {"release": runs}
@@ -195,11 +193,10 @@ def release() -> dict:
 def tenants(count: int, rounds: int) -> dict:
     """The rates with tenants' keys and limits, against those with the service token and no tenants."""
     rows = [row for row in ROWS if not row.lower_is_better]
-    counts = {"tenants": count, "plain": 0}
-    sides = {side: partial(on_postgres, "tenants.py", reps=2, TENANTS=str(number)) for side, number in counts.items()}
-    runs = in_turns(sides, rows, rounds)
+    with side("tenants.py", TENANTS=str(count)) as with_tenants, side("tenants.py", TENANTS="0") as plain:
+        runs = turns.in_turns({"tenants": with_tenants, "plain": plain}, [row.our_workload for row in rows], rounds)
 
-    print("\n| Workload | Key, tenants and limits | Service token | Ratio | In each round | Target | Holds |")
+    print("\n| Workload | Key, tenants and limits | Service token | Ratio | Middle half | Target | Holds |")
     print("|---|--:|--:|--:|--:|--:|---|")
     for row in rows:
         ratio, cells = ratio_cells(row, runs)
@@ -287,18 +284,26 @@ if __name__ == "__main__":
         help="compare, release, tenants, scale, network, edit (the defaults), listings or kubernetes",
     )
     parser.add_argument("--app", action="append", choices=CASES, default=[], help="an app for edit. Default: all")
-    parser.add_argument("--rounds", type=int, default=2 * REPS, help="for edit and tenants. Default: %(default)s")
+    parser.add_argument(
+        "--rounds", type=int, help=f"for release and tenants (default: {turns.ROUNDS}) and edit (default: {2 * REPS})"
+    )
     parser.add_argument("--tenants", type=int, default=1, help="how many share the apps. Default: %(default)s")
     arguments = parser.parse_args()
-    parts = {"compare": compare, "release": release, "tenants": partial(tenants, arguments.tenants, arguments.rounds)}
-    parts |= {"scale": scale, "network": network, "edit": partial(edit, arguments.app, arguments.rounds)}
+    if (arguments.rounds is not None and arguments.rounds < 1) or arguments.tenants < 1:
+        parser.error("--rounds and --tenants must each be at least 1.")
+    parts = {
+        "compare": compare,
+        "release": partial(release, arguments.rounds or turns.ROUNDS),
+        "tenants": partial(tenants, arguments.tenants, arguments.rounds or turns.ROUNDS),
+        "scale": scale,
+        "network": network,
+        "edit": partial(edit, arguments.app, arguments.rounds or 2 * REPS),
+    }
     chosen = arguments.parts or list(parts)
     parts["listings"] = listings  # It is no default, because scale includes it.
     parts["kubernetes"] = kubernetes  # It is no default, because it needs root and the programs of .ci/install.
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"There is no part {min(unknown)!r}. Choose from {', '.join(parts)}.")
-    if min(arguments.rounds, arguments.tenants) < 1:
-        parser.error("--rounds and --tenants must each be at least 1.")
     RESULTS.mkdir(exist_ok=True)
     found = {}
     for name in chosen:

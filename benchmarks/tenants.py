@@ -23,7 +23,7 @@ TENANTS = int(os.environ["TENANTS"])
 # No run comes near this, so each limit is checked and refuses nothing.
 GENEROUS = 10**9
 # This many apps are ready for each second of the deployments workload. Raise it for a machine that is faster.
-APPS_PER_SECOND = int(os.environ.get("APPS_PER_SECOND", "1000"))
+APPS_PER_SECOND = int(os.environ.get("APPS_PER_SECOND", "2000"))
 WARM_UP_DEPLOYMENTS = 64
 
 

@@ -1,6 +1,7 @@
 """What test_conformance.py leaves out about custom domains: cert-manager's side, and the ingress controller's."""
 
 import asyncio
+import re
 
 from shiponce.orchestrator.kubernetes import confirmation, health
 from shiponce.orchestrator.kubernetes.record import app_name, domain_route_name
@@ -74,9 +75,11 @@ async def test_a_domain_is_added_only_once_the_controller_serves_it(cluster, set
 
     async def controller(reader, writer):
         request = await reader.readuntil(b"\r\n\r\n")
-        is_served = b"/as-the-pod" in request or any(host in request for host in served_hosts)
+        # The whole name is compared, because the orchestrator also asks for a random one, which may end like another.
+        host = re.search(rb"(?i)\nhost: (\S+)", request)[1]
+        is_served = b"/as-the-pod" in request or host in served_hosts
         answer = b"HTTP/1.0 200 OK\r\n\r\none" if is_served else b"HTTP/1.0 404 Not Found\r\n\r\n"
-        writer.write(b"HTTP/1.0 400 Bad Request\r\n\r\nDisallowedHost" if b"c.custom.test" in request else answer)
+        writer.write(b"HTTP/1.0 400 Bad Request\r\n\r\nDisallowedHost" if host == b"c.custom.test" else answer)
         writer.close()
 
     async with running(settings):

@@ -36,8 +36,14 @@ class Caller:
         return (await self.upload_with_tree_digest(*chunks)).source
 
     async def upload_with_tree_digest(self, *chunks):
-        requests = (wire.UploadSourceRequest(chunk=chunk) for chunk in chunks)
-        return await self._stub.UploadSource(requests, metadata=self._metadata)
+        """grpc.aio loses the status of a call that is refused during a write. So this asks again, as the SDK does."""
+        while True:
+            requests = (wire.UploadSourceRequest(chunk=chunk) for chunk in chunks)
+            try:
+                return await self._stub.UploadSource(requests, metadata=self._metadata)
+            except grpc.aio.AioRpcError as error:
+                if error.details() != "Internal error from Core":
+                    raise
 
     async def publish(self, project_id="shop", source="v1", **fields):
         """The deployment. The slug is the project id unless given, and a text is taken for a reference."""

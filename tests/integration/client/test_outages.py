@@ -5,15 +5,16 @@ import hashlib
 import io
 import os
 import threading
+import time
 
 import pytest
 
 from shiponce.client import Action, AsyncClient, LogExpired, Source, connection, next_action
 from shiponce.v1.publish_pb2 import UploadSourceRequest
-from shiponce.v1.publish_pb2_grpc import PublishServiceStub
 from tests.support import counting_orchestrator
-from tests.support.cluster import TOKEN, refusal, story
+from tests.support.cluster import METHODS, TOKEN, story
 from tests.support.ports import free_address
+from tests.support.raw_calls import failure_of
 from tests.support.stack import Service, environment
 from tests.support.waiting import eventually
 
@@ -139,11 +140,11 @@ async def test_an_upload_that_is_cancelled_midway_frees_its_slot(cluster):
 async def test_an_upload_ends_when_its_token_does(cluster, replica):
     token = (await replica.CreateToken(project_id="shop", scope="SCOPE_PUBLISH", ttl={"seconds": 2})).token
 
-    async def trickle():
+    def trickle():
         for _ in range(600):
-            yield UploadSourceRequest(chunk=b"x")
-            await asyncio.sleep(0.1)
+            yield UploadSourceRequest(chunk=b"x").SerializeToString()
+            time.sleep(0.1)
 
-    call = PublishServiceStub(replica.channel).UploadSource(trickle(), metadata=[("authorization", f"Bearer {token}")])
-    assert "expired" in await refusal(call, "UNAUTHENTICATED")
+    error = await failure_of(replica.address, token, METHODS["UploadSource"], trickle())
+    assert error.code().name == "UNAUTHENTICATED" and "expired" in error.details()
     assert stored(cluster) == []

@@ -18,6 +18,7 @@ from shiponce.v1.publish_pb2_grpc import PublishServiceServicer, add_PublishServ
 from tests.support import counting_orchestrator
 from tests.support.cluster import TOKEN
 from tests.support.ports import free_address
+from tests.support.raw_calls import failure_of
 
 PUBLISH = publish_pb2.DESCRIPTOR.services_by_name["PublishService"]
 ORCHESTRATOR = orchestrator_pb2.DESCRIPTOR.services_by_name["OrchestratorService"]
@@ -30,17 +31,8 @@ NOT_PROTOBUF = b"\xff\xff\xff"
 NOT_UTF8 = b"\x0a\x01\xff"
 
 
-async def failure_of(address, token, method, *messages):
-    """Sends these bytes as they are. On the wire, every kind of call is a stream in both directions."""
-    async with grpc.aio.insecure_channel(address) as channel:
-        send = channel.stream_stream(f"/{method.containing_service.full_name}/{method.name}")
-        call = send(iter(messages), metadata=(("authorization", f"Bearer {token}"),), timeout=20)
-        code = await call.code()
-        return grpc.aio.AioRpcError(code, None, await call.trailing_metadata(), await call.details())
-
-
 async def assert_refused_as_malformed(address, token, method, *messages):
-    error = await failure_of(address, token, method, *messages)
+    error = await failure_of(address, token, method, messages)
     assert error.code() == grpc.StatusCode.INVALID_ARGUMENT, (method.name, error)
     assert f"not a valid {method.input_type.full_name}" in error.details()
 
@@ -102,7 +94,7 @@ async def serving(service):
 @pytest.mark.parametrize("name", [name for name in vars(BuggyService) if name[0].isupper()])
 async def test_a_bug_in_the_server_is_internal_with_a_reason(name):
     async with serving(BuggyService()) as address:
-        error = await failure_of(address, TOKEN, PUBLISH.methods_by_name[name], b"")
+        error = await failure_of(address, TOKEN, PUBLISH.methods_by_name[name], [b""])
     assert error.code() == grpc.StatusCode.INTERNAL
     assert detail_of(error, ErrorInfo) == ErrorInfo(reason="INTERNAL_ERROR", domain="shiponce")
     assert "private" not in error.details()

@@ -74,6 +74,11 @@ def credential_revoked() -> Refusal:
     return Refusal(grpc.StatusCode.UNAUTHENTICATED, message)
 
 
+def app_of_another_tenant(tenant: str) -> Refusal:
+    """For a key of `tenant`. It is the same if the app has no tenant or does not exist, so that it reveals nothing."""
+    return permission_denied(f"This key is for the apps of {tenant}. Check the project, or get another key.")
+
+
 def malformed_request(message_type: str) -> Refusal:
     """INVALID_ARGUMENT for bytes that do not parse as the method's request."""
     message = (

@@ -55,14 +55,15 @@ async def token_for(replica, scope, project_id="shop", **fields):
 
 async def codes(caller, deployment):
     """What each RPC answers when it is aimed at this deployment and its app."""
-    ids = {"project_id": deployment.project_id, "deployment_id": deployment.id}
+    # A publish with no source would be refused for that, before its tenant is checked.
+    fields = {"project_id": deployment.project_id, "deployment_id": deployment.id, "source": deployment.source}
     found = {}
     for method in METHODS:
         if method.client_streaming:
             call = caller.upload(b"archive")
         else:
             call = getattr(caller, method.name)(
-                **{name: ids[name] for name in ids if name in method.input_type.fields_by_name}
+                **{name: fields[name] for name in fields if name in method.input_type.fields_by_name}
             )
         try:
             await (call.read() if method.server_streaming else call)

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from shiponce.publish.api import credential_cache
 from shiponce.v1.deployment_pb2 import Variable
 from tests.support.cluster import refusal
@@ -108,6 +110,54 @@ async def test_a_tenants_key_follows_assignments(cluster, replica):
     await refusal(caller.publish(), "PERMISSION_DENIED")
     assert not kept_watch.done()
     kept_watch.cancel()
+
+
+@pytest.mark.parametrize("method", ["Publish", "PublishKeepingLabels", "PublishWithoutCache"])
+async def test_a_publish_tells_a_tenants_key_nothing_about_other_apps(cluster, replica, orchestrator, method):
+    request = {"source": {"reference": "v1"}, "request_id": "known"}
+    orchestrator.hold_builds = True
+    for project, tenant in {"busy": "rival", "frozen": "rival", "unassigned": None}.items():
+        if tenant:
+            await replica.UpdateApp(project_id=project, tenant=tenant)
+        await getattr(replica, method)(project_id=project, slug=project, **request)
+    await replica.FreezeApp(project_id="frozen")
+    caller = await replica.with_key("PUBLISH", tenant="acme")
+    entries = await cluster.sql("SELECT * FROM audit")
+
+    # With the app's own key, these would be a repeat, a loss, a join, a replacement and a slug that is taken.
+    variants = [
+        {},
+        {"request_id": "new"},
+        {"request_id": "new", "on_conflict": "CONFLICT_POLICY_QUEUE"},
+        {"request_id": "new", "on_conflict": "CONFLICT_POLICY_REPLACE", "source": {"reference": "v2"}},
+        {"request_id": "new", "slug": "busy"},
+    ]
+    messages = {await refusal(caller.app("busy"), "PERMISSION_DENIED")}
+    for project in ("busy", "frozen", "unassigned", "missing"):
+        for variant in variants:
+            call = getattr(caller, method)(**{"project_id": project, "slug": project} | request | variant)
+            messages.add(await refusal(call, "PERMISSION_DENIED"))
+        await refusal(caller.app(project), "PERMISSION_DENIED")
+    assert len(messages) == 1
+    assert await cluster.sql("SELECT * FROM audit") == entries
+
+
+async def test_a_tenants_publish_and_watch_need_no_separate_read_of_the_tenant(replica, monkeypatch):
+    monkeypatch.setattr(credential_cache, "REFRESH_SECONDS", 600)  # No admission takes this long.
+    await replica.UpdateApp(project_id="shop", tenant="acme")
+    caller = await replica.with_key("PUBLISH", tenant="acme")
+    monkeypatch.setattr(replica.parts.access.cache, "tenant_reads", None)
+    assert (await caller.deploy()).tenant == "acme"
+
+
+async def test_a_tenant_that_lost_its_app_during_a_slow_publish_is_not_remembered(cluster, replica, monkeypatch):
+    monkeypatch.setattr(credential_cache, "REFRESH_SECONDS", 0)  # Every admission takes longer than this.
+    await replica.parts.tasks.stop("revocations")
+    await replica.UpdateApp(project_id="shop", tenant="acme")
+    caller = await replica.with_key("PUBLISH", tenant="acme")
+    await caller.publish()
+    await cluster.sql("UPDATE apps SET tenant = 'rival'")  # As if its revocation had been read during the publish.
+    await refusal(caller.app(), "PERMISSION_DENIED")
 
 
 async def test_the_audit_log_has_each_change_once_with_its_credential(cluster, replica, orchestrator):

@@ -16,7 +16,7 @@ from shiponce.publish.settings import PublishSettings
 from shiponce.publish.snapshots import no_such_deployment
 from shiponce.publish.store.database import Database
 from shiponce.rpc import fields
-from shiponce.rpc.errors import Refusal, credential_revoked, permission_denied
+from shiponce.rpc.errors import Refusal, app_of_another_tenant, credential_revoked, permission_denied
 from shiponce.rpc.guard import WhileAllowed, is_one_of
 
 # The scopes that may make each kind of call. The first is the narrowest, which a refusal suggests.
@@ -81,6 +81,9 @@ RULES: dict[str, tuple[tuple[str, ...], str | None]] = {
     "UnfreezeApp": (SERVICE, None),
     "UpdateApp": (SERVICE, None),
 }
+# The handlers of these methods do nothing with the app before admission, which reads it and checks its tenant
+# (`restrictions.check_tenant`). Checking the tenant here as well would cost many publishes one more round trip.
+_TENANT_IS_CHECKED_AT_ADMISSION = ("Publish", "PublishKeepingLabels", "PublishWithoutCache")
 
 
 class Access:
@@ -117,12 +120,11 @@ class Access:
         scopes, field = RULES.get(method, (SERVICE, None))
         if caller.scope not in scopes:
             raise _scope_too_narrow(caller, method, scopes)
+        if caller.tenant and method in _TENANT_IS_CHECKED_AT_ADMISSION:
+            return caller, request.project_id
         if field == "project_id" or (field == "optional project_id" and request.project_id):
             if not await self._reaches(caller, request.project_id):
-                reach = f"the project {caller.project_id}" if caller.project_id else f"the apps of {caller.tenant}"
-                raise permission_denied(
-                    f"This {caller.kind} is for {reach}. Check the project, or get another {caller.kind}."
-                )
+                raise _out_of_reach(caller)
             return caller, request.project_id
         if field == "deployment_id":
             fields.check_id(field, request.deployment_id)
@@ -147,6 +149,14 @@ class Access:
             fields.check_id("project_id", project_id)
             return await self.cache.is_assigned(project_id, caller.tenant)
         return caller.project_id in (None, project_id)
+
+
+def _out_of_reach(caller: Caller) -> Refusal:
+    if caller.tenant:
+        return app_of_another_tenant(caller.tenant)
+    return permission_denied(
+        f"This {caller.kind} is for the project {caller.project_id}. Check the project, or get another {caller.kind}."
+    )
 
 
 def _scope_too_narrow(caller: Caller, method: str, scopes: tuple[str, ...]) -> Refusal:

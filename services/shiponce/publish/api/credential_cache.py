@@ -112,6 +112,12 @@ class CredentialCache:
         """Call it for a deployment that a caller is likely to ask about next. Its project never changes."""
         self._projects_by_deployment[deployment.id] = deployment.project_id
 
+    def remember_tenant(self, project_id: str, tenant: str, read_start: float) -> None:
+        """Keeps an assignment that was read elsewhere, no earlier than `read_start` on the monotonic clock."""
+        # An older answer is not kept, because it could let a tenant keep an app for too long after a revocation.
+        if time.monotonic() < read_start + REFRESH_SECONDS:
+            self._tenants_by_project[project_id] = tenant
+
     def _apply(self, revocations: list[Row]) -> None:
         if revoked_ids := {row["key_id"] for row in revocations if row["key_id"]}:
             remembered = self._keys_by_hash.items()

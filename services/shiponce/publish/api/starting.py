@@ -1,5 +1,6 @@
 """Turns a caller's request for a deployment into a checked `plans.Request`, and has it admitted."""
 
+import time
 from typing import Any, Protocol
 
 from shiponce.publish import metrics
@@ -68,14 +69,19 @@ class Starter:
             queue=request.on_conflict in (wire.CONFLICT_POLICY_QUEUE, wire.CONFLICT_POLICY_REPLACE),
             replace=request.on_conflict == wire.CONFLICT_POLICY_REPLACE,
         )
+        admission_start = time.monotonic()
         try:
             deployment, joined = await self._admission.admit(deployment_request)
         except Refusal as refusal:
             metrics.PUBLISHES.labels(_OUTCOMES.get(refusal.code.name, "refused")).inc()
             raise
         metrics.PUBLISHES.labels("joined" if joined else "accepted").inc()
-        if CALLER.get().scope != "service":  # The caller watches it next, and its access is then checked.
+        # The caller watches the deployment next. These two entries let its access be checked with no read.
+        caller = CALLER.get()
+        if caller.scope != "service":
             self._credentials.remember_project(deployment)
+        if caller.tenant:
+            self._credentials.remember_tenant(request.project_id, caller.tenant, admission_start)
         return wire.PublishResponse(deployment=deployment, joined=joined)
 
 
@@ -94,4 +100,5 @@ def _common_fields(request: ChangeRequest) -> dict[str, Any]:
         "reason": reason,
         "credential": caller.credential,
         "token_generation": caller.token_generation,
+        "key_tenant": caller.tenant,
     }

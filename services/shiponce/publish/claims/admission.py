@@ -90,6 +90,7 @@ class Admission:
             if lost_replies and (own_deployment := await snapshots.find_deployment(self._database, new_id)):
                 self._ownership.recheck_soon()
                 return Admitted(own_deployment)
+            restrictions.check_tenant(request, row)
             if row["request_deployment_id"]:
                 return await self._answer_repeat(request, row)
             try:

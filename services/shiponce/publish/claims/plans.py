@@ -47,6 +47,7 @@ class Request:
     reason: str = ""
     credential: str = ""
     token_generation: int | None = None  # See `Caller.token_generation`.
+    key_tenant: str | None = None  # If the caller has a tenant's key, the app must belong to this tenant.
     # What to do if another deployment is running. `replace` comes with `queue`, since a release must be waited for.
     queue: bool = False
     replace: bool = False

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import median
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
@@ -168,13 +168,22 @@ def draw(results: dict) -> None:
     figure.savefig(RESULTS / "chart.png", dpi=110)
 
 
-def ratio_cells(row: Row, runs: dict) -> tuple[float, str]:
-    """The median of the rounds' ratios of the first side to the second, and the table's cells for this workload."""
-    first, second = ([run[row.figure] for run in own[row.our_workload]] for own in runs.values())
+def comparison(first: list[float], second: list[float]) -> tuple[float, str]:
+    """Takes each side's figure in each round. Returns the median of the rounds' ratios, and four cells of a table.
+
+    The cells are each side's median, the median ratio, and the middle half of the ratios.
+    """
     ratios = sorted(ours / theirs for ours, theirs in zip(first, second, strict=True))
     quarter = len(ratios) // 4
     figures = f"{_number(median(first))} | {_number(median(second))} | {median(ratios):.2f}"
-    return median(ratios), f"{row.title} | {figures} | {ratios[quarter]:.2f} to {ratios[-1 - quarter]:.2f}"
+    return median(ratios), f"{figures} | {ratios[quarter]:.2f} to {ratios[-1 - quarter]:.2f}"
+
+
+def ratio_cells(row: Row, runs: dict) -> tuple[float, str]:
+    """The comparison of two sides on one workload, with the workload's title as its first cell."""
+    first, second = ([run[row.figure] for run in own[row.our_workload]] for own in runs.values())
+    ratio, cells = comparison(first, second)
+    return ratio, f"{row.title} | {cells}"
 
 
 def release(rounds: int) -> dict:
@@ -241,9 +250,7 @@ def network() -> dict:
     for page, runs in results.items():
         for figure, title in (("per_s", "Requests a second"), ("p99_ms", "p99 ms"), ("cpu_us", "CPU µs a request")):
             own, hosts = ([run[figure] for run in runs[mode]] for mode in ("isolated", "host"))
-            low, middle, high = quantiles([ours / theirs for ours, theirs in zip(own, hosts, strict=True)])
-            figures = f"{_number(median(own))} | {_number(median(hosts))} | {middle:.2f}"
-            print(f"| {page} | {title} | {figures} | {low:.2f} to {high:.2f} |")
+            print(f"| {page} | {title} | {comparison(own, hosts)[1]} |")
     return {"network": results}
 
 

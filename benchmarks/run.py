@@ -169,9 +169,10 @@ def draw(results: dict) -> None:
 
 
 def comparison(first: list[float], second: list[float]) -> tuple[float, str]:
-    """Takes each side's figure in each round. Returns the median of the rounds' ratios, and four cells of a table.
+    """Compares two set-ups, given one measurement of each in each round.
 
-    The cells are each side's median, the median ratio, and the middle half of the ratios.
+    Returns the median of the ratios first/second, and four Markdown cells: the two medians, that ratio, and the range
+    from the ratios' first quartile to their third.
     """
     ratios = sorted(ours / theirs for ours, theirs in zip(first, second, strict=True))
     quarter = len(ratios) // 4

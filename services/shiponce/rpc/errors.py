@@ -74,8 +74,11 @@ def credential_revoked() -> Refusal:
     return Refusal(grpc.StatusCode.UNAUTHENTICATED, message)
 
 
-def app_of_another_tenant(tenant: str) -> Refusal:
-    """For a key of `tenant`. It is the same if the app has no tenant or does not exist, so that it reveals nothing."""
+def app_outside_tenant(tenant: str) -> Refusal:
+    """PERMISSION_DENIED for a tenant's key that names an app outside that tenant.
+
+    The message is the same whether the app is another tenant's, has no tenant or does not exist.
+    """
     return permission_denied(f"This key is for the apps of {tenant}. Check the project, or get another key.")
 
 

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from shiponce.publish.api import credential_cache
+from shiponce.publish.store import apps, keys, reads
 from shiponce.v1.deployment_pb2 import Variable
 from tests.support.cluster import refusal
 
@@ -89,7 +90,7 @@ async def test_a_stream_ends_even_if_another_call_was_first_to_read_the_revocati
 
 
 async def test_a_key_expires_on_an_open_stream_too(replica):
-    caller = await replica.with_key("WATCH", project_id="shop", ttl={"seconds": 2})
+    caller = await replica.with_key("WATCH", project_id="shop", ttl={"seconds": 5})
     assert "expired" in await refusal(await open_watch(caller), "UNAUTHENTICATED")
     await asyncio.sleep(0.01)  # The event loop's timers may be a tick ahead of the wall clock.
     await refusal(caller.ListApps(), "UNAUTHENTICATED")
@@ -124,13 +125,13 @@ async def test_a_publish_tells_a_tenants_key_nothing_about_other_apps(cluster, r
     caller = await replica.with_key("PUBLISH", tenant="acme")
     entries = await cluster.sql("SELECT * FROM audit")
 
-    # With the app's own key, these would be a repeat, a loss, a join, a replacement and a slug that is taken.
+    # Each of these would get a different answer if the key reached the app.
     variants = [
-        {},
-        {"request_id": "new"},
-        {"request_id": "new", "on_conflict": "CONFLICT_POLICY_QUEUE"},
+        {},  # It repeats a request.
+        {"request_id": "new"},  # Another publish is running.
+        {"request_id": "new", "on_conflict": "CONFLICT_POLICY_QUEUE"},  # It would join that publish.
         {"request_id": "new", "on_conflict": "CONFLICT_POLICY_REPLACE", "source": {"reference": "v2"}},
-        {"request_id": "new", "slug": "busy"},
+        {"request_id": "new", "slug": "busy"},  # The other apps cannot have this slug.
     ]
     messages = {await refusal(caller.app("busy"), "PERMISSION_DENIED")}
     for project in ("busy", "frozen", "unassigned", "missing"):
@@ -143,21 +144,55 @@ async def test_a_publish_tells_a_tenants_key_nothing_about_other_apps(cluster, r
 
 
 async def test_a_tenants_publish_and_watch_need_no_separate_read_of_the_tenant(replica, monkeypatch):
-    monkeypatch.setattr(credential_cache, "REFRESH_SECONDS", 600)  # No admission takes this long.
     await replica.UpdateApp(project_id="shop", tenant="acme")
     caller = await replica.with_key("PUBLISH", tenant="acme")
-    monkeypatch.setattr(replica.parts.access.cache, "tenant_reads", None)
+    monkeypatch.setattr(replica.parts.access.cache, "tenant_reads", None)  # Any separate read now raises.
     assert (await caller.deploy()).tenant == "acme"
 
 
-async def test_a_tenant_that_lost_its_app_during_a_slow_publish_is_not_remembered(cluster, replica, monkeypatch):
-    monkeypatch.setattr(credential_cache, "REFRESH_SECONDS", 0)  # Every admission takes longer than this.
-    await replica.parts.tasks.stop("revocations")
+def run_after_next(statement, replica, monkeypatch, change):
+    """Awaits `change()` after the database has next answered this statement, and before the replica uses the answer."""
+    run_once = replica.parts.database.run_once
+    pending = [change]
+
+    async def run_and_change(current, **parameters):
+        rows = await run_once(current, **parameters)
+        if current is statement and pending:
+            await pending.pop()()
+        return rows
+
+    monkeypatch.setattr(replica.parts.database, "run_once", run_and_change)
+
+
+@pytest.mark.parametrize(("lookup", "first_call"), [(apps.TENANTS, "app"), (reads.APP_STATE, "publish")])
+async def test_an_app_that_moves_during_a_lookup_is_out_of_reach_at_once(replica, monkeypatch, lookup, first_call):
+    await replica.parts.tasks.stop("revocations")  # A later refresh would correct a wrong entry.
     await replica.UpdateApp(project_id="shop", tenant="acme")
+    await replica.deploy()
     caller = await replica.with_key("PUBLISH", tenant="acme")
-    await caller.publish()
-    await cluster.sql("UPDATE apps SET tenant = 'rival'")  # As if its revocation had been read during the publish.
+    run_after_next(lookup, replica, monkeypatch, lambda: replica.UpdateApp(project_id="shop", tenant="rival"))
+    await getattr(caller, first_call)()
     await refusal(caller.app(), "PERMISSION_DENIED")
+
+
+async def test_a_key_that_is_revoked_during_its_lookup_is_refused_at_once(replica, monkeypatch):
+    await replica.parts.tasks.stop("revocations")  # A later refresh would correct a wrong entry.
+    caller = await replica.with_key("READ")
+    run_after_next(keys.USE, replica, monkeypatch, lambda: replica.RevokeKey(key_id=caller.key_id))
+    await caller.ListApps()
+    await refusal(caller.ListApps(), "UNAUTHENTICATED")
+
+
+async def test_a_publish_that_must_read_its_app_again_checks_the_tenant_again(cluster, replica, monkeypatch):
+    await replica.UpdateApp(project_id="shop", tenant="acme")
+    caller, other = await replica.with_key("PUBLISH", tenant="acme"), await cluster.replica()
+
+    async def move_and_publish():
+        await other.UpdateApp(project_id="shop", tenant="rival")
+        await other.deploy()
+
+    run_after_next(reads.APP_STATE, replica, monkeypatch, move_and_publish)
+    await refusal(caller.publish(), "PERMISSION_DENIED")
 
 
 async def test_the_audit_log_has_each_change_once_with_its_credential(cluster, replica, orchestrator):

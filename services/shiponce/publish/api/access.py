@@ -16,7 +16,7 @@ from shiponce.publish.settings import PublishSettings
 from shiponce.publish.snapshots import no_such_deployment
 from shiponce.publish.store.database import Database
 from shiponce.rpc import fields
-from shiponce.rpc.errors import Refusal, app_of_another_tenant, credential_revoked, permission_denied
+from shiponce.rpc.errors import Refusal, app_outside_tenant, credential_revoked, permission_denied
 from shiponce.rpc.guard import WhileAllowed, is_one_of
 
 # The scopes that may make each kind of call. The first is the narrowest, which a refusal suggests.
@@ -81,8 +81,8 @@ RULES: dict[str, tuple[tuple[str, ...], str | None]] = {
     "UnfreezeApp": (SERVICE, None),
     "UpdateApp": (SERVICE, None),
 }
-# The handlers of these methods do nothing with the app before admission, which reads it and checks its tenant
-# (`restrictions.check_tenant`). Checking the tenant here as well would cost many publishes one more round trip.
+# For these methods, admission checks the tenant (`restrictions.check_tenant`), in a read that it makes anyway. Their
+# handlers must not read or change the app before that. A check here would add a round trip for each uncached app.
 _TENANT_IS_CHECKED_AT_ADMISSION = ("Publish", "PublishKeepingLabels", "PublishWithoutCache")
 
 
@@ -153,7 +153,7 @@ class Access:
 
 def _out_of_reach(caller: Caller) -> Refusal:
     if caller.tenant:
-        return app_of_another_tenant(caller.tenant)
+        return app_outside_tenant(caller.tenant)
     return permission_denied(
         f"This {caller.kind} is for the project {caller.project_id}. Check the project, or get another {caller.kind}."
     )

@@ -23,7 +23,7 @@ TRUSTED_SECONDS = 3
 # database, which updates its `last_use_time`.
 FORGET_SECONDS = 60
 # A row's time is when its statement began, and not when it committed. So each read goes back further than a statement
-# can last. That also corrects a lookup that read the old state, but was remembered only after the revocation was seen.
+# can last. That also ends a stream that was authorized before a revocation, but opened only after it was first read.
 _OVERLAP = timedelta(seconds=20)
 
 
@@ -43,6 +43,9 @@ class CredentialCache:
         self._read_until: datetime | None = None  # By the database's clock.
         self._trusted_until = 0.0
         self._forget_time = 0.0
+        # This rises whenever revocations are applied. If it rises during a lookup, the lookup's answer is not cached,
+        # because it may have been read before one of those revocations.
+        self.version = 0
         # Whether any limit on uploads is set. It is read with the revocations, which saves each upload a round trip.
         self.uploads_are_limited = False
 
@@ -71,10 +74,11 @@ class CredentialCache:
         secret_hash = hash_of(secret)
         caller = self._keys_by_hash.get(secret_hash)
         if caller is None:
+            version = self.version
             key = await self._database.first_row(keys.USE, secret_hash=secret_hash)
             if key is None:
                 raise credential_revoked()
-            caller = self._keys_by_hash[secret_hash] = Caller(
+            caller = Caller(
                 credential=key["id"],
                 scope=key["scope"],
                 project_id=key["project_id"],
@@ -82,6 +86,8 @@ class CredentialCache:
                 expiry=key["expire_time"].timestamp() if key["expire_time"] else None,
                 token_generation=key["token_generation"] if key["project_id"] else None,
             )
+            if version == self.version:
+                self._keys_by_hash[secret_hash] = caller
         if caller.expiry and caller.expiry <= time.time():
             raise credential_revoked()
         return caller
@@ -94,11 +100,17 @@ class CredentialCache:
         """Only a positive answer is cached, so that a new assignment takes effect at once on every replica."""
         if self._tenants_by_project.get(project_id) == tenant:
             return True
+        version = self.version
         rows = await self.tenant_reads.submit(apps.TenantLookup(project_id))
         if not rows or rows[0]["tenant"] != tenant:
             return False
-        self._tenants_by_project[project_id] = tenant
+        self.remember_tenant(project_id, tenant, version)
         return True
+
+    def remember_tenant(self, project_id: str, tenant: str, version: int) -> None:
+        """Caches an app's tenant, which has just been read. `version` is this cache's, from before that read."""
+        if version == self.version:
+            self._tenants_by_project[project_id] = tenant
 
     async def project_of(self, deployment_id: str) -> str:
         """Raises a Refusal if there is no such deployment."""
@@ -112,13 +124,9 @@ class CredentialCache:
         """Call it for a deployment that a caller is likely to ask about next. Its project never changes."""
         self._projects_by_deployment[deployment.id] = deployment.project_id
 
-    def remember_tenant(self, project_id: str, tenant: str, read_start: float) -> None:
-        """Keeps an assignment that was read elsewhere, no earlier than `read_start` on the monotonic clock."""
-        # An older answer is not kept, because it could let a tenant keep an app for too long after a revocation.
-        if time.monotonic() < read_start + REFRESH_SECONDS:
-            self._tenants_by_project[project_id] = tenant
-
     def _apply(self, revocations: list[Row]) -> None:
+        if revocations:
+            self.version += 1
         if revoked_ids := {row["key_id"] for row in revocations if row["key_id"]}:
             remembered = self._keys_by_hash.items()
             self._keys_by_hash = {known: key for known, key in remembered if key.credential not in revoked_ids}

@@ -1,6 +1,5 @@
 """Turns a caller's request for a deployment into a checked `plans.Request`, and has it admitted."""
 
-import time
 from typing import Any, Protocol
 
 from shiponce.publish import metrics
@@ -69,19 +68,20 @@ class Starter:
             queue=request.on_conflict in (wire.CONFLICT_POLICY_QUEUE, wire.CONFLICT_POLICY_REPLACE),
             replace=request.on_conflict == wire.CONFLICT_POLICY_REPLACE,
         )
-        admission_start = time.monotonic()
+        cache_version = self._credentials.version
         try:
             deployment, joined = await self._admission.admit(deployment_request)
         except Refusal as refusal:
             metrics.PUBLISHES.labels(_OUTCOMES.get(refusal.code.name, "refused")).inc()
             raise
         metrics.PUBLISHES.labels("joined" if joined else "accepted").inc()
-        # The caller watches the deployment next. These two entries let its access be checked with no read.
+        # The caller usually watches the deployment next. Caching its project and the app's tenant lets that call be
+        # authorized without a read of the database.
         caller = CALLER.get()
         if caller.scope != "service":
             self._credentials.remember_project(deployment)
         if caller.tenant:
-            self._credentials.remember_tenant(request.project_id, caller.tenant, admission_start)
+            self._credentials.remember_tenant(request.project_id, caller.tenant, cache_version)
         return wire.PublishResponse(deployment=deployment, joined=joined)
 
 

@@ -1,4 +1,4 @@
-"""Refuses the requests that an operator has ruled out, by assigning, suspending, freezing or purging an app.
+"""Refuses a request if the app belongs to another tenant, or an operator has suspended, frozen or purged it.
 
 The database enforces a suspension and a freeze too, for a request that races the operator's.
 """
@@ -7,7 +7,7 @@ from shiponce.publish.claims.plans import Request
 from shiponce.publish.lifecycle import Operation
 from shiponce.publish.store.database import Row
 from shiponce.publish.store.refusals import app_frozen, app_suspended
-from shiponce.rpc.errors import app_of_another_tenant, credential_revoked, failed_precondition
+from shiponce.rpc.errors import app_outside_tenant, credential_revoked, failed_precondition
 
 # Removing a domain is allowed, so that an operator can free it without putting the app back online.
 _ALLOWED_WHILE_SUSPENDED = (Operation.SUSPEND, Operation.RESUME, Operation.DELETE, Operation.REMOVE_DOMAIN)
@@ -17,10 +17,11 @@ _REFUSED_WHILE_FROZEN = (Operation.PUBLISH, Operation.PREVIEW, Operation.PROMOTE
 def check_tenant(request: Request, app: Row) -> None:
     """Raises a Refusal if the caller has a tenant's key, and the app is not that tenant's.
 
-    For a publish, this is the only such check. So it must come before any answer that depends on the app.
+    `Access` skips its own check of the tenant for a publish. So call this before giving any other answer, even to a
+    repeated request, or that answer could reveal another tenant's app.
     """
     if request.key_tenant and request.key_tenant != app["tenant"]:
-        raise app_of_another_tenant(request.key_tenant)
+        raise app_outside_tenant(request.key_tenant)
 
 
 def check(request: Request, app: Row) -> None:

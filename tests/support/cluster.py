@@ -1,12 +1,14 @@
 """Real Publish replicas in the test's own event loop, on real PostgreSQL, in front of a counting orchestrator."""
 
 import asyncio
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from unittest import mock
 
 import asyncpg
 import grpc
 from google.protobuf.message_factory import GetMessageClass
 
+from shiponce.publish.claims.recovery import Recovery
 from shiponce.publish.server import running
 from shiponce.publish.settings import PublishSettings
 from shiponce.rpc.errors import detail_of
@@ -36,14 +38,16 @@ class Caller:
         return (await self.upload_with_tree_digest(*chunks)).source
 
     async def upload_with_tree_digest(self, *chunks):
-        """grpc.aio loses the status of a call that is refused during a write. So this asks again, as the SDK does."""
-        while True:
+        """Uploads the chunks, and returns the whole response."""
+        for _ in range(10):
             requests = (wire.UploadSourceRequest(chunk=chunk) for chunk in chunks)
             try:
                 return await self._stub.UploadSource(requests, metadata=self._metadata)
             except grpc.aio.AioRpcError as error:
+                # grpc.aio can lose the status of a call that is refused during a write. The SDK then tries again too.
                 if error.details() != "Internal error from Core":
                     raise
+        raise AssertionError("gRPC lost the status of every try.")
 
     async def publish(self, project_id="shop", source="v1", **fields):
         """The deployment. The slug is the project id unless given, and a text is taken for a reference."""
@@ -106,6 +110,7 @@ class Cluster:
         self.database_url, self.folder = database_url, folder
         self.orchestrator = counting_orchestrator.CountingOrchestrator(free_address())
         self.replicas = []
+        self.first_takeovers = {}  # For each replica's `Recovery`, an event that is set when its first pass has ended.
 
     def settings(self, **changes):
         """No heartbeat, renewal or takeover falls due within a test unless it asks for one."""
@@ -138,7 +143,18 @@ class Cluster:
 
     async def silence(self, project_id="shop"):
         """Makes a claim's last heartbeat ten minutes old."""
+        # A replica looks for such claims as it starts. If that statement were still on its way, it would take this one.
+        for has_ended in list(self.first_takeovers.values()):
+            await has_ended.wait()
         await self.sql("UPDATE apps SET heartbeat_time = now() - interval '10 min' WHERE project_id = $1", project_id)
+
+    async def expire_logs(self, deployment):
+        """Deletes the logs that retention may delete. This deployment's must be among them."""
+        sweeper = await self.replica(log_retention_seconds=0.001)
+        has_expired = "SELECT FROM deployments WHERE id = $1 AND log_expire_time IS NOT NULL"
+        await eventually(lambda: self.sql(has_expired, deployment.id))
+        await sweeper.parts.retention.sweep()
+        await sweeper.stop()  # It would also delete the logs of later deployments.
 
     @asynccontextmanager
     async def open_transaction(self, query):
@@ -157,10 +173,24 @@ class Cluster:
         return await eventually(lambda: self.orchestrator.releases.get(deployment.id))
 
 
+def _recording_first_takeovers(events):
+    take_over = Recovery._take_over
+
+    async def take_over_and_record(recovery):
+        has_ended = events.setdefault(recovery, asyncio.Event())
+        try:
+            await take_over(recovery)
+        finally:
+            has_ended.set()
+
+    return mock.patch.object(Recovery, "_take_over", take_over_and_record)
+
+
 @asynccontextmanager
 async def running_cluster(database_url, folder):
-    with DnsServer() as dns:
+    with DnsServer() as dns, ExitStack() as patches:
         cluster = Cluster(database_url, folder, dns)
+        patches.enter_context(_recording_first_takeovers(cluster.first_takeovers))
         await cluster.orchestrator.start()
         try:
             yield cluster

@@ -40,6 +40,8 @@ class DatabaseProxy:
             return client.transport.abort()
         server_reader, server = await asyncio.open_connection(*self._target)
         self._writers |= {client, server}
+        if self.down:  # It went down while this connection was being opened.
+            self.go_down()
         doomed = False
 
         async def requests():

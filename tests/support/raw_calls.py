@@ -6,9 +6,10 @@ import grpc
 
 
 async def failure_of(address, token, method, messages):
-    """Sends these bytes as they are. On the wire, every kind of call is a stream in both directions.
+    """Sends these bytes as the call's messages, and returns the `RpcError` that the call must end with.
 
-    It uses blocking gRPC on a thread, because grpc.aio loses the status of a call that ends during a write.
+    On the wire, every kind of call is a stream in both directions.
+    This uses blocking gRPC on a thread, because grpc.aio loses the status of a call that ends during a write.
     """
 
     def call():

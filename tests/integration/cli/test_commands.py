@@ -153,7 +153,7 @@ async def test_cancel(shiponce, cluster):
 async def test_watching_an_expired_log_still_gives_the_outcome(shiponce, cluster, replica):
     old = await replica.deploy()
     await replica.deploy()
-    await (await cluster.replica(log_retention_seconds=0.001)).parts.retention.sweep()
+    await cluster.expire_logs(old)
     ended = await shiponce("watch", old.id)
     assert "no longer kept" in ended.err and "no longer the live one" in ended.out
 

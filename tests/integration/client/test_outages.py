@@ -89,7 +89,7 @@ async def test_a_bounded_wait_on_a_frozen_replica_times_out(connect, replica, pr
 async def test_an_expired_log_is_typed_and_the_outcome_is_still_known(client, cluster, replica):
     old = await replica.deploy()
     await replica.deploy()
-    await (await cluster.replica(log_retention_seconds=0.001)).parts.retention.sweep()
+    await cluster.expire_logs(old)
     for events in (client.watch(old.id), client.watch_app("shop")):
         with pytest.raises(LogExpired) as expired:
             await anext(events)

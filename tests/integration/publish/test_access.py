@@ -55,7 +55,7 @@ async def token_for(replica, scope, project_id="shop", **fields):
 
 async def codes(caller, deployment):
     """What each RPC answers when it is aimed at this deployment and its app."""
-    # A publish with no source would be refused for that, before its tenant is checked.
+    # Without a source, a publish would get INVALID_ARGUMENT before its tenant is checked.
     fields = {"project_id": deployment.project_id, "deployment_id": deployment.id, "source": deployment.source}
     found = {}
     for method in METHODS:
@@ -87,15 +87,14 @@ async def test_every_rpc_needs_a_token(replica):
 
 
 async def test_only_health_needs_none(replica):
-    def services(metadata):
-        request = reflection_pb2.ServerReflectionRequest(list_services="")
-        stub = reflection_pb2_grpc.ServerReflectionStub(replica.channel)
-        return stub.ServerReflectionInfo(iter([request]), metadata=metadata).read()
-
     health = await health_pb2_grpc.HealthStub(replica.channel).Check(health_pb2.HealthCheckRequest())
     assert health.status == health.SERVING
-    assert "shiponce.v1.PublishService" in str(await services([("authorization", f"Bearer {TOKEN}")]))
-    await refusal(services([]), "UNAUTHENTICATED")
+    reflect = reflection_pb2_grpc.ServerReflectionStub(replica.channel).ServerReflectionInfo
+    request = reflection_pb2.ServerReflectionRequest(list_services="")
+    services = await reflect(iter([request]), metadata=[("authorization", f"Bearer {TOKEN}")]).read()
+    assert "shiponce.v1.PublishService" in str(services)
+    # This call sends no request, because grpc.aio loses the status of a call that is refused during a write.
+    await refusal(reflect().read(), "UNAUTHENTICATED")
 
 
 @pytest.mark.parametrize(("kind", "scope", "reaches_others"), CREDENTIALS)

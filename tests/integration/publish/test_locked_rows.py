@@ -63,11 +63,14 @@ async def test_the_heartbeat_renews_the_others_and_then_the_locked_one(cluster, 
 
 
 async def test_a_handover_and_a_takeover_pass_the_locked_app_by(cluster, orchestrator):
-    leaving, staying = await cluster.replica(resume_after_seconds=1), await cluster.replica(heartbeat_seconds=0.05)
+    leaving, staying = await cluster.replica(), await cluster.replica(heartbeat_seconds=0.05)
     orchestrator.hold_builds = True
     locked, other = [await cluster.build_of(await leaving.publish(project)) for project in ("locked", "other")]
     async with lock(cluster):
         await leaving.stop()
+        # The locked claim could not be handed over, so it is resumed once its owner counts as silent.
+        owner = "SELECT owner FROM apps WHERE project_id = 'locked'"
+        assert await cluster.sql(f"UPDATE replicas SET resume_time = now() WHERE name = ({owner}) RETURNING name")
         await eventually(lambda: other.calls == 2)
         assert locked.calls == 1
     await eventually(lambda: locked.calls == 2)

@@ -81,6 +81,7 @@ async def test_reads_do_not_grow_with_watchers(cluster, orchestrator, monkeypatc
     monkeypatch.setattr(other.parts.database, "run_once", lambda it, **given: statements.append(it) or run(it, **given))
     orchestrator.hold_builds = True
     started = await owner.publish()
+    await cluster.build_of(started)
     crowd = asyncio.gather(*(other.events(started.id) for _ in range(200)))
     await eventually(lambda: other.parts.notifier.deployments.watchers == 200)
     orchestrator.let_go()

@@ -128,8 +128,7 @@ async def test_more_tabs_than_the_browser_has_connections_all_follow(console, br
 async def test_an_expired_log_and_a_missing_deployment_are_explained(console, browser, cluster, replica):
     deployment = await replica.deploy()
     await replica.deploy()
-    keeper = await cluster.replica(log_retention_seconds=0.001)
-    await keeper.parts.retention.sweep()
+    await cluster.expire_logs(deployment)
     tab = await open_tab(browser, f"{console.url}/apps/shop?deployment={deployment.id}")
     await expect(tab.get_by_text("This log is no longer kept.")).to_be_visible()
     await tab.goto(f"{console.url}/apps/shop?deployment=none")

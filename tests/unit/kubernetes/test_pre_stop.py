@@ -13,8 +13,9 @@ from tests.support.programs import need, unavailable
 from tests.support.waiting import until
 
 # It takes a while to finish after SIGTERM, as a server with a request in flight does.
+# Its arguments are its name and, optionally, how many seconds that takes.
 SERVER = """
-trap 'trap "" TERM; sleep 0.3; touch "$1.finished"; exit' TERM
+trap 'trap "" TERM; sleep "${2:-0.3}"; touch "$1.finished"; exit' TERM
 touch "$1.started"
 while :; do sleep 0.05; done
 """
@@ -67,4 +68,4 @@ def test_it_works_in_busybox_too(stop):
 
 
 def test_without_the_hook_the_container_ends_before_its_server(stop):
-    assert stop([*INIT, "/bin/sh", "-c", "sh server a; true"], {"a"}, ("true",)) == set()
+    assert stop([*INIT, "/bin/sh", "-c", "sh server a 30; true"], {"a"}, ("true",)) == set()

@@ -15,6 +15,7 @@ from shiponce.sources.tree import Limits
 from shiponce.v1.errors_pb2 import PublishInProgress
 from tests.support.archives import tar, zipped
 from tests.support.cluster import let_pass, refusal, state
+from tests.support.command_lines import command_line
 from tests.support.waiting import eventually
 
 QUEUE, REPLACE = "CONFLICT_POLICY_QUEUE", "CONFLICT_POLICY_REPLACE"
@@ -124,7 +125,7 @@ async def test_a_reader_holds_up_no_publish_and_ends_with_its_upload(replica, en
 
 
 def readers():
-    return [child for child in psutil.Process().children() if tree_digest_worker.__name__ in child.cmdline()]
+    return [child for child in psutil.Process().children() if tree_digest_worker.__name__ in command_line(child)]
 
 
 async def test_a_reader_is_used_again_replaced_if_it_dies_and_stopped_with_its_replica(replica, monkeypatch):

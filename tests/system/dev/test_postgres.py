@@ -3,6 +3,7 @@ import psutil
 import pytest
 
 from shiponce.dev.postgres import Postgres
+from shiponce.dev.running import is_alive
 from shiponce.problems import SetupError
 from tests.support.ports import free_port
 from tests.support.programs import execute_sql
@@ -33,7 +34,7 @@ def test_a_commit_survives_a_freeze_and_a_kill_in_a_private_folder(tmp_path):
         server.thaw()
         family = psutil.Process(server.process.pid).children()
         server.kill()
-        assert not [child for child in family if child.is_running() and child.status() != psutil.STATUS_ZOMBIE]
+        assert not [child for child in family if is_alive(child)]
         server.start()
         assert execute_sql(url, "SELECT number FROM kept")[0][0] == 7
     assert server.process.returncode == 0

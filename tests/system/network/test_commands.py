@@ -4,6 +4,7 @@ import httpx2
 import psutil
 
 from shiponce.client.connection import split_address
+from shiponce.orchestrator.local.listener import addresses_of
 from tests.support.ports import free_address, free_port
 from tests.system.end_to_end.conftest import terminal  # noqa: F401
 from tests.system.network.conftest import PROBE
@@ -20,8 +21,7 @@ def write_app(folder, port="$PORT"):
 def test_dev_opens_the_ports_that_variables_name_but_never_its_own(terminal, listener, tmp_path):  # noqa: F811
     database, unnamed, own, metrics = listener(), listener(), free_port(), free_address()
     dev = terminal.dev(metrics_address=metrics)
-    listening = [each for child in psutil.Process(dev.pid).children(True) for each in child.net_connections("tcp")]
-    ours = {each.laddr.port for each in listening if each.status == psutil.CONN_LISTEN}
+    ours = {port for child in psutil.Process(dev.pid).children(True) for _, port in addresses_of(child)}
     assert len(ours) == 6 and split_address(metrics)[1] in ours  # With three services, the gateway and PostgreSQL.
     values = [f"DATABASE_URL=postgres://localhost:{database}", f"BASE_URL=http://localhost:{own}"]
     values.append("OURS=" + ",".join(f"localhost:{port}" for port in ours))

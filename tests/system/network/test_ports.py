@@ -12,6 +12,7 @@ from shiponce.dev.running import is_alive
 from shiponce.orchestrator.local import shut_down
 from shiponce.orchestrator.server import running
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_UNHEALTHY, Variable
+from tests.support.command_lines import command_line
 from tests.support.programs import need
 from tests.support.waiting import eventually
 from tests.system.orchestrator.asking import output, serves
@@ -74,7 +75,7 @@ async def test_a_side_port_does_not_replace_a_release_that_listens_on_its_port(s
         assert (await get()).text == f":{(await get('/port')).text}"
 
         for server in processes("wait"):
-            if "probe.py" in server.cmdline():
+            if "probe.py" in command_line(server):
                 server.send_signal(signal.SIGUSR1)
         assert (await release.until()).last.url
         assert not any("Requests go to port" in line for line in release.lines)

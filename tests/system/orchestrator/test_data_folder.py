@@ -11,6 +11,7 @@ from shiponce.dev.running import is_alive
 from shiponce.orchestrator.conformance import Caller
 from shiponce.orchestrator.local import daemons, shut_down
 from shiponce.orchestrator.server import running
+from tests.support.command_lines import command_line
 from tests.support.ports import free_address
 from tests.support.waiting import eventually
 from tests.system.orchestrator.asking import prints, serves
@@ -39,7 +40,7 @@ async def old_processes(local_settings, caller, server):
         await caller.publish(1, await server("server"))
         await caller.publish(1, await caller.upload({"index.html": "site"}), app="site")
     found = running_from(local_settings.data_dir)
-    assert any("server.py" in process.cmdline() for process in found)
+    assert any("server.py" in command_line(process) for process in found)
     yield found
     for process in filter(is_alive, found):
         process.kill()

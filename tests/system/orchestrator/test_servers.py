@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from shiponce.client.connection import split_address
+from shiponce.dev.running import is_alive
 from shiponce.orchestrator.local import shut_down
 from shiponce.orchestrator.server import running
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_PLATFORM, FAILURE_KIND_UNHEALTHY, Variable
@@ -172,7 +173,7 @@ async def test_an_app_comes_back_from_every_kind_of_death(local_settings, caller
         [last] = processes()
     shut_down(local_settings.data_dir)
     assert not processes(KEEPER) and not processes(SUPERVISORD)
-    await eventually(lambda: not last.is_running() or last.status() == psutil.STATUS_ZOMBIE)
+    await eventually(lambda: not is_alive(last))
 
 
 async def test_after_a_cold_start_visitors_never_reach_what_took_the_port(local_settings, caller, server, get):

@@ -9,6 +9,7 @@ import pytest
 from shiponce.orchestrator.server import running
 from shiponce.problems import SetupError
 from shiponce.v1.deployment_pb2 import FAILURE_KIND_BUILD, FAILURE_KIND_PLATFORM, Source, Variable
+from tests.support.command_lines import command_line
 from tests.support.ports import free_address
 from tests.support.programs import unavailable
 from tests.support.waiting import eventually
@@ -143,10 +144,9 @@ async def test_a_build_sees_nothing_of_ours(local_settings, caller, scripted, mo
 
 async def test_the_gateway_is_adopted_restarted_and_never_shared(local_settings, caller, get, scripted, tmp_path):
     def gateways():
-        children = psutil.Process(os.getpid()).children()
-        live = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
-        caddies = [child for child in live if child.name() == "caddy"]  # Other children can name the folder too.
-        return [child for child in caddies if str(local_settings.data_dir) in " ".join(child.cmdline())]
+        children = [each for each in psutil.process_iter(["ppid", "name"]) if each.info["ppid"] == os.getpid()]
+        caddies = [child for child in children if child.info["name"] == "caddy"]  # Others can name the folder too.
+        return [child for child in caddies if str(local_settings.data_dir) in " ".join(command_line(child))]
 
     async with running(local_settings):
         await caller.publish(1, await scripted(""))

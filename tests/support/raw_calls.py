@@ -15,7 +15,7 @@ async def failure_of(address, token, method, messages):
     def call():
         with grpc.insecure_channel(address) as channel:
             send = channel.stream_stream(f"/{method.containing_service.full_name}/{method.name}")
-            answers = send(iter(messages), metadata=(("authorization", f"Bearer {token}"),), timeout=60)
+            answers = send(iter(messages), metadata=(("authorization", f"Bearer {token}"),), timeout=20)
             try:
                 unexpected = list(answers)
             except grpc.RpcError as error:

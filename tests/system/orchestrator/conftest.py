@@ -14,6 +14,7 @@ from shiponce.orchestrator.conformance import Caller
 from shiponce.orchestrator.local import shut_down
 from shiponce.orchestrator.server import running
 from shiponce.orchestrator.settings import OrchestratorSettings
+from tests.support.command_lines import command_line
 from tests.support.ports import free_address
 
 
@@ -115,12 +116,6 @@ def processes(local_settings):
             if process.info["cwd"] == folder:
                 with suppress(psutil.Error):
                     found.update([process, *process.children(recursive=True)])
-        return [process for process in found if _runs(process, word)]
+        return [process for process in found if word in command_line(process) and is_alive(process)]
 
     return find
-
-
-def _runs(process, word):
-    with suppress(psutil.Error):
-        return word in process.cmdline() and is_alive(process)
-    return False

@@ -17,6 +17,7 @@ from typing import Any, Protocol, TypeVar
 
 import grpc
 
+from shiponce.client import exit_hang
 from shiponce.client.connection import Tls, open_async_channel, open_channel
 from shiponce.client.errors import ConfigurationError
 from shiponce.client.target import Target
@@ -57,6 +58,7 @@ class AsyncioTransport:
         self._owns_channel = channel is None
         self._channel = channel
         self._closed = False
+        exit_hang.prevent()
 
     async def call(self, method: str, request: object, timeout: float | None) -> Any:
         self._require_open()

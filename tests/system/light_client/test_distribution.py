@@ -137,6 +137,14 @@ async def test_it_works_beside_the_packages_of_a_backend(wheel, venv, run_backen
     await run_backend(*modules)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="The program uses Linux's scheduling policies.")
+async def test_a_script_exits_on_a_grpcio_that_can_hang_at_exit(wheel, venv, replica):
+    await asyncio.to_thread(pip, venv, "install", "--no-compile", wheel, "grpcio==1.66.*")
+    command = (venv.python, "-I", Path(__file__).with_name("exiting_program.py"))
+    env = environment(publish_address=replica.address, token=TOKEN)
+    await asyncio.to_thread(succeed, *command, env=env, timeout=60)
+
+
 @pytest.mark.parametrize("removed", ["shiponce", "shiponce-client"])
 def test_the_documented_repair_after_removing_one_of_the_two_distributions(wheel, root_wheel, venv, removed):
     """Both own the SDK's files, and pip deletes a file even if another distribution also installed it."""

@@ -97,8 +97,7 @@ class Installation(ExitStack):
         """The ready pods that an ingress controller would send a visitor to."""
         selector = self.service_behind(slug).get("selector")
         pods = self.plane.list(APPS, "pods", **selector) if selector else []
-        ready = [pod for pod in pods if all(each["status"] == "True" for each in pod["status"]["conditions"])]
-        return [self.node.pods[APPS, pod["metadata"]["name"]] for pod in ready]
+        return [self.node.pods[APPS, pod["metadata"]["name"]] for pod in pods if _is_ready(pod)]
 
     def visit(self, slug):
         """The app's page, or "suspended" if the slug leads to a pod that serves the neutral page."""
@@ -140,6 +139,11 @@ class Installation(ExitStack):
             self.plane.call("DELETE", namespace, kind, propagationPolicy="Background")
         until(lambda: not (self.plane.names(APPS, "pods") or self.plane.names(BUILDS, "pods")))
         until(lambda: self.plane.names(APPS, "secrets") | self.plane.names(BUILDS, "secrets") == {"s3", "push"})
+
+
+def _is_ready(pod):
+    """A new pod has no conditions, and then only PodScheduled until its node has reported on it."""
+    return any((each["type"], each["status"]) == ("Ready", "True") for each in pod["status"].get("conditions", []))
 
 
 @pytest.fixture(scope="package")

@@ -54,7 +54,8 @@ async def test_a_source_that_cannot_be_built_is_blamed(cluster, settings, caller
         broken = await caller.upload({"Dockerfile": "FROM scratch\nCOPY missing /\n"})
         await fails(caller.build(2, broken), FAILURE_KIND_BUILD, "Dockerfile could not be built")
         await fails(caller.build(3, Source(reference="v1")), FAILURE_KIND_BUILD, "not references")
-    async with running(settings.model_copy(update={"build_timeout_seconds": 1})):
+    # The stage that fetches the source has this deadline too, and must meet it on a busy machine.
+    async with running(settings.model_copy(update={"build_timeout_seconds": 6})):
         await fails(caller.build(4, await caller.upload(files(script="sleep 600"))), FAILURE_KIND_BUILD, "deadline")
 
 

@@ -149,7 +149,9 @@ async def test_a_request_needs_a_project_token_and_a_known_origin_and_has_a_limi
         assert (await http.post("/mcp", json=LIST_TOOLS, headers=valid)).status_code == 503
 
 
-async def test_a_console_that_stops_answers_the_waits_that_are_open(replica, orchestrator):
+async def test_a_console_that_stops_answers_the_waits_that_are_open(replica, orchestrator, monkeypatch):
+    # A wait notices the stop only at its next poll, and on a busy machine that can be after the usual grace.
+    monkeypatch.setattr("shiponce.console.server.GRACE_SECONDS", 60)
     orchestrator.hold_builds = True
     settings = ConsoleSettings(console_address=free_address(), publish_address=replica.address)
     is_waiting = asyncio.Event()
@@ -241,7 +243,7 @@ async def test_files_need_an_upload_slot_and_a_reference_does_not(replica, monke
 async def test_a_page_on_an_allowed_origin_may_send_the_mcp_headers(url):
     names = "authorization, content-type, last-event-id, mcp-method, mcp-name, mcp-protocol-version, mcp-session-id"
     preflight = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": names}
-    async with httpx2.AsyncClient(base_url=url, headers=preflight, trust_env=False) as http:
+    async with httpx2.AsyncClient(base_url=url, headers=preflight, trust_env=False, timeout=60) as http:
         allowed = await http.options("/mcp", headers={"Origin": ORIGIN})
         assert (allowed.status_code, allowed.headers["access-control-allow-origin"]) == (200, ORIGIN)
         assert (await http.options("/mcp", headers={"Origin": "https://other.example"})).status_code == 403

@@ -49,6 +49,8 @@ async def test_a_pasted_token_signs_in_every_tab_and_signing_out_ends_them_all(c
         await expect(tab.get_by_role("alert")).to_contain_text("That token is wrong or has expired")
     await tab.get_by_label("Token or key").fill(f" {TOKEN} ")
     await tab.keyboard.press("Enter")
+    # The other tab may sign in first, and the form that this one still shows would then pass for a sign-out.
+    await expect(button(tab, "Sign out")).to_be_visible()
     await button(other, "Sign out").click()
     await expect(button(tab, "Sign in")).to_be_visible()
     assert await tab.evaluate("localStorage.length") == 0

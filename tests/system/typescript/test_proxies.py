@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.typescript import read, rest
+from tests.support.waiting import eventually
 from tests.system.proxies.real_proxies import Nginx, Traefik, slow_link
 
 UPLOAD = "print(await failure(client.upload(await fs.openAsBlob(given.archive))));"
@@ -18,6 +19,8 @@ async def test_it_uploads_and_follows_across_a_restart_of_the_proxy(start_script
     """
     async with start_script(script, baseUrl=proxy.console_url, archive=archive) as process:
         assert await read(process, 1) == ["BUILDING"]
+        # A build that arrived after `let_go` would not be held, and would print a line.
+        await eventually(lambda: cluster.orchestrator.builds)
         proxy.kill()
         await proxy.start()
         cluster.orchestrator.let_go()
@@ -29,6 +32,8 @@ async def test_the_size_limit_of_nginx_is_reported_once(run_script, start_proxy,
     (error,) = await run_script(UPLOAD, baseUrl=proxy.console_url, archive=archive)
     assert (error["code"], error["reason"]) == ("resource_exhausted", "PROXY_REFUSED")
     assert "413" in error["message"] and "client_max_body_size" in error["message"]
+    # nginx logs a request after it has sent the answer.
+    await eventually(lambda: proxy.requests_to("archive"))
     assert proxy.requests_to("archive") == 1
 
 
@@ -59,6 +64,8 @@ async def test_other_refusals_are_reported_once(run_script, start_proxy):
     )
     for error, cause in zip(errors, causes.values(), strict=True):
         assert error["reason"] == "PROXY_REFUSED" and cause in error["message"]
+    # nginx logs a request after it has sent the answer.
+    await eventually(lambda: proxy.requests_to("WatchApp") >= len(causes))
     assert proxy.requests_to("WatchApp") == len(causes)
 
 

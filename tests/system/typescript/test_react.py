@@ -14,6 +14,7 @@ from shiponce.v1.publish_pb2 import SCOPE_PUBLISH, SCOPE_WATCH
 from tests.support.cluster import TOKEN
 from tests.support.paths import REPOSITORY
 from tests.support.ports import free_port
+from tests.support.waiting import eventually
 from tests.system.console.tabs import button, open_browser
 from tests.system.proxies.real_proxies import Nginx
 
@@ -202,6 +203,8 @@ async def test_a_413_that_the_browser_hides_is_still_explained(page, start_proxy
     await page.show(baseUrl=proxy.console_url, source="new Blob([new Uint8Array(2_000_000)])")
     await page.press()
     await page.says("error", "client_max_body_size")
+    # nginx logs a request after it has sent the answer.
+    await eventually(lambda: proxy.requests_to("archive") >= 3)
     assert proxy.requests_to("archive") == 3  # The browser's preflight, and two tries.
 
 

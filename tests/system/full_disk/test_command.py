@@ -1,5 +1,7 @@
 """The `command` back end on a small disk. The hosting that its commands change is on another disk."""
 
+import os
+
 import httpx2
 import pytest
 
@@ -32,6 +34,9 @@ async def test_each_command_runs_once_and_its_outcome_is_kept(disk, resource, se
     def runs():
         return (tmp_path / "runs").read_text().splitlines()
 
+    def metrics():
+        return httpx2.get(f"http://{settings.metrics_address}/metrics", trust_env=False, timeout=60).text
+
     async def restart_during(step, deployment):
         await eventually(lambda: f"{step} {deployment}" in runs())
         orchestrator.kill()
@@ -54,15 +59,17 @@ async def test_each_command_runs_once_and_its_outcome_is_kept(disk, resource, se
         orchestrator.start()
         assert (await caller.release(2, artifact).until()).last.url == "https://app-2.example.com"
 
-        metrics = httpx2.get(f"http://{settings.metrics_address}/metrics", trust_env=False).text
-        assert f'shiponce_disk_free{{unit="{resource.replace("blocks", "bytes")}"}} 0.0' in metrics
+        # The gauge is a sample, which may be from just before the filler took what the orchestrator had freed.
+        nothing_free = f'shiponce_disk_free{{unit="{resource.replace("blocks", "bytes")}"}} 0.0'
+        await eventually(lambda: nothing_free in metrics(), interval=0.2)
         await fails_for_the_disk(caller.build(3, source))
         await fails_for_the_disk(caller.release(4, artifact))
         removal = caller.remove(5)
         await restart_during("remove", "app-5")
         removal = await caller.remove(5).until()
         assert removal.last.removed, removal.last
-        assert not list(settings.data_dir.rglob("ballast"))
+        # Unlike Path.rglob, os.walk passes over a folder that the cleanup after the job deletes while it looks.
+        assert not [folder for folder, _, files in os.walk(settings.data_dir) if "ballast" in files]
         assert (await caller.remove(1, app="registered").until()).last.removed
 
     await caller.publish(6, source)

@@ -16,7 +16,7 @@ from tests.system.end_to_end.conftest import site, terminal  # noqa: F401
 def test_a_delete_works_and_apps_serve_even_without_the_database(mount, terminal, site):  # noqa: F811
     def page():
         address = terminal.settings["gateway_address"]
-        return httpx2.get(f"http://{address}", headers={"host": "shop.localhost"}, trust_env=False).text
+        return httpx2.get(f"http://{address}", headers={"host": "shop.localhost"}, trust_env=False, timeout=60).text
 
     def run(*arguments):
         result = terminal.run(*arguments)

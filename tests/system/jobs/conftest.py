@@ -1,5 +1,6 @@
 """Fixtures for the tests that hold on both the `local` and the `command` back end."""
 
+import fnmatch
 import os
 import subprocess
 from pathlib import Path
@@ -84,9 +85,9 @@ def held(configure):
     """Returns the files of the builds and servers that have reached `hold NAME`."""
 
     def held(name="*"):
-        # Unlike Path.rglob, os.walk passes over a folder that is deleted while it looks.
-        folders = [Path(folder) for folder, _, _ in os.walk(configure().data_dir / "apps")]
-        return [path for folder in folders for path in folder.glob(f"{name}.held")]
+        # Unlike Path.glob and Path.rglob, os.walk passes over a folder that is deleted while it looks.
+        walk = os.walk(configure().data_dir / "apps")
+        return [Path(folder, file) for folder, _, files in walk for file in fnmatch.filter(files, f"{name}.held")]
 
     return held
 
@@ -102,7 +103,7 @@ def let_go(held):
 
 @pytest.fixture
 async def page(configure):
-    async with httpx2.AsyncClient(base_url=f"http://{configure().gateway_address}", trust_env=False) as web:
+    async with httpx2.AsyncClient(base_url=f"http://{configure().gateway_address}", trust_env=False, timeout=60) as web:
 
         async def page(slug):
             return (await web.get("/", headers={"host": f"{slug}.localhost"})).text

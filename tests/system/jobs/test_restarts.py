@@ -141,6 +141,7 @@ async def test_a_stop_that_a_crash_interrupted_is_finished(configure, start, cal
     stopping = asyncio.ensure_future(caller.stop(2))
     await eventually(lambda: json.loads(record.read_text())["fence"] == 2)
     process.kill()
+    process.wait()  # It may close its connections before it frees its lock on the data folder.
     await asyncio.gather(stopping, return_exceptions=True)
     async with running(settings):
         worker.resume()

@@ -97,7 +97,7 @@ async def test_release_commands_run_together_by_default(configure, caller, scrip
 @pytest.mark.parametrize("backend", ["command"])
 async def test_a_releases_deadline_starts_with_its_turn(configure, caller, scripted):
     line = 'echo started; test "$SHIPONCE_SLUG" = quick || sleep 600'
-    async with running(configure(release_command=line, max_releases=1, release_timeout_seconds=3)):
+    async with running(configure(release_command=line, max_releases=1, release_timeout_seconds=10)):
         artifacts = {app: await caller.built(1, await scripted(""), app=app) for app in ("hung", "quick")}
         hung = await caller.release(1, artifacts["hung"], app="hung").until("started")
         quick = await caller.release(1, artifacts["quick"], app="quick").until(WAITING)

@@ -15,7 +15,7 @@ from shiponce.v1.deployment_pb2 import FAILURE_KIND_UNHEALTHY, Variable
 from tests.support.command_lines import command_line
 from tests.support.programs import need
 from tests.support.waiting import eventually
-from tests.system.orchestrator.asking import output, serves
+from tests.system.orchestrator.asking import output, prints, serves
 
 HOLDER = "shiponce.orchestrator.local.network.holder"
 
@@ -42,7 +42,7 @@ async def test_servers_share_a_fixed_port_on_any_address_after_any_restart(setti
 
 
 async def test_port_settles_which_of_several(settings, caller, app, get):
-    async with running(settings.model_copy(update={"health_timeout_seconds": 6})):
+    async with running(settings.model_copy(update={"health_timeout_seconds": 10})):
         artifact = await caller.built(1, await app("3000", "9229"))
         failure = (await caller.release(1, artifact).until()).last.failure
     assert failure.kind == FAILURE_KIND_UNHEALTHY
@@ -130,4 +130,5 @@ COPY page /www/index.html
             assert [line for line in build.lines if line.startswith("reached")] == [f"reached {opened}"]
             assert (await caller.release(1, build.last.artifact, app=name).until()).last.url
             assert (await get(slug=name)).text == page
+        await prints(caller, f"reached {opened}")
         assert [line for line in await output(caller) if line.startswith("reached")] == [f"reached {opened}"]

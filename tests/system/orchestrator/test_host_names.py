@@ -81,4 +81,5 @@ async def test_django_fails_until_the_advice_is_followed_and_then_serves_its_sta
     # Over HTTPS, the gateway sends this header to the app's port. Django's CSRF check needs it to be believed.
     (port,) = local_settings.data_dir.glob("gateway/ports/app/*")
     headers = {"host": "app.localhost", "x-forwarded-proto": "https"}
-    assert httpx2.get(f"http://127.0.0.1:{port.name}/scheme", headers=headers, trust_env=False).text == "https"
+    url = f"http://127.0.0.1:{port.name}/scheme"
+    assert httpx2.get(url, headers=headers, trust_env=False, timeout=60).text == "https"

@@ -53,13 +53,18 @@ http.server.HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_fo
     async def was_probed_often():
         return sum('"GET /up HTTP/1.1" 500' in line for line in await output(caller)) >= 8
 
-    async with running(local_settings.model_copy(update=QUICK_PROBES)):
+    async def was_restarted_for_its_status():
+        return any("it answered with status 500" in line for line in await output(caller))
+
+    # A probe that timed out in place of a success would make three failures in a row.
+    probes = {**QUICK_PROBES, "probe_timeout_seconds": 60}
+    async with running(local_settings.model_copy(update=probes)):
         await caller.publish(1, await caller.upload(files))
         await eventually(was_probed_often, interval=0.2)
         assert (await app_health(caller)).hang_restarts == 0
-    async with running(local_settings.model_copy(update={**QUICK_PROBES, "probe_failures": 1})):
+    async with running(local_settings.model_copy(update={**probes, "probe_failures": 1})):
         await eventually(lambda: list(local_settings.data_dir.glob("servers/instances/*/hangs")))
-        assert any("it answered with status 500" in line for line in await output(caller))
+        await eventually(was_restarted_for_its_status)
 
 
 async def test_a_stall_of_the_orchestrator_does_not_fail_a_probe():

@@ -35,6 +35,9 @@ async def test_the_step_runs_once_although_the_orchestrator_is_killed(
     before = await caller.release(1, artifact, **SECRET).until("holding ***")
     process.kill()
     process.wait()
+    # Until the channel has noticed that its connection is gone, it would send the next call there, which would fail.
+    with pytest.raises(grpc.aio.AioRpcError):
+        await before.until()
 
     process = start("after prepare")
     with pytest.raises(grpc.aio.AioRpcError):

@@ -16,6 +16,8 @@ from tests.support.waiting import eventually
 from tests.system.orchestrator.asking import output, prints, serves, stored
 
 KEEPER, SUPERVISORD = "shiponce.orchestrator.local.keeper", "supervisor.supervisord"
+# A release's failure describes what its server did before the deadline, so the server must have time to start.
+HEALTH_SECONDS = 10
 
 
 @pytest.mark.parametrize("sandbox", ["auto", "off"])
@@ -92,7 +94,7 @@ async def test_an_unhealthy_release_says_why_and_leaves_the_old_one(local_settin
         await fails(2, "Its last output:\nno database at ***", start="echo no database at $KEY; exit 1")
         await fails(3, "was not found", start="no-such-program")
         await fails(4, "in the foreground", start="true")
-    async with running(local_settings.model_copy(update={"health_timeout_seconds": 5})):
+    async with running(local_settings.model_copy(update={"health_timeout_seconds": HEALTH_SECONDS})):
         port = free_port()
         await fails(5, f"listens on port {port}, but shiponce.toml", start=f"PORT={port} python3 server.py", port=80)
         await fails(6, "with status 404", health_path="/status/404")
@@ -103,7 +105,7 @@ async def test_an_unhealthy_release_says_why_and_leaves_the_old_one(local_settin
 
 async def test_on_the_hosts_network_a_server_must_listen_on_its_port(local_settings, caller, server):
     port = free_port()
-    async with running(local_settings.model_copy(update={"health_timeout_seconds": 5, "network": "host"})):
+    async with running(local_settings.model_copy(update={"health_timeout_seconds": HEALTH_SECONDS, "network": "host"})):
         artifact = await caller.built(1, await server(start=f"PORT={port} python3 server.py"))
         failure = (await caller.release(1, artifact).until()).last.failure
     assert failure.kind == FAILURE_KIND_UNHEALTHY and f"listens on 127.0.0.1:{port}. Make it listen" in failure.message

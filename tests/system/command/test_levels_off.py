@@ -2,6 +2,8 @@
 
 import os
 import random
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -55,6 +57,17 @@ def deploy_every_kind(client, app, folder, turn, noise):
         end(publish())
 
 
+def file_sizes(roots):
+    """The orchestrator deletes old files after it has reported a release, so some may go while this looks."""
+    sizes = {}
+    for root in roots:
+        for parent, folders, files in os.walk(root):
+            for path in (Path(parent, name) for name in (*folders, *files)):
+                with suppress(FileNotFoundError):
+                    sizes[path] = path.lstat().st_size
+    return sizes
+
+
 def use(stack):
     """What is left once every age limit has passed."""
 
@@ -72,11 +85,11 @@ def use(stack):
     execute_sql(stack.database_url, "VACUUM")  # As autovacuum would, given a minute.
     tables = "SELECT relid, relname FROM pg_stat_user_tables WHERE schemaname = 'shiponce'"
     sizes = execute_sql(stack.database_url, f"SELECT relname, pg_total_relation_size(relid) FROM ({tables}) t")
-    paths = [path for name in ("apps", "sources", "gateway") for path in (stack.data_dir / name).rglob("*")]
-    paths.remove(stack.data_dir / "apps/reserve")  # Its fixed size would hide the growth of the rest.
+    files = file_sizes(stack.data_dir / name for name in ("apps", "sources", "gateway"))
+    del files[stack.data_dir / "apps/reserve"]  # Its fixed size would hide the growth of the rest.
     return {
-        "files": len(paths),
-        "disk bytes": sum(path.lstat().st_size for path in paths),
+        "files": len(files),
+        "disk bytes": sum(files.values()),
         "rows": sum(count(table) for table, _ in sizes),
         "database bytes": sum(size for _, size in sizes),
         "open files": psutil.Process(stack.orchestrator.process.pid).num_fds(),

@@ -53,9 +53,14 @@ def test_a_build_that_hangs_is_listed_and_can_be_cancelled(stack, site):
 
 
 async def test_the_session_that_locks_an_app_is_found_and_ended(cluster, replica):
+    async def only_holder():
+        """The replica's background statements, such as its first sweep, are listed too while they run."""
+        holders = await cluster.sql(sql("-- Transactions that hold a lock"))
+        return len(holders) == 1 and holders[0]
+
     await replica.deploy()
     async with cluster.open_transaction("SELECT FROM apps FOR UPDATE"):
-        [holder] = await cluster.sql(sql("-- Transactions that hold a lock"))
+        holder = await eventually(only_holder)
         await cluster.sql(sql("SELECT pg_terminate_backend").replace("12345", str(holder["pid"])))
         assert state(await replica.deploy(source="v2")) == "SUCCEEDED"
 

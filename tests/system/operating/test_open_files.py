@@ -82,6 +82,8 @@ def test_at_the_hard_limit_the_excess_is_refused_and_every_place_is_freed_afterw
     service = start_limited(stack, role, soft=1024, hard=1024)
     assert "the limit on open files is low" in service.log.read_text()
     for _ in range(2):
+        # A service that has not yet closed the last round's connections could refuse all the new ones.
+        until(lambda: psutil.Process(service.process.pid).num_fds() < 768 // 2)
         assert 0 < count_served(service, 1200) <= 768
         until(lambda: count_served(service, 768) == 768, interval=0.5)
 

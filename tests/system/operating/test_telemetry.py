@@ -81,7 +81,9 @@ def test_metrics_count_an_expired_claim_and_a_stale_fence(stack, measured, metri
     with stack.client(stack.replicas[0]) as other, stack.client(measured) as client:
         slow = other.publish("shop", slow_site, slug="shop")
         stack.replicas[0].kill()
-        execute_sql(stack.database_url, "UPDATE shiponce.apps SET heartbeat_time = now() - interval '1 hour'")
+        # The database may yet run a write that the killed replica sent. The new fence keeps it from renewing the claim.
+        expire = "UPDATE shiponce.apps SET heartbeat_time = now() - interval '1 hour', fence = fence + 1"
+        execute_sql(stack.database_url, expire)
         until(lambda: metrics()["takeovers_total", "expired"] == 1)
         client.cancel(slow.deployment_id)
         assert client.follow(client.publish("shop", site, slug="shop")).succeeded

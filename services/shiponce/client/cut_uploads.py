@@ -17,13 +17,14 @@ _STATUS_OVERWRITTEN = "Internal error from Core"
 class CutDetector:
     """Translates the errors of one upload's tries.
 
-    One cut may be chance, such as a replica that died. After two in a row, it makes a small call. If the service
-    answers that one, the proxy objects to the upload itself.
+    An outage behind a proxy can look like a cut, so each cut is followed by a small call, and counts only if the
+    service answers that. One cut may still be chance, such as a replica that died. A second one in a row came between
+    two answered calls, so the proxy objects to the upload itself.
     """
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._last_try_was_cut = False
+        self._cuts_in_a_row = 0
 
     async def error_for(self, failed: grpc.RpcError, start_time: float) -> Exception:
         """Returns the error of a try that began at `start_time` on the monotonic clock."""
@@ -32,14 +33,15 @@ class CutDetector:
         if failed.details() == _STATUS_OVERWRITTEN:
             return error
         advice = proxy_answers.advice_if_upload_was_cut(failed.details() or "")
-        is_cut = isinstance(error, Unavailable) and advice is not None
-        is_second_cut = is_cut and self._last_try_was_cut
-        self._last_try_was_cut = is_cut
-        if not is_second_cut:
+        if not isinstance(error, Unavailable) or advice is None:
+            self._cuts_in_a_row = 0
             return error
         if other_problem := await self._problem_with_small_call():
-            self._last_try_was_cut = False
+            self._cuts_in_a_row = 0
             return other_problem
+        self._cuts_in_a_row += 1
+        if self._cuts_in_a_row == 1:
+            return error
         return LimitExceeded(
             f"The upload was cut off twice, the second time after {seconds:.1f} s, although the service answers small "
             f"calls. A proxy in front of it is the likely cause. {advice}"

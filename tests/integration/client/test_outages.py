@@ -10,7 +10,9 @@ import time
 import pytest
 
 from shiponce.client import Action, AsyncClient, LogExpired, Source, connection, next_action
+from shiponce.publish.api.uploads import Uploads
 from shiponce.v1.publish_pb2 import UploadSourceRequest
+from shiponce.v1.publish_pb2_grpc import PublishServiceStub
 from tests.support import counting_orchestrator
 from tests.support.cluster import METHODS, TOKEN, story
 from tests.support.ports import free_address
@@ -135,6 +137,32 @@ async def test_an_upload_that_is_cancelled_midway_frees_its_slot(cluster):
             await uploading
         source = await client.upload(io.BytesIO(b"whole"))
     assert stored(cluster) == [source.archive_digest]
+
+
+async def test_a_cancelled_upload_is_never_taken_for_a_whole_one(replica, monkeypatch, caplog):
+    """gRPC cancels the handler a moment after it ends the stream. That is a race, so this tries many times."""
+    sizes, started, ended = [], asyncio.Queue(), asyncio.Queue()
+    write_to_file = Uploads._write_to_file
+
+    async def observed(self, chunks, archive):
+        started.put_nowait(None)
+        try:
+            digest = await write_to_file(self, chunks, archive)
+            sizes.append(archive.tell())
+            return digest
+        finally:
+            ended.put_nowait(None)
+
+    monkeypatch.setattr(Uploads, "_write_to_file", observed)
+    for _ in range(100):
+        call = PublishServiceStub(replica.channel).UploadSource(metadata=[("authorization", f"Bearer {TOKEN}")])
+        await call.write(UploadSourceRequest(chunk=b"a part"))
+        await started.get()
+        call.cancel()
+        await ended.get()
+    await replica.upload(b"whole")
+    assert sizes == [len(b"whole")]
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
 
 async def test_an_upload_ends_when_its_token_does(cluster, replica):

@@ -12,7 +12,7 @@ from shiponce.publish.api.domains import DomainService
 from shiponce.publish.api.operator_service import OperatorService
 from shiponce.publish.api.previews import PreviewService
 from shiponce.publish.api.registration import register
-from shiponce.publish.api.uploads import Uploads
+from shiponce.publish.api.uploads import Uploads, whole_stream
 from shiponce.publish.api.variables import list_variables, update_variables
 from shiponce.publish.claims.admission import Admission
 from shiponce.publish.lifecycle import Operation
@@ -39,9 +39,9 @@ class PublishService(OperatorService, PreviewService, DomainService, DataService
     uploads: Uploads
 
     async def UploadSource(
-        self, chunks: AsyncIterator[wire.UploadSourceRequest], _: Context
+        self, chunks: AsyncIterator[wire.UploadSourceRequest], context: Context
     ) -> wire.UploadSourceResponse:
-        return await self.uploads.receive(aiter(chunks), CALLER.get())
+        return await self.uploads.receive(whole_stream(chunks, context), CALLER.get())
 
     async def Publish(self, request: wire.PublishRequest, _: Context) -> wire.PublishResponse:
         if request.keep_labels:

@@ -17,6 +17,7 @@ from shiponce.publish.settings import PublishSettings
 from shiponce.publish.store import uploads
 from shiponce.publish.store.database import Database
 from shiponce.rpc.errors import Refusal, invalid
+from shiponce.rpc.guard import Context
 from shiponce.sources import tree_digest
 from shiponce.sources.store import SourceStore, StoreError
 from shiponce.v1.deployment_pb2 import Source
@@ -27,6 +28,19 @@ log = structlog.get_logger()
 IDLE_SECONDS = 60
 # A larger archive goes to a temporary file while it is being received.
 IN_MEMORY_BYTES = 1 << 20
+
+
+async def whole_stream(
+    chunks: AsyncIterator[UploadSourceRequest], context: Context
+) -> AsyncIterator[UploadSourceRequest]:
+    """Yields the chunks, and then raises if the caller hung up instead of finishing.
+
+    gRPC ends the stream in the same way in both cases, and cancels the handler only a little later. By then a part of
+    the archive could have been stored. Sending the response's headers fails at once if the caller has gone.
+    """
+    async for chunk in chunks:
+        yield chunk
+    await context.send_initial_metadata(())
 
 
 class Uploads:

@@ -65,6 +65,9 @@ async def running(settings: ConsoleSettings) -> AsyncIterator[None]:
             server.should_exit = True
             await asyncio.wait([serving], timeout=GRACE_SECONDS + 1)
             serving.cancel()
+            # uvicorn does not close a connection that it accepted just as it stopped listening.
+            for left_open in list(server.server_state.connections):
+                left_open.transport.abort()
 
 
 def _listen(settings: ConsoleSettings) -> socket.socket:

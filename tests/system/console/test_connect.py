@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import httpx2
@@ -141,6 +142,21 @@ async def test_a_connect_client_uploads_and_watches(library, replica):
     request = pb.WatchDeploymentRequest(deployment_id=(await replica.publish(source=source)).id)
     events = [event async for response in library("WatchDeployment", request) for event in response.events]
     assert story(events) == ["BUILDING", "building", "RELEASING", "releasing", "SUCCEEDED"]
+
+
+async def test_a_connection_that_missed_the_stop_is_closed_too(console, monkeypatch):
+    """uvicorn tells each open connection to close, and misses one that it is still accepting."""
+    monkeypatch.setattr("shiponce.console.connections.LimitedHttpProtocol.shutdown", lambda _: None)
+    monkeypatch.setattr("shiponce.console.server.GRACE_SECONDS", 0)
+    reader, writer = await asyncio.open_connection(*console.address.split(":"))
+    with closing(writer):
+        # An answer shows that the connection was accepted. The start of another request stops its idle timer.
+        writer.write(b"HEAD / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HEAD")
+        await console.stop()
+        async with asyncio.timeout(60):
+            assert await reader.read() == b""
 
 
 async def test_a_watch_ends_when_its_caller_leaves_or_the_console_stops(console, http, library, cluster, replica):

@@ -5,6 +5,8 @@ import re
 import secrets
 import signal
 import socket
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -195,6 +197,16 @@ def interrupt_on_signals() -> None:
         _handle_stop_signals(lambda *_: None)
         raise KeyboardInterrupt
 
+    def repeat_if_discarded(unraisable: "sys.UnraisableHookArgs") -> None:
+        """Python discards an exception that is raised inside a `__del__`, and no later signal would have an effect."""
+        if unraisable.exc_type is KeyboardInterrupt:
+            _handle_stop_signals(interrupt)
+            # The delay lets this hook return first, because an exception inside it would be discarded too.
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        else:
+            sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = repeat_if_discarded
     _handle_stop_signals(interrupt)
 
 

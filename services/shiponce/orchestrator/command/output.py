@@ -58,10 +58,12 @@ class CommandOutput:
                         await self._copier.wait(self._job.log.wake_readers)
             elif not await self._go_on_without_copier(pipe):
                 return True
-            # This is checked before the deadline, as the command may have ended in time while no orchestrator ran.
+            # The command may have ended in time while the orchestrator was frozen. So it is late only if it is still
+            # running after the clock has been read.
+            is_past_deadline = time.monotonic() >= deadline
             if until():
                 return True
-            if time.monotonic() >= deadline:
+            if is_past_deadline:
                 return False
 
     async def _go_on_without_copier(self, pipe: int) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 import subprocess
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -13,6 +13,7 @@ from harness import REPS, Figures
 from ours import succeeds
 from rig import ORCHESTRATOR, Rig
 from shiponce import programs
+from shiponce.process_list import all_processes
 
 WRK = programs.Program("wrk", "4", "4")
 CONNECTIONS = 32
@@ -36,7 +37,11 @@ async def publish_server(rig: Rig) -> None:
 def cpu_seconds(rig: Rig) -> float:
     """The CPU time of the gateway, and of supervisord with all below it: the app, its keeper and its network."""
     folders = [str(rig.folder / name) for name in ("gateway", "servers")]
-    roots = [process for process in psutil.process_iter(["cwd"]) if process.info["cwd"] in folders]
+    roots = []
+    for process in all_processes():
+        with suppress(psutil.Error):
+            if process.cwd() in folders:
+                roots.append(process)
     processes = {each for root in roots for each in (root, *root.children(recursive=True))}
     return sum(sum(process.cpu_times()[:2]) for process in processes)
 

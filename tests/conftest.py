@@ -8,6 +8,7 @@ for name in [name for name in os.environ if name.upper().startswith("SHIPONCE_")
 import secrets  # noqa: E402
 
 import hypothesis  # noqa: E402
+import psutil  # noqa: E402
 import pytest  # noqa: E402
 
 from shiponce.dev.postgres import Postgres  # noqa: E402
@@ -36,6 +37,12 @@ def pytest_collection_modifyitems(items):
         for name in SLOW_FIXTURES:
             if name in item.fixturenames:
                 item.add_marker(pytest.mark.xdist_group(name))
+
+
+@pytest.fixture(autouse=True)
+def forget_listed_processes():
+    """`psutil.process_iter` keeps its objects, and a long run uses each process id several times."""
+    psutil.process_iter.cache_clear()
 
 
 @pytest.fixture(scope="session")

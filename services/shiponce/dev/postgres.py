@@ -21,6 +21,7 @@ from shiponce import programs
 from shiponce.dev import running
 from shiponce.problems import SetupError
 from shiponce.process_folders import is_hidden, lost_folder, works_in
+from shiponce.process_list import all_processes
 
 _START_SECONDS = 120
 _STOP_SECONDS = 30
@@ -184,7 +185,7 @@ def stop_leftover(data_dir: Path) -> bool:
     It also stops the server of a folder that this one has replaced, but not that of a folder beside it.
     """
     cluster = data_dir.resolve() / "postgres/cluster"
-    servers = {each for each in psutil.process_iter() if _is_server_of(cluster, each)}
+    servers = {each for each in all_processes() if _is_server_of(cluster, each)}
     if (named := _named_in_lock_file(cluster)) and named not in servers:
         if is_hidden(named):
             servers.add(named)

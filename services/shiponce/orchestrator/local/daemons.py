@@ -19,6 +19,7 @@ import structlog
 from shiponce.orchestrator.disk.processes import is_alive
 from shiponce.orchestrator.local import keeper
 from shiponce.process_folders import is_folder_deleted, lost_folder, works_in
+from shiponce.process_list import all_processes
 
 log = structlog.get_logger()
 
@@ -176,9 +177,8 @@ def holds_files(process: psutil.Process) -> bool:
 
 def _all() -> list[Daemon]:
     found = []
-    for pid in psutil.pids():
+    for process in all_processes():
         with suppress(psutil.Error):
-            process = psutil.Process(pid)
             if (recognised := _recognise(process.cmdline())) and os.getuid() in (process.uids().real, 0):
                 (kind, argument), folder = recognised, Path(process.cwd())
                 if is_alive(process):

@@ -34,6 +34,7 @@ from shiponce.orchestrator.local.launch import Launch
 from shiponce.orchestrator.local.network.namespace import Network
 from shiponce.orchestrator.local.network.spec import NetworkSpec
 from shiponce.orchestrator.output import Output
+from shiponce.process_list import all_processes
 from shiponce.v1.deployment_pb2 import Variable
 
 KEY = "SHIPONCE_KEEPER_KEY"  # The environment variable that holds the key to the `launch` file.
@@ -288,7 +289,7 @@ def clear(folder: Path) -> None:
     podman.Podman(folder.name).clear()
     if not (folder / "pid").exists():
         return
-    for process in psutil.process_iter():
+    for process in all_processes():
         with suppress(psutil.Error):
             if process.environ().get(MARK) == folder.name:
                 for each in [*process.children(recursive=True), process]:

@@ -10,10 +10,13 @@ import shutil
 import subprocess
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+from shiponce.process_list import all_processes
 
 _MEMORY = Path("/dev/shm")
 _INHERITED = ("PATH", "HOME", "USER", "DBUS_SESSION_BUS_ADDRESS", "REGISTRY_AUTH_FILE", "SSL_CERT_FILE", "SSL_CERT_DIR")
@@ -127,7 +130,11 @@ def wait_for_cleanup(runroot: Path) -> None:
     """
 
     def is_in_use() -> bool:
-        return any(str(runroot) in (process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"]))
+        for process in all_processes():
+            with suppress(psutil.Error):
+                if str(runroot) in process.cmdline():
+                    return True
+        return False
 
     deadline = time.monotonic() + _CLEANUP_SECONDS
     while is_in_use() and time.monotonic() < deadline:

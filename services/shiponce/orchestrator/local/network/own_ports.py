@@ -10,6 +10,7 @@ from shiponce.client.connection import is_loopback, split_address
 from shiponce.orchestrator.local import listener
 from shiponce.orchestrator.local.https.settings import HttpsSettings
 from shiponce.orchestrator.settings import OrchestratorSettings
+from shiponce.process_list import all_processes
 
 _ROLES = ("publish", "orchestrator", "console")
 
@@ -36,10 +37,10 @@ def of_services_beyond_loopback(settings: OrchestratorSettings) -> set[int]:
 def _of_running_services() -> set[int]:
     """Finds the services that were started with other settings than the orchestrator's, such as a second replica."""
     ports = set()
-    for process in psutil.process_iter(["cmdline"]):
-        words = process.info["cmdline"] or []
-        if words[-2:-1] == ["serve"] and words[-1] in _ROLES and "shiponce" in " ".join(words):
-            with suppress(psutil.Error):
+    for process in all_processes():
+        with suppress(psutil.Error):
+            words = process.cmdline()
+            if words[-2:-1] == ["serve"] and words[-1] in _ROLES and "shiponce" in " ".join(words):
                 ports |= {port for _, port in listener.addresses_of(process)}
     return ports
 

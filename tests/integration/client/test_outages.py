@@ -10,11 +10,11 @@ import time
 import pytest
 
 from shiponce.client import Action, AsyncClient, LogExpired, Source, connection, next_action
-from shiponce.publish.api.uploads import Uploads
+from shiponce.publish.api.uploads import Uploads, whole_stream
 from shiponce.v1.publish_pb2 import UploadSourceRequest
 from shiponce.v1.publish_pb2_grpc import PublishServiceStub
 from tests.support import counting_orchestrator
-from tests.support.cluster import METHODS, TOKEN, story
+from tests.support.cluster import METHODS, TOKEN, refusal, story
 from tests.support.ports import free_address
 from tests.support.raw_calls import failure_of
 from tests.support.stack import Service, environment
@@ -163,6 +163,21 @@ async def test_a_cancelled_upload_is_never_taken_for_a_whole_one(replica, monkey
     await replica.upload(b"whole")
     assert sizes == [len(b"whole")]
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+async def test_an_upload_that_ends_just_as_it_times_out_gets_an_answer(replica, monkeypatch):
+    async def stall_at_the_end(chunks):
+        async for chunk in chunks:
+            yield chunk
+        time.sleep(0.3)  # This blocks the replica's event loop until the idle limit has passed.
+
+    def stalling_stream(chunks, context):
+        return whole_stream(stall_at_the_end(chunks), context)
+
+    monkeypatch.setattr("shiponce.publish.api.uploads.IDLE_SECONDS", 0.2)
+    monkeypatch.setattr("shiponce.publish.api.service.whole_stream", stalling_stream)
+    async with asyncio.timeout(60):
+        assert "sent nothing" in await refusal(replica.upload(b"archive"), "DEADLINE_EXCEEDED")
 
 
 async def test_an_upload_ends_when_its_token_does(cluster, replica):

@@ -36,11 +36,17 @@ async def whole_stream(
     """Yields the chunks, and then raises if the caller hung up instead of finishing.
 
     gRPC ends the stream in the same way in both cases, and cancels the handler only a little later. By then a part of
-    the archive could have been stored. Sending the response's headers fails at once if the caller has gone.
+    the archive could have been stored. So this sends the response's headers early, only because that fails at once if
+    the caller has gone.
     """
     async for chunk in chunks:
         yield chunk
-    await context.send_initial_metadata(())
+    sending = asyncio.ensure_future(context.send_initial_metadata(()))
+    try:
+        await asyncio.shield(sending)
+    finally:
+        # If a timeout interrupted the sending, gRPC would send the headers again with the refusal, and fail to answer.
+        await sending
 
 
 class Uploads:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from asyncio import FIRST_COMPLETED
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -114,6 +115,7 @@ class Tools:
         stage = describe_deployment(current).stage
         # `follow` finds the outcome. The loop below only polls for the stage, to report progress.
         following = asyncio.create_task(self.client.follow(self._result_to_follow(first)))
+        stopping = asyncio.create_task(self.stopping.wait())
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(start + seconds - time.monotonic()):
@@ -121,12 +123,13 @@ class Tools:
                         current = await self.client.get_deployment(current.replaced_by or current.id)
                         stage = describe_deployment(current).stage or stage
                         await on_progress(time.monotonic() - start, stage or "waiting")
-                        await asyncio.wait([following], timeout=PROGRESS_SECONDS)
+                        await asyncio.wait([following, stopping], timeout=PROGRESS_SECONDS, return_when=FIRST_COMPLETED)
             if following.done():
                 return await self._answer_for_outcome(first, following.result())
         finally:
             following.cancel()
-            await asyncio.gather(following, return_exceptions=True)
+            stopping.cancel()
+            await asyncio.gather(following, stopping, return_exceptions=True)
         advice = NextAction(Action.WAIT, "It is still in progress. Wait again. Do not edit files and do not retry.")
         return Answer(status="in_progress", next_action=advice, deployment_id=first.id, stage=stage)
 

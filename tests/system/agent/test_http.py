@@ -150,8 +150,7 @@ async def test_a_request_needs_a_project_token_and_a_known_origin_and_has_a_limi
 
 
 async def test_a_console_that_stops_answers_the_waits_that_are_open(replica, orchestrator, monkeypatch):
-    # A wait notices the stop only at its next poll, and on a busy machine that can be after the usual grace.
-    monkeypatch.setattr("shiponce.console.server.GRACE_SECONDS", 60)
+    monkeypatch.setattr("shiponce.agent.tools.PROGRESS_SECONDS", 600)  # The stop itself must end the wait.
     orchestrator.hold_builds = True
     settings = ConsoleSettings(console_address=free_address(), publish_address=replica.address)
     is_waiting = asyncio.Event()

@@ -41,7 +41,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def forget_listed_processes():
-    """`psutil.process_iter` keeps its objects, and a long run uses each process id several times."""
+    """`psutil.process_iter` keeps its objects, so it would miss a new process that has the id of an ended one."""
     psutil.process_iter.cache_clear()
 
 

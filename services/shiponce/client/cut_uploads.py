@@ -18,8 +18,8 @@ class CutDetector:
     """Translates the errors of one upload's tries.
 
     An outage behind a proxy can look like a cut, so each cut is followed by a small call, and counts only if the
-    service answers that. One cut may still be chance, such as a replica that died. A second one in a row came between
-    two answered calls, so the proxy objects to the upload itself.
+    service answers that. One cut may still be chance, such as a replica that died. If the next try is cut too, the
+    service answered both before and after it, so the proxy objects to the upload itself.
     """
 
     def __init__(self, transport: Transport) -> None:

@@ -24,11 +24,11 @@ def prevent() -> None:
 
 
 def _skip_grpc_shutdown() -> None:
-    # This waits until exit, because a process must be able to stop the thread before it forks.
+    # This runs at exit and no earlier, because it keeps the thread alive, and gRPC must stop that before a fork.
     if any(_POLLING_THREAD in thread.name for thread in threading.enumerate()):
-        asyncio.run(_add_permanent_user())
+        asyncio.run(_add_permanent_reference())
 
 
-async def _add_permanent_user() -> None:
-    """gRPC counts its users, and shuts down when none is left. It needs a running event loop to count one."""
+async def _add_permanent_reference() -> None:
+    """gRPC shuts down when its reference count falls to zero. It needs a running event loop to raise that count."""
     grpc.aio.init_grpc_aio()

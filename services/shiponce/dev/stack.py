@@ -6,7 +6,6 @@ import secrets
 import signal
 import socket
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -198,11 +197,12 @@ def interrupt_on_signals() -> None:
         raise KeyboardInterrupt
 
     def repeat_if_discarded(unraisable: "sys.UnraisableHookArgs") -> None:
-        """Python discards an exception that is raised inside a `__del__`, and no later signal would have an effect."""
+        """Python discards an exception that is raised inside a `__del__`, so this sends the signal again."""
         if unraisable.exc_type is KeyboardInterrupt:
+            signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
             _handle_stop_signals(interrupt)
             # The delay lets this hook return first, because an exception inside it would be discarded too.
-            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            signal.setitimer(signal.ITIMER_REAL, 0.5)
         else:
             sys.__unraisablehook__(unraisable)
 

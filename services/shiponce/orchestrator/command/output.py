@@ -58,8 +58,8 @@ class CommandOutput:
                         await self._copier.wait(self._job.log.wake_readers)
             elif not await self._go_on_without_copier(pipe):
                 return True
-            # The command may have ended in time while the orchestrator was frozen. So it is late only if it is still
-            # running after the clock has been read.
+            # The clock is read before `until` is called. Otherwise a command that ended in time, while the orchestrator
+            # was frozen between the two, would count as late.
             is_past_deadline = time.monotonic() >= deadline
             if until():
                 return True
